@@ -1,0 +1,1 @@
+"""Keys, money, canonical form, signatures and msgpack. No I/O."""

@@ -1,0 +1,86 @@
+"""JSON text with exact numbers: a price of 0.1 is read as one tenth, and written back as it came."""
+
+import codecs
+import json
+from decimal import Decimal
+from typing import NoReturn
+
+import simplejson
+
+from gpumarket.records.canonical import MAX_DEPTH
+from gpumarket.records.errors import BadInput, quoted
+
+_MAX_DIGITS = 64
+_TOO_DEEP = "it is nested more than {} deep."
+
+
+def decode_text(data: bytes) -> str:
+    """The text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    encoding = json.detect_encoding(data)
+    try:
+        return codecs.decode(data, encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"line {line} is not {encoding.upper()} text. Save the file as UTF-8.") from None
+
+
+def load_json(text: str, max_depth: int = MAX_DEPTH) -> object:
+    if not text.strip():
+        raise BadInput("it is empty.")
+    try:
+        value = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise BadInput(f"it is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
+    except RecursionError:
+        raise BadInput(_TOO_DEEP.format(max_depth)) from None
+    _check_depth(value, max_depth)
+    if "\\ud" in text or "\\uD" in text:
+        try:
+            dump_json(value).encode()
+        except UnicodeError:
+            raise BadInput("it holds half of a surrogate pair, which is not text.") from None
+    return value
+
+
+def dump_json(value: object, *, indent: int | None = None, ascii_only: bool = False) -> str:
+    separators = (",", ": " if indent else ":")
+    return simplejson.dumps(value, ensure_ascii=ascii_only, indent=indent, separators=separators)
+
+
+def _check_depth(value: object, max_depth: int) -> None:
+    level = [value]
+    for _ in range(max_depth + 1):
+        groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        if not groups:
+            return
+        level = [item for group in groups for item in group]
+    raise BadInput(_TOO_DEEP.format(max_depth))
+
+
+def _integer(text: str) -> int:
+    return int(text) if len(text) <= _MAX_DIGITS else _no_number(text)
+
+
+def _decimal(text: str) -> Decimal:
+    # Exact arithmetic on 1e999999999 would take minutes and gigabytes.
+    if len(text) > _MAX_DIGITS or abs(int(text.lower().partition("e")[2] or 0)) > 400:
+        _no_number(text)
+    return Decimal(text)
+
+
+def _no_number(text: str) -> NoReturn:
+    raise BadInput(f"it holds {quoted(text)}, which is not a number that can be computed with.")
+
+
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for key, value in pairs:
+        if key in found:
+            raise BadInput(f"the key {quoted(key)} appears twice in one object. Remove one of them.")
+        found[key] = value
+    return found
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=_decimal, parse_int=_integer, parse_constant=_no_number, object_pairs_hook=_object
+)

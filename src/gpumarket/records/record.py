@@ -1,0 +1,106 @@
+"""OpenSwarm records: signed JSON objects, whose id is the hash of their canonical bytes."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from gpumarket.records.canonical import Value, canonical_bytes, checked
+from gpumarket.records.errors import BadInput, quoted
+from gpumarket.records.fields import Fields
+from gpumarket.records.keys import Identity, is_signed, read_key, short_id
+from gpumarket.records.units import format_instant, read_instant
+
+MAX_SIGNATURES = 16
+
+_VERSION = re.compile(r"0\.[0-9]+(\.[0-9]+)?")
+_TYPE = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)+")
+_ID = re.compile(r"sha256:[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A well-formed record. Whether its signatures are good is a question for `signers`."""
+
+    id: str
+    type: str
+    created_ms: int
+    body: Mapping[str, Value] = field(repr=False)
+    sigs: tuple[Mapping[str, Value], ...] = field(repr=False)
+    signed_bytes: bytes = field(repr=False)
+
+    @classmethod
+    def read(cls, value: object, of_type: str | None = None) -> Self:
+        body = checked(value)
+        if not isinstance(body, dict):
+            raise BadInput(f"it is {quoted(value)}, but a record is an object.")
+        fields = Fields(body)
+        if not _VERSION.fullmatch(fields.text("openswarm")):
+            fields.refuse("openswarm", 'a version "0.x"')
+        kind = fields.text("type")
+        if not _TYPE.fullmatch(kind) or of_type not in (None, kind):
+            fields.refuse("type", of_type or 'a name like "protocol.noun"')
+        created_ms = fields.parsed("createdAt", read_instant)
+        sigs = body.pop("sigs", None)
+        if not isinstance(sigs, list) or len(sigs) > MAX_SIGNATURES:
+            raise BadInput(f"sigs must be a list of at most {MAX_SIGNATURES} signatures.")
+        entries = tuple(entry for entry in sigs if isinstance(entry, dict))
+        if len(entries) != len(sigs):
+            raise BadInput("each entry of sigs must be an object.")
+        canonical = canonical_bytes(body)
+        digest = hashlib.sha256(canonical).hexdigest()
+        signed_bytes = b"openswarm:sig:v1:%b\n%b" % (kind.encode(), canonical)
+        return cls(f"sha256:{digest}", kind, created_ms, body, entries, signed_bytes)
+
+    @classmethod
+    def write(cls, kind: str, now_ms: int, fields: Mapping[str, object], signer: Identity) -> Self:
+        head = {"openswarm": "0.1", "type": kind, "createdAt": format_instant(now_ms)}
+        return cls.read({**head, **fields, "sigs": []}).signed_by(signer)
+
+    def signed_by(self, signer: Identity) -> Self:
+        signature = base64.b64encode(signer.sign(self.signed_bytes)).decode()
+        return replace(self, sigs=(*self.sigs, {"alg": "ed25519", "key": signer.key, "sig": signature}))
+
+    def signers(self) -> list[str]:
+        """The keys that signed. One bad Ed25519 signature spoils the record. Other algorithms are ignored."""
+        keys: list[str] = []
+        for entry in self.sigs:
+            if entry.get("alg") != "ed25519":
+                continue
+            fields = Fields(entry, "sigs")
+            key = fields.parsed("key", read_key)
+            if not is_signed(key, self.signed_bytes, fields.parsed("sig", _read_base64)):
+                raise BadInput(f"the signature of {key} does not match the record.")
+            if key not in keys:
+                keys.append(key)
+        if not keys:
+            raise BadInput("it has no ed25519 signature.")
+        return keys
+
+    def require_signers(self, *keys: str) -> None:
+        signers = self.signers()
+        for key in keys:
+            if key not in signers:
+                raise BadInput(f"it lacks the signature of {short_id(key)}.")
+
+    @property
+    def fields(self) -> Fields:
+        return Fields(self.body)
+
+    def to_json(self) -> dict[str, Value]:
+        return {**self.body, "sigs": [dict(entry) for entry in self.sigs]}
+
+
+def read_id(text: str) -> str:
+    if not _ID.fullmatch(text):
+        raise BadInput(f'{quoted(text)} is not an id: "sha256:" and 64 lower-case hex digits.')
+    return text
+
+
+def _read_base64(text: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        raise BadInput(f"{quoted(text)} is not base64.") from None

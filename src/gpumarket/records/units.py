@@ -1,0 +1,64 @@
+"""Instants, durations and sizes, between their written forms and integers."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+
+from gpumarket.records.errors import BadInput, quoted
+
+HOUR_MS = 3_600_000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_INSTANT = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{3}Z")
+_NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
+_UNIT_MS = {"d": 24 * HOUR_MS, "h": HOUR_MS, "m": 60_000, "s": 1000, "ms": 1}
+_SPAN = re.compile(_NUMBER + "(ms|[dhms])")
+_SIZE = re.compile(_NUMBER + "([mgt])(?:i?b)?")
+
+
+def format_instant(unix_ms: int) -> str:
+    return (_EPOCH + unix_ms * _MILLISECOND).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def read_instant(text: str) -> int:
+    """An instant as records state it: RFC 3339, in UTC, with milliseconds."""
+    if not _INSTANT.fullmatch(text):
+        raise BadInput(f'{quoted(text)} is not a UTC time like "2026-12-01T00:00:00.000Z".')
+    return read_iso(text)
+
+
+def read_iso(text: str) -> int:
+    """Any ISO 8601 date or time. One without a zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC) - _EPOCH) // _MILLISECOND
+    except (ValueError, OverflowError):
+        raise BadInput(f'{quoted(text)} is not a time like "2026-12-01T00:00:00Z".') from None
+
+
+def typed_duration_ms(text: str) -> int:
+    compact = "".join(text.lower().split())
+    if not 0 < len(compact) <= 40 or _SPAN.sub("", compact):
+        raise BadInput(f"{quoted(text)} is not a duration. Write it with a unit, like 90s, 10m or 2h.")
+    return int(sum(Fraction(number) * _UNIT_MS[unit] for number, unit in _SPAN.findall(compact)))
+
+
+def format_duration(duration_ms: int) -> str:
+    """The two largest units, such as 1h30m."""
+    if duration_ms < 60_000:
+        return f"{duration_ms}ms" if 0 < duration_ms < 1000 else f"{duration_ms // 100 / 10:g}s"
+    parts: list[str] = []
+    for unit in "dhms":
+        amount, duration_ms = divmod(duration_ms, _UNIT_MS[unit])
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return "".join(parts[:2])
+
+
+def typed_size_mb(text: str) -> int:
+    """MiB, rounded up. A GB is 1024 MiB, as on the box of a card."""
+    found = _SIZE.fullmatch("".join(text.lower().split()))
+    if not found:
+        raise BadInput(f"{quoted(text)} is not a size. Write it with a unit, like 24GB or 512MB.")
+    return int(-(-Fraction(found[1]) * 1024 ** "mgt".index(found[2]) // 1))
