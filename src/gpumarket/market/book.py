@@ -1,0 +1,194 @@
+"""The order book: the latest ask for every offer that this node has heard of. A cache, never an authority."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from gpumarket.market.ask import MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
+from gpumarket.market.matching import quote, rules
+from gpumarket.market.offer import Offer
+from gpumarket.market.pricing import Size
+from gpumarket.market.request import Request
+
+BUCKETS = 256
+MAX_ASKS = 100_000
+MAX_OFFERS_PER_SELLER = 256
+QUOTA_BURST = 1024  # New asks that one seller may send at once,
+QUOTA_EVERY_MS = 10  # and how often it earns another.
+
+
+class Outcome(StrEnum):
+    """What became of an ask whose shape and signature are good. All but the first mean "ignore"."""
+
+    ACCEPTED = "accepted"
+    DUPLICATE = "duplicate"
+    STALE = "stale"
+    EXPIRED = "expired"
+    EARLY = "early"
+    OVER_QUOTA = "over_quota"
+    BOOK_FULL = "book_full"
+
+
+class Match(NamedTuple):
+    rate: int
+    size: Size
+    ask: Ask
+    offer: Offer
+
+
+class _Entry:
+    """All that is known of one key. It outlives its ask, so that an older one cannot come back."""
+
+    __slots__ = ("ask", "due_ms", "forget_ms", "id", "seq")
+
+    def __init__(self) -> None:
+        self.ask: Ask | None = None
+        self.seq, self.id = -1, ""
+        self.forget_ms = 0
+        self.due_ms: int | None = None  # Its one valid place in the expiry heap.
+
+
+class _Seller:
+    __slots__ = ("keys", "latest", "spent_until_ms")
+
+    def __init__(self, latest: Ask) -> None:
+        self.keys = 0
+        self.latest = latest
+        self.spent_until_ms = 0
+
+
+class Book:
+    def __init__(self, max_asks: int = MAX_ASKS) -> None:
+        self._max_asks = max_asks
+        self._entries: dict[AskKey, _Entry] = {}
+        self._sellers: dict[str, _Seller] = {}
+        self._due: list[tuple[int, AskKey]] = []
+        self._buckets: dict[int, dict[AskKey, Ask]] = {}
+        self._digest = [0] * BUCKETS
+        self.on_sale = 0  # Asks that have a free card.
+
+    def __len__(self) -> int:
+        """How many keys it remembers, which is what its limit counts."""
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Ask]:
+        """Every current ask, withdrawals too."""
+        return (entry.ask for entry in self._entries.values() if entry.ask)
+
+    def get(self, key: AskKey) -> Ask | None:
+        entry = self._entries.get(key)
+        return entry.ask if entry else None
+
+    def addrs_of(self, seller: str) -> tuple[str, ...]:
+        known = self._sellers.get(seller)
+        return known.latest.addrs if known else ()
+
+    def add(self, ask: Ask, now_ms: int, *, own: bool = False) -> Outcome:
+        """The rules of the validation list that depend on the clock and on what was heard before."""
+        entry = self._entries.get(ask.key)
+        if entry and (ask.seq < entry.seq or (ask.seq == entry.seq and ask.id <= entry.id)):
+            return Outcome.DUPLICATE if ask.id == entry.id else Outcome.STALE
+        if ask.expires_ms <= now_ms:
+            if entry:  # Too late to be listed, but it still supersedes what it replaced.
+                self._record(entry, ask, None)
+            return Outcome.EXPIRED
+        if ask.created_ms > now_ms + MAX_EARLY_MS:
+            return Outcome.EARLY
+        seller = self._sellers.get(ask.key[0]) or _Seller(ask)
+        if not own and (refusal := self._admit(seller, entry is None, now_ms)):
+            return refusal
+        if entry is None:
+            entry = self._entries[ask.key] = _Entry()
+            self._sellers[ask.key[0]] = seller
+            seller.keys += 1
+        if ask.seq >= seller.latest.seq:
+            seller.latest = ask
+        self._record(entry, ask, ask)
+        if entry.due_ms is None or ask.expires_ms < entry.due_ms:
+            self._schedule(entry, ask.key, ask.expires_ms)
+        return Outcome.ACCEPTED
+
+    def expire(self, now_ms: int) -> None:
+        """Drop what has expired. The cost follows what is due, not the size of the book."""
+        while self._due and self._due[0][0] <= now_ms:
+            due_ms, key = heapq.heappop(self._due)
+            entry = self._entries.get(key)
+            if entry is None or entry.due_ms != due_ms:
+                continue
+            if entry.ask and entry.ask.expires_ms <= now_ms:
+                self._replace(entry, None)
+            if entry.ask or entry.forget_ms > now_ms:
+                self._schedule(entry, key, entry.ask.expires_ms if entry.ask else entry.forget_ms)
+                continue
+            del self._entries[key]
+            self._sellers[key[0]].keys -= 1
+            if not self._sellers[key[0]].keys:
+                del self._sellers[key[0]]
+
+    def best(
+        self,
+        request: Request,
+        now_ms: int,
+        limit: int | None = None,
+        skip: Callable[[Ask], bool] | None = None,
+    ) -> list[Match]:
+        """Matching asks, cheapest first, and by seller and offer where prices are equal."""
+        self.expire(now_ms)
+        wanted = rules(request)
+        found = []
+        for ask in self:
+            offer = ask.offer
+            if offer and not (skip and skip(ask)) and all(rule.holds(offer, ask.free) for rule in wanted):
+                quoted = quote(offer, request)
+                if quoted and quoted.rate is not None:
+                    found.append(Match(quoted.rate, quoted.size, ask, offer))
+        return sorted(found, key=lambda match: (match.rate, match.ask.key))[:limit]
+
+    def digest(self) -> list[int]:
+        """For each bucket, the XOR of its asks' fingerprints. Two books agree where these do."""
+        return list(self._digest)
+
+    def bucket(self, number: int) -> list[Ask]:
+        asks = self._buckets.get(number, {})
+        return [asks[key] for key in sorted(asks)]
+
+    def _admit(self, seller: _Seller, is_new_key: bool, now_ms: int) -> Outcome | None:
+        if is_new_key and seller.keys >= MAX_OFFERS_PER_SELLER:
+            return Outcome.OVER_QUOTA
+        if is_new_key and len(self._entries) >= self._max_asks:
+            return Outcome.BOOK_FULL
+        debt_ms = seller.spent_until_ms - now_ms
+        if debt_ms > QUOTA_BURST * QUOTA_EVERY_MS:
+            debt_ms = 0  # More than it can owe: this machine's clock was set back.
+        elif debt_ms > (QUOTA_BURST - 1) * QUOTA_EVERY_MS:
+            return Outcome.OVER_QUOTA
+        seller.spent_until_ms = now_ms + max(0, debt_ms) + QUOTA_EVERY_MS
+        return None
+
+    def _record(self, entry: _Entry, ask: Ask, listed: Ask | None) -> None:
+        entry.seq, entry.id = ask.seq, ask.id
+        # By then every ask that this one replaced has expired too.
+        entry.forget_ms = max(entry.forget_ms, ask.created_ms + MAX_LIFE_MS + MAX_EARLY_MS)
+        self._replace(entry, listed)
+
+    def _replace(self, entry: _Entry, new: Ask | None) -> None:
+        old, entry.ask = entry.ask, new
+        if old:
+            del self._buckets[old.bucket][old.key]
+            self._digest[old.bucket] ^= old.fingerprint
+            self.on_sale -= is_on_sale(old)
+        if new:
+            self._buckets.setdefault(new.bucket, {})[new.key] = new
+            self._digest[new.bucket] ^= new.fingerprint
+            self.on_sale += is_on_sale(new)
+
+    def _schedule(self, entry: _Entry, key: AskKey, due_ms: int) -> None:
+        entry.due_ms = due_ms
+        heapq.heappush(self._due, (due_ms, key))
+        if len(self._due) > 2 * len(self._entries) + 64:  # A seller can keep moving its expiry forward.
+            self._due = sorted((e.due_ms, k) for k, e in self._entries.items() if e.due_ms is not None)
+
+
+def is_on_sale(ask: Ask) -> bool:
+    return ask.free.cards > 0 and ask.offer is not None and not ask.offer.hidden

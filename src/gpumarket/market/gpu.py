@@ -1,0 +1,76 @@
+"""The `gpu` block of an offer, as OpenGPU defines it."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+from gpumarket.market.card_table import VENDOR_OF_WORD
+from gpumarket.market.names import CardName, boxed_vram_mb, parse_name
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+
+INTERCONNECTS = ("nvlink", "nvswitch", "infinity-fabric", "pcie", "none")
+ACCESS_MODES = ("passthrough", "mig", "vgpu", "shared")
+
+MAX_VRAM_MB = 2**24
+_LEAST_VRAM_MB = 512  # Anything smaller is far more likely to be a figure in GB.
+_PROFILE = re.compile(r"(?:\d+c\.)?\d+g\.(\d{1,4})gb", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    model: str  # As the seller spelt it.
+    card: CardName
+    card_vram_mb: int | None  # The stated memory, rounded up to the size on the box.
+    vram_mb: int | None  # What one buyer gets of it. Less for a slice.
+    interconnect: str | None
+    access: str | None
+    driver: str | None
+    runtime: str | None
+
+    @classmethod
+    def read(cls, block: Fields) -> Self:
+        model = block.text("model", 128)
+        card = parse_name(model)
+        if card.vendor is None and "vendor" in block:
+            card = replace(card, vendor=VENDOR_OF_WORD.get(block.text("vendor").lower()))
+        card_vram_mb = boxed_vram_mb(card, _stated_vram_mb(block)) if "vram_mb" in block else None
+        return cls(
+            model=model,
+            card=card,
+            card_vram_mb=card_vram_mb,
+            vram_mb=_share_mb(block, card, card_vram_mb),
+            interconnect=block.choice("interconnect", INTERCONNECTS) if "interconnect" in block else None,
+            access=block.choice("access", ACCESS_MODES) if "access" in block else None,
+            driver=block.maybe("driver", block.text),
+            runtime=block.maybe("runtime", block.text),
+        )
+
+
+def _stated_vram_mb(block: Fields) -> int:
+    vram_mb = block.integer("vram_mb", 1, MAX_VRAM_MB)
+    if vram_mb < _LEAST_VRAM_MB:
+        raise BadInput(
+            f"{block.name('vram_mb')} is {vram_mb}, but it counts MiB. For {vram_mb} GB write {vram_mb * 1024}."
+        )
+    return vram_mb
+
+
+def _share_mb(block: Fields, card: CardName, card_vram_mb: int | None) -> int | None:
+    if "profile" in block:
+        if profile := _PROFILE.search(block.text("profile")):
+            return int(profile[1]) * 1024
+        if block.raw.get("access") == "mig":
+            block.refuse("profile", 'a MIG profile such as "1g.10gb"')
+    if "fraction" not in block:
+        return card_vram_mb
+    fraction = block.number("fraction", 1)
+    if not fraction:
+        block.refuse("fraction", "above 0")
+    if card_vram_mb is None:
+        return None
+    # Some sellers state the slice's memory, and others the card's. For a card of unknown size, taking it
+    # as the card's never promises too much.
+    sizes_mb = [size_gb * 1024 for size_gb in card.sizes_gb]
+    is_share_already = sizes_mb and card_vram_mb not in sizes_mb and card_vram_mb < max(sizes_mb)
+    return card_vram_mb if is_share_already else int(card_vram_mb * fraction)

@@ -1,0 +1,61 @@
+"""An offer's labels: those that its seller typed, under those that follow from the offer itself."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+from gpumarket.market.gpu import Gpu
+from gpumarket.records.errors import BadInput, quoted
+from gpumarket.records.fields import Fields
+
+# Keys and values are in lower case. Only `country` can have several values.
+Labels = Mapping[str, tuple[str, ...]]
+
+MAX_LABELS = 64
+LABEL_KEY = re.compile(r"[a-z0-9][a-z0-9._/-]{0,127}")
+
+_ARCH = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
+
+
+def plain_value(key: str, value: str) -> str:
+    """One spelling for the values that mean the same."""
+    value = value.strip().lower()
+    if key == "arch":
+        return _ARCH.get(value, value)
+    return slug(value) if key in ("gpu", "cpu") else value
+
+
+def slug(text: str) -> str:
+    return "-".join(re.findall(r"[^\W_]+", re.sub(r"\((r|tm)\)", "", text.lower())))
+
+
+def derived_labels(offer: Fields, gpu: Gpu) -> Labels:
+    compute = offer.block("compute")
+    stated = {
+        "gpu": (gpu.model,),
+        "gpu.driver": (gpu.driver,),
+        "gpu.runtime": (gpu.runtime,),
+        "arch": (compute.maybe("arch", compute.text),),
+        "cpu": (compute.maybe("model", compute.text),),
+        "country": offer.block("location").texts("countries", 256),
+    }
+    labels = {key: tuple(plain_value(key, v) for v in values if v) for key, values in stated.items()}
+    return {key: values for key, values in labels.items() if values}
+
+
+def typed_labels(offer: Fields) -> Labels:
+    block = offer.block("labels")
+    if len(block.raw) > MAX_LABELS:
+        raise BadInput(f"labels has {len(block.raw)} entries, but the limit is {MAX_LABELS}.")
+    labels = {}
+    for typed_key, value in block.raw.items():
+        key = typed_key.strip().lower()
+        if not LABEL_KEY.fullmatch(key):
+            raise BadInput(
+                f"the label {quoted(typed_key)} may have only letters, digits and . _ / - in its key."
+            )
+        if value is None or value == "":
+            continue
+        text = str(value) if isinstance(value, int | Decimal) else block.text(typed_key)
+        labels[key] = (plain_value(key, text),)
+    return labels

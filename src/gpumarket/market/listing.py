@@ -1,0 +1,62 @@
+"""Turns what a seller wrote into the offer that its asks carry."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from gpumarket.market.ask import MAX_OFFER_BYTES
+from gpumarket.market.book import MAX_OFFERS_PER_SELLER
+from gpumarket.market.descriptor import Descriptor, describe_offer
+from gpumarket.market.offer import Offer, offer_id, parse_offer
+from gpumarket.market.terms import TERMS_KEY, PaymentTerms
+from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import dump_json
+from gpumarket.records.units import format_instant
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """What the seller set beside the file. Each wins over what the file says."""
+
+    terms: Mapping[str, int] = field(default_factory=dict)  # By the names of `PaymentTerms`.
+
+
+def offers_to_sell(document: object, choices: Choices, now_ms: int) -> list[Offer]:
+    """Every offer of an offer, a list or a descriptor. One bad offer fails them all."""
+    descriptor = Descriptor.read(document)
+    if not descriptor.offers:
+        raise BadInput("it holds no offer.")
+    if len(descriptor.offers) > MAX_OFFERS_PER_SELLER:
+        raise BadInput(
+            f"it holds {len(descriptor.offers)} offers, but one node may have {MAX_OFFERS_PER_SELLER}."
+        )
+    offers: dict[str, Offer] = {}
+    for position, written in enumerate(descriptor.offers):
+        with within(describe_offer(written, position)):
+            offer = _to_sell(Fields(written), choices, descriptor.updated or format_instant(now_ms))
+            if offer.id in offers:
+                raise BadInput(f"another offer has the id {quoted(offer.id)} too. Give each its own.")
+        offers[offer.id] = offer
+    return list(offers.values())
+
+
+def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
+    own = written.block(TERMS_KEY)
+    terms = replace(PaymentTerms.read(own), **choices.terms)
+    identifier = offer_id(written)
+    text = dump_json(
+        {
+            **written.raw,
+            "id": identifier,
+            "name": written.raw.get("name") or identifier,
+            "model": "p2p",
+            "updated": written.raw.get("updated") or updated,
+            TERMS_KEY: {**own.raw, **terms.to_json(), "source": "declared"},
+        }
+    )
+    if (size := len(text.encode())) > MAX_OFFER_BYTES:
+        raise BadInput(f"it takes {size} bytes, but an ask can carry {MAX_OFFER_BYTES}. Shorten it.")
+    offer = parse_offer(text)
+    if offer.obstacle:
+        raise BadInput(offer.obstacle)
+    return offer

@@ -1,0 +1,175 @@
+"""GPU names, parsed by rule so that next year's card works too.
+
+A name comes down to a chip (`4090`, `h100`, `mi300x`), the suffixes that make it another card (Ti, Laptop),
+and details that a request may or may not fix: vendor, form and memory.
+"""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gpumarket.market.card_table import ALIASES, SIZES_GB, VENDOR_OF_WORD
+
+_SUFFIXES = ("ti", "super", "xtx", "xt", "gre", "laptop", "ada", "pro", "d")
+_FORMS = ("sxm", "pcie", "nvl", "oam", "sff", "maxq", "server", "workstation")
+_SERIES = ("titan", "vega", "gaudi", "flex", "max")  # These are part of the chip: Vega 64, Gaudi 2.
+_FILLER = frozenset(
+    "gpu graphics card corporation inc generation gen edition tensor core data center datacenter accelerator "
+    "with design founders fe oc lhr mig mega q ai blackwell hopper ampere lovelace turing volta".split()
+)
+_VENDOR_OF_CHIP = {chip: vendor for vendor, chips in SIZES_GB.items() for chip in chips if not chip.isdigit()}
+
+_ALIAS = re.compile(r"\b(" + "|".join(ALIASES) + r")\b")
+# Marks, MIG and vGPU profiles, counts, memory technology and bus generations say nothing of the model.
+_NOISE = re.compile(
+    r"\((?:r|tm|rev \w+)\)|\b\d+g\.\d+gb\S*|-\d{1,2}[qcab]$|\b[1-9]\d? ?[x\xd7]|\bx\d{1,2}\b"
+    r"|\bg?ddr\d\w?\b|(?<=pcie) ?(?:gen ?)?[345](?:\.0)?\b"
+)
+_MEMORY = re.compile(
+    r"(?<![a-z0-9])(\d{1,3}) ?(?:gib|gb|g)\b|(?:(?<=[ah]\d00)|(?<=x\d{4})|(?<=ti))([1-9]\d?)gb\b"
+)
+_PREFIX = re.compile(r"(nvidia|amd|intel|geforce|quadro|tesla|radeon|instinct|rtx|gtx|rx|arc|pro)(?=\w)(.*)")
+_TAIL = "|".join((*_SUFFIXES, *_FORMS))
+_MODEL = re.compile(rf"([a-z]{{0,2}}\d{{1,5}})([a-z]??)((?:{_TAIL}|s)*)\d?")
+
+
+@dataclass(frozen=True, slots=True)
+class CardName:
+    chip: str | None
+    suffixes: frozenset[str]
+    vendor: str | None
+    form: str | None
+    memory_gb: int | None
+    words: frozenset[str]  # Whatever else the name says.
+
+    def accepts(self, offered: "CardName", offered_vram_mb: int | None) -> bool:
+        """Whether an offered card is what this requested name asks for. A request fixes only what it says."""
+        if self.chip is None:
+            # With no chip, words such as Radeon or Laptop are all that the request says.
+            agrees = self.suffixes <= offered.suffixes and self.words <= offered.words
+            agrees = agrees and self.vendor in (None, offered.vendor)
+        else:
+            agrees = (self.chip, self.suffixes) == (offered.chip, offered.suffixes)
+            agrees = agrees and self.words - VENDOR_OF_WORD.keys() <= offered.words
+            agrees = agrees and (None in (self.vendor, offered.vendor) or self.vendor == offered.vendor)
+        memory_gb = self.memory_gb
+        has_memory = (
+            memory_gb is None or memory_gb == offered.memory_gb or memory_gb * 1024 == offered_vram_mb
+        )
+        return agrees and has_memory and self.form in (None, offered.form)
+
+    @property
+    def sizes_gb(self) -> tuple[int, ...]:
+        """The sizes that this card is known to come in."""
+        known = SIZES_GB.get(self.vendor or "nvidia", {}).get(self.chip or "", ())
+        return (self.memory_gb, *known) if self.memory_gb else known
+
+    @property
+    def title(self) -> str:
+        """One spelling for all the ways of writing this card, without its memory."""
+        if self.chip is None:
+            return " ".join(sorted(self.words) or [self.vendor or "unnamed"]).upper()
+        chip = re.sub(f"^({'|'.join(_SERIES)})", r"\1 ", self.chip)
+        series = ""
+        if self.chip.isdigit() and self.vendor == "amd":
+            series = "rx"
+        elif self.chip.isdigit():
+            series = "rtx" if int(self.chip) >= 2000 else "gtx"
+        suffixes = [suffix for suffix in _SUFFIXES if suffix in self.suffixes - {"pro"}]
+        parts = [series, "pro" if "pro" in self.suffixes else "", chip, *suffixes, self.form or ""]
+        cased = {"ti": "Ti", "ada": "Ada", "laptop": "Laptop", "pcie": "PCIe", "maxq": "Max-Q"}
+        return " ".join(cased.get(part, part.upper()) for part in parts if part)
+
+
+@lru_cache(maxsize=4096)
+def parse_name(name: str) -> CardName:
+    text = unicodedata.normalize("NFKC", re.sub("[®™]", " ", name)).lower().replace("_", " ")
+    if listed := re.search(r"\[([^]]*\d[^]]*)]", text):  # lspci: "AD102 [GeForce RTX 4090]"
+        text = listed[1]
+    text = " ".join(re.findall(r"[^\W_]+", _NOISE.sub(" ", text)))
+    text = _ALIAS.sub(lambda found: ALIASES[found[1]], text)
+    memory = _MEMORY.search(text)
+    words = _unglued(_MEMORY.sub(" ", text).split())
+    chip, rest = _take_chip(words)
+    vendor = next((VENDOR_OF_WORD[word] for word in words if word in VENDOR_OF_WORD), None)
+    rest = _spelt_out(chip or "", rest)
+    return CardName(
+        chip=chip,
+        suffixes=frozenset(rest).intersection(_SUFFIXES),
+        vendor=vendor or _VENDOR_OF_CHIP.get(chip or ""),
+        form=next((form for form in _FORMS if form in rest), None),
+        memory_gb=int(memory[1] or memory[2]) if memory else None,
+        words=frozenset(rest).difference(_SUFFIXES, _FORMS, _FILLER, SIZES_GB),
+    )
+
+
+def _unglued(words: list[str]) -> list[str]:
+    """Splits `rtx4070tisuper` and `h100sxm5` into the words that others write apart."""
+    apart = []
+    for word in words:
+        while (found := _PREFIX.fullmatch(word)) and (
+            re.search(r"\d", found[2]) or found[2] in VENDOR_OF_WORD
+        ):
+            apart.append(found[1])
+            word = found[2]
+        if found := re.fullmatch(rf"({'|'.join(_SERIES)})(\d+|v|xp?)", word):
+            apart += found.groups()
+        elif found := re.fullmatch(r"(sxm|nvl|pcie|hbm)\d+e?", word):
+            apart.append("hbm3" if word == "hbm3" else found[1])
+        elif found := _MODEL.fullmatch(word):
+            number, letter, tail = found.groups()
+            tails = re.findall(f"{_TAIL}|s", tail)
+            if number.isdigit():
+                apart += filter(None, (number, letter, *tails))
+            elif not letter and tails[:1] in (["s"], ["d"]):  # L40S is a chip of its own.
+                apart += [number + tails[0], *tails[1:]]
+            else:
+                apart += [number + letter, *tails]
+        else:
+            apart.append(word)
+    return apart
+
+
+def _take_chip(words: list[str]) -> tuple[str | None, list[str]]:
+    if "titan" in words and "rtx" in words:
+        return "titanrtx", [word for word in words if word != "titan"]
+    for at, word in enumerate(words):
+        after = words[at + 1] if at + 1 < len(words) else ""
+        two_words = (
+            (word in _SERIES and re.fullmatch(r"\d+|v|xp?", after))
+            or (word in ("mi", "a", "h", "l", "b", "w") and after.isdigit())  # "MI 300X", "A 100"
+            or (word + after in _VENDOR_OF_CHIP and after.isalpha())  # "L40 S"
+        )
+        if two_words:
+            return _take_chip_at(words, at, 2)
+        if word == "vii" or re.fullmatch(r"\d{3,5}|[a-z]{1,2}\d{1,5}[a-z]?", word):
+            return _take_chip_at(words, at, 1)
+    return None, words
+
+
+def _take_chip_at(words: list[str], at: int, length: int) -> tuple[str, list[str]]:
+    if "".join(words[at : at + length + 1]) in _VENDOR_OF_CHIP:
+        length += 1
+    return "".join(words[at : at + length]), words[:at] + words[at + length :]
+
+
+def _spelt_out(chip: str, words: list[str]) -> list[str]:
+    """Replaces words whose meaning depends on the card."""
+    meaning = {"hbm": "", "hbm3": "sxm" if chip in ("h100", "h800") else ""}
+    if not chip.isdigit() and chip:
+        meaning |= {"pro": "", "ada": ""}  # There is only one W7900 and one L40S.
+    elif "pro" in words:
+        meaning |= {"s": "server"}
+    elif chip:
+        meaning |= {"s": "super", "m": "laptop", "maxq": "laptop"}
+    return [said for word in words if (said := meaning.get(word, word))]
+
+
+def boxed_vram_mb(card: CardName, reported_mb: int) -> int:
+    """The size on the box, given a figure that a driver may have reported."""
+    for size_gb in sorted(card.sizes_gb):
+        if size_gb * 1024 * 92 <= reported_mb * 100 <= size_gb * 1024 * 100:
+            return size_gb * 1024
+    whole_mb = -(-reported_mb // 1024) * 1024
+    return whole_mb if reported_mb * 100 >= whole_mb * 99 else reported_mb

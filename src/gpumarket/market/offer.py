@@ -1,0 +1,89 @@
+"""An OpenServer offer of GPUs, parsed once and kept beside the text that it came from."""
+
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from gpumarket.market.gpu import Gpu
+from gpumarket.market.labels import Labels, derived_labels, slug, typed_labels
+from gpumarket.market.price_blocks import read_pricing
+from gpumarket.market.pricing import Pricing
+from gpumarket.market.terms import TERMS_KEY, PaymentTerms
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import load_json
+from gpumarket.records.units import read_iso
+
+MAX_OFFER_DEPTH = 16
+STOCKS = ("in_stock", "out_of_stock", "preorder", "unknown")
+
+
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
+class Offer:
+    text: str  # JSON, with the seller's own numbers and unknown keys.
+    id: str
+    gpu: Gpu
+    pricing: Pricing
+    obstacle: str | None  # Why its price cannot be a lease's, if it cannot.
+    stock: str
+    updated_ms: int | None
+    disk_gb: int | None
+    labels: Labels
+    terms: PaymentTerms
+
+    @property
+    def hidden(self) -> bool:
+        return self.stock in ("out_of_stock", "preorder")
+
+    def same_goods(self, other: "Offer") -> bool:
+        """Whether a buyer who chose `other` would get what it chose, price aside."""
+        mine, theirs = ((o.id, o.gpu, o.disk_gb, o.labels, o.terms) for o in (self, other))
+        return mine == theirs
+
+
+# A refreshed ask repeats its offer's text, so an offer is parsed only while nothing holds it yet.
+_parsed: WeakValueDictionary[str, Offer] = WeakValueDictionary()
+
+
+def parse_offer(text: str) -> Offer:
+    offer = _parsed.get(text)
+    if offer is None:
+        offer = _parsed[text] = read_offer(Fields(load_json(text, MAX_OFFER_DEPTH)), text)
+    return offer
+
+
+def gpu_block(offer: Fields) -> Fields | None:
+    """The block sits at the top level or in `compute`, and the top level wins."""
+    holder = offer if "gpu" in offer else offer.block("compute")
+    return holder.block("gpu") if "gpu" in holder else None
+
+
+def offer_id(offer: Fields) -> str:
+    if "id" in offer:
+        return offer.text("id", 128)
+    return slug(offer.text("name"))[:128] or offer.text("name", 128)
+
+
+def read_offer(fields: Fields, text: str) -> Offer:
+    block = gpu_block(fields)
+    if block is None:
+        raise BadInput('it has no card. Add one, such as "gpu": {"model": "RTX 4090", "vram_mb": 24576}.')
+    gpu = Gpu.read(block)
+    pricing, obstacle = read_pricing(fields, block)
+    return Offer(
+        text=text,
+        id=offer_id(fields),
+        gpu=gpu,
+        pricing=pricing,
+        obstacle=obstacle,
+        stock=fields.choice("stock", STOCKS) if "stock" in fields else "unknown",
+        updated_ms=fields.parsed("updated", read_iso) if "updated" in fields else None,
+        disk_gb=_disk_gb(fields),
+        labels={**typed_labels(fields), **derived_labels(fields, gpu)},
+        terms=PaymentTerms.read(fields.block(TERMS_KEY)),
+    )
+
+
+def _disk_gb(offer: Fields) -> int | None:
+    disks = [Fields(disk, f"storage[{at}]") for at, disk in enumerate(offer.items("storage", 64))]
+    sizes = [disk.number("size_gb", 2**30) for disk in disks if "size_gb" in disk]
+    return int(sum(sizes)) if sizes else None

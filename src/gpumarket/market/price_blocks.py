@@ -1,0 +1,95 @@
+"""Reads an offer's `price` block and its three ranges into a price line."""
+
+from fractions import Fraction
+
+from gpumarket.market.pricing import Axis, Pricing
+from gpumarket.records.errors import BadInput, quoted
+from gpumarket.records.fields import Fields
+from gpumarket.records.money import MAX_MICRO_USD, MICRO
+
+MAX_CARDS = 1024
+MAX_VCPU = 2**20
+MAX_RAM_MB = 2**32
+INTERVALS = ("hour", "month", "year", "once")
+
+_HOURS = {"hour": 1, "month": 720, "year": 8760}
+_MAX_AMOUNT = 10**9
+
+
+def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
+    """The price line, and what keeps the offer from being leased here, if anything does."""
+    reader = _Reader(offer.block("price"))
+    base = reader.hourly(offer.block("price"))
+    cards = reader.axis(gpu, "count", gpu.integer("count", 1, MAX_CARDS) if "count" in gpu else 1, MAX_CARDS)
+    compute, memory = offer.block("compute"), offer.block("memory")
+    stater = memory if "ram_mb" in memory else compute
+    ram = reader.axis(memory, "ram_mb", _amount(stater, "ram_mb", MAX_RAM_MB), MAX_RAM_MB)
+    vcpu = reader.processors(compute)
+    pricing = Pricing(None if reader.obstacle else base, cards, vcpu, ram)
+    if (pricing.rate(pricing.capacity) or 0) > MAX_MICRO_USD:
+        raise BadInput("price: the largest size costs a billion dollars an hour or more.")
+    price = offer.block("price")
+    if not reader.obstacle and "setup" in price and price.number("setup", _MAX_AMOUNT):
+        return pricing, "price.setup is a fee, but a lease pays only for time. Put it into the hourly price."
+    return pricing, reader.obstacle
+
+
+def _amount(block: Fields, key: str, most: int) -> int:
+    return block.integer(key, 0, most) if key in block else 0
+
+
+class _Reader:
+    """Turns amounts into micro-dollars an hour, and remembers the first one that cannot be."""
+
+    def __init__(self, base_price: Fields) -> None:
+        self._base_price = base_price
+        self.obstacle: str | None = None
+
+    def hourly(self, price: Fields) -> Fraction:
+        # A range's price may leave its currency and interval to the offer's.
+        currency, interval = (price if key in price else self._base_price for key in ("currency", "interval"))
+        if "amount" not in price:
+            return self._cannot(f"{price.name('amount')} is missing. State a price, or 0 to give it away.")
+        amount = price.number("amount", _MAX_AMOUNT)
+        if "currency" not in currency:
+            return self._cannot(f'{price.name("currency")} is missing. Add "currency": "USD".')
+        if "interval" not in interval:
+            return self._cannot(f'{price.name("interval")} is missing. Add "interval": "hour".')
+        if (code := currency.text("currency")) != "USD":
+            name = currency.name("currency")
+            return self._cannot(
+                f"{name} is {quoted(code)}, but leases settle in USD. State the price in USD."
+            )
+        if (hours := _HOURS.get(interval.choice("interval", INTERVALS))) is None:
+            name = interval.name("interval")
+            return self._cannot(f'{name} is "once", but a lease pays for time. State a price per hour.')
+        return amount * MICRO / hours
+
+    def axis(self, block: Fields, key: str, stated: int, most: int) -> Axis:
+        if "range" not in block:
+            return Axis(stated)
+        span = block.block("range")
+        if "key" in span:
+            span.choice("key", (key,))
+        least = span.integer("min", 1, most)
+        step = span.integer("step", 1, most) if "step" in span else 1
+        steps = range(least, span.integer("max", least, most) + 1, step)
+        price = span.block("price")
+        if "amount" not in price:
+            price.refuse("amount", f"what each further unit of {key} adds to the price")
+        per = price.integer("per", 1, most) if "per" in price else 1
+        return Axis(stated or least, steps, self.hourly(price) / per)
+
+    def processors(self, compute: Fields) -> Axis:
+        vcpu, cores = _amount(compute, "vcpu", MAX_VCPU), _amount(compute, "cores", MAX_VCPU)
+        if compute.block("range").raw.get("key") != "cores":
+            return self.axis(compute, "vcpu", vcpu or cores, MAX_VCPU)
+        # Requests count processors, so a range over cores is scaled by the threads of one core.
+        axis = self.axis(compute, "cores", cores, MAX_VCPU)
+        threads = max(1, vcpu // axis.stated)
+        steps = range(axis.steps.start * threads, axis.steps[-1] * threads + 1, axis.steps.step * threads)
+        return Axis(axis.stated * threads, steps, axis.micro_usd_per_unit_hour / threads)
+
+    def _cannot(self, why: str) -> Fraction:
+        self.obstacle = self.obstacle or why
+        return Fraction(0)
