@@ -1,0 +1,1 @@
+"""Terms, the state table, metering and the money records. No I/O."""

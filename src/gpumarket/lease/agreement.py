@@ -1,0 +1,99 @@
+"""The `gpumarket.lease` record: what the buyer proposes and the seller countersigns."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from gpumarket.market.book import Match
+from gpumarket.market.pricing import Size
+from gpumarket.market.terms import PaymentTerms
+from gpumarket.records.errors import BadInput
+from gpumarket.records.keys import Identity, read_key
+from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd
+from gpumarket.records.record import Record
+from gpumarket.records.units import HOUR_MS, format_instant, read_instant
+
+LEASE_TYPE = "gpumarket.lease"
+ACCEPT_WITHIN_MS = 60_000
+MAX_TERM_MS = 10 * 365 * 24 * HOUR_MS
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Where the buyer wants a lease to stop by itself."""
+
+    term_ms: int | None = None
+    budget: int | None = None  # Micro-dollars.
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    """It repeats what it needs from the ask, so that a stored lease never depends on parsing an offer."""
+
+    record: Record = field(repr=False)
+    market: str
+    buyer: str
+    seller: str
+    offer_id: str
+    size: Size
+    rate: int  # Micro-dollars an hour.
+    terms: PaymentTerms
+    limits: Limits
+    accept_by_ms: int
+
+    @classmethod
+    def propose(cls, buyer: Identity, match: Match, limits: Limits, now_ms: int, nonce: str) -> Self:
+        fields = {
+            "market": match.ask.market,
+            "buyer": buyer.key,
+            "seller": match.ask.seller,
+            "ask": match.ask.record.to_json(),
+            "offerId": match.offer.id,
+            "size": match.size.to_json(),
+            "usdPerHour": format_usd(match.rate),
+            **match.offer.terms.to_json(),
+            "termMs": limits.term_ms,
+            "budgetUsd": None if limits.budget is None else format_usd(limits.budget),
+            "hub": None,
+            "nonce": nonce,
+            "acceptBy": format_instant(now_ms + ACCEPT_WITHIN_MS),
+        }
+        return cls.read(Record.write(LEASE_TYPE, now_ms, fields, buyer))
+
+    @classmethod
+    def read(cls, record: Record) -> Self:
+        """Checks the shape. The caller knows whose signatures to require."""
+        fields = record.fields
+        fields.text("nonce", 64)
+        accept_by_ms = fields.parsed("acceptBy", read_instant)
+        if accept_by_ms - record.created_ms > ACCEPT_WITHIN_MS:
+            raise BadInput("acceptBy must be at most 60 s after createdAt.")
+        return cls(
+            record=record,
+            market=fields.text("market"),
+            buyer=fields.parsed("buyer", read_key),
+            seller=fields.parsed("seller", read_key),
+            offer_id=fields.text("offerId", 128),
+            size=Size.read(fields.block("size")),
+            rate=fields.parsed("usdPerHour", read_usd),
+            terms=PaymentTerms.read(fields),
+            limits=Limits(
+                term_ms=fields.integer("termMs", 1, MAX_TERM_MS) if "termMs" in fields else None,
+                budget=fields.parsed("budgetUsd", read_usd) if "budgetUsd" in fields else None,
+            ),
+            accept_by_ms=accept_by_ms,
+        )
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    def value(self, duration_ms: int) -> int:
+        """Micro-dollars for this much time. It is always applied to a total, so rounding never adds up."""
+        return duration_ms * self.rate // HOUR_MS
+
+    @property
+    def cap_ms(self) -> int:
+        """The most time that can be billed: the term, or what the budget buys if that is less."""
+        term_ms = self.limits.term_ms or MAX_TERM_MS
+        budget = MAX_MICRO_USD if self.limits.budget is None else self.limits.budget
+        return min(term_ms, ((budget + 1) * HOUR_MS - 1) // self.rate) if self.rate else term_ms

@@ -1,0 +1,32 @@
+"""The seller's count of time served, which leaves out any in which it could not serve."""
+
+STALL_MS = 5000  # A longer gap between readings means that the machine was asleep or frozen.
+
+
+class Meter:
+    """Reads a steady clock. After a stall or a restart the buyer may have given up, so time is then only
+    provisional until the buyer shows that it still holds the lease."""
+
+    def __init__(self, served_ms: int, steady_ms: int, *, in_doubt: bool = False) -> None:
+        self.served_ms = served_ms
+        self.provisional_ms = 0
+        self.in_doubt = in_doubt
+        self._read_ms = steady_ms
+
+    @property
+    def total_ms(self) -> int:
+        return self.served_ms + self.provisional_ms
+
+    def advance(self, steady_ms: int, limit_ms: int) -> None:
+        gap_ms, self._read_ms = steady_ms - self._read_ms, steady_ms
+        if gap_ms > STALL_MS:
+            self.in_doubt = True
+            return
+        gap_ms = max(0, min(gap_ms, limit_ms - self.total_ms))
+        if self.in_doubt:
+            self.provisional_ms += gap_ms
+        else:
+            self.served_ms += gap_ms
+
+    def confirm(self) -> None:
+        self.served_ms, self.provisional_ms, self.in_doubt = self.total_ms, 0, False

@@ -1,0 +1,49 @@
+"""The `gpumarket.voucher` record: the buyer's cumulative payment. The latest one alone settles a lease."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from gpumarket.lease.agreement import Agreement
+from gpumarket.records.errors import BadInput, within
+from gpumarket.records.keys import Identity
+from gpumarket.records.money import format_usd
+from gpumarket.records.record import Record
+
+VOUCHER_TYPE = "gpumarket.voucher"
+
+
+@dataclass(frozen=True, slots=True)
+class Voucher:
+    record: Record = field(repr=False)
+    ms: int
+
+    @classmethod
+    def write(cls, buyer: Identity, agreement: Agreement, total_ms: int, now_ms: int) -> Self:
+        return cls(Record.write(VOUCHER_TYPE, now_ms, _fields(agreement, total_ms), buyer), total_ms)
+
+    @classmethod
+    def read(cls, record: Record) -> Self:
+        return cls(record, record.fields.integer("ms"))
+
+    @classmethod
+    def verified(cls, value: object, agreement: Agreement) -> Self:
+        """A voucher from outside. Its value is recomputed, never believed."""
+        with within("voucher"):
+            voucher = cls.read(Record.read(value, VOUCHER_TYPE))
+            if voucher.ms > agreement.cap_ms:
+                raise BadInput("it pays for more than the lease's term or budget.")
+            for key, expected in _fields(agreement, voucher.ms).items():
+                if voucher.record.body.get(key) != expected:
+                    voucher.record.fields.refuse(key, str(expected))
+            voucher.record.require_signers(agreement.buyer)
+        return voucher
+
+
+def _fields(agreement: Agreement, total_ms: int) -> dict[str, object]:
+    return {
+        "lease": agreement.id,
+        "payer": agreement.buyer,
+        "payee": agreement.seller,
+        "ms": total_ms,
+        "usd": format_usd(agreement.value(total_ms)),
+    }

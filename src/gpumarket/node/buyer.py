@@ -1,0 +1,191 @@
+"""The buyer: turns a request into one running lease, going down the book until a seller says yes."""
+
+import hashlib
+import logging
+from collections import Counter
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+import trio
+
+from gpumarket.lease.agreement import Agreement, Limits
+from gpumarket.lease.end import End, Reason
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.messages import Code, Refusal, Report, reserve_message
+from gpumarket.lease.table import State
+from gpumarket.market.ask import Ask, AskKey
+from gpumarket.market.book import Match
+from gpumarket.market.request import Request
+from gpumarket.node.feed import Feed
+from gpumarket.node.journal import Journal
+from gpumarket.node.line import TIMEOUT_MS, Line
+from gpumarket.node.payer import RETRY_MS, Payer
+from gpumarket.node.world import World
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 32
+_TRIES_PER_OFFER = 3
+_SHORTLIST = 64
+_SILENT_FOR_MS = 60_000  # A seller that did not answer is tried last for this long.
+_STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN)
+
+
+class Buyer:
+    def __init__(self, world: World, feed: Feed, journal: Journal, nursery: trio.Nursery) -> None:
+        self._world = world
+        self._book = feed.book
+        self._journal = journal
+        self._nursery = nursery
+        self._line = Line(world, feed)
+        self._payers: dict[str, Payer] = {}
+        self._intents: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+        self._silent_until_ms: dict[str, int] = {}
+        for lease in world.store.leases.open(Role.BUYER):
+            if lease.state is State.PROPOSED:
+                nursery.start_soon(self._abandon, lease)
+            else:
+                self._drive(lease, resumed=True)
+
+    def live(self) -> list[Lease]:
+        return [payer.lease for payer in self._payers.values() if not payer.lease.ended]
+
+    async def rent(self, request: Request, limits: Limits, key: str | None = None) -> Lease:
+        """The running lease. With the same `key` again it is the same lease, in whatever state it is by then."""
+        intent = f"key:{key}" if key else f"rent:{self._nonce()}"
+        lock = self._intents.setdefault(intent, trio.Lock())
+        async with lock:
+            wish = _wish(request, limits)
+            if self._world.store.leases.wish_of(intent) not in (None, wish):
+                raise BadInput("this Idempotency-Key was used for another request.", "idempotency_mismatch")
+            earlier = self._world.store.leases.of_intent(intent)
+            if earlier and (lease := await self._outcome(earlier)).started_ms is not None:
+                return lease
+            return await self._shop(request, limits, intent, wish)
+
+    async def release(self, lease: Lease) -> Lease:
+        payer = self._payers.get(lease.id)
+        if payer is None and not lease.ended:
+            raise CannotDo("not_granted", "this lease is still being proposed. Try again in a moment.")
+        return await payer.release() if payer else lease
+
+    async def _shop(self, request: Request, limits: Limits, intent: str, wish: str) -> Lease:
+        own_key = self._world.identity.key
+        tries: Counter[AskKey] = Counter()
+        tried_asks: set[str] = set()
+        failures: dict[str, str] = {}
+        shunned = {own_key}
+
+        def skip(ask: Ask) -> bool:
+            return ask.seller in shunned or ask.id in tried_asks or tries[ask.key] >= _TRIES_PER_OFFER
+
+        for _ in range(MAX_ATTEMPTS):
+            match = self._choose(self._book.best(request, self._world.clock.now_ms(), _SHORTLIST, skip))
+            if match is None:
+                break
+            seller = match.ask.seller
+            tries[match.ask.key] += 1
+            tried_asks.add(match.ask.id)
+            try:
+                return await self._lease(match, limits, intent, wish)
+            except Refusal as refusal:
+                failures[seller] = f"refused ({refusal.code}): {refusal}"
+                if refusal.code not in _STALE_BOOK:
+                    shunned.add(seller)
+            except NoAnswer as error:
+                failures[seller] = f"did not answer: {error}"
+                shunned.add(seller)
+                self._silent_until_ms[seller] = self._world.clock.steady_ms() + _SILENT_FOR_MS
+        if not failures:
+            raise CannotDo("no_match", "no ask in the book matches the request.")
+        told = "".join(f"\n  {short_id(seller)} {why}" for seller, why in list(failures.items())[:5])
+        raise CannotDo("refused", f"no seller that matches would take the lease.{told}")
+
+    def _choose(self, matches: list[Match]) -> Match | None:
+        steady_ms = self._world.clock.steady_ms()
+        self._silent_until_ms = {key: ms for key, ms in self._silent_until_ms.items() if ms > steady_ms}
+        matches = [match for match in matches if match.ask.seller not in self._silent_until_ms] or matches
+        # At random among equal prices, so that buyers do not all run at the same seller.
+        cheapest = [match for match in matches if match.rate == matches[0].rate]
+        return self._world.random.choice(cheapest) if cheapest else None
+
+    async def _lease(self, match: Match, limits: Limits, intent: str, wish: str) -> Lease:
+        world = self._world
+        agreement = Agreement.propose(world.identity, match, limits, world.clock.now_ms(), self._nonce())
+        proposal = self._journal.commit(
+            None,
+            Lease(Role.BUYER, agreement, match.offer.gpu.model, intent=intent),
+            lambda: world.store.leases.add_intent(intent, wish, world.clock.now_ms()),
+        )
+        try:
+            report = await self._reserve(proposal)
+            if report.state is not State.RESERVED or report.countersigned is None:
+                raise Refusal(Code.TAKEN, "the reservation lapsed before its answer arrived.")
+            lease = self._journal.commit(proposal, proposal.grant(report.countersigned).start())
+        except BaseException as error:
+            self._nursery.start_soon(self._abandon, proposal, isinstance(error, Refusal))
+            raise
+        self._drive(lease, resumed=False)
+        lease = await self._outcome(lease)
+        if lease.started_ms is None:
+            if lease.reason == Reason.RELEASED:
+                raise CannotDo("released", "the lease was released before it started.")
+            raise NoAnswer("it reserved the cards, but did not start.")
+        return lease
+
+    async def _reserve(self, proposal: Lease) -> Report:
+        message = reserve_message(proposal.agreement)
+        try:
+            return await self._line.call(proposal, message, TIMEOUT_MS)
+        except NoAnswer:
+            # Only the answer may have been lost, and the same record gets the same reservation.
+            return await self._line.call(proposal, message, TIMEOUT_MS // 2)
+
+    async def _abandon(self, proposal: Lease, refused: bool = False) -> None:
+        """A refused proposal was never a lease. One without an answer may be a reservation, which will lapse."""
+        world = self._world
+        end = End.write(world.identity, proposal.agreement, Reason.LOST, 0, world.clock.now_ms())
+        while True:
+            try:
+                if refused:
+                    with world.store.atomic():
+                        world.store.leases.delete(proposal.id)
+                else:
+                    self._journal.commit(proposal, replace(proposal.end(Role.BUYER, end), settled=True))
+                return
+            except StoreError:
+                await world.clock.sleep(RETRY_MS)
+
+    async def _outcome(self, lease: Lease) -> Lease:
+        """Waits until a lease that is starting runs or has ended. Only then may its intent turn elsewhere."""
+        payer = self._payers.get(lease.id)
+        if payer and payer.lease.state is State.STARTING:
+            await payer.past_starting.wait()
+        return payer.lease if payer else lease
+
+    def _drive(self, lease: Lease, *, resumed: bool) -> None:
+        payer = self._payers[lease.id] = Payer(self._world, self._journal, self._line, lease, resumed=resumed)
+
+        async def drive() -> None:
+            await payer.run()
+            del self._payers[lease.id]
+
+        self._nursery.start_soon(drive)
+
+    def _nonce(self) -> str:
+        return self._world.random.randbytes(16).hex()
+
+
+def _wish(request: Request, limits: Limits) -> str:
+    """A digest of what was asked. It leaves out defaults, so that adding a field changes no stored one."""
+    asked = {
+        name: str(getattr(part, name))
+        for part, blank in ((request, Request()), (limits, Limits()))
+        for name in part.__slots__
+        if getattr(part, name) != getattr(blank, name)
+    }
+    return hashlib.sha256(repr(sorted(asked.items())).encode()).hexdigest()

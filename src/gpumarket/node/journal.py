@@ -1,0 +1,47 @@
+"""The one way in which a lease changes: committed with its events, and only then believed."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpumarket.lease.events import events_between
+from gpumarket.lease.lease import Lease
+from gpumarket.node.outbox import Outbox
+from gpumarket.node.world import World
+from gpumarket.records.keys import short_id
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self.outboxes = [Outbox(world, name, hook) for name, hook in world.hooks.items()]
+
+    def commit(self, old: Lease | None, new: Lease, also: Callable[[], None] | None = None) -> Lease:
+        """Returns the lease as it now stands. `also` writes more in the same transaction."""
+        return self.commit_all([(old, new)], also)[0]
+
+    def commit_all(
+        self, changes: list[tuple[Lease | None, Lease]], also: Callable[[], None] | None = None
+    ) -> list[Lease]:
+        store, now_ms = self._world.store, self._world.clock.now_ms()
+        stamped = [(old, replace(new, updated_ms=now_ms)) for old, new in changes]
+        events = (
+            [event for old, new in stamped for event in events_between(old, new)] if self.outboxes else []
+        )
+        with store.atomic():
+            for old, new in stamped:
+                store.leases.save(old, new)
+            for outbox in self.outboxes:
+                for event in events:
+                    store.outbox.add(outbox.name, event)
+            if also:
+                also()
+        for outbox in self.outboxes:
+            for event in events:
+                outbox.notice(event.subject)
+        for old, new in stamped:
+            if new.granted and (old is None or old.state is not new.state):
+                log.info("lease %s as %s: %s %s", short_id(new.id), new.role, new.state, new.reason or "")
+        return [new for _, new in stamped]

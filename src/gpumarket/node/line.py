@@ -1,0 +1,45 @@
+"""The buyer's line to its sellers."""
+
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.messages import LEASE_PROTOCOL, Refusal, Report, read_answer
+from gpumarket.market.ask import Ask
+from gpumarket.node.feed import Feed
+from gpumarket.node.world import World
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput
+
+TIMEOUT_MS = 5000
+
+
+class Line:
+    def __init__(self, world: World, feed: Feed) -> None:
+        self._world = world
+        self._feed = feed
+
+    async def call(self, lease: Lease, message: bytes, timeout_ms: int | None = None) -> Report:
+        """Raises `Refusal`, or `NoAnswer`, which an answer that makes no sense amounts to."""
+        agreement = lease.agreement
+        # The book knows where the seller is now. The lease knows where it was.
+        addrs = self._feed.book.addrs_of(agreement.seller) or agreement.record.fields.block("ask").texts(
+            "addrs", 16
+        )
+        # Several attempts must fit into a credit window, or one lost message could end a lease.
+        timeout_ms = timeout_ms or max(1000, min(TIMEOUT_MS, agreement.terms.credit_window_ms // 4))
+        network = self._world.network
+        answer = await network.request(
+            agreement.seller, LEASE_PROTOCOL, message, addrs=addrs, timeout_ms=timeout_ms
+        )
+        try:
+            report = read_answer(answer, lease)
+        except Refusal as refusal:
+            self._learn(refusal.ask)
+            raise
+        except BadInput as error:
+            self._world.counts["bad_lease_answer"] += 1
+            raise NoAnswer(f"its answer made no sense: {error}") from error
+        self._learn(report.ask)
+        return report
+
+    def _learn(self, ask: Ask | None) -> None:
+        if ask:
+            self._feed.learn([ask.packed])

@@ -1,0 +1,148 @@
+"""The offers that this node sells, and the asks that keep them in other people's books."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+
+from gpumarket.market.ask import MAX_LIFE_MS, Ask, write_ask
+from gpumarket.market.book import MAX_OFFERS_PER_SELLER
+from gpumarket.market.offer import Offer, parse_offer
+from gpumarket.market.pricing import Size
+from gpumarket.node.feed import Feed
+from gpumarket.node.world import Alarm, World
+from gpumarket.records.errors import BadInput
+from gpumarket.store.database import StoreError
+from gpumarket.store.offers import OfferRow
+
+log = logging.getLogger(__name__)
+
+_RETRY_MS = 1000
+_WATCH_CLOCK_MS = 5000
+
+
+class Listings:
+    def __init__(self, world: World, feed: Feed, leased: Callable[[str], list[Size]]) -> None:
+        self._world = world
+        self._feed = feed
+        self._leased = leased
+        self._rows = {row.id: row for row in world.store.offers.all()}
+        self._offers = {row.id: parse_offer(row.text) for row in self._rows.values()}
+        self._asks: dict[str, Ask] = {}
+        self._changed = dict.fromkeys(self._rows)
+        self._alarm = Alarm(world.clock)
+        self._closed = False
+
+    def listed(self) -> list[Offer]:
+        return [self._offers[row.id] for row in self._rows.values() if row.listed]
+
+    def on_sale(self, offer_id: str) -> Offer | None:
+        row = self._rows.get(offer_id)
+        offer = self._offers[offer_id] if row and row.listed and not self._closed else None
+        return None if offer is None or offer.hidden else offer
+
+    def free(self, offer_id: str) -> Size:
+        offer = self.on_sale(offer_id)
+        return offer.pricing.free_after(self._leased(offer_id)) if offer else Size(0)
+
+    def sell(self, offers: Sequence[Offer]) -> None:
+        """List all of these or none. An id that is listed already is replaced, and its leases go on."""
+        total = len(self._rows.keys() | {offer.id for offer in offers})
+        if total > MAX_OFFERS_PER_SELLER:
+            raise BadInput(
+                f"that makes {total} offers, but one node may have {MAX_OFFERS_PER_SELLER}. "
+                "Offers that were withdrawn count until their last ask expires."
+            )
+        blank = OfferRow("", "", True)
+        self._save(self._rows.get(o.id, blank)._replace(id=o.id, text=o.text, listed=True) for o in offers)
+        for offer in offers:
+            self._offers[offer.id] = offer
+            self.touch(offer.id)
+        self._announce_changes()
+
+    def unsell(self, offer_ids: Sequence[str]) -> None:
+        self._save(self._rows[offer_id]._replace(listed=False) for offer_id in offer_ids)
+        for offer_id in offer_ids:
+            self.touch(offer_id)
+        self._announce_changes()
+
+    def close(self) -> None:
+        """Withdraw every ask, as a node does before it stops. The offers return when it starts again."""
+        self._closed = True
+        self._changed.update(dict.fromkeys(offer.id for offer in self.listed()))
+        self._announce_changes()
+
+    def touch(self, offer_id: str) -> None:
+        """Note that an offer's ask is out of date. A new one goes out at once, but not in the caller's time."""
+        if offer_id in self._rows:
+            self._changed[offer_id] = None
+            self._alarm.ring()
+
+    def current_ask(self, offer_id: str) -> Ask | None:
+        self._announce_changes()
+        return self._asks.get(offer_id)
+
+    async def run(self) -> None:
+        world = self._world
+        while True:
+            refresh_ms = int(world.ask_ttl_ms / 3 * world.random.uniform(0.8, 1.0))
+            began_ms, offset_ms = world.clock.steady_ms(), self._clock_offset_ms()
+            while (left_ms := began_ms + refresh_ms - world.clock.steady_ms()) > 0:
+                self._announce_changes()
+                # Short naps, so that a machine that slept, or whose clock was set, is listed again promptly.
+                nap_ms = _RETRY_MS if self._changed else _WATCH_CLOCK_MS if self._rows else left_ms
+                await self._alarm.sleep(min(left_ms, nap_ms))
+                if abs(self._clock_offset_ms() - offset_ms) > _WATCH_CLOCK_MS:
+                    break
+            self._changed.update(dict.fromkeys(offer.id for offer in self.listed()))
+            self._forget_withdrawn()
+
+    def _clock_offset_ms(self) -> int:
+        return self._world.clock.now_ms() - self._world.clock.steady_ms()
+
+    def _announce_changes(self) -> None:
+        asks = {offer_id: self._next_ask(self._rows[offer_id]) for offer_id in self._changed}
+        if not asks:
+            return
+        try:
+            self._save(
+                self._rows[key]._replace(seq=a.seq, expires_ms=a.expires_ms) for key, a in asks.items()
+            )
+        except StoreError as error:
+            log.warning("asks are held back: %s", error)
+            return
+        self._changed.clear()
+        self._asks |= asks
+        for ask in asks.values():
+            self._feed.announce(ask)
+
+    def _next_ask(self, row: OfferRow) -> Ask:
+        world, now_ms = self._world, self._world.clock.now_ms()
+        return write_ask(
+            world.identity,
+            market=world.market,
+            offer_text=row.text,
+            free=self.free(row.id),
+            seq=max(row.seq + 1, now_ms),  # The time carries it past a restored backup.
+            now_ms=now_ms,
+            # It outlives what it replaces, even if the lifetime of asks has been shortened since.
+            expires_ms=min(max(now_ms + world.ask_ttl_ms, row.expires_ms), now_ms + MAX_LIFE_MS),
+            addrs=world.network.addrs(),
+        )
+
+    def _forget_withdrawn(self) -> None:
+        now_ms = self._world.clock.now_ms()
+        done = [r.id for r in self._rows.values() if not r.listed and max(r.expires_ms, r.seq) < now_ms]
+        for offer_id in done:
+            try:
+                with self._world.store.atomic():
+                    self._world.store.offers.delete(offer_id)
+            except StoreError:
+                return
+            for table in (self._rows, self._offers, self._asks, self._changed):
+                table.pop(offer_id, None)
+
+    def _save(self, rows: Iterable[OfferRow]) -> None:
+        saved = {row.id: row for row in rows}
+        with self._world.store.atomic():
+            for row in saved.values():
+                self._world.store.offers.save(row)
+        self._rows |= saved

@@ -1,0 +1,73 @@
+"""Delivers the outbox to the hooks: at least once, and in order for each lease."""
+
+import logging
+from collections import Counter
+
+import trio
+
+from gpumarket.node.world import Alarm, World
+from gpumarket.ports.settlement import Hook
+from gpumarket.records.errors import CannotDo
+
+log = logging.getLogger(__name__)
+
+HANDLE_WITHIN_S = 30
+MAX_WAITING_LEASES = 10_000
+
+
+class Outbox:
+    """One hook's queue. A lease whose event keeps failing holds up no other lease."""
+
+    def __init__(self, world: World, name: str, hook: Hook) -> None:
+        self._world = world
+        self.name = name
+        self._hook = hook
+        self._due_ms = dict.fromkeys(world.store.outbox.waiting_leases(name), 0)
+        self._failures: Counter[str] = Counter()
+        self._alarm = Alarm(world.clock)
+        self.last_error: str | None = None
+
+    @property
+    def overflowing(self) -> bool:
+        return len(self._due_ms) >= MAX_WAITING_LEASES
+
+    def notice(self, lease_id: str) -> None:
+        if lease_id not in self._due_ms:
+            self._due_ms[lease_id] = 0
+            self._alarm.ring()
+
+    async def run(self) -> None:
+        clock = self._world.clock
+        while True:
+            now_ms = clock.steady_ms()
+            for lease_id in [lease_id for lease_id, due_ms in self._due_ms.items() if due_ms <= now_ms]:
+                await self._deliver_next(lease_id)
+            await self._alarm.sleep(min(self._due_ms.values(), default=float("inf")) - clock.steady_ms())
+
+    async def _deliver_next(self, lease_id: str) -> None:
+        store = self._world.store
+        try:
+            found = store.outbox.first(self.name, lease_id)
+            if found is None:
+                del self._due_ms[lease_id]
+                return
+            number, event = found
+            with trio.move_on_after(HANDLE_WITHIN_S) as limit:
+                await self._hook.handle(event)
+            if limit.cancelled_caught:
+                raise CannotDo("hook_failed", f"it took more than {HANDLE_WITHIN_S} s")
+            with store.atomic():
+                store.outbox.remove(number)
+        except Exception as error:  # A hook is other people's code, and may raise anything.
+            self._failed(lease_id, error)
+        else:
+            del self._failures[lease_id]
+            if not self._failures:
+                self.last_error = None
+
+    def _failed(self, lease_id: str, error: Exception) -> None:
+        self._failures[lease_id] += 1
+        wait_s = self._hook.retry_after_s(self._failures[lease_id])
+        self._due_ms[lease_id] = self._world.clock.steady_ms() + int(wait_s * 1000)
+        self.last_error = str(error) if isinstance(error, CannotDo) else repr(error)
+        log.warning("the %s hook failed, and is tried again in %g s: %s", self.name, wait_s, self.last_error)

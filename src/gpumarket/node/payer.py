@@ -1,0 +1,157 @@
+"""Drives one of the buyer's leases, from "start" until both sides agree on its end and its amount."""
+
+import logging
+from dataclasses import replace
+
+import trio
+
+from gpumarket.lease.end import End, Reason
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.messages import Code, Refusal, Report, update_message
+from gpumarket.lease.table import State
+from gpumarket.lease.voucher import Voucher
+from gpumarket.node.journal import Journal
+from gpumarket.node.line import Line
+from gpumarket.node.world import Alarm, World
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.units import HOUR_MS
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+RETRY_MS = 1000
+RELEASE_WAIT_MS = 2000
+SETTLE_WITHIN_MS = 30 * 24 * HOUR_MS  # How long an ended lease goes on looking for a seller that is gone.
+_LONGEST_RETRY_MS = 300_000
+
+
+class Payer:
+    def __init__(self, world: World, journal: Journal, line: Line, lease: Lease, *, resumed: bool) -> None:
+        self._world = world
+        self._journal = journal
+        self._line = line
+        self.lease = lease
+        self.past_starting = trio.Event()
+        self._alarm = Alarm(world.clock)
+        self._acknowledged_ms = 0
+        self._stuck_since_ms: int | None = None
+        self._releasing = 0
+        # Only the wall clock can tell how long this process was down, and it may have been set meanwhile.
+        # No honest seller served more than a credit window in that time, so no more than that is counted.
+        down_ms = max(0, min(world.clock.now_ms() - lease.updated_ms, self._window_ms)) if resumed else 0
+        self._origin_ms = world.clock.steady_ms() - lease.elapsed_ms - down_ms
+
+    @property
+    def _window_ms(self) -> int:
+        return self.lease.agreement.terms.credit_window_ms
+
+    @property
+    def _elapsed_ms(self) -> int:
+        return self._world.clock.steady_ms() - self._origin_ms
+
+    async def run(self) -> None:
+        while not self.lease.settled:
+            try:
+                wait_ms = await self._round()
+            except StoreError as error:
+                log.warning("a lease cannot be paid for now: %s", error)
+                wait_ms = RETRY_MS
+            if not self.lease.settled:
+                await self._alarm.sleep(wait_ms)
+
+    async def release(self) -> Lease:
+        """Pay for what was served and end. If the seller cannot be reached, it is told as soon as it can be."""
+        if not self.lease.ended:
+            asked_ms = self._elapsed_ms
+            self._releasing += 1
+            try:
+                report = await self._exchange(RELEASE_WAIT_MS)
+                # With a fresh report the bill is final. Without one, the seller may claim up to this moment.
+                self._end(Reason.RELEASED, self.lease.signed_ms if report else asked_ms)
+            finally:
+                self._releasing -= 1
+            if report:
+                await self._exchange(RELEASE_WAIT_MS)
+            self._alarm.ring()
+        return self.lease
+
+    async def _round(self) -> int:
+        """Learn the seller's total, sign for it and hand that over. Returns the time until the next round."""
+        clock, before, began_ms = self._world.clock, self.lease, self._world.clock.steady_ms()
+        report = await self._exchange()
+        if report and not self.lease.settled and self.lease.signed_ms > self._acknowledged_ms:
+            report = await self._exchange()
+        lease = self.lease
+        if lease.state is not before.state or lease.signed_ms > before.signed_ms:
+            self._stuck_since_ms = None
+            if report and not lease.ended:
+                left_ms = lease.agreement.cap_ms - lease.served_ms
+                return max(
+                    10, min(lease.agreement.terms.voucher_every_ms - (clock.steady_ms() - began_ms), left_ms)
+                )
+        # A seller that is silent and one that answers without serving are the same to the buyer.
+        if self._stuck_since_ms is None:
+            self._stuck_since_ms = clock.steady_ms()
+        stuck_ms = began_ms - self._stuck_since_ms
+        if not lease.ended and stuck_ms >= self._window_ms:
+            self._end(Reason.LOST, self._elapsed_ms)
+        elif (
+            lease.ended
+            and stuck_ms >= self._window_ms
+            and clock.now_ms() - lease.updated_ms > SETTLE_WITHIN_MS
+        ):
+            self._commit(replace(lease, settled=True))
+        retry_ms = min(RETRY_MS, lease.agreement.terms.voucher_every_ms)
+        return min(max(retry_ms, stuck_ms // 10), _LONGEST_RETRY_MS) if lease.ended else retry_ms
+
+    async def _exchange(self, timeout_ms: int | None = None) -> Report | None:
+        sent = self.lease
+        start = sent.state is State.STARTING and not self._releasing
+        message = update_message(sent, start=start, with_voucher=sent.signed_ms > self._acknowledged_ms)
+        try:
+            report = await self._line.call(sent, message, timeout_ms)
+        except NoAnswer:
+            return None
+        except Refusal as refusal:
+            if refusal.code == Code.UNKNOWN_LEASE:
+                self._end(Reason.LOST, self.lease.signed_ms)
+                self._commit(replace(self.lease, settled=True))
+            return None
+        self._acknowledged_ms = report.signed_ms
+        self._commit(self._after(report))
+        return report
+
+    def _after(self, report: Report) -> Lease:
+        """Reports may come late or twice, so every change here only moves forward."""
+        lease, world = self.lease, self._world
+        if lease.state is State.STARTING and (report.state is State.RUNNING or report.served_ms):
+            lease = lease.run(world.clock.now_ms())
+        if lease.started_ms is not None and not lease.seller_end:
+            lease = lease.serve(min(report.served_ms, lease.agreement.cap_ms))
+        if report.end:
+            lease = lease.end(Role.SELLER, replace(report.end, ms=min(report.end.ms, lease.served_ms)))
+        if report.higher_voucher and lease.started_ms is not None:  # This node was restored from a backup.
+            lease = lease.pay(report.higher_voucher)
+        if (payable_ms := lease.payable_ms(self._elapsed_ms)) > lease.signed_ms:
+            lease = lease.pay(
+                Voucher.write(world.identity, lease.agreement, payable_ms, world.clock.now_ms())
+            )
+        if lease.seller_end and report.signed_ms >= lease.signed_ms:
+            lease = replace(lease, settled=True)
+        return lease
+
+    def _end(self, reason: Reason, most_ms: int) -> None:
+        lease, world = self.lease, self._world
+        if not lease.ended:
+            # A lease that was never seen to run costs nothing, since the buyer may now rent elsewhere.
+            most_ms = (
+                0 if lease.started_ms is None else max(lease.signed_ms, min(most_ms, lease.agreement.cap_ms))
+            )
+            end = End.write(world.identity, lease.agreement, reason, most_ms, world.clock.now_ms())
+            self._commit(lease.end(Role.BUYER, end))
+
+    def _commit(self, new: Lease) -> None:
+        if new is not self.lease:
+            self.lease = self._journal.commit(self.lease, replace(new, elapsed_ms=self._elapsed_ms))
+        if self.lease.state is not State.STARTING:
+            self.past_starting.set()

@@ -1,0 +1,189 @@
+"""The seller's live leases: it meters them, takes their vouchers, and ends them when they are due."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+from gpumarket.lease.end import End, Reason, cap_reason
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.meter import Meter
+from gpumarket.lease.table import State
+from gpumarket.lease.voucher import Voucher
+from gpumarket.market.pricing import Size
+from gpumarket.node.feed import Feed
+from gpumarket.node.journal import Journal
+from gpumarket.node.listings import Listings
+from gpumarket.node.world import Alarm, World
+from gpumarket.records.record import Record
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+RESERVATION_MS = 10_000
+TICK_MS = 1000  # The meter is committed this often, so a crash forgets at most a second of service.
+GRACE_MS = 2000  # For a message that is on its way: the last voucher of a term, or the buyer's release.
+KEEP_IDLE_LEASES = 10_000
+
+_PRUNE_EVERY = 100
+_BUYER_REASONS = (Reason.RELEASED, Reason.LOST, Reason.FAILED)
+
+
+@dataclass
+class _Live:
+    lease: Lease
+    meter: Meter
+    deadline_ms: (
+        int | None
+    )  # On the steady clock: when a reservation lapses, or a finished term stops waiting.
+
+
+class Serving:
+    def __init__(self, world: World, feed: Feed, journal: Journal) -> None:
+        self._world = world
+        self._journal = journal
+        self._alarm = Alarm(world.clock)
+        self._live: dict[str, _Live] = {}
+        self._until_prune = 0
+        self.listings = Listings(world, feed, self._leased)
+        steady_ms = world.clock.steady_ms()
+        for lease in world.store.leases.open(Role.SELLER):
+            deadline_ms = {State.PROPOSED: steady_ms, State.RESERVED: steady_ms + RESERVATION_MS}.get(
+                lease.state
+            )
+            self._live[lease.id] = _Live(lease, Meter(lease.served_ms, steady_ms, in_doubt=True), deadline_ms)
+
+    def live(self) -> list[Lease]:
+        return [live.lease for live in self._live.values()]
+
+    def find(self, lease_id: str) -> Lease | None:
+        if live := self._live.get(lease_id):
+            return live.lease
+        lease = self._world.store.leases.get(lease_id)
+        return lease if lease and lease.role is Role.SELLER else None
+
+    def hold(self, lease: Lease) -> Lease:
+        """Set particular cards aside for a new lease."""
+        lease = self._journal.commit(None, lease, partial(self._hold_cards, lease))
+        steady_ms = self._world.clock.steady_ms()
+        self._live[lease.id] = _Live(lease, Meter(0, steady_ms), steady_ms + RESERVATION_MS)
+        self.listings.touch(lease.agreement.offer_id)
+        self._alarm.ring()
+        return lease
+
+    def grant(self, lease: Lease, countersigned: Record) -> Lease:
+        lease = self._commit(lease, lease.grant(countersigned))
+        self._live[lease.id].deadline_ms = self._world.clock.steady_ms() + RESERVATION_MS
+        return lease
+
+    def update(self, old: Lease, *, start: bool, voucher: Voucher | None, end: End | None) -> Lease:
+        """Apply what the buyer sent. What is returned has been committed, so it may be reported."""
+        new, live, clock = old, self._live.get(old.id), self._world.clock
+        if voucher and old.started_ms is not None:
+            new = new.pay(voucher)
+        if live is None:
+            return self._commit(old, new.end(Role.BUYER, end) if end else new)
+        if old.state is State.RUNNING:
+            self._advance(live, new)
+            if not (end and end.reason == Reason.LOST):
+                live.meter.confirm()
+            new = new.serve(live.meter.served_ms)
+        if end:
+            return self._commit(old, self._ended_by_buyer(new, end))
+        if reason := self._due(live, new):
+            return self._commit(old, self._ended(new, reason))
+        if not (start and old.state is State.RESERVED):
+            return self._commit(old, new)
+        new = self._commit(old, new.start().run(clock.now_ms()))
+        live.meter, live.deadline_ms = Meter(0, clock.steady_ms()), None
+        self._alarm.ring()
+        return new
+
+    def end(self, old: Lease, reason: Reason) -> Lease:
+        """End a lease from the seller's side."""
+        live = self._live.get(old.id)
+        if live is None:
+            return old
+        self._advance(live, old)
+        return self._commit(old, self._ended(old.serve(live.meter.served_ms), reason))
+
+    async def run(self) -> None:
+        while True:
+            wait_ms = self.tick()
+            await self._alarm.sleep(wait_ms)
+
+    def tick(self) -> float:
+        """Commit every meter and end what is due, in one transaction. Returns the time until the next."""
+        changes: list[tuple[Lease | None, Lease]] = []
+        for live in self._live.values():
+            self._advance(live, live.lease)
+            new = live.lease.serve(live.meter.served_ms)
+            if reason := self._due(live, new):
+                new = self._ended(new, reason)
+            if new is not live.lease:
+                changes.append((live.lease, new))
+        try:
+            for lease in self._journal.commit_all(changes) if changes else ():
+                self._believe(lease)
+        except StoreError as error:
+            log.warning("leases go on, but cannot be saved: %s", error)
+            return TICK_MS
+        return min((self._next_due_ms(live) for live in self._live.values()), default=float("inf"))
+
+    def _advance(self, live: _Live, lease: Lease) -> None:
+        if lease.state is State.RUNNING:
+            live.meter.advance(self._world.clock.steady_ms(), _limit_ms(lease))
+
+    def _due(self, live: _Live, lease: Lease) -> Reason | None:
+        steady_ms, agreement = self._world.clock.steady_ms(), lease.agreement
+        if lease.state is not State.RUNNING:
+            return Reason.LOST if steady_ms >= (live.deadline_ms or 0) else None
+        if live.meter.total_ms < _limit_ms(lease):
+            return None
+        if live.meter.total_ms < agreement.cap_ms:
+            return Reason.LOST if live.meter.in_doubt else Reason.UNPAID
+        # The meter has stopped. Waiting a moment for the last voucher lets "ended" be the hook's last event.
+        if live.deadline_ms is None:
+            live.deadline_ms = steady_ms + GRACE_MS
+        is_over = lease.signed_ms >= agreement.cap_ms or steady_ms >= live.deadline_ms
+        return cap_reason(agreement) if is_over else None
+
+    def _next_due_ms(self, live: _Live) -> int:
+        if live.deadline_ms is not None:
+            return min(TICK_MS, live.deadline_ms - self._world.clock.steady_ms())
+        return min(TICK_MS, _limit_ms(live.lease) - live.meter.total_ms)
+
+    def _ended_by_buyer(self, lease: Lease, end: End) -> Lease:
+        reason = Reason(end.reason) if end.reason in _BUYER_REASONS else Reason.RELEASED
+        in_flight = 0 <= lease.served_ms - end.ms <= GRACE_MS
+        return self._ended(lease.end(Role.BUYER, end), reason, end.ms if in_flight else None)
+
+    def _ended(self, lease: Lease, reason: Reason, served_ms: int | None = None) -> Lease:
+        served_ms = lease.served_ms if served_ms is None else max(served_ms, lease.billed_ms)
+        end = End.write(self._world.identity, lease.agreement, reason, served_ms, self._world.clock.now_ms())
+        return lease.end(Role.SELLER, end)
+
+    def _commit(self, old: Lease, new: Lease) -> Lease:
+        return old if new is old else self._believe(self._journal.commit(old, new))
+
+    def _believe(self, lease: Lease) -> Lease:
+        if not lease.ended:
+            self._live[lease.id].lease = lease
+        elif lease.id in self._live:
+            del self._live[lease.id]
+            self.listings.touch(lease.agreement.offer_id)
+        return lease
+
+    def _leased(self, offer_id: str) -> list[Size]:
+        return [lease.agreement.size for lease in self.live() if lease.agreement.offer_id == offer_id]
+
+    def _hold_cards(self, lease: Lease) -> None:
+        self._world.store.leases.hold_cards(lease)
+        self._until_prune -= 1
+        if self._until_prune < 0:
+            self._until_prune = _PRUNE_EVERY
+            self._world.store.leases.prune_idle(KEEP_IDLE_LEASES)
+
+
+def _limit_ms(lease: Lease) -> int:
+    """How far the meter may run: one credit window past the voucher, and never past the term or budget."""
+    return min(lease.signed_ms + lease.agreement.terms.credit_window_ms, lease.agreement.cap_ms)

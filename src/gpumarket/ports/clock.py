@@ -1,0 +1,16 @@
+"""Time, which a node reads and waits for only through this port."""
+
+from typing import Protocol
+
+import trio
+
+
+class Clock(Protocol):
+    def now_ms(self) -> int:
+        """Unix time. It may be wrong, and it may jump, so it dates records and never measures."""
+
+    def steady_ms(self) -> int:
+        """Time since some moment. It never jumps, and it goes on while the machine sleeps."""
+
+    async def sleep(self, duration_ms: float, unless: trio.Event | None = None) -> None:
+        """Wait this long, which may be for ever, or until the event is set."""

@@ -1,0 +1,44 @@
+"""The network of one market. Peers are named by their keys."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from enum import Enum
+from typing import Protocol
+
+MAX_GOSSIP_BYTES = 65_536
+MAX_FRAME_BYTES = 262_144
+
+
+class Verdict(Enum):
+    ACCEPT = "accept"  # Forward the message.
+    IGNORE = "ignore"  # It holds no news, so let it rest.
+    REJECT = "reject"  # Stop it, and count it against the peer that sent it.
+
+
+Judge = Callable[[str, bytes], Verdict]
+Handler = Callable[[str, bytes], Awaitable[bytes]]
+
+
+class NoAnswer(Exception):
+    """A request may or may not have arrived. Every request is safe to send again."""
+
+
+class Network(Protocol):
+    def addrs(self) -> Sequence[str]:
+        """Where others can dial this node."""
+
+    def peers(self) -> Sequence[str]:
+        """The connected peers that follow this market."""
+
+    def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
+        """Have each gossip message of others judged once, and hear of each peer that joins `peers`."""
+
+    async def publish(self, data: bytes) -> None:
+        """Gossip up to `MAX_GOSSIP_BYTES`. It waits while a peer's queue is full."""
+
+    def serve(self, protocol: str, handler: Handler) -> None:
+        """Answer requests. The handler is given the caller's proven key."""
+
+    async def request(
+        self, peer: str, protocol: str, data: bytes, *, addrs: Sequence[str] = (), timeout_ms: int
+    ) -> bytes:
+        """One request and its answer, each up to `MAX_FRAME_BYTES`. Dials if it must, or raises `NoAnswer`."""

@@ -1,0 +1,1 @@
+"""Tables, migrations and the outbox, in one SQLite file."""

@@ -1,0 +1,69 @@
+"""The connection, its transactions, and what its failures mean."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlite_utils import Database, Migrations
+
+from gpumarket.records.errors import CannotDo
+
+Parameters = Sequence[object] | Mapping[str, object]
+
+
+class StoreError(CannotDo):
+    """A read or write failed and changed nothing, most likely because the disk is full."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("storage", message)
+
+
+class Sql:
+    """One database. A commit is on the disk before it returns. With no path, it lives in memory."""
+
+    def __init__(self, path: Path | None, migrations: Migrations) -> None:
+        self._name = str(path or "the database")
+        try:
+            self._db = Database(path, memory=path is None, execute_plugins=False)
+            self.connection: sqlite3.Connection = self._db.conn
+            for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+                self.connection.execute(f"PRAGMA {pragma}")
+            self._migrate(migrations)
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._name} cannot be opened: {error}. It was left as it is.") from error
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        """All or nothing. Nothing may be awaited inside, since every task shares the connection."""
+        try:
+            with self._db.atomic():
+                yield
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    def rows(self, statement: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
+        cursor = self.connection.cursor()
+        cursor.row_factory = sqlite3.Row
+        try:
+            return cursor.execute(statement, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    def write(self, statement: str, parameters: Parameters = ()) -> int:
+        """Returns how many rows it changed."""
+        assert self.connection.in_transaction, "a write belongs inside atomic()"
+        return self.connection.execute(statement, parameters).rowcount
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _migrate(self, migrations: Migrations) -> None:
+        applied = len(migrations.applied(self._db))
+        known = len(migrations.pending(Database(memory=True, execute_plugins=False))) if applied else 0
+        if applied > known:
+            raise StoreError(f"{self._name} was written by a newer gpumarket. Upgrade to open it.")
+        migrations.apply(self._db)
+
+    def _failure(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f"{self._name}: {error}. Nothing was changed. Is the disk full?")

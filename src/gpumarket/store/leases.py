@@ -1,0 +1,155 @@
+"""Leases, the cards that they hold, and the intents that they serve."""
+
+import json
+import sqlite3
+from typing import NamedTuple
+
+from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.end import End
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.table import State
+from gpumarket.lease.voucher import Voucher
+from gpumarket.records.record import Record
+from gpumarket.store.database import Sql
+
+
+class Totals(NamedTuple):
+    leases: int = 0
+    billed_ms: int = 0
+    paid: int = 0
+    unpaid: int = 0
+
+
+class LeaseRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def get(self, lease_id: str) -> Lease | None:
+        return next(iter(self._select("id = ?", lease_id)), None)
+
+    def starting_with(self, prefix: str) -> list[Lease]:
+        """At most two, which is enough to tell whether a prefix is unique."""
+        return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
+
+    def newest(self, limit: int | None = None) -> list[Lease]:
+        return self._select("1 ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
+
+    def open(self, role: Role) -> list[Lease]:
+        """Those that this node still has to drive."""
+        return self._select("open AND role = ? ORDER BY number", role)
+
+    def of_intent(self, intent: str) -> Lease | None:
+        """The lease that an intent is committed to: one that ran, or that still may."""
+        condition = "intent = ? AND (started_ms IS NOT NULL OR state = 'starting') LIMIT 1"
+        return next(iter(self._select(condition, intent)), None)
+
+    def wish_of(self, intent: str) -> str | None:
+        return next(
+            (row[0] for row in self._sql.rows("SELECT wish FROM intents WHERE id = ?", [intent])), None
+        )
+
+    def totals(self, role: Role) -> Totals:
+        sums = "count(*), sum(billed_ms), sum(paid), sum(unpaid)"
+        (row,) = self._sql.rows(
+            f"SELECT {sums} FROM leases WHERE role = ? AND started_ms IS NOT NULL", [role]
+        )
+        return Totals(*(value or 0 for value in row))
+
+    def add_intent(self, intent: str, wish: str, now_ms: int) -> None:
+        self._sql.write("INSERT OR IGNORE INTO intents VALUES (?, ?, ?)", [intent, wish, now_ms])
+
+    def save(self, old: Lease | None, new: Lease) -> None:
+        row = _counters(new)
+        before = _records(old) if old else {}
+        row |= {
+            name: _text(record) for name, record in _records(new).items() if before.get(name) is not record
+        }
+        if old is None:
+            row |= {"role": new.role, "intent": new.intent, "counterparty": new.counterparty, "gpu": new.gpu}
+            self._sql.write(f"INSERT INTO leases ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+        else:
+            changes = ", ".join(f"{name} = :{name}" for name in row if name != "id")
+            self._sql.write(f"UPDATE leases SET {changes} WHERE id = :id", row)
+        if new.ended:
+            self._sql.write("DELETE FROM cards WHERE lease_id = ?", [new.id])
+
+    def hold_cards(self, lease: Lease) -> None:
+        """Give the lease the lowest positions of its offer that no other lease holds."""
+        offer_id, count = lease.agreement.offer_id, lease.agreement.size.cards
+        held = {row[0] for row in self._sql.rows("SELECT position FROM cards WHERE offer_id = ?", [offer_id])}
+        for position in [n for n in range(len(held) + count) if n not in held][:count]:
+            self._sql.write("INSERT INTO cards VALUES (?, ?, ?)", [offer_id, position, lease.id])
+
+    def cards_of(self, lease_id: str) -> list[int]:
+        rows = self._sql.rows("SELECT position FROM cards WHERE lease_id = ? ORDER BY position", [lease_id])
+        return [row[0] for row in rows]
+
+    def delete(self, lease_id: str) -> None:
+        self._sql.write("DELETE FROM leases WHERE id = ?", [lease_id])
+
+    def prune_idle(self, keep: int) -> None:
+        """Forget all but the newest of the seller's ended leases that paid nothing. Anyone can make those."""
+        idle = "SELECT number FROM leases WHERE role = 'seller' AND NOT open AND paid = 0"
+        self._sql.write(
+            f"DELETE FROM leases WHERE number IN ({idle} ORDER BY number DESC LIMIT -1 OFFSET ?)", [keep]
+        )
+
+    def _select(self, condition: str, *parameters: object) -> list[Lease]:
+        return [_lease(row) for row in self._sql.rows(f"SELECT * FROM leases WHERE {condition}", parameters)]
+
+
+def is_open(lease: Lease) -> bool:
+    return not (lease.settled if lease.role is Role.BUYER else lease.ended)
+
+
+def _counters(lease: Lease) -> dict[str, object]:
+    return {
+        "id": lease.id,
+        "state": lease.state,
+        "open": is_open(lease),
+        "granted": lease.granted,
+        "started_ms": lease.started_ms,
+        "updated_ms": lease.updated_ms,
+        "served_ms": lease.served_ms,
+        "elapsed_ms": lease.elapsed_ms,
+        "billed_ms": lease.billed_ms,
+        "paid": lease.paid,
+        "unpaid": lease.unpaid,
+    }
+
+
+def _records(lease: Lease) -> dict[str, Record]:
+    holders = {
+        "record": lease.agreement,
+        "voucher": lease.voucher,
+        "buyer_end": lease.buyer_end,
+        "seller_end": lease.seller_end,
+    }
+    return {name: holder.record for name, holder in holders.items() if holder}
+
+
+def _text(record: Record) -> str:
+    return json.dumps(record.to_json(), separators=(",", ":"))
+
+
+def _lease(row: sqlite3.Row) -> Lease:
+    def record(column: str) -> Record:
+        return Record.read(json.loads(row[column]))
+
+    role = Role(row["role"])
+    return Lease(
+        role=role,
+        agreement=Agreement.read(record("record")),
+        gpu=row["gpu"],
+        state=State(row["state"]),
+        granted=bool(row["granted"]),
+        started_ms=row["started_ms"],
+        served_ms=row["served_ms"],
+        voucher=Voucher.read(record("voucher")) if row["voucher"] else None,
+        buyer_end=End.read(record("buyer_end")) if row["buyer_end"] else None,
+        seller_end=End.read(record("seller_end")) if row["seller_end"] else None,
+        updated_ms=row["updated_ms"],
+        intent=row["intent"],
+        elapsed_ms=row["elapsed_ms"],
+        settled=role is Role.BUYER and not row["open"],
+    )

@@ -1,0 +1,36 @@
+"""The schema. A released migration is never edited: a change is a new one below it."""
+
+from sqlite_utils import Database, Migrations
+
+migrations = Migrations("gpumarket")
+
+
+@migrations()
+def m001_leases(db: Database) -> None:
+    for statement in (
+        """CREATE TABLE offers (
+            id TEXT PRIMARY KEY, text TEXT NOT NULL, listed INTEGER NOT NULL,
+            seq INTEGER NOT NULL, expires_ms INTEGER NOT NULL)""",
+        "CREATE TABLE intents (id TEXT PRIMARY KEY, wish TEXT NOT NULL, created_ms INTEGER NOT NULL)",
+        # The lease's record comes last, since it is long and SQLite reads a row from the front.
+        """CREATE TABLE leases (
+            number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, role TEXT NOT NULL, state TEXT NOT NULL,
+            open INTEGER NOT NULL, granted INTEGER NOT NULL, intent TEXT,
+            counterparty TEXT NOT NULL, gpu TEXT NOT NULL, started_ms INTEGER, updated_ms INTEGER NOT NULL,
+            served_ms INTEGER NOT NULL, elapsed_ms INTEGER NOT NULL, billed_ms INTEGER NOT NULL,
+            paid INTEGER NOT NULL, unpaid INTEGER NOT NULL,
+            voucher TEXT, buyer_end TEXT, seller_end TEXT, record TEXT NOT NULL)""",
+        "CREATE INDEX leases_open ON leases (role) WHERE open",
+        "CREATE INDEX leases_intent ON leases (intent) WHERE intent IS NOT NULL",
+        "CREATE INDEX leases_idle ON leases (number) WHERE role = 'seller' AND NOT open AND paid = 0",
+        # The primary key is what makes it impossible for a card to be in two live leases.
+        """CREATE TABLE cards (
+            offer_id TEXT NOT NULL, position INTEGER NOT NULL, lease_id TEXT NOT NULL REFERENCES leases (id),
+            PRIMARY KEY (offer_id, position))""",
+        "CREATE INDEX cards_lease ON cards (lease_id)",
+        """CREATE TABLE outbox (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, hook TEXT NOT NULL, lease_id TEXT NOT NULL,
+            event_id TEXT NOT NULL, type TEXT NOT NULL, text TEXT NOT NULL)""",
+        "CREATE INDEX outbox_order ON outbox (hook, lease_id, number)",
+    ):
+        db.execute(statement)

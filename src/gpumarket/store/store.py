@@ -1,0 +1,17 @@
+"""A node's tables, behind one connection."""
+
+from pathlib import Path
+
+from gpumarket.store.database import Sql
+from gpumarket.store.leases import LeaseRows
+from gpumarket.store.migrations import migrations
+from gpumarket.store.offers import OfferRows
+from gpumarket.store.outbox import OutboxRows
+
+
+class Store(Sql):
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(path, migrations)
+        self.leases = LeaseRows(self)
+        self.offers = OfferRows(self)
+        self.outbox = OutboxRows(self)
