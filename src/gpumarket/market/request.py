@@ -12,10 +12,6 @@ from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import typed_usd
 
-REQUEST_KEYS = (
-    *("gpu", "count", "vram_mb", "interconnect", "access", "vcpu", "ram_mb", "disk_gb", "cuda"),
-    *("max_price", "in_stock", "affinities"),
-)
 _MAX_RULES = 32
 
 

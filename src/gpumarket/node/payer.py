@@ -80,7 +80,7 @@ class Payer:
         clock, before, began_ms = self._world.clock, self.lease, self._world.clock.steady_ms()
         report = await self._exchange()
         if report and not self.lease.settled and self.lease.signed_ms > self._acknowledged_ms:
-            report = await self._exchange()
+            report = await self._exchange(only_paying=True)
         lease = self.lease
         if lease.state is not before.state or lease.signed_ms > before.signed_ms:
             self._stuck_since_ms = None
@@ -104,7 +104,7 @@ class Payer:
         retry_ms = min(RETRY_MS, lease.agreement.terms.voucher_every_ms)
         return min(max(retry_ms, stuck_ms // 10), _LONGEST_RETRY_MS) if lease.ended else retry_ms
 
-    async def _exchange(self, timeout_ms: int | None = None) -> Report | None:
+    async def _exchange(self, timeout_ms: int | None = None, *, only_paying: bool = False) -> Report | None:
         sent = self.lease
         start = sent.state is State.STARTING and not self._releasing
         message = update_message(sent, start=start, with_voucher=sent.signed_ms > self._acknowledged_ms)
@@ -118,7 +118,8 @@ class Payer:
                 self._commit(replace(self.lease, settled=True))
             return None
         self._acknowledged_ms = report.signed_ms
-        self._commit(self._after(report))
+        if report.end or not only_paying:  # Or else each voucher would bring on one more, for a millisecond.
+            self._commit(self._after(report))
         return report
 
     def _after(self, report: Report) -> Lease:

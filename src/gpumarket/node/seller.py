@@ -77,7 +77,7 @@ class Seller:
                 raise BadInput("it must be between the caller and this seller.")
             if len(agreement.record.sigs) > 4 or agreement.record.signers() != [peer]:
                 raise BadInput("it must be signed by its buyer alone.")
-        if pending := self._authorising.get(agreement.id):
+        if (pending := self._authorising.get(agreement.id)) is not None:
             await pending.wait()
         lease = self._serving.find(agreement.id)
         if lease is None:

@@ -31,8 +31,9 @@ class LeaseRows:
         """At most two, which is enough to tell whether a prefix is unique."""
         return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
 
-    def newest(self, limit: int | None = None) -> list[Lease]:
-        return self._select("1 ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
+    def newest(self, limit: int | None = None, *, only_started: bool = False) -> list[Lease]:
+        condition = "started_ms IS NOT NULL" if only_started else "1"
+        return self._select(f"{condition} ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
 
     def open(self, role: Role) -> list[Lease]:
         """Those that this node still has to drive."""

@@ -1,0 +1,3 @@
+from gpumarket.cli.main import main
+
+main()

@@ -1,0 +1,72 @@
+"""Reading requests and writing answers, with exact numbers and errors as RFC 9457 problems."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import TypeAdapter
+from starlette.exceptions import HTTPException
+
+from gpumarket.client.shapes import ProblemJson
+from gpumarket.records.errors import BadInput, CannotDo, within
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import decode_text, dump_json, load_json
+
+MAX_BODY_BYTES = 4 * 2**20
+
+_STATUS_OF_CODE = {"not_found": 404, "too_large": 413, "idempotency_mismatch": 422, "storage": 507}
+
+
+async def read_body(request: Request, shape: Any) -> Fields:
+    """The body as an object with only the keys of `shape`. No body at all is an empty one."""
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MAX_BODY_BYTES:
+            raise BadInput(f"a body may have {MAX_BODY_BYTES} bytes.", "too_large")
+    with within("the body"):
+        fields = Fields(load_json(decode_text(bytes(data))) if data else {})
+    fields.only(shape.__annotations__)
+    return fields
+
+
+def takes(shape: Any) -> dict[str, Any]:
+    """OpenAPI's description of a body that `read_body` reads."""
+    schema = {**TypeAdapter(shape).json_schema(), "additionalProperties": False}
+    return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
+
+
+def answer(value: object, status: int = 200) -> Response:
+    return Response(dump_json(value), status, media_type="application/json")
+
+
+def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    title = HTTPStatus(status).phrase
+    body: ProblemJson = {
+        "type": "about:blank",
+        "title": title,
+        "status": status,
+        "code": code,
+        "detail": detail,
+    }
+    return Response(dump_json(body, ascii_only=True), status, headers, "application/problem+json")
+
+
+def answer_errors_as_problems(app: FastAPI) -> None:
+    async def explain(_: Request, error: Exception) -> Response:
+        match error:
+            case BadInput() | CannotDo():
+                status = _STATUS_OF_CODE.get(error.code, 400 if isinstance(error, BadInput) else 409)
+                return problem(status, error.code, str(error))
+            case HTTPException():
+                code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
+                return problem(error.status_code, code, error.detail, error.headers)
+            case RequestValidationError():
+                first = error.errors()[0]
+                return problem(400, "bad_input", f"{first['loc'][-1]}: {first['msg']}.")
+        return problem(500, "internal", f"the node failed with {error!r}. Its node.log has more.")
+
+    for kind in (BadInput, CannotDo, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, explain)

@@ -1,0 +1,1 @@
+"""Commands, tables, and turning errors into advice."""

@@ -1,0 +1,95 @@
+"""Commands for renting, and for leases and what they cost."""
+
+from typing import Annotated, cast
+
+import typer
+
+from gpumarket.cli.options import (
+    AsJson,
+    client_of,
+    exact_usd,
+    given,
+    limit_option,
+    takes_request,
+    text_option,
+    typed,
+)
+from gpumarket.cli.output import advise, print_json
+from gpumarket.cli.tables import print_leases, print_ledger
+from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
+from gpumarket.records.errors import BadInput
+from gpumarket.records.keys import short_id
+from gpumarket.records.units import typed_duration_ms
+
+_Newest = Annotated[int | None, limit_option("Only the newest so many.")]
+
+
+@takes_request
+def rent(
+    context: typer.Context,
+    request: RequestJson,
+    term: Annotated[str | None, text_option("--for", "DURATION", "End after this much time: 2h.")] = None,
+    budget: Annotated[str | None, text_option("--budget", "USD", "End when this much is spent.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take the best match, and return the running lease. The node pays for it until it ends.
+
+    Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
+    """
+    limits = given(
+        term_ms=typed("--for", term, typed_duration_ms), budget=typed("--budget", budget, exact_usd)
+    )
+    if limits.get("term_ms") == 0 or limits.get("budget") == exact_usd("0"):
+        raise BadInput("--for and --budget must be above 0.")
+    try:
+        lease = client_of(context).rent(cast(RentJson, {**request, **limits}))
+    except KeyboardInterrupt:
+        advise("The node may still get the lease. `gpumarket leases` shows whether it did.")
+        raise
+    _show(lease, as_json)
+    if lease["state"] != "ended":
+        advise(f"To stop paying: gpumarket release {short_id(lease['id'])}")
+
+
+def leases(context: typer.Context, limit: _Newest = None, as_json: AsJson = False) -> None:
+    """Show all leases, bought and sold, ended ones too.
+
+    Example: gpumarket leases --limit 10
+    """
+    found = client_of(context).leases(limit)
+    if as_json:
+        print_json(found)
+    elif found:
+        print_leases(found)
+    else:
+        advise("There are no leases yet.")
+
+
+def release(
+    context: typer.Context,
+    lease: Annotated[str, typer.Argument(help="Its id, or the start of it.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """End a lease. A buyer stops paying, and a seller takes its cards back.
+
+    Example: gpumarket release 3f9a
+    """
+    ended = client_of(context).release(lease)
+    _show(ended, as_json)
+    if ended["role"] == "buyer" and not ended["settled"]:
+        advise("The seller has not confirmed yet. The node keeps telling it, and pays for no time after now.")
+
+
+def ledger(context: typer.Context, limit: _Newest = None, as_json: AsJson = False) -> None:
+    """Show what was earned and spent.
+
+    Example: gpumarket ledger
+    """
+    (print_json if as_json else print_ledger)(client_of(context).ledger(limit))
+
+
+def _show(lease: LeaseJson, as_json: bool) -> None:
+    if as_json:
+        print_json(lease)
+    else:
+        print_leases([lease])

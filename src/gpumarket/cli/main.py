@@ -1,0 +1,63 @@
+"""The `gpumarket` command, and the one place where errors become advice and an exit status."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from gpumarket.cli import lease_commands, node_commands, search_commands, sell_commands, verify_command
+from gpumarket.cli.options import text_option
+from gpumarket.cli.output import advise
+from gpumarket.records.errors import BadInput, CannotDo
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+_COMMANDS = {
+    "The node": (node_commands.demo, node_commands.up, node_commands.down, node_commands.status),
+    "Selling": (sell_commands.sell, sell_commands.unsell, sell_commands.offers),
+    "Buying": (search_commands.search, lease_commands.rent, lease_commands.release),
+    "Records": (lease_commands.leases, lease_commands.ledger, verify_command.verify),
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"gpumarket {version('gpumarket')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    home: Annotated[
+        str | None, text_option("--home", "DIR", "The node's folder. Also GPUMARKET_HOME.")
+    ] = None,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """A peer-to-peer spot market for GPUs. Try `gpumarket demo`."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    try:
+        app()
+    except (BadInput, CannotDo) as error:
+        advise(f"gpumarket: {error}")
+        sys.exit(2 if isinstance(error, BadInput) else 1)
+    except OSError as error:
+        advise(f"gpumarket: {error.filename or 'the system'}: {error.strerror or error}.")
+        sys.exit(1)
+    except Exception as error:
+        if os.environ.get("GPUMARKET_DEBUG"):
+            raise
+        advise(f"gpumarket: this is a bug: {error!r}. GPUMARKET_DEBUG=1 shows where it happened.")
+        sys.exit(1)

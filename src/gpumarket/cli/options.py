@@ -1,0 +1,134 @@
+"""Options that several commands share, and the files that they name."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
+
+import typer
+
+from gpumarket.client.home import Home
+from gpumarket.client.shapes import RequestJson
+from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.records.jsontext import decode_text, load_json
+from gpumarket.records.money import format_usd, typed_usd
+from gpumarket.records.units import typed_size_mb
+
+if TYPE_CHECKING:
+    from gpumarket.client.client import Client
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value in place of a table.")]
+
+
+def text_option(name: str, metavar: str, about: str, panel: str | None = None) -> Any:
+    return typer.Option(name, metavar=metavar, help=about, show_default=False, rich_help_panel=panel)
+
+
+def limit_option(about: str) -> Any:
+    return typer.Option("--limit", metavar="N", min=1, max=10**9, help=about, show_default=False)
+
+
+def home_of(context: typer.Context) -> Home:
+    return Home.find(context.find_root().params["home"])
+
+
+def client_of(context: typer.Context) -> "Client":
+    from gpumarket.client.client import Client
+
+    return Client.of(home_of(context))
+
+
+def typed(option: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    with within(option):
+        return None if text is None else parse(text)
+
+
+def given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def exact_usd(text: str) -> str:
+    return format_usd(typed_usd(text))
+
+
+def read_json_file(name: str, max_bytes: int) -> object:
+    """`-` is standard input. The caller puts the file's name in front of any complaint."""
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"it cannot be read: {(error.strerror or '').lower()}.") from None
+    if len(data) > max_bytes:
+        raise BadInput(f"it is larger than {max_bytes // 2**20} MiB.")
+    return load_json(decode_text(data))
+
+
+def _wanted(name: str, metavar: str, about: str) -> Any:
+    return text_option(name, metavar, about, "Request")
+
+
+def _request(
+    affinities: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RULE]...", help="Rules on labels, such as 'compute.gflops>1000' or gpu:in:nvidia."
+        ),
+    ] = None,
+    gpu: Annotated[
+        list[str] | None, _wanted("--gpu", "MODEL", "Such as 4090. Repeat for any of several.")
+    ] = None,
+    count: Annotated[int | None, _wanted("--count", "N", "At least this many cards.")] = None,
+    vram: Annotated[str | None, _wanted("--vram", "SIZE", "At least this much for each card: 80GB.")] = None,
+    interconnect: Annotated[str | None, _wanted("--interconnect", "KIND", "Such as nvlink.")] = None,
+    access: Annotated[str | None, _wanted("--access", "MODE", "passthrough, mig, vgpu or shared.")] = None,
+    vcpu: Annotated[int | None, _wanted("--vcpu", "N", "At least this many processors.")] = None,
+    ram: Annotated[str | None, _wanted("--ram", "SIZE", "At least this much memory: 64GB.")] = None,
+    disk: Annotated[str | None, _wanted("--disk", "SIZE", "At least this much storage: 500GB.")] = None,
+    cuda: Annotated[str | None, _wanted("--cuda", "VERSION", "At least this CUDA: 12.4.")] = None,
+    max_price: Annotated[str | None, _wanted("--max-price", "USD", "For the whole lease, per hour.")] = None,
+    in_stock: Annotated[
+        bool, typer.Option("--in-stock", help="Leave out unknown stock.", rich_help_panel="Request")
+    ] = False,
+    use: Annotated[list[str] | None, _wanted("--use", "K=V", "The label K must equal V.")] = None,
+) -> RequestJson:
+    from gpumarket.market.request import Request
+    from gpumarket.records.fields import Fields
+
+    for pair in use or ():
+        if "=" not in pair:
+            raise BadInput(f"--use: {quoted(pair)} is not KEY=VALUE.")
+    request = given(
+        gpu=gpu or None,
+        count=count,
+        vram_mb=typed("--vram", vram, typed_size_mb),
+        interconnect=typed("--interconnect", interconnect, str.lower),
+        access=typed("--access", access, str.lower),
+        vcpu=vcpu,
+        ram_mb=typed("--ram", ram, typed_size_mb),
+        disk_gb=typed("--disk", disk, lambda text: -(-typed_size_mb(text) // 1024)),
+        cuda=cuda,
+        max_price=typed("--max-price", max_price, exact_usd),
+        in_stock=in_stock or None,
+        affinities=[*(affinities or ()), *(use or ())] or None,
+    )
+    Request.read(Fields(request))  # A bad request is bad input even when no node is running.
+    return cast(RequestJson, request)
+
+
+def takes_request(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of a request, in place of its parameter `request`."""
+    shared = inspect.signature(_request).parameters
+    context, *own = (p for p in inspect.signature(command).parameters.values() if p.name != "request")
+
+    @wraps(command)
+    def with_request(**values: Any) -> None:
+        command(request=_request(**{name: values.pop(name) for name in shared}), **values)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (context, *shared.values(), *own)]
+    with_request.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_request.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_request

@@ -1,0 +1,89 @@
+"""Commands for sellers."""
+
+import time
+from typing import Annotated, cast
+
+import typer
+
+from gpumarket.cli.options import AsJson, client_of, given, read_json_file, text_option, typed
+from gpumarket.cli.output import advise, counted, print_json, say
+from gpumarket.cli.tables import print_offers
+from gpumarket.client.shapes import SellJson
+from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.records.units import typed_duration_ms
+
+_MAX_FILE_BYTES = 2**21
+
+
+def sell(
+    context: typer.Context,
+    offer: Annotated[
+        str | None, text_option("--offer", "FILE", "JSON: an offer, a list of them or a descriptor.")
+    ] = None,
+    voucher_every: Annotated[
+        str | None, text_option("--voucher-every", "DURATION", "How often a buyer pays. The default is 10s.")
+    ] = None,
+    credit_window: Annotated[
+        str | None, text_option("--credit-window", "DURATION", "The most to serve unpaid. The default is 2m.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the cards that a file declares: all of them or none. The same id again replaces an offer.
+
+    Example: gpumarket sell --offer examples/rtx4090.json
+    """
+    from gpumarket.market.listing import Choices, offers_to_sell
+
+    if offer is None:
+        raise BadInput("name the cards to sell with --offer FILE. docs/selling.md shows how to write one.")
+    terms = given(
+        voucher_every_ms=typed("--voucher-every", voucher_every, typed_duration_ms),
+        credit_window_ms=typed("--credit-window", credit_window, typed_duration_ms),
+    )
+    with within(offer):
+        document = read_json_file(offer, _MAX_FILE_BYTES)
+        offers_to_sell(
+            document, Choices(terms), time.time_ns() // 10**6
+        )  # So that a complaint names the file.
+    client = client_of(context)
+    listed = client.sell(cast(SellJson, {"offers": document, **terms}))
+    (print_json if as_json else print_offers)(listed)
+    node = client.status()
+    advise(f"Listed {counted(len(listed), 'offer')} in the market {node['market']}, with declared cards.")
+    advise("Buyers pay in signed IOUs: no money moves unless your settlement hook moves it.")
+    for hidden in (item for item in listed if not item["on_sale"]):
+        advise(f"Nobody can rent {quoted(hidden['id'])} while its stock is {hidden['offer']['stock']}.")
+    if not node["peers"]:
+        advise("No peer is connected yet, so no buyer sees them.")
+    elif not node["addrs"]:
+        advise("This node does not listen, so only its own peers can rent them.")
+
+
+def unsell(
+    context: typer.Context,
+    offer: Annotated[str | None, typer.Argument(help="Its id, or the start of it. Without one, all.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Withdraw offers from the market, and let their leases finish.
+
+    Example: gpumarket unsell desk-4090
+    """
+    withdrawn = client_of(context).unsell(offer)
+    if as_json:
+        print_json(withdrawn)
+    else:
+        say(f"Withdrew {counted(len(withdrawn), 'offer')}." if withdrawn else "Nothing was on sale.")
+
+
+def offers(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show what this node sells, and how much of it is free.
+
+    Example: gpumarket offers
+    """
+    listed = client_of(context).offers()
+    if as_json:
+        print_json(listed)
+    elif listed:
+        print_offers(listed)
+    else:
+        advise("Nothing is on sale. List a card with `gpumarket sell`.")

@@ -1,0 +1,110 @@
+"""The tables that people read, each within 80 columns."""
+
+from collections.abc import Sequence
+
+from gpumarket.cli.output import counted, print_pairs, print_table, say, usd
+from gpumarket.client import shapes
+from gpumarket.records.keys import short_id
+from gpumarket.records.units import format_duration
+
+_ACCESS = {"passthrough": "whole", None: "?"}
+_STOCK = {"in_stock": "yes", "unknown": "?"}
+
+
+def print_status(status: shapes.StatusJson) -> None:
+    dropped = {name: n for name, n in status["counts"].items() if not name.startswith("asks_")}
+    pairs: list[tuple[str, object]] = [
+        ("key", status["key"]),
+        ("market", status["market"]),
+        *(("address", addr) for addr in status["addrs"] or ["none: it only dials out"]),
+        ("api", status["api"]),
+        ("pid", status["pid"]),
+        ("peers", status["peers"]),
+        *(("unreachable", why) for why in status["unreachable"].values()),
+        ("book", f"{counted(status['asks'], 'ask')} with a free card"),
+        ("selling", counted(status["offers"], "offer")),
+        ("leases", f"{status['leases']} live"),
+        ("settlement", f"{status['settlement']} (signed IOUs: no money moves)"),
+    ]
+    for hook in status["hooks"]:
+        trouble = f": {hook['last_error']}" if hook["last_error"] else ""
+        pairs.append(("hook", f"{hook['kind']}, {counted(hook['waiting'], 'event')} waiting{trouble}"))
+    if dropped:
+        pairs.append(("dropped", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in dropped.items())))
+    print_pairs(pairs)
+
+
+def print_matches(matches: Sequence[shapes.MatchJson]) -> None:
+    headings = ("CARD", ">VRAM", "ACCESS", ">GPUS", ">USD/H", ">/GPU", "STOCK", "SELLER")
+    print_table(headings, map(_match_row, matches), wrapping="CARD")
+
+
+def _match_row(match: shapes.MatchJson) -> tuple[object, ...]:
+    stock = _STOCK[match["stock"]] if match["free"] is None else str(match["free"])
+    age = "" if match["age_s"] is None else f" ({_age(match['age_s'])})"
+    return (
+        match["gpu"],
+        "?" if match["vram_mb"] is None else f"{match['vram_mb'] / 1024:.4g}GB",
+        _ACCESS.get(match["access"], match["access"]),
+        match["count"],
+        usd(match["usd_per_hour"]),
+        _rounded(match["usd_per_gpu_hour"]),
+        stock + age,
+        "you" if match["own"] else short_id(match["seller"] or ""),
+    )
+
+
+def print_offers(offers: Sequence[shapes.OfferJson]) -> None:
+    rows = [
+        (o["id"], o["gpu"], o["cards"], o["free"], f"{usd(o['usd_per_hour'])} for {o['count']}")
+        for o in offers
+    ]
+    print_table(("OFFER", "CARD", ">CARDS", ">FREE", ">USD/H"), rows, wrapping="CARD")
+
+
+def print_leases(leases: Sequence[shapes.LeaseJson]) -> None:
+    rows = [
+        (
+            short_id(lease["id"]),
+            lease["role"],
+            lease["reason"] or lease["state"],
+            f"{lease['count']} x {lease['gpu']}",
+            usd(lease["usd_per_hour"]),
+            format_duration(lease["billed_ms"]),
+            lease["paid_usd"],
+        )
+        for lease in leases
+    ]
+    print_table(("LEASE", "ROLE", "STATE", "CARDS", ">USD/H", ">BILLED", ">PAID"), rows, wrapping="CARDS")
+
+
+def print_ledger(ledger: shapes.LedgerJson) -> None:
+    rows = [
+        (
+            entry["started_at"][:10],
+            short_id(entry["lease"]),
+            short_id(entry["counterparty"]),
+            f"{entry['count']} x {entry['gpu']}",
+            format_duration(entry["billed_ms"]),
+            ("+" if entry["role"] == "seller" else "-") + entry["paid_usd"],
+        )
+        for entry in ledger["entries"]
+    ]
+    if rows:
+        print_table(("DAY (UTC)", "LEASE", "WITH", "CARDS", ">BILLED", ">USD"), rows, wrapping="CARDS")
+        say()
+    totals = [("earned", ledger["earned_usd"]), ("spent", ledger["spent_usd"])]
+    if usd(ledger["unpaid_usd"]) != "0.00":
+        totals.append(("unpaid", f"{ledger['unpaid_usd']} (served, with no voucher yet)"))
+    print_pairs(totals)
+    say(ledger["notice"])
+
+
+def _rounded(amount: str | None) -> str:
+    """A computed figure needs no more than a tenth of a cent, and says when it has lost some."""
+    return usd(amount) if amount is None or amount.endswith("000") else f"~{amount[:-3]}"
+
+
+def _age(age_s: int) -> str:
+    unit_s, unit = next(u for u in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if u[0] <= max(age_s, 1))
+    return f"{age_s // unit_s}{unit}"

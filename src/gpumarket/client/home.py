@@ -1,0 +1,54 @@
+"""The folder that holds one node: its key, settings, database and log."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from gpumarket.records.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def find(cls, given: str | Path | None = None) -> Self:
+        if path := given or os.environ.get("GPUMARKET_HOME"):
+            return cls(Path(path).expanduser().absolute())
+        from platformdirs import user_data_path
+
+        return cls(user_data_path("gpumarket", appauthor=False))
+
+    @property
+    def api_file(self) -> Path:
+        return self.path / "api.json"
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "node.log"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise BadInput(
+                f"{self.path} cannot be a node's home: {cause}. Choose another with --home."
+            ) from None
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Write a file that only its owner can read. A crash leaves the old file or the new one, whole."""
+    draft = path.with_name(path.name + ".draft")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

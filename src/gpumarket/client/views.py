@@ -1,0 +1,114 @@
+"""From the node's own values to the JSON shapes."""
+
+from typing import cast
+
+from gpumarket.client.shapes import EntryJson, Json, LeaseJson, MatchJson, OfferJson
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.market.book import Match
+from gpumarket.market.matching import Quote
+from gpumarket.market.offer import Offer
+from gpumarket.market.pricing import Size
+from gpumarket.records.jsontext import load_json
+from gpumarket.records.money import format_usd
+from gpumarket.records.units import format_instant
+
+
+def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
+    """An offer that no ask stands behind."""
+    size, rate = quote
+    return {
+        "offer": _written(offer),
+        "gpu": offer.gpu.model,
+        "access": offer.gpu.access,
+        "vram_mb": offer.gpu.vram_mb,
+        "interconnect": offer.gpu.interconnect,
+        "count": size.cards,
+        "vcpu": size.vcpu or None,
+        "ram_mb": size.ram_mb or None,
+        "usd_per_hour": None if rate is None else format_usd(rate),
+        "usd_per_gpu_hour": None if rate is None else format_usd(rate // size.cards),
+        "stock": offer.stock,
+        "free": None,
+        "seller": None,
+        "own": False,
+        "seq": None,
+        "expires_at": None,
+        "age_s": None if offer.updated_ms is None else _age_s(offer.updated_ms, now_ms),
+    }
+
+
+def match_json(match: Match, own_key: str, now_ms: int) -> MatchJson:
+    ask = match.ask
+    return {
+        **quote_json(match.offer, Quote(match.size, match.rate), now_ms),
+        "stock": "in_stock",
+        "free": ask.free.cards,
+        "seller": ask.seller,
+        "own": ask.seller == own_key,
+        "age_s": _age_s(ask.created_ms, now_ms),
+        "seq": ask.seq,
+        "expires_at": format_instant(ask.expires_ms),
+    }
+
+
+def offer_json(offer: Offer, free: Size) -> OfferJson:
+    pricing = offer.pricing
+    smallest = pricing.size_for(1) or pricing.stated
+    return {
+        "id": offer.id,
+        "offer": _written(offer),
+        "gpu": offer.gpu.model,
+        "cards": pricing.capacity.cards,
+        "free": free.cards,
+        "count": smallest.cards,
+        "usd_per_hour": format_usd(pricing.rate(smallest) or 0),
+        "on_sale": not offer.hidden,
+    }
+
+
+def lease_json(lease: Lease) -> LeaseJson:
+    agreement, end = lease.agreement, lease.seller_end or lease.buyer_end
+    return {
+        "id": lease.id,
+        "role": lease.role,
+        "state": lease.state,
+        "reason": lease.reason,
+        "buyer": agreement.buyer,
+        "seller": agreement.seller,
+        "offer_id": agreement.offer_id,
+        "gpu": lease.gpu,
+        "count": agreement.size.cards,
+        "usd_per_hour": format_usd(agreement.rate),
+        "started_at": None if lease.started_ms is None else format_instant(lease.started_ms),
+        "served_ms": lease.served_ms,
+        "billed_ms": lease.billed_ms,
+        "paid_usd": format_usd(lease.paid),
+        "unpaid_usd": format_usd(lease.unpaid),
+        "settled": lease.settled if lease.role is Role.BUYER else lease.ended and not lease.unpaid,
+        "record": agreement.record.to_json(),
+        "voucher": lease.voucher.record.to_json() if lease.voucher else None,
+        "end": end.record.to_json() if end else None,
+    }
+
+
+def entry_json(lease: Lease, started_ms: int) -> EntryJson:
+    return {
+        "lease": lease.id,
+        "role": lease.role,
+        "counterparty": lease.counterparty,
+        "gpu": lease.gpu,
+        "count": lease.agreement.size.cards,
+        "started_at": format_instant(started_ms),
+        "state": lease.state,
+        "billed_ms": lease.billed_ms,
+        "paid_usd": format_usd(lease.paid),
+        "unpaid_usd": format_usd(lease.unpaid),
+    }
+
+
+def _written(offer: Offer) -> Json:
+    return cast(Json, load_json(offer.text))
+
+
+def _age_s(then_ms: int, now_ms: int) -> int:
+    return max(0, now_ms - then_ms) // 1000

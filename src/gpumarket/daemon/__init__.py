@@ -1,0 +1,1 @@
+"""Settings, wiring adapters to ports, starting and stopping, and the demo."""

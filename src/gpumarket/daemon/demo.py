@@ -1,0 +1,170 @@
+"""The demo: five daemons on loopback, and one lease from ask to settlement."""
+
+import json
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from decimal import Decimal
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from gpumarket.client.client import Client
+from gpumarket.client.home import Home
+from gpumarket.client.shapes import Json, LeaseJson, MatchJson, RequestJson
+from gpumarket.daemon.launch import Launch
+from gpumarket.lease.events import TYPE_PREFIX
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.records.record import Record
+
+T = TypeVar("T")
+
+_VOUCHERS = 8
+_VOUCHER_EVERY_MS = 2000
+_WAIT_S = 60
+_APPEND = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read())"
+
+
+def _offer(name: str, model: str, vram_gb: int, link: str, cards: range, usd: str, each_more: str) -> Json:
+    span = {"key": "count", "min": cards[0], "max": cards[-1], "step": cards.step}
+    gpu = {"model": model, "count": cards[0], "vram_mb": vram_gb * 1024, "access": "passthrough"}
+    if len(cards) > 1 or cards[0] > 1:
+        gpu |= {"interconnect": link, "range": {**span, "price": {"amount": Decimal(each_more)}}}
+    return {
+        "name": name,
+        "gpu": gpu,
+        "price": {"amount": Decimal(usd), "currency": "USD", "interval": "hour"},
+    }
+
+
+_SELLERS = {
+    "gamer": [_offer("desk", "GeForce RTX 4090", 24, "none", range(1, 2), "0.35", "0")],
+    "lab": [
+        _offer("sxm-rig", "A100-SXM4-80GB", 80, "nvlink", range(1, 9), "1.40", "1.20"),
+        _offer("pcie-pair", "A100 80GB PCIe", 80, "pcie", range(2, 3), "1.90", "0"),
+    ],
+    "cluster": [_offer("hgx", "NVIDIA H100 SXM", 80, "nvswitch", range(1, 9), "1.99", "1.99")],
+}
+
+
+class Screen(Protocol):
+    def step(self, text: str) -> None: ...
+    def line(self, text: str) -> None: ...
+    def matches(self, matches: Sequence[MatchJson]) -> None: ...
+    def leases(self, leases: Sequence[LeaseJson]) -> None: ...
+
+
+def run_demo(screen: Screen) -> Json:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that it cleans up then too.
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpumarket-demo-")))
+        outcome = _Demo(screen, folder, stack).run()
+    screen.step("Every daemon has stopped, and its files are gone.")
+    return outcome
+
+
+class _Demo:
+    def __init__(self, screen: Screen, folder: Path, stack: ExitStack) -> None:
+        self._screen = screen
+        self._folder = folder
+        self._stack = stack
+        self._events_file = folder / "events.jsonl"
+        self._events: list[Json] = []
+
+    def run(self) -> Json:
+        screen = self._screen
+        buyer, sellers = self._open_market()
+        screen.step("The buyer's book. Every ask is signed, and came two hops by gossip.")
+        listed = sum(map(len, _SELLERS.values()))
+        screen.matches(
+            _until("the asks", lambda: found if len(found := buyer.search({})) == listed else None)
+        )
+
+        screen.step("The buyer asks for two 80 GB cards with NVLink, under $4 an hour.")
+        wanted: RequestJson = {"count": 2, "vram_mb": 81920, "interconnect": "nvlink", "max_price": "4"}
+        screen.matches(buyer.search(wanted))
+        began = time.monotonic()
+        lease = buyer.rent(wanted)
+        screen.step(
+            f"Both sides signed a lease, {(time.monotonic() - began) * 1000:.0f} ms after the request."
+        )
+        screen.leases([lease])
+
+        screen.step("The buyer pays as it goes, and the seller's settlement hook hears of it.")
+        self._follow(buyer, lease["id"])
+        screen.step("The buyer releases the lease.")
+        lease = buyer.release(lease["id"])
+        _until("the hook's last event", lambda: self._show_events() and ".ended." in self._events[-1]["type"])
+        seller = sellers[lease["seller"]]
+        screen.step("Both sides agree on the bill.")
+        screen.leases([lease, seller.lease(lease["id"])])
+        voucher = Record.read(lease["voucher"])
+        screen.line(f"The last voucher alone settles it, and is signed by {short_id(voucher.signers()[0])}.")
+        screen.line(buyer.ledger()["notice"])
+        return {"lease": lease, "events": self._events}
+
+    def _open_market(self) -> tuple[Client, dict[str, Client]]:
+        screen = self._screen
+        screen.step("Starting five daemons on loopback. Each knows only the first.")
+        first = self._ready(self._launch("middle", {})).status()
+        hook = shlex.join([sys.executable, "-S", "-c", _APPEND, str(self._events_file)])
+        launches = {name: self._launch(name, {"peers": first["addrs"], "hook": hook}) for name in _SELLERS}
+        buyer = self._ready(self._launch("buyer", {"peers": first["addrs"]}))
+        clients = {name: self._ready(launch) for name, launch in launches.items()}
+        nodes = {"middle": first, **{name: c.status() for name, c in {**clients, "buyer": buyer}.items()}}
+        for name, node in nodes.items():
+            screen.line(f"{name:<8} key {short_id(node['key'])}  pid {node['pid']}")
+        screen.step("Three sellers list their cards. These are declared, not detected: no GPU is used.")
+        for name, client in clients.items():
+            for offer in client.sell({"offers": _SELLERS[name], "voucher_every_ms": _VOUCHER_EVERY_MS}):
+                screen.line(f"{name:<8} {offer['cards']} x {offer['gpu']}")
+        return buyer, {nodes[name]["key"]: client for name, client in clients.items()}
+
+    def _follow(self, buyer: Client, lease_id: str) -> None:
+        signed_ms = 0
+
+        def next_voucher() -> Json | None:
+            voucher = buyer.lease(lease_id)["voucher"]
+            if voucher and voucher["ms"] > signed_ms:
+                return voucher
+            self._show_events()
+            return None
+
+        for _ in range(_VOUCHERS):
+            voucher = _until("a voucher", next_voucher)
+            signed_ms = voucher["ms"]
+            self._screen.line(f"voucher  {signed_ms:>6} ms  ${voucher['usd']}")
+
+    def _show_events(self) -> bool:
+        lines = self._events_file.read_text().split("\n")[:-1] if self._events_file.exists() else []
+        for line in lines[len(self._events) :]:
+            self._events.append(event := json.loads(line))
+            self._screen.line(
+                f"hook     {event['type'].removeprefix(TYPE_PREFIX):<17} ${event['data']['paid_usd']}"
+            )
+        return bool(self._events)
+
+    def _launch(self, name: str, changes: Json) -> Launch:
+        settings = {"market": "demo", "listen": "/ip4/127.0.0.1/tcp/0", **changes}
+        launch = Launch(Home(self._folder / name), settings, tethered=True)
+        self._stack.callback(launch.stop)
+        return launch
+
+    def _ready(self, launch: Launch) -> Client:
+        launch.wait_until_ready()
+        client = Client.of(launch.home)
+        self._stack.callback(client.close)
+        return client
+
+
+def _until(what: str, look: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + _WAIT_S
+    while not (found := look()):
+        if time.monotonic() > deadline:
+            raise CannotDo("demo_stuck", f"the demo waited {_WAIT_S} s for {what}.")
+        time.sleep(0.05)
+    return found

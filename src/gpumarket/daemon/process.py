@@ -1,0 +1,71 @@
+"""The daemon's process, from the inside: its lock, its log, and telling its parent how the start went."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from gpumarket.client.home import Home
+from gpumarket.daemon.lock import holding
+from gpumarket.records.errors import BadInput, CannotDo
+
+
+def run_node(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
+    """Run a node in this process until a signal stops it."""
+    home.create()
+    os.umask(0o077)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("gpumarket").setLevel(logging.INFO)
+    with holding(home.path, "node"):
+        from gpumarket.daemon.serve import serve_node  # It takes over a second, so the lock comes first.
+
+        logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
+        try:
+            trio.run(serve_node, home, changes, on_ready)
+        except BaseExceptionGroup as group:
+            raise _only(group) from None
+
+
+def _only(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def main() -> None:
+    """The order comes as one line on standard input, and one line on standard output answers it."""
+    order = json.loads(sys.stdin.readline())
+    parent = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def tell(**outcome: object) -> None:
+        with suppress(OSError, ValueError), parent:
+            print(json.dumps(outcome), file=parent)
+
+    if order["tethered"]:
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        run_node(Home(Path(order["home"])), order["changes"], tell)
+    except (BadInput, CannotDo, OSError) as error:
+        tell(error=str(error), code=getattr(error, "code", "system"), bad_input=isinstance(error, BadInput))
+        sys.exit(f"stopped: {error}")
+    except Exception as error:
+        tell(error=f"the node failed with {error!r}.", code="not_started", bad_input=False)
+        raise
+
+
+def _stop_with_parent() -> None:
+    while os.read(0, 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The network port on py-libp2p. No other package imports libp2p."""

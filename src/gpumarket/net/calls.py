@@ -1,0 +1,92 @@
+"""Requests and answers over libp2p streams. A stream is kept for the next call, which is four times as fast."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+import trio
+from libp2p.abc import INetStream
+from libp2p.custom_types import TProtocol
+from libp2p.exceptions import BaseLibp2pError
+
+from gpumarket.net.addresses import key_of, peer_id_of
+from gpumarket.net.dialer import Dialer
+from gpumarket.net.frames import Frames
+from gpumarket.net.host import GuardedHost
+from gpumarket.ports.network import MAX_FRAME_BYTES, Handler, NoAnswer
+from gpumarket.records.errors import BadInput
+
+log = logging.getLogger(__name__)
+
+SERVER_IDLE_S = 60.0
+MAX_IDLE_STREAMS = 1024
+MAX_CALLS_PER_PEER = 16  # At once. Further ones wait, so that the peer's limit on streams is never met.
+
+
+class Calls:
+    def __init__(
+        self, host: GuardedHost, dialer: Dialer, nursery: trio.Nursery, counts: Counter[str]
+    ) -> None:
+        self._host = host
+        self._dialer = dialer
+        self._nursery = nursery
+        self._counts = counts
+        self._idle: dict[tuple[str, str], Frames] = {}
+        self._turns: WeakValueDictionary[str, trio.Semaphore] = WeakValueDictionary()
+
+    def serve(self, protocol: str, handler: Handler) -> None:
+        async def answer_all(stream: INetStream) -> None:
+            peer, frames = key_of(stream.muxed_conn.peer_id) or "", Frames(stream, MAX_FRAME_BYTES)
+            try:
+                while True:
+                    with trio.fail_after(SERVER_IDLE_S):
+                        request = await frames.read()
+                    await frames.write(await handler(peer, request))
+            except BadInput:
+                self._counts["rejected_frame"] += 1
+            except (BaseLibp2pError, EOFError, trio.TooSlowError):
+                pass
+            except Exception:
+                log.exception("a request on %s could not be answered", protocol)
+                self._counts["internal_errors"] += 1
+            await stream.reset()
+
+        self._host.set_stream_handler(TProtocol(protocol), answer_all)
+
+    async def request(
+        self, peer: str, protocol: str, data: bytes, addrs: Sequence[str], timeout_ms: int
+    ) -> bytes:
+        turns = self._turns.setdefault(peer, trio.Semaphore(MAX_CALLS_PER_PEER))
+        with trio.move_on_after(timeout_ms / 1000):
+            async with turns:
+                if kept := self._idle.pop((peer, protocol), None):
+                    with suppress(NoAnswer):  # The peer may have closed it since, or restarted.
+                        return await self._call(peer, protocol, kept, data)
+                await self._dialer.connect(peer, addrs)
+                try:
+                    stream = await self._host.new_stream(peer_id_of(peer), [TProtocol(protocol)])
+                except Exception as error:
+                    raise NoAnswer(f"it does not take {protocol}, or hung up") from error
+                return await self._call(peer, protocol, Frames(stream, MAX_FRAME_BYTES), data)
+        raise NoAnswer(f"nothing came within {timeout_ms / 1000:g} s")
+
+    async def _call(self, peer: str, protocol: str, frames: Frames, data: bytes) -> bytes:
+        try:
+            await frames.write(data)
+            answer = await frames.read()
+        except BaseException as error:
+            self._discard(frames)  # A late answer must not be taken for that of the next request.
+            if isinstance(error, Exception):
+                raise NoAnswer("it hung up") from error
+            raise
+        if displaced := self._idle.pop((peer, protocol), None):
+            self._discard(displaced)
+        self._idle[peer, protocol] = frames
+        if len(self._idle) > MAX_IDLE_STREAMS:
+            self._discard(self._idle.pop(next(iter(self._idle))))
+        return answer
+
+    def _discard(self, frames: Frames) -> None:
+        self._nursery.start_soon(frames.stream.reset)

@@ -1,0 +1,71 @@
+"""A yamux connection that survives cancellation, notices a dead peer, and bounds what it buffers."""
+
+import struct
+
+import trio
+from libp2p.abc import IMuxedConn, ISecureConn
+from libp2p.peer.id import ID
+from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_PING, YAMUX_HEADER_FORMAT, Yamux
+from libp2p.transport.exceptions import MuxerUpgradeFailure
+from libp2p.transport.upgrader import TransportUpgrader
+
+from gpumarket.net.addresses import key_of
+
+PING_EVERY_S = 10.0
+SILENCE_S = 15.0  # How long a ping or a write may go unanswered.
+MAX_BUFFERED_BYTES = 32 * 2**20
+
+
+class Connection(Yamux):
+    def __init__(self, secured_conn: ISecureConn, peer_id: ID) -> None:
+        super().__init__(secured_conn, peer_id)
+        self.opened_at = trio.current_time()
+
+    async def _write_frame(self, data: bytes) -> None:
+        # A write that is cancelled halfway leaves Noise out of step, which kills every stream. So it is
+        # shielded, and the deadline keeps the shield from holding a task for ever.
+        async with self._write_lock:
+            with trio.CancelScope(shield=True, deadline=trio.current_time() + SILENCE_S) as limit:
+                await self.secured_conn.write(data)
+        if limit.cancelled_caught:
+            await self.cut()
+
+    async def _measure_rtt_loop(self) -> None:
+        # libp2p pings but never acts on silence, so a peer that lost power would stay connected for hours.
+        while not self.event_shutting_down.is_set():
+            await trio.sleep(PING_EVERY_S)
+            self._ping_id += 1
+            self._ping_event, self._ping_sent_time = trio.Event(), trio.current_time()
+            try:
+                await self._write_frame(
+                    struct.pack(YAMUX_HEADER_FORMAT, 0, TYPE_PING, FLAG_SYN, 0, self._ping_id)
+                )
+                # In steps, so that time in which this process was itself frozen counts as one step.
+                for _ in range(5):
+                    with trio.move_on_after(SILENCE_S / 5):
+                        await self._ping_event.wait()
+            except Exception:
+                break
+            if not self._ping_event.is_set():
+                break
+        await self.cut()
+
+    async def _read_data_body(self, length: int) -> bytes:
+        # libp2p does not hold a sender to the window, so a stream that nobody reads would grow without end.
+        if length + sum(map(len, self.stream_buffers.values())) > MAX_BUFFERED_BYTES:
+            raise trio.TooSlowError  # The one error on which the reader closes the whole connection.
+        return await super()._read_data_body(length)
+
+    async def cut(self) -> None:
+        """Close the socket. The reader then fails, and cleans up as it does after any broken connection."""
+        with trio.CancelScope(shield=True):
+            await self.secured_conn.close()
+
+
+class Upgrader(TransportUpgrader):
+    async def upgrade_connection(self, conn: ISecureConn, peer_id: ID) -> IMuxedConn:
+        if key_of(peer_id) is None:
+            raise MuxerUpgradeFailure("only Ed25519 identities take part")
+        # It negotiates, but then builds its own Yamux whichever class it was given.
+        await super().upgrade_connection(conn, peer_id)
+        return Connection(conn, peer_id)

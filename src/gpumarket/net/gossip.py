@@ -1,0 +1,176 @@
+"""The pubsub service: reads each peer's gossip, has it judged once, and forwards it with back-pressure."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Set
+
+import trio
+from google.protobuf.message import DecodeError
+from libp2p.abc import INetStream
+from libp2p.exceptions import BaseLibp2pError
+from libp2p.peer.id import ID
+from libp2p.pubsub.pb import rpc_pb2
+from libp2p.pubsub.pubsub import Pubsub
+from libp2p.pubsub.rpc_queue import RpcQueue
+from libp2p.pubsub.validators import signature_validator
+
+from gpumarket.net.addresses import key_of
+from gpumarket.net.bans import Bans
+from gpumarket.net.frames import Frames
+from gpumarket.net.host import GuardedHost
+from gpumarket.net.router import Router
+from gpumarket.ports.network import MAX_GOSSIP_BYTES, Judge, Verdict
+from gpumarket.records.errors import BadInput
+
+log = logging.getLogger(__name__)
+
+QUEUE_MESSAGES = 128  # For each peer. The default of 32 drops the rest of a burst.
+SLOW_PEER_S = 5.0
+MAX_RPC_BYTES = 2**20
+MAX_SEEN = 200_000
+
+_CONTROL_ROOM = 64
+
+
+class Gossip(Pubsub):
+    router: Router
+
+    def __init__(self, host: GuardedHost, topic: str, kept: Set[ID], counts: Counter[str]) -> None:
+        super().__init__(host, Router(topic, kept, counts), allowed_topics={topic})
+        # The default starts at the time in seconds, so after a quick restart peers drop "duplicates".
+        self.counter = time.time_ns()
+        self.topic = topic
+        self.judge: Judge = lambda _peer, _data: Verdict.IGNORE
+        self.on_join: Callable[[str], None] = lambda _: None
+        self.followers: dict[ID, str] = {}
+        self._swarm = host.swarm
+        self._counts = counts
+        self._bans = Bans()
+        self._greeting: set[ID] = set()
+        self._swarm.is_banned = self._bans.holds
+        self._swarm.on_fresh_start = self._forget
+
+    async def drained(self) -> None:
+        while any(len(queue) for queue in self.peer_queues.values()):
+            await trio.sleep(0.005)
+
+    async def continuously_read_stream(self, stream: INetStream) -> None:
+        # libp2p's own starts a task for each message without limit, verifies a peer record in each frame, and
+        # dies with the host on a frame that is not protobuf.
+        peer_id, frames = stream.muxed_conn.peer_id, Frames(stream, MAX_RPC_BYTES)
+        try:
+            while True:
+                rpc = rpc_pb2.RPC.FromString(await frames.read())
+                for subscription in rpc.subscriptions[:100]:
+                    self.handle_subscription(peer_id, subscription)
+                    await self._note_follower(peer_id)
+                for message in rpc.publish:
+                    await self.push_msg(peer_id, message)
+                if rpc.HasField("control"):
+                    await self.router.handle_rpc(rpc, peer_id)
+        except (BadInput, DecodeError):
+            self._counts["rejected_frame"] += 1
+            self._bans.strike(peer_id)
+            self._hang_up(peer_id)
+        except (BaseLibp2pError, EOFError):
+            await stream.reset()
+
+    async def push_msg(self, msg_forwarder: ID, msg: rpc_pb2.Message) -> None:
+        # The judge takes the message itself. libp2p's subscription queue holds 32 and drops the rest.
+        if msg_forwarder != self.my_id:
+            if self._is_msg_seen(msg) or self._bans.holds(msg_forwarder):
+                return
+            verdict = self._verdict(msg_forwarder, msg)
+            if verdict is Verdict.REJECT:
+                self._bans.strike(msg_forwarder)
+                if self._bans.holds(msg_forwarder):
+                    self._counts["peers_banned"] += 1
+                    self._hang_up(msg_forwarder)
+            await trio.lowlevel.checkpoint()
+            if verdict is not Verdict.ACCEPT:
+                return
+        self._mark_msg_seen(msg)
+        await self._make_room(self.router.targets(msg_forwarder, ID(msg.from_id)))
+        await self.router.publish(msg_forwarder, msg)
+
+    def _verdict(self, forwarder: ID, msg: rpc_pb2.Message) -> Verdict:
+        if list(msg.topicIDs) != [self.topic]:
+            return Verdict.IGNORE
+        try:
+            is_good = len(msg.data) <= MAX_GOSSIP_BYTES and len(msg.seqno) == 8 and signature_validator(msg)
+        except Exception:  # It raises on a key that it cannot parse.
+            is_good = False
+        if not is_good:
+            self._counts["rejected_envelope"] += 1
+            return Verdict.REJECT
+        self._mark_msg_seen(msg)  # Only now, or a forged copy could shadow the real message.
+        try:
+            return self.judge(key_of(forwarder) or "", msg.data)
+        except Exception:
+            log.exception("a gossip message could not be judged")
+            self._counts["internal_errors"] += 1
+            return Verdict.IGNORE
+
+    def _mark_msg_seen(self, msg: rpc_pb2.Message) -> None:
+        super()._mark_msg_seen(msg)
+        if self.seen_messages.length() > MAX_SEEN:  # Forgetting is safe: the book knows a duplicate ask.
+            with self.seen_messages.lock:
+                self.seen_messages.cache.clear()
+
+    async def _make_room(self, peers: list[ID]) -> None:
+        """Wait for full queues. A peer that stays behind is dropped, and syncs when it comes back."""
+        deadline = trio.current_time() + SLOW_PEER_S
+        while slow := [peer for peer in peers if len(self.peer_queues.get(peer) or ()) >= QUEUE_MESSAGES]:
+            if trio.current_time() < deadline:
+                await trio.sleep(0.005)
+                continue
+            for peer_id in slow:
+                self._counts["slow_peers_dropped"] += 1
+                self._hang_up(peer_id)
+
+    async def handle_sending_messages(self, peer_id: ID, stream: INetStream, queue: RpcQueue) -> None:
+        queue._queue.max_size = QUEUE_MESSAGES + _CONTROL_ROOM
+        try:
+            while (rpc := await queue.pop()) is not None:
+                await Frames(stream, MAX_RPC_BYTES).write(rpc.SerializeToString())
+        except Exception:
+            # libp2p would open another stream, but forget that the peer follows the topic, and so never send
+            # it anything again. A new connection starts both sides afresh.
+            if self.peer_queues.get(peer_id) is queue:
+                self._hang_up(peer_id)
+
+    async def _handle_new_peer(self, peer_id: ID) -> None:
+        if peer_id in self._greeting:  # Two connections at once must not make two queues.
+            return
+        self._greeting.add(peer_id)
+        try:
+            await super()._handle_new_peer(peer_id)
+        finally:
+            self._greeting.discard(peer_id)
+        await self._note_follower(peer_id)
+
+    async def _note_follower(self, peer_id: ID) -> None:
+        if peer_id not in self.peers or peer_id not in self.peer_topics.get(self.topic, ()):
+            self.followers.pop(peer_id, None)
+        elif peer_id not in self.followers:
+            self.followers[peer_id] = key = key_of(peer_id) or ""
+            await self.router.graft(peer_id)
+            self.on_join(key)
+
+    def _handle_dead_peer(self, peer_id: ID) -> None:
+        if not self._swarm.is_connected(peer_id):
+            self._forget(peer_id)
+
+    def _hang_up(self, peer_id: ID) -> None:
+        self._forget(peer_id)
+        if self.manager.is_running:
+            self.manager.run_task(self._swarm.close_peer, peer_id)
+
+    def _forget(self, peer_id: ID) -> None:
+        self.followers.pop(peer_id, None)
+        self.peers.pop(peer_id, None)
+        if (queue := self.peer_queues.pop(peer_id, None)) is not None:
+            queue.close()
+        self._forget_all_subscriptions(peer_id)
+        self.router.remove_peer(peer_id)

@@ -1,0 +1,86 @@
+"""Gossipsub's routing, set up for a market: one topic, star-shaped graphs, and no silent drops."""
+
+from collections import Counter
+from collections.abc import Set
+
+from libp2p.peer.id import ID
+from libp2p.pubsub.gossipsub import PROTOCOL_ID_V11, GossipSub
+from libp2p.pubsub.pb import rpc_pb2
+
+from gpumarket.net.host import MAX_CONNECTIONS
+
+DEGREE = 8
+_REPLAYED = 32
+
+
+class Router(GossipSub):
+    def __init__(self, topic: str, kept: Set[ID], counts: Counter[str]) -> None:
+        super().__init__(
+            # Version 1.2 loses a third of a burst to its own IDONTWANT traffic.
+            protocols=[PROTOCOL_ID_V11],
+            degree=DEGREE,
+            degree_low=DEGREE,
+            # A small market is a star. A leaf that its hub prunes has nobody else, so none is ever pruned.
+            degree_high=MAX_CONNECTIONS,
+            heartbeat_interval=1,  # The default is 120 s, and adaptive gossip would raise it again.
+            adaptive_gossip_enabled=False,
+            eclipse_protection_enabled=False,  # It prunes peers that share an address, as a LAN's do.
+            spam_protection_enabled=False,  # It drops all past 10 messages a second. The book has quotas.
+        )
+        self.scorer = None  # Scores cannot tell "ignore" from "reject", and a reconnection clears them.
+        self._topic = topic
+        self._kept = kept
+        self._counts = counts
+
+    def targets(self, forwarder: ID, origin: ID) -> list[ID]:
+        """Our own messages go to every follower, as version 1.1 advises. Others' go along the mesh."""
+        assert self.pubsub
+        own = forwarder == self.pubsub.my_id
+        peers = self.pubsub.peer_topics.get(self._topic, ()) if own else self.mesh.get(self._topic, ())
+        return [peer for peer in peers if peer not in (forwarder, origin)]
+
+    async def publish(self, msg_forwarder: ID, pubsub_msg: rpc_pb2.Message) -> None:
+        # libp2p's own notes every message in a list that is never cleared, and attaches a signed peer record.
+        self.mcache.put(pubsub_msg)
+        rpc = rpc_pb2.RPC(publish=[pubsub_msg])
+        for peer in self.targets(msg_forwarder, ID(pubsub_msg.from_id)):
+            self.send_rpc(peer, rpc)
+
+    async def send_recent_messages(self, peer_id: ID, topic: str) -> None:
+        # This covers the moment between a peer's sync and its place in the mesh. libp2p's own writes past the
+        # queue, so that two frames can interleave.
+        for message_id in self.mcache.window(topic)[:_REPLAYED]:
+            if message := self.mcache.get(message_id):
+                self.send_rpc(peer_id, rpc_pb2.RPC(publish=[message]))
+
+    async def graft(self, peer_id: ID) -> None:
+        """A link that the user asked for always carries gossip, even between two nodes with full meshes."""
+        mesh = self.mesh.get(self._topic)
+        if mesh is not None and (peer_id in self._kept or peer_id in mesh or len(mesh) < DEGREE):
+            mesh.add(peer_id)
+            await self.emit_graft(self._topic, peer_id)
+
+    async def on_peer_subscribed(self, peer_id: ID, topic: str) -> None:
+        """`graft` does this, once the streams in both directions are ready."""
+
+    async def handle_rpc(self, rpc: rpc_pb2.RPC, sender_peer_id: ID) -> None:
+        # libp2p keeps a table entry for each topic that a peer names, and dials the peers named in a PRUNE.
+        control = rpc_pb2.ControlMessage(
+            ihave=[item for item in rpc.control.ihave if item.topicID == self._topic],
+            iwant=rpc.control.iwant,
+            graft=[item for item in rpc.control.graft if item.topicID == self._topic][:1],
+            prune=[
+                rpc_pb2.ControlPrune(topicID=self._topic, backoff=min(item.backoff, 600))
+                for item in rpc.control.prune
+                if item.topicID == self._topic
+            ][:1],
+        )
+        await super().handle_rpc(rpc_pb2.RPC(control=control), sender_peer_id)
+
+    def remove_peer(self, peer_id: ID) -> None:
+        super().remove_peer(peer_id)
+        self.back_off.get(self._topic, {}).pop(peer_id, None)
+
+    def _handle_dropped_rpc(self, peer_id: ID, rpc: rpc_pb2.RPC, reason: str) -> None:
+        self._counts["gossip_unsent"] += 1
+        super()._handle_dropped_rpc(peer_id, rpc, reason)
