@@ -89,7 +89,7 @@ def _endpoints(key: str, addrs: Sequence[str]) -> list[Endpoint]:
 
 def _cause(error: BaseException) -> str:
     while True:
-        if "mismatch" in str(error).lower():
+        if "mismatch" in repr(error).lower():
             return "another node answers there"
         if isinstance(error, OSError) and error.strerror:
             return "connection refused" if isinstance(error, ConnectionRefusedError) else error.strerror

@@ -1,0 +1,1 @@
+"""The simulator, the swarm of real daemons, and the benchmarks. See docs/simulator.md."""

@@ -1,0 +1,70 @@
+"""Virtual time: one true clock for the run, and a fallible one for each machine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import trio
+from trio._core import _run
+from trio.testing import MockClock
+
+EPOCH_MS = 1_800_000_000_000
+
+
+def true_ms() -> int:
+    return round(trio.current_time() * 1000)
+
+
+@contextmanager
+def virtual_time(seed: int) -> Iterator[None]:
+    """Inside a trio run that has set no timer yet: skip every wait, and take tasks in the seed's order."""
+    # trio has no public way to seed its scheduler, nor pytest-trio one for a fixture to bring its own clock.
+    core: Any = _run
+    allowed, core._ALLOW_DETERMINISTIC_SCHEDULING = core._ALLOW_DETERMINISTIC_SCHEDULING, True
+    core._r.seed(seed)
+    core.GLOBAL_RUN_CONTEXT.runner.clock = clock = MockClock()
+    clock.autojump_threshold = 0
+    try:
+        yield
+    finally:
+        core._ALLOW_DETERMINISTIC_SCHEDULING = allowed
+
+
+class SimClock:
+    """The clock port. Everything that a node waits for passes through here, so here is where it freezes."""
+
+    def __init__(self) -> None:
+        self.error_ms = 0
+        self._booted_ms = 0
+        self._thawed: trio.Event | None = None
+
+    @property
+    def frozen(self) -> bool:
+        return self._thawed is not None
+
+    def now_ms(self) -> int:
+        return EPOCH_MS + true_ms() + self.error_ms
+
+    def steady_ms(self) -> int:
+        return true_ms() - self._booted_ms
+
+    async def sleep(self, duration_ms: float, unless: trio.Event | None = None) -> None:
+        with trio.move_on_after(duration_ms / 1000):
+            await (trio.sleep_forever() if unless is None else unless.wait())
+        await self.awake()
+
+    async def awake(self) -> None:
+        while self._thawed is not None:
+            await self._thawed.wait()
+
+    def reboot(self) -> None:
+        self._booted_ms = true_ms()
+
+    def freeze(self) -> None:
+        if self._thawed is None:
+            self._thawed = trio.Event()
+
+    def thaw(self) -> None:
+        if self._thawed is not None:
+            self._thawed.set()
+            self._thawed = None

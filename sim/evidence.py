@@ -1,0 +1,204 @@
+"""What an outside observer saw of a run. The checkers judge this alone, for simulated and real nodes alike."""
+
+import hashlib
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+LEDGER_QUERY = """
+    SELECT *, (SELECT group_concat(position) FROM cards WHERE lease_id = leases.id) AS cards FROM leases
+"""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One row of a node's ledger, as it stood at one moment."""
+
+    at_ms: int
+    node: str
+    lease: str
+    role: str
+    state: str
+    open: bool
+    started: bool
+    granted: bool
+    intent: str | None
+    served_ms: int
+    billed_ms: int
+    paid: int
+    cards: tuple[str, ...]
+    voucher_text: str | None
+    end_text: str | None
+
+    @cached_property
+    def voucher(self) -> Json | None:
+        return json.loads(self.voucher_text) if self.voucher_text else None
+
+    @property
+    def signed_ms(self) -> int:
+        return int(self.voucher["ms"]) if self.voucher else 0
+
+    @property
+    def reason(self) -> str | None:
+        return str(json.loads(self.end_text)["reason"]) if self.end_text else None
+
+
+@dataclass
+class Rent:
+    """One call by a user, and what it was told."""
+
+    node: str
+    key: str
+    request: Json
+    asked_ms: int
+    answered_ms: int | None = None
+    lease: str | None = None
+    error: str | None = None
+
+
+@dataclass
+class Trouble:
+    """A span in which a node could not do its part. With `other`, only towards that one."""
+
+    node: str
+    kind: str
+    start_ms: int
+    end_ms: float = float("inf")
+    other: str | None = None
+
+
+class Claim(NamedTuple):
+    """What a node told a peer or its user about a lease, beside what its ledger held at that moment."""
+
+    at_ms: int
+    node: str
+    lease: str
+    served_ms: int
+    signed_ms: int
+    ended: bool
+    held: Sighting | None
+
+
+class Listed(NamedTuple):
+    seq: int
+    expires_ms: int
+    free: int
+    offer: str
+
+
+class Look(NamedTuple):
+    """The asks that a node had on sale."""
+
+    at_ms: int
+    node: str
+    life: int  # How many times the node had started.
+    its_clock_ms: int
+    asks: dict[tuple[str, str], Listed]
+
+
+class Happening(NamedTuple):
+    at_ms: int
+    node: str
+    lease: str | None
+    text: str
+
+
+@dataclass
+class Evidence:
+    now_ms: Callable[[], int]
+    slack_ms: int = 0  # How late a sighting may be. Real nodes are polled.
+    names: dict[str, str] = field(default_factory=dict)
+    dishonest: set[str] = field(default_factory=set)
+    hooked: set[str] = field(default_factory=set)
+    records: dict[str, Json] = field(default_factory=dict)
+    histories: dict[tuple[str, str], list[Sighting]] = field(default_factory=dict)
+    sightings: list[Sighting] = field(default_factory=list)
+    erased: set[tuple[str, str]] = field(default_factory=set)
+    rents: list[Rent] = field(default_factory=list)
+    troubles: defaultdict[str, list[Trouble]] = field(default_factory=lambda: defaultdict(list))
+    claims: list[Claim] = field(default_factory=list)
+    deliveries: list[tuple[str, Json]] = field(default_factory=list)
+    looks: list[Look] = field(default_factory=list)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    story: list[Happening] = field(default_factory=list)
+    # Filled in once faults have stopped and the market has had time to settle.
+    final_looks: list[Look] | None = None
+    final_stock: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._trace = hashlib.sha256()
+
+    @property
+    def trace(self) -> str:
+        return self._trace.hexdigest()
+
+    def absorb(self, node: str, data: bytes) -> None:
+        """Add to the trace something too frequent to tell."""
+        self._trace.update(b"%d %b %b" % (self.now_ms(), node.encode(), data))
+
+    def tell(self, node: str, text: str, lease: str | None = None) -> None:
+        self.absorb(node, f"{lease} {text}".encode())
+        self.story.append(Happening(self.now_ms(), node, lease, text))
+
+    def trouble(self, node: str, kind: str, other: str | None = None) -> Trouble:
+        self.troubles[node].append(trouble := Trouble(node, kind, self.now_ms(), other=other))
+        return trouble
+
+    def latest(self, node: str, lease: str) -> Sighting | None:
+        history = self.histories.get((node, lease))
+        return history[-1] if history and (node, lease) not in self.erased else None
+
+    def finals(self) -> Iterator[Sighting]:
+        """Each honest node's last word on each of its leases."""
+        for key, history in self.histories.items():
+            if key not in self.erased and key[0] not in self.dishonest:
+                yield history[-1]
+
+    def claim(self, node: str, lease: str, served_ms: int, signed_ms: int, ended: bool) -> None:
+        self.claims.append(
+            Claim(self.now_ms(), node, lease, served_ms, signed_ms, ended, self.latest(node, lease))
+        )
+
+    def see(self, node: str, row: sqlite3.Row) -> None:
+        """Take a row of `LEDGER_QUERY`."""
+        lease, before = row["id"], self.latest(node, row["id"])
+        if lease not in self.records or (row["granted"] and not (before and before.granted)):
+            self.records[lease] = json.loads(row["record"])
+        sighting = Sighting(
+            at_ms=self.now_ms(),
+            node=node,
+            lease=lease,
+            role=row["role"],
+            state=row["state"],
+            open=bool(row["open"]),
+            started=row["started_ms"] is not None,
+            granted=bool(row["granted"]),
+            intent=row["intent"],
+            served_ms=row["served_ms"],
+            billed_ms=row["billed_ms"],
+            paid=row["paid"],
+            cards=tuple((row["cards"] or "").replace(",", " ").split()),
+            voucher_text=_same(row["voucher"], before and before.voucher_text),
+            end_text=row["seller_end"] or row["buyer_end"],
+        )
+        self.erased.discard((node, lease))
+        self.histories.setdefault((node, lease), []).append(sighting)
+        self.sightings.append(sighting)
+        self.absorb(node, f"{lease} {sighting.served_ms}".encode())
+        if not before or (before.state, before.end_text) != (sighting.state, sighting.end_text):
+            self.tell(node, f"as {sighting.role}: {sighting.state} {sighting.reason or ''}".strip(), lease)
+        if sighting.voucher_text != (before and before.voucher_text):
+            self.tell(
+                node, f"holds a voucher for {sighting.signed_ms} ms of {sighting.served_ms} served", lease
+            )
+
+
+def _same(text: str | None, earlier: object) -> str | None:
+    """Shares one string among the many sightings that hold it."""
+    return earlier if isinstance(earlier, str) and earlier == text else text

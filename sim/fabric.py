@@ -1,0 +1,100 @@
+"""The wires between simulated nodes: who is linked, what is cut, and what happens to a message on its way."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from sim.clock import true_ms
+
+if TYPE_CHECKING:
+    from sim.network import MemoryNetwork
+
+GOSSIP_GRAIN_MS = 20  # Gossip arrives on these boundaries, so that one wake-up delivers much of it.
+
+
+@dataclass
+class Weather:
+    """Delays differ from one message to the next, which is what reorders them."""
+
+    least_delay_ms: int = 5
+    most_delay_ms: int = 40
+    loss: float = 0.0
+    duplication: float = 0.0
+    straggling: float = 0.0  # The share of messages that take up to `straggle_ms`.
+    straggle_ms: int = 15_000
+
+
+class Fabric:
+    def __init__(self, random: Random) -> None:
+        self.random = random
+        self.weather = Weather()
+        self.networks: dict[str, MemoryNetwork] = {}
+        self.on_loss: Callable[[str, str, int], None] = lambda _from, _to, _for_ms: None
+        self._wanted: dict[str, dict[str, None]] = {}
+        self._cuts: Counter[tuple[str, str]] = Counter()
+        self._calls: dict[int, list[tuple[Callable[..., None], tuple[Any, ...]]]] = {}
+        self._times: list[int] = []
+        self._nap = trio.CancelScope()
+
+    async def run(self) -> None:
+        while True:
+            while self._times and self._times[0] <= true_ms():
+                for call, arguments in self._calls.pop(heapq.heappop(self._times)):
+                    call(*arguments)
+            with trio.CancelScope(
+                deadline=self._times[0] / 1000 if self._times else float("inf")
+            ) as self._nap:
+                await trio.sleep_forever()
+
+    def at(self, when_ms: int, call: Callable[..., None], *arguments: object) -> None:
+        calls = self._calls.get(when_ms)
+        if calls is None:
+            calls = self._calls[when_ms] = []
+            heapq.heappush(self._times, when_ms)
+            self._nap.deadline = min(self._nap.deadline, when_ms / 1000)
+        calls.append((call, arguments))
+
+    def delays_ms(self, sender: str, receiver: str) -> list[int]:
+        """How long each copy of a message takes: none if it is lost, and two if it is duplicated."""
+        weather, draw = self.weather, self.random.random
+        if (self._cuts and self._cuts[sender, receiver]) or (weather.loss and draw() < weather.loss):
+            return []
+        span_ms = weather.most_delay_ms - weather.least_delay_ms
+        if weather.straggling and draw() < weather.straggling:
+            span_ms = weather.straggle_ms
+        delays_ms = [weather.least_delay_ms + int(draw() * span_ms)]
+        if weather.duplication and draw() < weather.duplication:
+            delays_ms.append(weather.least_delay_ms + int(draw() ** 4 * weather.straggle_ms))
+        return delays_ms
+
+    def link(self, one: str, other: str) -> None:
+        """Keep these two connected whenever they can be, as `--peer` does."""
+        self._wanted.setdefault(one, {})[other] = None
+        self._wanted.setdefault(other, {})[one] = None
+        self._mend(one, other)
+
+    def cut(self, sender: str, receiver: str, by: int = 1) -> None:
+        """Lose all that goes this way. Cuts are counted, so that two may overlap, and `by=-1` undoes one."""
+        self._cuts[sender, receiver] += by
+        if not self._cuts[sender, receiver]:
+            del self._cuts[sender, receiver]
+        self._mend(sender, receiver)
+
+    def refresh(self, key: str) -> None:
+        """Bring a node's connections into line, after it has started, stopped, slept or woken."""
+        for other in self._wanted.get(key, ()):
+            self._mend(key, other)
+
+    def _mend(self, one: str, other: str) -> None:
+        ends = self.networks.get(one), self.networks.get(other)
+        # A cut in one direction leaves the connection standing, so neither side can tell.
+        is_up = other in self._wanted.get(one, ()) and not (self._cuts[one, other] and self._cuts[other, one])
+        is_up = is_up and all(end and not end.clock.frozen for end in ends)
+        for end, key in zip(ends, (other, one), strict=True):
+            if end:
+                end.set_link(key, is_up)

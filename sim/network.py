@@ -1,0 +1,185 @@
+"""The network port in memory. tests/net/test_contract.py holds it and the libp2p adapter to one behaviour."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import trio
+
+from gpumarket.ports.network import MAX_FRAME_BYTES, MAX_GOSSIP_BYTES, Handler, Judge, NoAnswer, Verdict
+from sim.clock import SimClock, true_ms
+from sim.fabric import GOSSIP_GRAIN_MS, Fabric
+
+_STRIKES = 3
+_SLOW_MS = 500  # A message later than this counts as trouble, for the checker of promise 6.
+
+
+class Tap(Protocol):
+    """Sees, and for a dishonest node may change, what its node sends. It also hears of its node's bugs."""
+
+    def gossip(self, data: bytes) -> bytes: ...
+    def heard(self, data: bytes) -> None: ...
+    def request(self, peer: str, protocol: str, data: bytes) -> bytes: ...
+    def answer(self, protocol: str, request: bytes, data: bytes) -> bytes: ...
+    def failed(self, error: Exception) -> None: ...
+
+
+class _Message:
+    """Gossip spreads hop by hop, and each node judges it once."""
+
+    __slots__ = ("data", "reached")
+
+    def __init__(self, data: bytes, origin: str) -> None:
+        self.data = data
+        self.reached = {origin}
+
+
+class MemoryNetwork:
+    def __init__(self, fabric: Fabric, key: str, clock: SimClock, nursery: trio.Nursery, tap: Tap) -> None:
+        self.key = key
+        self.clock = clock
+        self._fabric = fabric
+        self._nursery = nursery
+        self._tap = tap
+        self._links: dict[str, None] = {}
+        self._handlers: dict[str, Handler] = {}
+        self._judge: Judge = lambda _peer, _data: Verdict.IGNORE
+        self._on_join: Callable[[str], None] = lambda _: None
+        self._strikes: Counter[str] = Counter()
+        self._closed = False
+        fabric.networks[key] = self
+        fabric.refresh(key)
+
+    def close(self) -> None:
+        """From now on nothing leaves it and nothing arrives."""
+        if not self._closed:
+            self._closed = True
+            self._links.clear()
+            del self._fabric.networks[self.key]
+            self._fabric.refresh(self.key)
+
+    def set_link(self, peer: str, is_up: bool) -> None:
+        if not is_up or self._strikes[peer] >= _STRIKES:
+            self._links.pop(peer, None)
+        elif peer not in self._links:
+            self._links[peer] = None
+            self._on_join(peer)
+
+    def addrs(self) -> Sequence[str]:
+        return [f"/memory/{self.key}"]
+
+    def peers(self) -> Sequence[str]:
+        return list(self._links)
+
+    def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
+        self._judge, self._on_join = judge, on_join
+        for peer in self._links:
+            on_join(peer)
+
+    async def publish(self, data: bytes) -> None:
+        if not self._closed:
+            self.whisper(self._tap.gossip(data), self._links)
+        await self.clock.sleep(0)
+
+    def whisper(self, data: bytes, peers: "Sequence[str] | dict[str, None]") -> None:
+        """Gossip through only some peers, which no honest node does."""
+        self._spread(_Message(data, self.key), peers, true_ms())
+
+    def serve(self, protocol: str, handler: Handler) -> None:
+        self._handlers[protocol] = handler
+
+    async def request(
+        self, peer: str, protocol: str, data: bytes, *, addrs: Sequence[str] = (), timeout_ms: int
+    ) -> bytes:
+        answers: list[bytes | None] = []
+        arrived = trio.Event()
+
+        def on_answer(answer: bytes | None) -> None:
+            answers.append(answer)
+            arrived.set()
+
+        if self._closed or (peer not in self._links and f"/memory/{peer}" not in addrs):
+            on_answer(None)
+        else:
+            data = self._tap.request(peer, protocol, data)
+            self._send(peer, timeout_ms, self._arrive, peer, protocol, data, on_answer, timeout_ms)
+        await self.clock.sleep(timeout_ms, arrived)
+        if not answers or answers[0] is None:
+            raise NoAnswer("it hung up" if answers else f"nothing came within {timeout_ms / 1000:g} s")
+        return answers[0]
+
+    def _send(self, peer: str, timeout_ms: int, call: Callable[..., None], *arguments: object) -> None:
+        delays_ms = self._fabric.delays_ms(self.key, peer)
+        if not delays_ms or min(delays_ms) > _SLOW_MS:
+            self._fabric.on_loss(self.key, peer, timeout_ms)
+        for delay_ms in delays_ms:
+            self._fabric.at(true_ms() + delay_ms, call, *arguments)
+
+    def _arrive(
+        self,
+        peer: str,
+        protocol: str,
+        data: bytes,
+        on_answer: Callable[[bytes | None], None],
+        timeout_ms: int,
+    ) -> None:
+        server = self._fabric.networks.get(peer)
+        if server is None:
+            if self._fabric.random.random() < 0.5:  # A dead process refuses, and a dead machine is silent.
+                on_answer(None)
+        elif (
+            protocol not in server._handlers
+            or len(data) > MAX_FRAME_BYTES
+            or server._strikes[self.key] >= _STRIKES
+        ):
+            on_answer(None)
+        else:
+            server._nursery.start_soon(server._answer, self.key, protocol, data, on_answer, timeout_ms)
+
+    async def _answer(
+        self,
+        peer: str,
+        protocol: str,
+        data: bytes,
+        on_answer: Callable[[bytes | None], None],
+        timeout_ms: int,
+    ) -> None:
+        await self.clock.awake()
+        answer = None
+        try:
+            if not self._closed:
+                answer = await self._handlers[protocol](peer, data)
+        except Exception as error:
+            self._tap.failed(error)
+        if not self._closed:
+            fits = answer is not None and len(answer) <= MAX_FRAME_BYTES
+            self._send(
+                peer, timeout_ms, on_answer, self._tap.answer(protocol, data, answer or b"") if fits else None
+            )
+
+    def _spread(self, message: _Message, peers: "Sequence[str] | dict[str, None]", now_ms: int) -> None:
+        fabric, reached = self._fabric, message.reached
+        for peer in peers:
+            # Gossipsub drops a second copy unseen, so one that is on its way is all that counts.
+            if peer not in reached and (delays_ms := fabric.delays_ms(self.key, peer)):
+                reached.add(peer)
+                when_ms = ((now_ms + delays_ms[0]) // GOSSIP_GRAIN_MS + 1) * GOSSIP_GRAIN_MS
+                fabric.at(when_ms, fabric.networks[peer]._hear, self.key, message, when_ms)
+
+    def _hear(self, sender: str, message: _Message, now_ms: int) -> None:
+        if sender not in self._links:
+            message.reached.discard(self.key)
+            return
+        verdict = Verdict.REJECT
+        try:
+            if len(message.data) <= MAX_GOSSIP_BYTES:
+                verdict = self._judge(sender, message.data)
+                self._tap.heard(message.data)
+        except Exception as error:
+            self._tap.failed(error)
+            return
+        if verdict is Verdict.ACCEPT:
+            self._spread(message, self._links, now_ms)
+        elif verdict is Verdict.REJECT:
+            self._strikes[sender] += 1
+            self.set_link(sender, True)

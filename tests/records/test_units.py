@@ -1,0 +1,58 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumarket.records.errors import BadInput, printable
+from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd, short_usd, typed_usd
+from gpumarket.records.units import (
+    format_duration,
+    format_instant,
+    read_instant,
+    typed_duration_ms,
+    typed_size_mb,
+)
+
+
+@given(st.integers(0, MAX_MICRO_USD))
+def test_money_survives_being_written(micro_usd):
+    assert read_usd(format_usd(micro_usd)) == typed_usd(short_usd(micro_usd)) == micro_usd
+
+
+@given(st.integers(0, 2**44))
+def test_an_instant_survives_being_written(unix_ms):
+    assert read_instant(format_instant(unix_ms)) == unix_ms
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "value"),
+    [
+        (typed_usd, " $0.35", 350_000),
+        (typed_usd, ".5", 500_000),
+        (typed_usd, "0.0000019", 1),
+        (typed_duration_ms, "90s", 90_000),
+        (typed_duration_ms, "1H 30m", 5_400_000),
+        (typed_duration_ms, "0.5s", 500),
+        (typed_size_mb, "80 gb", 81_920),
+        (typed_size_mb, "1.5GiB", 1536),
+        (format_duration, 5_430_000, "1h30m"),
+        (format_duration, 120_000, "2m"),
+    ],
+)
+def test_typed_values(read, text, value):
+    assert read(text) == value
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [(typed_usd, text) for text in ("", "$", "nan", "-1", "1,5", "1e3", "٣")]
+    + [(read_usd, text) for text in ("1", "1.00000", "01.000000")]
+    + [(typed_duration_ms, text) for text in ("", "10", "-1s", "1 week")]
+    + [(typed_size_mb, text) for text in ("24", "GB", "-1GB")],
+)
+def test_what_is_ambiguous_or_wrong_is_refused(read, text):
+    with pytest.raises(BadInput):
+        read(text)
+
+
+def test_escapes_and_direction_marks_are_made_harmless():
+    assert printable("a\x1b[2J\x9b\u202e\nb") == "a\ufffd[2J\ufffd\ufffd\ufffdb"

@@ -1,0 +1,93 @@
+"""Real daemons, driven through the real command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from gpumarket.client.client import Client
+from gpumarket.client.home import Home
+from gpumarket.daemon.lock import holder
+from gpumarket.records.jsontext import dump_json
+
+LOOPBACK = "/ip4/127.0.0.1/tcp/0"
+
+
+def wait_for(look, within_s=60):
+    deadline = time.monotonic() + within_s
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+class Daemon:
+    def __init__(self, folder: Path):
+        self.home = Home(folder)
+
+    def command(self, *args):
+        return [sys.executable, "-m", "gpumarket", "--home", str(self.home.path), *map(str, args)]
+
+    def run(self, *args, code=0, env=None, **how):
+        env = {**os.environ, "COLUMNS": "80", "GPUMARKET_DEBUG": "1", **(env or {})}
+        done = subprocess.run(
+            self.command(*args), capture_output=True, text=True, timeout=120, env=env, **how
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stderr
+        return done
+
+    def json(self, *args, **how):
+        return json.loads(self.run(*args, "--json", **how).stdout)
+
+    def up(self, *args, peer=None, **how):
+        peers = ("--peer", peer.status["addrs"][0]) if peer else ()
+        self.status = self.json("up", "--listen", LOOPBACK, *peers, *args, **how)
+        self.client = Client.of(self.home)
+        return self
+
+    def sell(self, offers, *args):
+        path = self.home.path.with_suffix(".json")
+        path.write_text(dump_json(offers))
+        return self.json("sell", "--offer", path, *args)
+
+    def http(self):
+        api = json.loads(self.home.api_file.read_text())
+        headers = {"authorization": f"Bearer {api['token']}"}
+        return httpx.Client(base_url=api["url"], headers=headers, trust_env=False, timeout=60)
+
+    def kill(self):
+        if pid := holder(self.home.path, "node"):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            wait_for(lambda: holder(self.home.path, "node") is None)
+
+
+def _daemons(folder):
+    made = []
+
+    def daemon(name="node"):
+        made.append(Daemon(folder / name))
+        return made[-1]
+
+    yield daemon
+    for each in made:
+        each.kill()
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    """Makes homes, and kills whatever still runs in them when the test is over."""
+    yield from _daemons(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_daemon(tmp_path_factory):
+    yield from _daemons(tmp_path_factory.mktemp("homes"))

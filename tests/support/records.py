@@ -1,0 +1,38 @@
+"""Signed things for tests that need no node."""
+
+from gpumarket.lease.agreement import Agreement, Limits
+from gpumarket.market.ask import write_ask
+from gpumarket.market.book import Match
+from gpumarket.market.offer import parse_offer
+from gpumarket.records.jsontext import dump_json
+from gpumarket.records.keys import Identity
+from sim.market import offer
+
+NOW = 1_800_000_000_000
+SELLER, BUYER, STRANGER = (Identity(bytes([n]) * 32) for n in (1, 2, 3))
+
+
+def parsed(written):
+    return parse_offer(dump_json(written))
+
+
+def ask(written=None, *, seller=SELLER, seq=1, now=NOW, life=180_000, free=None, market="sim"):
+    known = parsed(written or offer())
+    free = known.pricing.capacity if free is None else known.pricing.capacity._replace(cards=free)
+    return write_ask(
+        seller,
+        market=market,
+        offer_text=known.text,
+        free=free,
+        seq=seq,
+        now_ms=now,
+        expires_ms=now + life,
+        addrs=[],
+    )
+
+
+def agreement(usd="3.6", term_ms=None, budget=None, nonce="n"):
+    chosen = ask(offer(usd=usd))
+    size = chosen.offer.pricing.stated
+    match = Match(chosen.offer.pricing.rate(size), size, chosen, chosen.offer)
+    return Agreement.propose(BUYER, match, Limits(term_ms, budget), NOW, nonce)
