@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -76,3 +77,10 @@ def test_posts_with_one_idempotency_key_make_one_lease(api):
     ]:
         answer = api.request(method, path).json()
         assert answer and TypeAdapter(shape).validate_python(answer, strict=True) == answer
+
+
+def test_a_request_that_breaks_the_http_server_stops_only_its_connection(api):
+    upgrade = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "x"}
+    with suppress(httpx.TransportError):
+        httpx.get(api.base_url, headers=upgrade, trust_env=False)
+    assert api.get("/v1/status").status_code == 200

@@ -30,6 +30,7 @@ def test_a_voucher_is_worth_its_total_time_rounded_down():
         voucher(ms=60_001, usd="0.060001"),
         voucher(lease=agreement(nonce="other").id),
         voucher(payee=BUYER.key),
+        voucher(padding="x" * 2000),
         voucher(SELLER),
         None,
     ],

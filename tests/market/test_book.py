@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from gpumarket.market.ask import MAX_ASK_BYTES, BadAsk, read_ask
@@ -28,6 +30,7 @@ def rewritten(signer=SELLER, **changes):
         (rewritten(offer="not json"), "shape"),
         (rewritten(offer="{}"), "shape"),
         (rewritten(addrs=[1]), "shape"),
+        (rewritten(deep=json.loads("[" * 16 + "]" * 16)), "shape"),
         (ask(life=900_001).packed, "life"),
         (ask(life=0).packed, "life"),
         (rewritten(STRANGER), "signature"),
@@ -81,7 +84,10 @@ def test_a_withdrawal_that_expires_first_still_keeps_the_old_ask_out(heard_at):
 def test_nothing_is_remembered_for_ever():
     book = Book()
     book.add(ask(), NOW)
-    book.expire(NOW + 930_000)
+    book.expire(NOW + 10**9)
+    book.forget(929_999)
+    assert book.add(ask(), NOW) is Outcome.DUPLICATE  # The clock was set forward and back.
+    book.forget(930_000)
     assert (len(book), book.digest(), book.addrs_of(SELLER.key)) == (0, Book().digest(), ())
 
 

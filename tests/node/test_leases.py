@@ -1,8 +1,12 @@
 """Leases between real nodes, on a virtual clock."""
 
+import sqlite3
+
 import pytest
 import trio
 
+from gpumarket.lease.agreement import Limits
+from gpumarket.market.request import Request
 from gpumarket.records.errors import BadInput, CannotDo
 from sim.market import offer
 
@@ -232,5 +236,52 @@ async def test_a_key_belongs_to_one_request(buyer):
 
 
 async def test_a_node_does_not_rent_from_itself(seller):
-    with pytest.raises(CannotDo):
+    with pytest.raises(CannotDo, match="from itself"):
         await seller.rent()
+
+
+async def test_a_lease_that_its_caller_can_never_find_is_not_started_after_a_crash(market, seller, buyer):
+    buyer.crash_at_commit("after", skip=1)
+    with pytest.raises(CannotDo):
+        await buyer.call(lambda: buyer.node.buyer.rent(Request(), Limits()))
+    await buyer.start()
+    assert await agreed(market, buyer, seller, buyer.leases()[0]) == ("lost", 0, 0)
+
+
+async def test_a_seller_cannot_hold_a_buyer_for_its_whole_credit_window(market, seller, buyer):
+    silent = await market.add(sells=offer(usd="1"), credit_window_ms=86_400_000)
+    silent.crash_at_commit("before", skip=3)  # After holding, granting and announcing, and before running.
+    with trio.fail_after(130):
+        assert (await buyer.rent()).agreement.seller == seller.key
+    assert buyer.leases()[0].granted
+
+
+async def test_a_disk_that_fills_while_starting_fails_the_rent_and_costs_nothing(market, seller, buyer):
+    def fill_once_starting(moment):
+        if moment == "after" and buyer.leases()[0].granted:
+            buyer.store.at_commit = lambda _: None
+            buyer.set_disk_full(True)
+
+    buyer.store.at_commit = fill_once_starting
+    with trio.fail_after(130), pytest.raises(CannotDo, match="disk full"):
+        await buyer.rent()
+    buyer.set_disk_full(False)
+    assert (await agreed(market, buyer, seller, buyer.leases()[0]))[1:] == (0, 0)
+
+
+async def test_a_buyer_restored_from_a_backup_goes_on_paying(market, seller, buyer):
+    lease = await buyer.rent(term_ms=900_000)
+    await trio.sleep(1)
+    buyer.store.connection.backup(backup := sqlite3.connect(":memory:"))
+    await trio.sleep(600)
+    buyer.reboot()
+    backup.backup(buyer.store.connection)
+    await buyer.start()
+    assert await agreed(market, buyer, seller, lease) == ("term", 900_000, 900_000)
+
+
+async def test_one_seller_with_many_stale_asks_does_not_use_up_every_attempt(market, seller, buyer):
+    farm = await market.add(sells=[{**offer(usd="1"), "id": str(n)} for n in range(40)])
+    with market.partition([farm], [seller]):
+        farm.unsell()
+        assert (await buyer.rent()).agreement.seller == seller.key

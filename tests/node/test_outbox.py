@@ -54,6 +54,9 @@ async def test_a_lease_whose_event_fails_or_hangs_holds_up_no_other(market):
     class Picky(Hook):
         first, taken = None, ()
 
+        def retry_after_s(self, failures):
+            return [float("nan"), None][failures]  # Nor does a pause that makes no sense.
+
         async def handle(self, event):
             self.first = self.first or event.subject
             if event.subject == self.first:

@@ -39,6 +39,7 @@ def reserve(buyer, match=None, **changes):
         {"ask": None},
         {"acceptBy": "2100-01-01T00:00:00.000Z"},
         {"termMs": 0},
+        {"padding": "x" * 2000},
     ],
     ids=lambda changes: next(iter(changes)),
 )
@@ -75,12 +76,16 @@ async def test_reservations_are_bounded_at_once_and_on_the_disk(market, monkeypa
     monkeypatch.setattr(serving, "_PRUNE_EVERY", 0)
     seller, buyer = await market.add(sells=offer(cards=64)), await market.add()
     paid = await buyer.rent(term_ms=1000)
+    debtor = await market.add()
+    owed = await debtor.rent()
+    debtor.crash()
+    await trio.sleep(121)
     for wave in range(4):
         await trio.sleep(11)
         answers = [await send(buyer, seller, reserve(buyer, nonce=f"{wave} {n}")) for n in range(20)]
         assert sum("state" in answer for answer in answers) == MAX_RESERVATIONS_PER_BUYER
-    assert len(seller.leases()) == 1 + 10 + MAX_RESERVATIONS_PER_BUYER
-    assert seller.lease(paid).paid
+    assert len(seller.leases()) == 2 + 10 + MAX_RESERVATIONS_PER_BUYER
+    assert seller.lease(paid).paid and seller.lease(owed).unpaid
 
 
 KEYS = st.sampled_from(["op", "lease", "record", "voucher", "end", "signedMs", "market", "digest", "after"])

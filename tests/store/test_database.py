@@ -1,6 +1,7 @@
 import pytest
 
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.meter import Stopwatch
 from gpumarket.store.database import StoreError
 from gpumarket.store.offers import OfferRow
 from gpumarket.store.store import Store
@@ -8,7 +9,14 @@ from tests.support.records import agreement
 
 
 def test_a_lease_comes_back_from_the_file_as_it_was(tmp_path):
-    lease = Lease(Role.BUYER, agreement(term_ms=5, budget=7), "X1", intent="i", elapsed_ms=3, updated_ms=4)
+    lease = Lease(
+        Role.BUYER,
+        agreement(term_ms=5, budget=7),
+        "X1",
+        intent="i",
+        stopwatch=Stopwatch("b", 2, 3),
+        updated_ms=4,
+    )
     store = Store(tmp_path / "db")
     with store.atomic():
         store.leases.save(None, lease)

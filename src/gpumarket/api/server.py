@@ -4,19 +4,27 @@ import errno
 import logging
 import os
 import socket
+from typing import Any
 
 import trio
 from fastapi import FastAPI
 from hypercorn.config import Config
-from hypercorn.trio import serve
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
+from hypercorn.utils import wrap_app
 
-from gpumarket.records.errors import CannotDo
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+
+log = logging.getLogger(__name__)
 
 
 def bind(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family)
+    except UnicodeError:
+        raise BadInput(f"{quoted(host)} is not a host's name or address.") from None
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise CannotDo(
@@ -32,15 +40,19 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def serve_app(
-    app: FastAPI,
-    listener: socket.socket,
-    stop: trio.Event,
-    task_status: object = trio.TASK_STATUS_IGNORED,
-) -> None:
-    config = Config()
-    config.bind = [f"fd://{listener.detach()}"]
+async def serve_app(app: FastAPI, listener: socket.socket) -> None:
+    """Until it is cancelled. hypercorn's own loop ends, and the node with it, when one connection raises."""
+    config, context = Config(), WorkerContext(None)
     config.errorlog = logging.getLogger("hypercorn.error")
-    config.graceful_timeout = 1
     config.include_server_header = False
-    await serve(app, config, shutdown_trigger=stop.wait, task_status=task_status)  # type: ignore[arg-type]
+    wrapped = wrap_app(app, config.wsgi_max_body_size, "asgi")  # type: ignore[arg-type]
+
+    async def serve_connection(stream: Any) -> None:
+        try:
+            await TCPServer(wrapped, config, context, ConnectionState({}), stream).run()
+        except Exception as error:
+            log.warning("an HTTP connection failed: %r", error)
+
+    await trio.serve_listeners(
+        serve_connection, [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
+    )

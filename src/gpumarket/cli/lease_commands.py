@@ -17,7 +17,7 @@ from gpumarket.cli.options import (
 from gpumarket.cli.output import advise, print_json
 from gpumarket.cli.tables import print_leases, print_ledger
 from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
-from gpumarket.records.errors import BadInput
+from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import typed_duration_ms
 
@@ -36,15 +36,22 @@ def rent(
 
     Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
     """
+    from gpumarket.lease.agreement import MAX_TERM_MS
+
     limits = given(
         term_ms=typed("--for", term, typed_duration_ms), budget=typed("--budget", budget, exact_usd)
     )
-    if limits.get("term_ms") == 0 or limits.get("budget") == exact_usd("0"):
-        raise BadInput("--for and --budget must be above 0.")
+    if not 0 < limits.get("term_ms", 1) <= MAX_TERM_MS:
+        raise BadInput("--for must be above 0, and at most 10 years.")
+    if limits.get("budget") == exact_usd("0"):
+        raise BadInput("--budget must be above 0.")
     try:
         lease = client_of(context).rent(cast(RentJson, {**request, **limits}))
-    except KeyboardInterrupt:
-        advise("The node may still get the lease. `gpumarket leases` shows whether it did.")
+    except (KeyboardInterrupt, CannotDo) as error:
+        if getattr(error, "code", "no_answer") == "no_answer":
+            advise(
+                "The node may have got the lease all the same. Look at `gpumarket leases` before renting again."
+            )
         raise
     _show(lease, as_json)
     if lease["state"] != "ended":

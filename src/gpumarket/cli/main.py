@@ -46,18 +46,22 @@ def _root(
 
 
 def main() -> None:
+    run_command(app, "gpumarket")
+
+
+def run_command(commands: typer.Typer, name: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
-        app()
+        commands()
     except (BadInput, CannotDo) as error:
-        advise(f"gpumarket: {error}")
+        advise(f"{name}: {error}")
         sys.exit(2 if isinstance(error, BadInput) else 1)
     except OSError as error:
-        advise(f"gpumarket: {error.filename or 'the system'}: {error.strerror or error}.")
+        advise(f"{name}: {error.filename or 'the system'}: {error.strerror or error}.")
         sys.exit(1)
     except Exception as error:
         if os.environ.get("GPUMARKET_DEBUG"):
             raise
-        advise(f"gpumarket: this is a bug: {error!r}. GPUMARKET_DEBUG=1 shows where it happened.")
+        advise(f"{name}: this is a bug: {error!r}. GPUMARKET_DEBUG=1 shows where it happened.")
         sys.exit(1)

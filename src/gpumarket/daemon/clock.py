@@ -1,6 +1,8 @@
 """The clock port on this machine's clocks."""
 
 import time
+import uuid
+from pathlib import Path
 
 import trio
 
@@ -9,6 +11,12 @@ _STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 class SystemClock:
+    def __init__(self) -> None:
+        try:
+            self.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        except OSError:
+            self.boot = str(uuid.uuid4())  # Elsewhere, each start counts as a reboot.
+
     def now_ms(self) -> int:
         return time.time_ns() // 1_000_000
 

@@ -23,14 +23,17 @@ def run_node(home: Home, changes: Mapping[str, object], on_ready: Callable[[], N
     os.umask(0o077)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gpumarket").setLevel(logging.INFO)
-    with holding(home.path, "node"):
-        from gpumarket.daemon.serve import serve_node  # It takes over a second, so the lock comes first.
+    try:
+        with holding(home.path, "node"):
+            from gpumarket.daemon.serve import serve_node  # It takes over a second, so the lock comes first.
 
-        logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
-        try:
-            trio.run(serve_node, home, changes, on_ready)
-        except BaseExceptionGroup as group:
-            raise _only(group) from None
+            logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
+            try:
+                trio.run(serve_node, home, changes, on_ready)
+            except BaseExceptionGroup as group:
+                raise _only(group) from None
+    except OSError as error:
+        raise CannotDo("system", f"{error.filename or home.path}: {error.strerror or error}.") from error
 
 
 def _only(error: BaseException) -> BaseException:
@@ -53,8 +56,8 @@ def main() -> None:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         run_node(Home(Path(order["home"])), order["changes"], tell)
-    except (BadInput, CannotDo, OSError) as error:
-        tell(error=str(error), code=getattr(error, "code", "system"), bad_input=isinstance(error, BadInput))
+    except (BadInput, CannotDo) as error:
+        tell(error=str(error), code=error.code, bad_input=isinstance(error, BadInput))
         sys.exit(f"stopped: {error}")
     except Exception as error:
         tell(error=f"the node failed with {error!r}.", code="not_started", bad_input=False)

@@ -44,7 +44,6 @@ async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callab
     hooks = _hooks(home, settings, changes)
     identity = load_identity(home.path / "node.key")
     ports: dict[str, int] = {}
-    stop = trio.Event()
     with (
         trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
         closing(Store(home.path / "node.db")) as store,
@@ -70,7 +69,7 @@ async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callab
             )
             async with open_node(world) as node, trio.open_nursery() as nursery:
                 app = build_app(node, url, token, lambda: network.dialer.trouble)
-                await nursery.start(serve_app, app, listener, stop)
+                nursery.start_soon(serve_app, app, listener)
                 await _join(node, network, settings)
                 write_private(home.api_file, json.dumps({"url": url, "token": token}).encode())
                 log.info("%s is up in the market %s, at %s", identity.key, settings.market, network.addrs())
@@ -78,9 +77,9 @@ async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callab
                 await anext(signals)
                 log.info("stopping")
                 home.api_file.unlink(missing_ok=True)
-                stop.set()
                 with trio.move_on_after(2):
                     await node.wind_down()
+                nursery.cancel_scope.cancel()
 
 
 def _check_addresses(settings: Settings) -> None:

@@ -66,7 +66,7 @@ class Settings:
     def save(self, home: Home, ports: Mapping[str, int]) -> None:
         table = {**self.written, "ports": dict(ports)}
         path = home.path / "config.toml"
-        # Only when something changed, so that a node starts on a full disk and an edited file keeps its comments.
+        # Only when something changed, so that an edited file keeps its comments.
         if not path.exists() or {**_DEFAULTS, **tomllib.loads(decode_text(path.read_bytes()))} != table:
             write_private(path, tomli_w.dumps(table).encode())
 

@@ -9,11 +9,13 @@ from gpumarket.market.terms import PaymentTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity, read_key
 from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd
+from gpumarket.records.packing import pack
 from gpumarket.records.record import Record
 from gpumarket.records.units import HOUR_MS, format_instant, read_instant
 
 LEASE_TYPE = "gpumarket.lease"
 ACCEPT_WITHIN_MS = 60_000
+MAX_OWN_BYTES = 2048
 MAX_TERM_MS = 10 * 365 * 24 * HOUR_MS
 
 
@@ -97,3 +99,12 @@ class Agreement:
         term_ms = self.limits.term_ms or MAX_TERM_MS
         budget = MAX_MICRO_USD if self.limits.budget is None else self.limits.budget
         return min(term_ms, ((budget + 1) * HOUR_MS - 1) // self.rate) if self.rate else term_ms
+
+
+def small_record(value: object, of_type: str) -> Record:
+    """A lease, voucher or end from the other side. They are stored, so they may not be padded."""
+    record = Record.read(value, of_type)
+    own = {key: item for key, item in record.to_json().items() if (of_type, key) != (LEASE_TYPE, "ask")}
+    if len(pack(own)) > MAX_OWN_BYTES:
+        raise BadInput(f"it has more than {MAX_OWN_BYTES} bytes.")
+    return record

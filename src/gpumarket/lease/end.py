@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.agreement import Agreement, small_record
 from gpumarket.records.errors import within
 from gpumarket.records.keys import Identity
 from gpumarket.records.record import Record
@@ -45,7 +45,7 @@ class End:
     @classmethod
     def verified(cls, value: object, agreement: Agreement, party: str) -> Self:
         with within("end"):
-            end = cls.read(Record.read(value, END_TYPE))
+            end = cls.read(small_record(value, END_TYPE))
             end.record.fields.choice("lease", (agreement.id,))
             end.record.fields.choice("by", (party,))
             end.record.require_signers(party)

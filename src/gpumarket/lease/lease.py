@@ -6,6 +6,7 @@ from typing import Self
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
+from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State, Step, after
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
@@ -31,7 +32,7 @@ class Lease:
     updated_ms: int = 0
     # The rest is the buyer's alone.
     intent: str | None = None
-    elapsed_ms: int = 0  # Time since it first said "start", as of `updated_ms`.
+    stopwatch: Stopwatch = Stopwatch()  # noqa: RUF009
     settled: bool = False  # It has nothing more to tell the seller or to learn from it.
 
     @property

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.agreement import Agreement, small_record
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.keys import Identity
 from gpumarket.records.money import format_usd
@@ -29,7 +29,7 @@ class Voucher:
     def verified(cls, value: object, agreement: Agreement) -> Self:
         """A voucher from outside. Its value is recomputed, never believed."""
         with within("voucher"):
-            voucher = cls.read(Record.read(value, VOUCHER_TYPE))
+            voucher = cls.read(small_record(value, VOUCHER_TYPE))
             if voucher.ms > agreement.cap_ms:
                 raise BadInput("it pays for more than the lease's term or budget.")
             for key, expected in _fields(agreement, voucher.ms).items():

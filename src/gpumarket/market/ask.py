@@ -18,6 +18,7 @@ from gpumarket.records.units import format_instant, read_instant
 
 ASK_TYPE = "gpumarket.ask"
 MAX_ASK_BYTES = 16_384
+MAX_ASK_DEPTH = 16  # Less than a record may have, since a lease holds its ask.
 MAX_OFFER_BYTES = 8192
 MAX_ADDRS = 16
 MAX_LIFE_MS = 15 * 60_000
@@ -103,7 +104,7 @@ def read_ask(packed: bytes) -> Ask:
         if len(packed) > MAX_ASK_BYTES:
             raise BadInput(f"it has {len(packed)} bytes, but the limit is {MAX_ASK_BYTES}.")
         rule = "shape"
-        record = Record.read(unpack(packed), ASK_TYPE)
+        record = Record.read(unpack(packed), ASK_TYPE, MAX_ASK_DEPTH)
         ask = _shaped(record, packed)
         rule = "life"
         if not 0 < ask.expires_ms - ask.created_ms <= MAX_LIFE_MS:

@@ -1,6 +1,7 @@
 """The order book: the latest ask for every offer that this node has heard of. A cache, never an authority."""
 
 import heapq
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
@@ -16,6 +17,7 @@ MAX_ASKS = 100_000
 MAX_OFFERS_PER_SELLER = 256
 QUOTA_BURST = 1024  # New asks that one seller may send at once,
 QUOTA_EVERY_MS = 10  # and how often it earns another.
+REMEMBER_MS = MAX_LIFE_MS + MAX_EARLY_MS  # By then, all that an expired ask replaced has expired too.
 
 
 class Outcome(StrEnum):
@@ -40,12 +42,11 @@ class Match(NamedTuple):
 class _Entry:
     """All that is known of one key. It outlives its ask, so that an older one cannot come back."""
 
-    __slots__ = ("ask", "due_ms", "forget_ms", "id", "seq")
+    __slots__ = ("ask", "due_ms", "id", "seq")
 
     def __init__(self) -> None:
         self.ask: Ask | None = None
         self.seq, self.id = -1, ""
-        self.forget_ms = 0
         self.due_ms: int | None = None  # Its one valid place in the expiry heap.
 
 
@@ -64,6 +65,8 @@ class Book:
         self._entries: dict[AskKey, _Entry] = {}
         self._sellers: dict[str, _Seller] = {}
         self._due: list[tuple[int, AskKey]] = []
+        self._lapsed: OrderedDict[AskKey, int] = OrderedDict()  # Keys with no current ask, and since when.
+        self._steady_ms = 0
         self._buckets: dict[int, dict[AskKey, Ask]] = {}
         self._digest = [0] * BUCKETS
         self.on_sale = 0  # Asks that have a free card.
@@ -91,7 +94,8 @@ class Book:
             return Outcome.DUPLICATE if ask.id == entry.id else Outcome.STALE
         if ask.expires_ms <= now_ms:
             if entry:  # Too late to be listed, but it still supersedes what it replaced.
-                self._record(entry, ask, None)
+                entry.seq, entry.id = ask.seq, ask.id
+                self._replace(entry, ask.key, None)
             return Outcome.EXPIRED
         if ask.created_ms > now_ms + MAX_EARLY_MS:
             return Outcome.EARLY
@@ -104,7 +108,8 @@ class Book:
             seller.keys += 1
         if ask.seq >= seller.latest.seq:
             seller.latest = ask
-        self._record(entry, ask, ask)
+        entry.seq, entry.id = ask.seq, ask.id
+        self._replace(entry, ask.key, ask)
         if entry.due_ms is None or ask.expires_ms < entry.due_ms:
             self._schedule(entry, ask.key, ask.expires_ms)
         return Outcome.ACCEPTED
@@ -116,11 +121,18 @@ class Book:
             entry = self._entries.get(key)
             if entry is None or entry.due_ms != due_ms:
                 continue
-            if entry.ask and entry.ask.expires_ms <= now_ms:
-                self._replace(entry, None)
-            if entry.ask or entry.forget_ms > now_ms:
-                self._schedule(entry, key, entry.ask.expires_ms if entry.ask else entry.forget_ms)
-                continue
+            entry.due_ms = None
+            if entry.ask and entry.ask.expires_ms > now_ms:
+                self._schedule(entry, key, entry.ask.expires_ms)
+            elif entry.ask:
+                self._replace(entry, key, None)
+
+    def forget(self, steady_ms: int) -> None:
+        """Drop the keys that lapsed long ago. It goes by the steady clock, or else a wall clock that was set
+        forward and back again would let old asks return."""
+        self._steady_ms = steady_ms
+        while self._lapsed and next(iter(self._lapsed.values())) + REMEMBER_MS <= steady_ms:
+            key, _ = self._lapsed.popitem(last=False)
             del self._entries[key]
             self._sellers[key[0]].keys -= 1
             if not self._sellers[key[0]].keys:
@@ -166,13 +178,10 @@ class Book:
         seller.spent_until_ms = now_ms + max(0, debt_ms) + QUOTA_EVERY_MS
         return None
 
-    def _record(self, entry: _Entry, ask: Ask, listed: Ask | None) -> None:
-        entry.seq, entry.id = ask.seq, ask.id
-        # By then every ask that this one replaced has expired too.
-        entry.forget_ms = max(entry.forget_ms, ask.created_ms + MAX_LIFE_MS + MAX_EARLY_MS)
-        self._replace(entry, listed)
-
-    def _replace(self, entry: _Entry, new: Ask | None) -> None:
+    def _replace(self, entry: _Entry, key: AskKey, new: Ask | None) -> None:
+        self._lapsed.pop(key, None)
+        if new is None:
+            self._lapsed[key] = self._steady_ms
         old, entry.ask = entry.ask, new
         if old:
             del self._buckets[old.bucket][old.key]

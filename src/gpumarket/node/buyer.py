@@ -12,6 +12,7 @@ from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Code, Refusal, Report, reserve_message
+from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.book import Match
@@ -20,7 +21,7 @@ from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
 from gpumarket.node.line import TIMEOUT_MS, Line
 from gpumarket.node.payer import RETRY_MS, Payer
-from gpumarket.node.world import World
+from gpumarket.node.world import Alarm, World
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
@@ -29,7 +30,9 @@ from gpumarket.store.database import StoreError
 log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 32
+_KEYED = "key:"
 _TRIES_PER_OFFER = 3
+_TRIES_PER_SELLER = 8
 _SHORTLIST = 64
 _SILENT_FOR_MS = 60_000  # A seller that did not answer is tried last for this long.
 _STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN)
@@ -45,18 +48,22 @@ class Buyer:
         self._payers: dict[str, Payer] = {}
         self._intents: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self._silent_until_ms: dict[str, int] = {}
+        self._unsaved: list[tuple[Lease, bool]] = []
+        self._alarm = Alarm(world.clock)
         for lease in world.store.leases.open(Role.BUYER):
             if lease.state is State.PROPOSED:
-                nursery.start_soon(self._abandon, lease)
-            else:
-                self._drive(lease, resumed=True)
+                self._abandon(lease)
+                continue
+            self._drive(lease)
+            if lease.state is State.STARTING and not (lease.intent or "").startswith(_KEYED):
+                self._payers[lease.id].give_up()  # Its caller was cut off, and has no key to find it by.
 
     def live(self) -> list[Lease]:
         return [payer.lease for payer in self._payers.values() if not payer.lease.ended]
 
     async def rent(self, request: Request, limits: Limits, key: str | None = None) -> Lease:
         """The running lease. With the same `key` again it is the same lease, in whatever state it is by then."""
-        intent = f"key:{key}" if key else f"rent:{self._nonce()}"
+        intent = _KEYED + key if key else f"rent:{self._nonce()}"
         lock = self._intents.setdefault(intent, trio.Lock())
         async with lock:
             wish = _wish(request, limits)
@@ -94,16 +101,21 @@ class Buyer:
                 return await self._lease(match, limits, intent, wish)
             except Refusal as refusal:
                 failures[seller] = f"refused ({refusal.code}): {refusal}"
-                if refusal.code not in _STALE_BOOK:
+                asked = sum(count for key, count in tries.items() if key[0] == seller)
+                if refusal.code not in _STALE_BOOK or asked >= _TRIES_PER_SELLER:
                     shunned.add(seller)
             except NoAnswer as error:
                 failures[seller] = f"did not answer: {error}"
                 shunned.add(seller)
                 self._silent_until_ms[seller] = self._world.clock.steady_ms() + _SILENT_FOR_MS
+        if not failures and self._book.best(request, self._world.clock.now_ms(), 1):
+            raise CannotDo(
+                "no_match", "only this node's own asks match, and a node does not rent from itself."
+            )
         if not failures:
             raise CannotDo("no_match", "no ask in the book matches the request.")
         told = "".join(f"\n  {short_id(seller)} {why}" for seller, why in list(failures.items())[:5])
-        raise CannotDo("refused", f"no seller that matches would take the lease.{told}")
+        raise CannotDo("refused", f"{tries.total()} tried, and no seller would take the lease.{told}")
 
     def _choose(self, matches: list[Match]) -> Match | None:
         steady_ms = self._world.clock.steady_ms()
@@ -125,11 +137,13 @@ class Buyer:
             report = await self._reserve(proposal)
             if report.state is not State.RESERVED or report.countersigned is None:
                 raise Refusal(Code.TAKEN, "the reservation lapsed before its answer arrived.")
-            lease = self._journal.commit(proposal, proposal.grant(report.countersigned).start())
+            stopwatch = Stopwatch(world.clock.boot, world.clock.steady_ms())
+            starting = proposal.grant(report.countersigned).start()
+            lease = self._journal.commit(proposal, replace(starting, stopwatch=stopwatch))
         except BaseException as error:
-            self._nursery.start_soon(self._abandon, proposal, isinstance(error, Refusal))
+            self._abandon(proposal, refused=isinstance(error, Refusal))
             raise
-        self._drive(lease, resumed=False)
+        self._drive(lease)
         lease = await self._outcome(lease)
         if lease.started_ms is None:
             if lease.reason == Reason.RELEASED:
@@ -145,30 +159,40 @@ class Buyer:
             # Only the answer may have been lost, and the same record gets the same reservation.
             return await self._line.call(proposal, message, TIMEOUT_MS // 2)
 
-    async def _abandon(self, proposal: Lease, refused: bool = False) -> None:
+    def _abandon(self, proposal: Lease, *, refused: bool = False) -> None:
         """A refused proposal was never a lease. One without an answer may be a reservation, which will lapse."""
         world = self._world
-        end = End.write(world.identity, proposal.agreement, Reason.LOST, 0, world.clock.now_ms())
+        try:
+            if refused:
+                with world.store.atomic():
+                    world.store.leases.delete(proposal.id)
+            else:
+                end = End.write(world.identity, proposal.agreement, Reason.LOST, 0, world.clock.now_ms())
+                self._journal.commit(proposal, replace(proposal.end(Role.BUYER, end), settled=True))
+        except StoreError:
+            self._unsaved.append((proposal, refused))
+            self._alarm.ring()
+
+    async def run(self) -> None:
+        """Close the proposals that a full disk left open."""
         while True:
-            try:
-                if refused:
-                    with world.store.atomic():
-                        world.store.leases.delete(proposal.id)
-                else:
-                    self._journal.commit(proposal, replace(proposal.end(Role.BUYER, end), settled=True))
-                return
-            except StoreError:
-                await world.clock.sleep(RETRY_MS)
+            await self._alarm.sleep()
+            await self._world.clock.sleep(RETRY_MS)
+            unsaved, self._unsaved = self._unsaved, []
+            for proposal, refused in unsaved:
+                self._abandon(proposal, refused=refused)
 
     async def _outcome(self, lease: Lease) -> Lease:
         """Waits until a lease that is starting runs or has ended. Only then may its intent turn elsewhere."""
         payer = self._payers.get(lease.id)
         if payer and payer.lease.state is State.STARTING:
             await payer.past_starting.wait()
+        if payer and payer.lease.state is State.STARTING:
+            raise StoreError("the lease could not be saved, and is given up unpaid. Is the disk full?")
         return payer.lease if payer else lease
 
-    def _drive(self, lease: Lease, *, resumed: bool) -> None:
-        payer = self._payers[lease.id] = Payer(self._world, self._journal, self._line, lease, resumed=resumed)
+    def _drive(self, lease: Lease) -> None:
+        payer = self._payers[lease.id] = Payer(self._world, self._journal, self._line, lease)
 
         async def drive() -> None:
             await payer.run()

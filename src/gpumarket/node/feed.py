@@ -56,6 +56,7 @@ class Feed:
 
     async def run(self) -> None:
         while True:
+            self.book.forget(self._world.clock.steady_ms())
             await self._alarm.sleep(10_000)
             self.book.expire(self._world.clock.now_ms())
             await self.flush()

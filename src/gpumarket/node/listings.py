@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 
 from gpumarket.market.ask import MAX_LIFE_MS, Ask, write_ask
-from gpumarket.market.book import MAX_OFFERS_PER_SELLER
+from gpumarket.market.book import MAX_OFFERS_PER_SELLER, REMEMBER_MS
 from gpumarket.market.offer import Offer, parse_offer
 from gpumarket.market.pricing import Size
 from gpumarket.node.feed import Feed
@@ -27,7 +27,8 @@ class Listings:
         self._rows = {row.id: row for row in world.store.offers.all()}
         self._offers = {row.id: parse_offer(row.text) for row in self._rows.values()}
         self._asks: dict[str, Ask] = {}
-        self._changed = dict.fromkeys(self._rows)
+        now_ms = world.clock.now_ms()
+        self._changed = {row.id: None for row in self._rows.values() if row.listed or row.expires_ms > now_ms}
         self._alarm = Alarm(world.clock)
         self._closed = False
 
@@ -49,7 +50,7 @@ class Listings:
         if total > MAX_OFFERS_PER_SELLER:
             raise BadInput(
                 f"that makes {total} offers, but one node may have {MAX_OFFERS_PER_SELLER}. "
-                "Offers that were withdrawn count until their last ask expires."
+                "Offers that were withdrawn count for about 20 minutes, as they do in buyers' books."
             )
         blank = OfferRow("", "", True)
         self._save(self._rows.get(o.id, blank)._replace(id=o.id, text=o.text, listed=True) for o in offers)
@@ -130,7 +131,11 @@ class Listings:
 
     def _forget_withdrawn(self) -> None:
         now_ms = self._world.clock.now_ms()
-        done = [r.id for r in self._rows.values() if not r.listed and max(r.expires_ms, r.seq) < now_ms]
+        done = [
+            r.id
+            for r in self._rows.values()
+            if not r.listed and max(r.expires_ms + REMEMBER_MS, r.seq) < now_ms
+        ]
         for offer_id in done:
             try:
                 with self._world.store.atomic():

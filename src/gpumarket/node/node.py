@@ -33,7 +33,14 @@ class Node:
         world.network.serve(SYNC_PROTOCOL, self.sync.answer)
         world.network.serve(LEASE_PROTOCOL, Seller(world, self.serving, self.journal).answer)
         outboxes = [outbox.run for outbox in self.journal.outboxes]
-        for run in (self.feed.run, self.sync.run, self.serving.run, self.listings.run, *outboxes):
+        for run in (
+            self.feed.run,
+            self.sync.run,
+            self.serving.run,
+            self.listings.run,
+            self.buyer.run,
+            *outboxes,
+        ):
             nursery.start_soon(run)
 
     def lease(self, prefix: str) -> Lease:

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 HANDLE_WITHIN_S = 30
 MAX_WAITING_LEASES = 10_000
 
+_RETRIES_AT_ONCE = 64
+
 
 class Outbox:
     """One hook's queue. A lease whose event keeps failing holds up no other lease."""
@@ -40,8 +42,13 @@ class Outbox:
         clock = self._world.clock
         while True:
             now_ms = clock.steady_ms()
-            for lease_id in [lease_id for lease_id, due_ms in self._due_ms.items() if due_ms <= now_ms]:
+            due = [lease_id for lease_id, due_ms in self._due_ms.items() if due_ms <= now_ms]
+            # Leases that are not failing go first, and a retry gets its turn only when they have none left.
+            fresh = [lease_id for lease_id in due if lease_id not in self._failures]
+            for lease_id in fresh or sorted(due, key=self._due_ms.__getitem__)[:_RETRIES_AT_ONCE]:
                 await self._deliver_next(lease_id)
+                if not fresh and lease_id in self._failures:
+                    break
             await self._alarm.sleep(min(self._due_ms.values(), default=float("inf")) - clock.steady_ms())
 
     async def _deliver_next(self, lease_id: str) -> None:
@@ -67,7 +74,10 @@ class Outbox:
 
     def _failed(self, lease_id: str, error: Exception) -> None:
         self._failures[lease_id] += 1
-        wait_s = self._hook.retry_after_s(self._failures[lease_id])
+        try:
+            wait_s = min(86_400.0, max(0.1, self._hook.retry_after_s(self._failures[lease_id])))
+        except Exception:
+            wait_s = Hook.retry_after_s(self._hook, self._failures[lease_id])
         self._due_ms[lease_id] = self._world.clock.steady_ms() + int(wait_s * 1000)
         self.last_error = str(error) if isinstance(error, CannotDo) else repr(error)
         log.warning("the %s hook failed, and is tried again in %g s: %s", self.name, wait_s, self.last_error)

@@ -20,13 +20,14 @@ from gpumarket.store.database import StoreError
 log = logging.getLogger(__name__)
 
 RETRY_MS = 1000
+START_WITHIN_MS = 120_000  # Or the credit window. The seller sets that, and must not hold a buyer for a day.
 RELEASE_WAIT_MS = 2000
 SETTLE_WITHIN_MS = 30 * 24 * HOUR_MS  # How long an ended lease goes on looking for a seller that is gone.
 _LONGEST_RETRY_MS = 300_000
 
 
 class Payer:
-    def __init__(self, world: World, journal: Journal, line: Line, lease: Lease, *, resumed: bool) -> None:
+    def __init__(self, world: World, journal: Journal, line: Line, lease: Lease) -> None:
         self._world = world
         self._journal = journal
         self._line = line
@@ -36,18 +37,25 @@ class Payer:
         self._acknowledged_ms = 0
         self._stuck_since_ms: int | None = None
         self._releasing = 0
-        # Only the wall clock can tell how long this process was down, and it may have been set meanwhile.
-        # No honest seller served more than a credit window in that time, so no more than that is counted.
-        down_ms = max(0, min(world.clock.now_ms() - lease.updated_ms, self._window_ms)) if resumed else 0
-        self._origin_ms = world.clock.steady_ms() - lease.elapsed_ms - down_ms
+        self._unwanted = False
+        # Only the wall clock can tell how long a reboot took, and it may have been set meanwhile. No honest
+        # seller served more than a credit window in that time, so no more than that is counted.
+        down_ms = max(0, min(world.clock.now_ms() - lease.updated_ms, self._window_ms))
+        self._stopwatch = lease.stopwatch.resumed(world.clock.boot, world.clock.steady_ms(), down_ms)
 
     @property
     def _window_ms(self) -> int:
         return self.lease.agreement.terms.credit_window_ms
 
     @property
+    def _patience_ms(self) -> int:
+        return (
+            min(self._window_ms, START_WITHIN_MS) if self.lease.state is State.STARTING else self._window_ms
+        )
+
+    @property
     def _elapsed_ms(self) -> int:
-        return self._world.clock.steady_ms() - self._origin_ms
+        return self._world.clock.steady_ms() - self._stopwatch.origin_ms
 
     async def run(self) -> None:
         while not self.lease.settled:
@@ -56,8 +64,15 @@ class Payer:
             except StoreError as error:
                 log.warning("a lease cannot be paid for now: %s", error)
                 wait_ms = RETRY_MS
+                if self.lease.state is State.STARTING and self._elapsed_ms >= self._patience_ms:
+                    self.give_up()
             if not self.lease.settled:
                 await self._alarm.sleep(wait_ms)
+
+    def give_up(self) -> None:
+        """For a lease that is starting, and that nobody waits for any more. It ends as soon as that can be saved."""
+        self._unwanted = True
+        self.past_starting.set()
 
     async def release(self) -> Lease:
         """Pay for what was served and end. If the seller cannot be reached, it is told as soon as it can be."""
@@ -77,6 +92,8 @@ class Payer:
 
     async def _round(self) -> int:
         """Learn the seller's total, sign for it and hand that over. Returns the time until the next round."""
+        if self._unwanted:
+            self._end(Reason.LOST, 0)
         clock, before, began_ms = self._world.clock, self.lease, self._world.clock.steady_ms()
         report = await self._exchange()
         if report and not self.lease.settled and self.lease.signed_ms > self._acknowledged_ms:
@@ -93,7 +110,7 @@ class Payer:
         if self._stuck_since_ms is None:
             self._stuck_since_ms = clock.steady_ms()
         stuck_ms = began_ms - self._stuck_since_ms
-        if not lease.ended and stuck_ms >= self._window_ms:
+        if not lease.ended and stuck_ms >= self._patience_ms:
             self._end(Reason.LOST, self._elapsed_ms)
         elif (
             lease.ended
@@ -125,7 +142,13 @@ class Payer:
     def _after(self, report: Report) -> Lease:
         """Reports may come late or twice, so every change here only moves forward."""
         lease, world = self.lease, self._world
-        if lease.state is State.STARTING and (report.state is State.RUNNING or report.served_ms):
+        # A lease that the seller gave up before the buyer ever saw it run was of no use, and is not paid for.
+        missed = report.end and report.end.reason in (Reason.UNPAID, Reason.LOST)
+        if (
+            lease.state is State.STARTING
+            and (report.state is State.RUNNING or report.served_ms)
+            and not missed
+        ):
             lease = lease.run(world.clock.now_ms())
         if lease.started_ms is not None and not lease.seller_end:
             lease = lease.serve(min(report.served_ms, lease.agreement.cap_ms))
@@ -133,6 +156,10 @@ class Payer:
             lease = lease.end(Role.SELLER, replace(report.end, ms=min(report.end.ms, lease.served_ms)))
         if report.higher_voucher and lease.started_ms is not None:  # This node was restored from a backup.
             lease = lease.pay(report.higher_voucher)
+            behind_ms = max(
+                0, lease.signed_ms - self._elapsed_ms
+            )  # Its own signature shows that this time passed.
+            self._stopwatch = self._stopwatch._replace(origin_ms=self._stopwatch.origin_ms - behind_ms)
         if (payable_ms := lease.payable_ms(self._elapsed_ms)) > lease.signed_ms:
             lease = lease.pay(
                 Voucher.write(world.identity, lease.agreement, payable_ms, world.clock.now_ms())
@@ -153,6 +180,7 @@ class Payer:
 
     def _commit(self, new: Lease) -> None:
         if new is not self.lease:
-            self.lease = self._journal.commit(self.lease, replace(new, elapsed_ms=self._elapsed_ms))
+            stopwatch = self._stopwatch.at(self._world.clock.steady_ms())
+            self.lease = self._journal.commit(self.lease, replace(new, stopwatch=stopwatch))
         if self.lease.state is not State.STARTING:
             self.past_starting.set()

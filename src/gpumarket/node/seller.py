@@ -4,7 +4,7 @@ import logging
 
 import trio
 
-from gpumarket.lease.agreement import ACCEPT_WITHIN_MS, LEASE_TYPE, Agreement
+from gpumarket.lease.agreement import ACCEPT_WITHIN_MS, LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import MAX_REQUEST_BYTES, Code, Refusal, report_message
@@ -19,7 +19,7 @@ from gpumarket.ports.settlement import Veto
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
-from gpumarket.records.record import Record, read_id
+from gpumarket.records.record import read_id
 from gpumarket.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class Seller:
 
     async def _reserve(self, peer: str, fields: Fields) -> Lease:
         with within("lease"):
-            agreement = Agreement.read(Record.read(fields.raw.get("record"), LEASE_TYPE))
+            agreement = Agreement.read(small_record(fields.raw.get("record"), LEASE_TYPE))
             if (agreement.buyer, agreement.seller) != (peer, self._world.identity.key):
                 raise BadInput("it must be between the caller and this seller.")
             if len(agreement.record.sigs) > 4 or agreement.record.signers() != [peer]:

@@ -83,7 +83,7 @@ class Serving:
         if live is None:
             return self._commit(old, new.end(Role.BUYER, end) if end else new)
         if old.state is State.RUNNING:
-            self._advance(live, new)
+            self._advance(live)
             if not (end and end.reason == Reason.LOST):
                 live.meter.confirm()
             new = new.serve(live.meter.served_ms)
@@ -103,7 +103,7 @@ class Serving:
         live = self._live.get(old.id)
         if live is None:
             return old
-        self._advance(live, old)
+        self._advance(live)
         return self._commit(old, self._ended(old.serve(live.meter.served_ms), reason))
 
     async def run(self) -> None:
@@ -115,7 +115,7 @@ class Serving:
         """Commit every meter and end what is due, in one transaction. Returns the time until the next."""
         changes: list[tuple[Lease | None, Lease]] = []
         for live in self._live.values():
-            self._advance(live, live.lease)
+            self._advance(live)
             new = live.lease.serve(live.meter.served_ms)
             if reason := self._due(live, new):
                 new = self._ended(new, reason)
@@ -129,9 +129,10 @@ class Serving:
             return TICK_MS
         return min((self._next_due_ms(live) for live in self._live.values()), default=float("inf"))
 
-    def _advance(self, live: _Live, lease: Lease) -> None:
-        if lease.state is State.RUNNING:
-            live.meter.advance(self._world.clock.steady_ms(), _limit_ms(lease))
+    def _advance(self, live: _Live) -> None:
+        # By the committed lease: a voucher that then cannot be saved must not have extended the credit.
+        if live.lease.state is State.RUNNING:
+            live.meter.advance(self._world.clock.steady_ms(), _limit_ms(live.lease))
 
     def _due(self, live: _Live, lease: Lease) -> Reason | None:
         steady_ms, agreement = self._world.clock.steady_ms(), lease.agreement

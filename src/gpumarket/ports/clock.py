@@ -6,6 +6,8 @@ import trio
 
 
 class Clock(Protocol):
+    boot: str  # Readings of `steady_ms` can be compared, also between processes, while this stays the same.
+
     def now_ms(self) -> int:
         """Unix time. It may be wrong, and it may jump, so it dates records and never measures."""
 

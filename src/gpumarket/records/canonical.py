@@ -16,7 +16,7 @@ MAX_DEPTH = 32
 _sorted_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
-def checked(value: object, depth: int = 1) -> Value:
+def checked(value: object, max_depth: int = MAX_DEPTH) -> Value:
     """A copy that holds only what a record may. A whole number counts as an integer however it was encoded."""
     if isinstance(value, str | bool) or value is None:
         return value
@@ -24,12 +24,14 @@ def checked(value: object, depth: int = 1) -> Value:
         if not -MAX_INTEGER <= value <= MAX_INTEGER or value != int(value):
             raise BadInput(f"it holds the number {quoted(value)}, but a record has only integers below 2^53.")
         return int(value)
-    if depth > MAX_DEPTH:
-        raise BadInput(f"it is nested more than {MAX_DEPTH} deep.")
+    if max_depth == 0:
+        raise BadInput("it is nested too deep.")
     if isinstance(value, list):
-        return [checked(item, depth + 1) for item in value]
+        return [checked(item, max_depth - 1) for item in value]
     if isinstance(value, dict) and all(type(key) is str for key in value):
-        return {key: item if type(item) is str else checked(item, depth + 1) for key, item in value.items()}
+        return {
+            key: item if type(item) is str else checked(item, max_depth - 1) for key, item in value.items()
+        }
     raise BadInput("it holds a value that JSON cannot carry.")
 
 

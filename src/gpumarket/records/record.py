@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from gpumarket.records.canonical import Value, canonical_bytes, checked
+from gpumarket.records.canonical import MAX_DEPTH, Value, canonical_bytes, checked
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import Identity, is_signed, read_key, short_id
@@ -32,8 +32,8 @@ class Record:
     signed_bytes: bytes = field(repr=False)
 
     @classmethod
-    def read(cls, value: object, of_type: str | None = None) -> Self:
-        body = checked(value)
+    def read(cls, value: object, of_type: str | None = None, max_depth: int = MAX_DEPTH) -> Self:
+        body = checked(value, max_depth)
         if not isinstance(body, dict):
             raise BadInput(f"it is {quoted(value)}, but a record is an object.")
         fields = Fields(body)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
@@ -89,11 +90,18 @@ class LeaseRows:
         self._sql.write("DELETE FROM leases WHERE id = ?", [lease_id])
 
     def prune_idle(self, keep: int) -> None:
-        """Forget all but the newest of the seller's ended leases that paid nothing. Anyone can make those."""
-        idle = "SELECT number FROM leases WHERE role = 'seller' AND NOT open AND paid = 0"
-        self._sql.write(
-            f"DELETE FROM leases WHERE number IN ({idle} ORDER BY number DESC LIMIT -1 OFFSET ?)", [keep]
+        """Forget all but the newest of the seller's ended leases that paid nothing. Anyone can make those.
+
+        Debts are counted apart, so that lapsed reservations cannot push out one that may yet be paid.
+        """
+        idle = (
+            "SELECT number FROM leases WHERE role = 'seller' AND NOT open AND paid = 0 AND (unpaid > 0) = ?"
         )
+        for is_owed in (False, True):
+            self._sql.write(
+                f"DELETE FROM leases WHERE number IN ({idle} ORDER BY number DESC LIMIT -1 OFFSET ?)",
+                [is_owed, keep],
+            )
 
     def _select(self, condition: str, *parameters: object) -> list[Lease]:
         return [_lease(row) for row in self._sql.rows(f"SELECT * FROM leases WHERE {condition}", parameters)]
@@ -112,7 +120,7 @@ def _counters(lease: Lease) -> dict[str, object]:
         "started_ms": lease.started_ms,
         "updated_ms": lease.updated_ms,
         "served_ms": lease.served_ms,
-        "elapsed_ms": lease.elapsed_ms,
+        **lease.stopwatch._asdict(),
         "billed_ms": lease.billed_ms,
         "paid": lease.paid,
         "unpaid": lease.unpaid,
@@ -151,6 +159,6 @@ def _lease(row: sqlite3.Row) -> Lease:
         seller_end=End.read(record("seller_end")) if row["seller_end"] else None,
         updated_ms=row["updated_ms"],
         intent=row["intent"],
-        elapsed_ms=row["elapsed_ms"],
+        stopwatch=Stopwatch(row["boot"], row["origin_ms"], row["elapsed_ms"]),
         settled=role is Role.BUYER and not row["open"],
     )

@@ -17,12 +17,12 @@ def m001_leases(db: Database) -> None:
             number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, role TEXT NOT NULL, state TEXT NOT NULL,
             open INTEGER NOT NULL, granted INTEGER NOT NULL, intent TEXT,
             counterparty TEXT NOT NULL, gpu TEXT NOT NULL, started_ms INTEGER, updated_ms INTEGER NOT NULL,
-            served_ms INTEGER NOT NULL, elapsed_ms INTEGER NOT NULL, billed_ms INTEGER NOT NULL,
-            paid INTEGER NOT NULL, unpaid INTEGER NOT NULL,
+            boot TEXT NOT NULL, origin_ms INTEGER NOT NULL, elapsed_ms INTEGER NOT NULL,
+            served_ms INTEGER NOT NULL, billed_ms INTEGER NOT NULL, paid INTEGER NOT NULL, unpaid INTEGER NOT NULL,
             voucher TEXT, buyer_end TEXT, seller_end TEXT, record TEXT NOT NULL)""",
         "CREATE INDEX leases_open ON leases (role) WHERE open",
         "CREATE INDEX leases_intent ON leases (intent) WHERE intent IS NOT NULL",
-        "CREATE INDEX leases_idle ON leases (number) WHERE role = 'seller' AND NOT open AND paid = 0",
+        "CREATE INDEX leases_idle ON leases (number, unpaid) WHERE role = 'seller' AND NOT open AND paid = 0",
         # The primary key is what makes it impossible for a card to be in two live leases.
         """CREATE TABLE cards (
             offer_id TEXT NOT NULL, position INTEGER NOT NULL, lease_id TEXT NOT NULL REFERENCES leases (id),

@@ -8,7 +8,7 @@ from gpumarket.store.database import Sql
 class OfferRow(NamedTuple):
     id: str
     text: str
-    listed: bool  # False from `unsell` until every ask for it has expired.
+    listed: bool  # False from `unsell` until every book has forgotten it.
     seq: int = 0
     expires_ms: int = 0
 
