@@ -35,6 +35,7 @@ class SimClock:
 
     def __init__(self) -> None:
         self.error_ms = 0
+        self.boot = "0"
         self._booted_ms = 0
         self._thawed: trio.Event | None = None
 
@@ -58,7 +59,7 @@ class SimClock:
             await self._thawed.wait()
 
     def reboot(self) -> None:
-        self._booted_ms = true_ms()
+        self.boot, self._booted_ms = str(int(self.boot) + 1), true_ms()
 
     def freeze(self) -> None:
         if self._thawed is None:

@@ -39,13 +39,15 @@ class Honest:
         if protocol == LEASE_PROTOCOL:
             said = msgpack.unpackb(data)
             if "refused" in said:
+                self._evidence.refusals[said["refused"]] += 1
                 self._evidence.tell(self.machine.key, f"refuses: {said['refused']}")
             elif "record" not in said:
                 self._claim(msgpack.unpackb(request)["lease"], said)
         return data
 
     def failed(self, error: Exception) -> None:
-        self._evidence.failures.append((self.machine.key, "".join(traceback.format_exception(error)[-3:])))
+        trace = "".join(traceback.format_exception(error))[-2000:]
+        self._evidence.failures.append((self._evidence.now_ms(), self.machine.key, trace))
         self._evidence.tell(self.machine.key, f"fails with {error!r}")
 
     def _claim(self, lease: str, said: dict[str, Any]) -> None:

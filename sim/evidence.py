@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -115,6 +115,7 @@ class Evidence:
     slack_ms: int = 0  # How late a sighting may be. Real nodes are polled.
     names: dict[str, str] = field(default_factory=dict)
     dishonest: set[str] = field(default_factory=set)
+    flooders: set[str] = field(default_factory=set)  # Books may each keep a different part of their offers.
     hooked: set[str] = field(default_factory=set)
     records: dict[str, Json] = field(default_factory=dict)
     histories: dict[tuple[str, str], list[Sighting]] = field(default_factory=dict)
@@ -125,8 +126,11 @@ class Evidence:
     claims: list[Claim] = field(default_factory=list)
     deliveries: list[tuple[str, Json]] = field(default_factory=list)
     looks: list[Look] = field(default_factory=list)
-    failures: list[tuple[str, str]] = field(default_factory=list)
+    failures: list[tuple[int, str, str]] = field(default_factory=list)
+    refusals: Counter[str] = field(default_factory=Counter)
+    peaks: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)  # The size, and when.
     story: list[Happening] = field(default_factory=list)
+    calm_from_ms: int = 0
     # Filled in once faults have stopped and the market has had time to settle.
     final_looks: list[Look] | None = None
     final_stock: dict[tuple[str, str], int] = field(default_factory=dict)
@@ -137,6 +141,19 @@ class Evidence:
     @property
     def trace(self) -> str:
         return self._trace.hexdigest()
+
+    def stop_the_clock(self) -> None:
+        final_ms = self.now_ms()
+        self.now_ms = lambda: final_ms
+
+    def measure(self, node: str, what: str, size: int) -> None:
+        if size > self.peaks.get((node, what), (0, 0))[0]:
+            self.peaks[node, what] = (size, self.now_ms())
+
+    def is_settled(self) -> bool:
+        """Whether every lease between honest nodes is closed on both sides."""
+        parties = (self.records[last.lease] for last in self.finals() if last.open)
+        return all(self.dishonest.intersection((record["buyer"], record["seller"])) for record in parties)
 
     def absorb(self, node: str, data: bytes) -> None:
         """Add to the trace something too frequent to tell."""

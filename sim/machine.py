@@ -12,7 +12,7 @@ import trio
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.events import Event
 from gpumarket.lease.lease import Lease
-from gpumarket.market.book import Match
+from gpumarket.market.book import Match, is_on_sale
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
 from gpumarket.node.node import Node, open_node
@@ -94,6 +94,10 @@ class Machine:
         return self._life is not None and not self.clock.frozen
 
     @property
+    def is_leasing(self) -> bool:
+        return self._life is not None and bool(self.node.serving.live() or self.node.buyer.live())
+
+    @property
     def node(self) -> Node:
         return self._alive().node
 
@@ -111,11 +115,13 @@ class Machine:
         """As `gpumarket down` does."""
         if self.is_up:
             life = self._alive()
-            with suppress(CannotDo):
-                await self.call(life.node.wind_down)
-            await trio.sleep(0.1)  # A real node drains its queues.
-            if life is self._life:
-                self.crash("stops")
+            try:
+                with suppress(CannotDo):
+                    await self.call(life.node.wind_down)
+                await trio.sleep(0.1)  # A real node drains its queues.
+            finally:
+                if life is self._life:
+                    self.crash("stops")
 
     def crash(self, how: str = "crashes") -> None:
         """As kill -9 does. What the dead process still attempts reaches neither disk nor network."""
@@ -128,6 +134,12 @@ class Machine:
             self.wake()
             for event in life.on_death:
                 event.set()
+
+    def reboot(self) -> None:
+        """A crash that the steady clock does not survive."""
+        self.crash("loses power")
+        self.clock.reboot()
+        self.evidence.trouble(self.key, "reboot").end_ms = true_ms()
 
     def crash_at_commit(self, moment: Moment, skip: int = 0) -> None:
         """Crash just before or after a coming commit, and so ahead of whatever would announce it."""
@@ -176,7 +188,12 @@ class Machine:
     async def rent(
         self, *, key: str | None = None, term_ms: int | None = None, budget: str | None = None, **request: Any
     ) -> Lease:
-        rent = Rent(self.key, key or self.random.randbytes(8).hex(), request, true_ms())
+        rent = Rent(
+            self.key,
+            key or self.random.randbytes(8).hex(),
+            {**request, "term_ms": term_ms, "budget": budget},
+            true_ms(),
+        )
         wish = Request.read(Fields(request)), Limits(term_ms, None if budget is None else typed_usd(budget))
         self.evidence.rents.append(rent)
         try:
@@ -202,9 +219,12 @@ class Machine:
         return self.store.leases.newest()[::-1]
 
     def look(self) -> Look:
+        self.node.book.expire(self.clock.now_ms())
+        on_sale = filter(is_on_sale, self.node.book)
         asks = {
-            m.ask.key: Listed(m.ask.seq, m.ask.expires_ms, m.ask.free.cards, m.offer.text)
-            for m in self.search()
+            ask.key: Listed(ask.seq, ask.expires_ms, ask.free.cards, ask.offer.text)
+            for ask in on_sale
+            if ask.offer
         }
         return Look(true_ms(), self.key, self.lives, self.clock.now_ms(), asks)
 

@@ -1,0 +1,124 @@
+"""python -m sim"""
+
+import multiprocessing
+import resource
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpumarket.cli.main import run_command
+from gpumarket.cli.options import AsJson
+from gpumarket.cli.output import advise, print_json, print_pairs
+from sim.checks import Violation
+from sim.evidence import Evidence, Json
+from sim.page import render_page
+from sim.report import print_report, summarise
+from sim.run import Plan, simulate
+from sim.scenario import DEFAULT, Scenario
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Seed = Annotated[int, typer.Option(help="The same seed gives the same run.")]
+Minutes = Annotated[float, typer.Option(min=0.1, max=10_000, help="Time with faults. Calm follows it.")]
+ScenarioFile = Annotated[Path, typer.Option("--scenario", help="A scenario in TOML.", show_default=False)]
+Html = Annotated[Path | None, typer.Option(help="Also write a page of charts here.")]
+WithFaults = Annotated[bool, typer.Option(help="Without faults, it shows the market on a good day.")]
+
+
+@app.command()
+def run(
+    seed: Seed = 0,
+    peers: Annotated[int, typer.Option(min=2, max=10_000)] = 30,
+    minutes: Minutes = 5,
+    scenario: ScenarioFile = DEFAULT,
+    faults: WithFaults = True,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run real nodes on a virtual clock and an in-memory network, and check the ten promises."""
+    plan, began = Plan(seed, peers, minutes, faults, Scenario.load(scenario)), time.monotonic()
+    evidence = simulate(plan)
+    report = {"seed": seed, "minutes": minutes, "fault_rates": vars(plan.rates), **summarise(evidence)}
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    advise(f"It took {time.monotonic() - began:.1f} s and {peak_mb} MB.")
+    _finish(evidence, report, html, as_json, _command(plan, scenario))
+
+
+@app.command()
+def sweep(
+    seeds: Annotated[int, typer.Option(min=1, help="How many.")] = 500,
+    first: Annotated[int, typer.Option(help="The first seed.")] = 0,
+    minutes: Minutes = 5,
+    scenario: ScenarioFile = DEFAULT,
+    jobs: Annotated[int, typer.Option(min=1, help="Processes.")] = multiprocessing.cpu_count(),
+    as_json: AsJson = False,
+) -> None:
+    """Run many seeds, of 20 to 50 peers each, with faults."""
+    base = Plan(minutes=minutes, scenario=Scenario.load(scenario))
+    plans = [replace(base, seed=seed, peers=20 + seed % 31) for seed in range(first, first + seeds)]
+    leases, broken = [], []
+    with multiprocessing.get_context("fork").Pool(jobs) as pool:
+        for plan, report in zip(plans, pool.imap(_report_of, plans), strict=True):
+            leases.append(report["leases"])
+            if report["violations"]:
+                broken.append(plan.seed)
+                _explain(report["violations"][:1], _command(plan, scenario))
+    outcome = {"seeds": seeds, "leases": sum(leases), "fewest_leases": min(leases), "broken_seeds": broken}
+    print_json(outcome) if as_json else print_pairs(outcome.items())
+    raise typer.Exit(bool(broken))
+
+
+@app.command()
+def swarm(
+    nodes: Annotated[int, typer.Option(min=3, max=100)] = 6,
+    seed: Annotated[
+        int, typer.Option(help="It fixes what is tried, but real timing differs from run to run.")
+    ] = 0,
+    minutes: Minutes = 1,
+    faults: WithFaults = True,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run real daemons over libp2p on loopback, kill, freeze and restart them, and check the same promises."""
+    from sim.swarm import run_swarm
+
+    evidence = run_swarm(nodes, seed, minutes * 60, faults)
+    report = {"seed": seed, "minutes": minutes, **summarise(evidence)}
+    _finish(
+        evidence,
+        report,
+        html,
+        as_json,
+        f"python -m sim swarm --seed {seed} --nodes {nodes} --minutes {minutes:g}",
+    )
+
+
+def _report_of(plan: Plan) -> Json:
+    return summarise(simulate(plan))
+
+
+def _command(plan: Plan, scenario: Path) -> str:
+    more = ("" if scenario == DEFAULT else f" --scenario {scenario}") + (
+        "" if plan.faults else " --no-faults"
+    )
+    return f"python -m sim run --seed {plan.seed} --peers {plan.peers} --minutes {plan.minutes:g}{more}"
+
+
+def _explain(violations: list[Json], command: str) -> None:
+    for violation in violations:
+        advise(f"\n{Violation(**violation)}\n  To see it again: {command}")
+
+
+def _finish(evidence: Evidence, report: Json, html: Path | None, as_json: bool, command: str) -> None:
+    (print_json if as_json else print_report)(report)
+    _explain(report["violations"], command)
+    if html:
+        html.write_text(render_page(evidence, report), encoding="utf-8")
+    raise typer.Exit(bool(report["violations"]))
+
+
+if __name__ == "__main__":
+    run_command(app, "sim")

@@ -1,0 +1,205 @@
+"""Dishonest peers. Each is a real node whose words are changed on their way out."""
+
+from collections import deque
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from gpumarket.lease.messages import LEASE_PROTOCOL
+from gpumarket.market.ask import write_ask
+from gpumarket.market.book import MAX_OFFERS_PER_SELLER
+from gpumarket.market.pricing import Size
+from gpumarket.node.sync import SYNC_PROTOCOL
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.money import format_usd, read_usd
+from gpumarket.records.packing import join_list, pack, unpack
+from gpumarket.records.record import Record
+from sim.conduct import Honest
+from sim.evidence import Json
+
+if TYPE_CHECKING:
+    from sim.machine import Machine
+
+
+class Cheat(Honest):
+    """It stops when the run's faults do, so that the market can be seen to recover."""
+
+    def __init__(self, machine: "Machine") -> None:
+        super().__init__(machine)
+        machine.evidence.dishonest.add(machine.key)
+        self.cheating = True
+        self._random = machine.random
+
+    async def misbehave(self) -> None:
+        while self.cheating:
+            await self.machine.clock.sleep(self._random.uniform(1000, 15_000))
+            if self.cheating and self.machine.is_up:
+                with suppress(NoAnswer):
+                    await self.act()
+
+    async def act(self) -> None:
+        pass
+
+    def twist_request(self, said: Json) -> None:
+        pass
+
+    def twist_answer(self, said: Json) -> None:
+        pass
+
+    def request(self, peer: str, protocol: str, data: bytes) -> bytes:
+        return self._twisted(protocol, data, self.twist_request)
+
+    def answer(self, protocol: str, request: bytes, data: bytes) -> bytes:
+        return self._twisted(protocol, data, self.twist_answer)
+
+    def _twisted(self, protocol: str, data: bytes, twist: Any) -> bytes:
+        if protocol != LEASE_PROTOCOL or not self.cheating:
+            return data
+        twist(said := unpack(data))
+        return pack(said)
+
+    def _signed(self, record: Json, **changes: object) -> Json:
+        return Record.read({**record, **changes, "sigs": []}).signed_by(self.machine.identity).to_json()
+
+    async def _send(self, peer: str, protocol: str, data: bytes) -> None:
+        await self.machine.network.request(peer, protocol, data, addrs=[f"/memory/{peer}"], timeout_ms=2000)
+
+
+class Replayer(Cheat):
+    """Sends again what it once heard or said."""
+
+    def __init__(self, machine: "Machine") -> None:
+        super().__init__(machine)
+        self._gossip: deque[bytes] = deque(maxlen=500)
+        self._requests: deque[tuple[str, str, bytes]] = deque(maxlen=100)
+
+    def heard(self, data: bytes) -> None:
+        self._gossip.append(data)
+
+    def request(self, peer: str, protocol: str, data: bytes) -> bytes:
+        self._requests.append((peer, protocol, data))
+        return data
+
+    async def act(self) -> None:
+        for data in self._random.sample(self._gossip, min(20, len(self._gossip))):
+            await self.machine.network.publish(data)
+        for request in self._random.sample(self._requests, min(3, len(self._requests))):
+            await self._send(*request)
+
+
+class Equivocator(Cheat):
+    """Signs two asks with one seq, and shows each to half of its peers."""
+
+    async def act(self) -> None:
+        node, peers = self.machine.node, self.machine.network.peers()
+        for offer in node.listings.listed():
+            if ask := node.listings.current_ask(offer.id):
+                for half in (0, 1):
+                    twin = self._signed(ask.record.to_json(), seq=ask.seq + 1, free=Size(half).to_json())
+                    self.machine.network.whisper(pack([twin]), peers[half::2])
+
+
+class Understater(Cheat):
+    """Signs vouchers that are worth less than their time, or cover less than was served."""
+
+    def twist_request(self, said: Json) -> None:
+        if voucher := said.get("voucher"):
+            rate = read_usd(self._evidence.records[said["lease"]]["usdPerHour"])
+            half_ms = voucher["ms"] // 2
+            total_ms = self._random.choice([voucher["ms"], half_ms])
+            said["voucher"] = self._signed(voucher, ms=total_ms, usd=format_usd(half_ms * rate // 3_600_000))
+
+
+class Freeloader(Cheat):
+    """Keeps its leases alive, and never pays or lets go."""
+
+    def twist_request(self, said: Json) -> None:
+        said.pop("voucher", None)
+        said.pop("end", None)
+
+
+class Idler(Cheat):
+    """Accepts leases, and never serves them."""
+
+    def twist_answer(self, said: Json) -> None:
+        if said.get("state") == "running":
+            said |= {"servedMs": 0, "state": "running" if self.machine.key[-1] < "8" else "starting"}
+
+
+class Overstater(Cheat):
+    """Claims more time than has passed."""
+
+    def twist_answer(self, said: Json) -> None:
+        if "servedMs" in said:
+            said["servedMs"] = said["servedMs"] * 3 + 60_000
+        if "end" in said:
+            said["end"] = self._signed(said["end"], ms=said["servedMs"])
+
+
+class Vandal(Cheat):
+    """Sends damaged messages on every protocol, and more offers than a seller may have."""
+
+    def __init__(self, machine: "Machine") -> None:
+        super().__init__(machine)
+        self._samples: deque[bytes] = deque([b"\x90"], maxlen=50)
+        self._flooded = False
+        machine.evidence.flooders.add(machine.key)
+
+    def heard(self, data: bytes) -> None:
+        self._samples.append(data)
+
+    def request(self, peer: str, protocol: str, data: bytes) -> bytes:
+        if self.cheating and self._random.random() < 0.5:
+            return self._damaged(data)
+        self._samples.append(data)
+        return data
+
+    def answer(self, protocol: str, request: bytes, data: bytes) -> bytes:
+        return self.request("", protocol, data)
+
+    async def act(self) -> None:
+        machine = self.machine
+        if not self._flooded:
+            self._flooded = True
+            for first in range(0, MAX_OFFERS_PER_SELLER + 50, 51):
+                await machine.network.publish(
+                    join_list([self._empty_ask(n) for n in range(first, first + 51)])
+                )
+        elif self._random.random() < 0.2:
+            await machine.network.publish(self._damaged(self._random.choice(self._samples)))
+        for protocol in (LEASE_PROTOCOL, SYNC_PROTOCOL):
+            victim = self._random.choice(list(self._evidence.names))
+            await self._send(victim, protocol, self._damaged(self._random.choice(self._samples)))
+
+    def _empty_ask(self, number: int) -> bytes:
+        now_ms = self.machine.clock.now_ms()
+        return write_ask(
+            self.machine.identity,
+            market=self.machine.node.world.market,
+            offer_text=f'{{"id":"junk-{number}"}}',
+            free=Size(0),
+            seq=now_ms,
+            now_ms=now_ms,
+            expires_ms=now_ms + 30_000,
+            addrs=self.machine.network.addrs(),
+        ).packed
+
+    def _damaged(self, data: bytes) -> bytes:
+        random = self._random
+        with suppress(ValueError):
+            if random.random() < 0.7:
+                return pack(self._mutated(unpack(data)))
+        at = random.randrange(len(data) + 1)
+        return data[:at] + random.randbytes(1) + data[at + random.choice([1, len(data)]) :]
+
+    def _mutated(self, value: object) -> object:
+        """The same message with one value, at any depth, replaced by one of another kind."""
+        random = self._random
+        if isinstance(value, dict | list) and value and random.random() < 0.85:
+            key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
+            value[key] = self._mutated(value[key])
+            return value
+        return random.choice([None, -1, 2**63, 1.5, "", "x" * 300, b"\x00", [], {}, [[]], True])
+
+
+AS_BUYERS = (Replayer, Understater, Freeloader, Vandal)
+AS_SELLERS = (Replayer, Equivocator, Idler, Overstater, Vandal)

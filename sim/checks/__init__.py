@@ -1,0 +1,70 @@
+"""One checker for each promise. They judge the evidence alone, and use none of the product's own logic."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from sim.checks import books, hooks, leases, money, survival
+from sim.checks.finding import Finding
+from sim.evidence import Evidence
+
+CHECKERS: dict[int, Callable[[Evidence], Iterator[Finding]]] = {
+    1: leases.no_card_is_leased_twice,
+    2: leases.a_lease_is_what_was_asked_at_the_signed_price,
+    3: money.a_buyer_signs_only_for_time_served,
+    4: money.a_seller_serves_one_window_unpaid,
+    5: leases.a_retry_makes_no_second_lease,
+    6: survival.what_was_acknowledged_survives,
+    7: money.money_is_conserved,
+    8: books.old_asks_stay_gone_and_books_agree,
+    9: hooks.every_event_arrives_in_order,
+    10: survival.no_peer_crashes_or_swells_a_node,
+}
+
+_MOST_FINDINGS = 5  # For one promise. The first is the one to study.
+_MOST_EVENTS = 40
+
+
+@dataclass(frozen=True)
+class Violation:
+    promise: int
+    at_ms: int
+    what: str
+    events: list[str]  # What led to it.
+
+    def __str__(self) -> str:
+        return "\n  ".join(
+            [f"promise {self.promise} broke at {self.at_ms / 1000:.3f} s: {self.what}", *self.events]
+        )
+
+
+def check(evidence: Evidence) -> list[Violation]:
+    return [
+        _explained(promise, finding, evidence)
+        for promise, checker in CHECKERS.items()
+        for _, finding in zip(range(_MOST_FINDINGS), checker(evidence), strict=False)
+    ]
+
+
+def _explained(promise: int, finding: Finding, evidence: Evidence) -> Violation:
+    record = evidence.records.get(finding.lease or "", {})
+    nodes = {finding.node, record.get("buyer"), record.get("seller")}
+    related = [
+        event
+        for event in evidence.story
+        if event.at_ms <= finding.at_ms
+        and event.node in nodes
+        and event.lease in (None, finding.lease or event.lease)
+    ]
+    events = []
+    for (node, about, text), group in groupby(related, key=lambda event: event[1:]):
+        first, *repeats = group
+        told = (
+            (f"[{about[7:15]}] " if about else "")
+            + text
+            + (f" ({len(repeats) + 1} times)" if repeats else "")
+        )
+        events.append(f"{first.at_ms / 1000:9.3f} {evidence.names[node]} {told}")
+    lease = f", lease {finding.lease[7:15]}" if finding.lease else ""
+    what = f"{evidence.names[finding.node]}{lease}: {finding.what}"
+    return Violation(promise, finding.at_ms, what, events[-_MOST_EVENTS:])

@@ -1,0 +1,93 @@
+"""Promises 6 and 10: nothing acknowledged is lost, and nothing that a peer sends does harm."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from sim.checks.finding import Finding, both_honest, clear_spans, honest_histories
+from sim.evidence import Evidence, Json, Sighting
+
+_ORDER = ["proposed", "reserved", "starting", "running", "ended"]
+_ROUND_MS = 9000  # Enough to time out one attempt, and to make the next.
+
+# As protocol/05-transport.md states them.
+LIMITS = {"offers of one seller in its book": 256, "keys in its book": 100_000, "unpaid ended leases": 20_200}
+
+
+def what_was_acknowledged_survives(evidence: Evidence) -> Iterator[Finding]:
+    for claim in evidence.claims:
+        held = claim.held
+        if claim.node in evidence.dishonest:
+            continue
+        if held is None or held.signed_ms < claim.signed_ms or held.served_ms < claim.served_ms:
+            yield Finding(claim.at_ms, claim.node, claim.lease, "it announced what it had not committed")
+        elif claim.ended and held.state != "ended":
+            yield Finding(
+                claim.at_ms, claim.node, claim.lease, "it announced an end that it had not committed"
+            )
+    for (node, lease), history in evidence.histories.items():
+        for before, after in pairwise(history):
+            if after.signed_ms < before.signed_ms or _ORDER.index(after.state) < _ORDER.index(before.state):
+                yield Finding.of(after, "its ledger went backwards")
+        if (
+            (node, lease) in evidence.erased
+            and history[-1].granted
+            and (history[-1].paid or history[-1].open)
+        ):
+            yield Finding.of(history[-1], "a lease vanished from its ledger")
+    for record, history in honest_histories(evidence, "buyer"):
+        theirs = evidence.histories.get((record["seller"], history[0].lease))
+        if theirs and both_honest(evidence, record):
+            yield from _ended_without_cause(evidence, record, history, theirs)
+    if evidence.final_looks is not None:
+        yield from _disagreements(evidence)
+
+
+def _ended_without_cause(
+    evidence: Evidence, record: Json, buyers: list[Sighting], sellers: list[Sighting]
+) -> Iterator[Finding]:
+    """In the credit window before an end for silence, the two must have had no chance to talk."""
+    ends = [next((s for s in history if s.state == "ended"), None) for history in (buyers, sellers)]
+    first = min(filter(None, ends), key=lambda seen: seen.at_ms, default=None)
+    if (
+        first is None
+        or first.reason not in ("unpaid", "lost")
+        or not (sellers[-1].started and buyers[-1].granted)
+    ):
+        return
+    parties = (record["buyer"], record["seller"])
+    troubles = [t for node in parties for t in evidence.troubles[node] if t.other in (None, *parties)]
+    if any(t.kind == "reboot" for t in troubles) and any(t.kind == "clock" for t in troubles):
+        return  # A buyer that cannot tell how long it was down errs towards paying too little.
+    blocked = [(t.start_ms, t.end_ms) for t in troubles if t.kind != "clock"]
+    began_ms = max(first.at_ms - record["creditWindowMs"], next(s.at_ms for s in sellers if s.started))
+    clear_ms = max(clear_spans(began_ms, first.at_ms, blocked))
+    if clear_ms > record["voucherEveryMs"] + _ROUND_MS + evidence.slack_ms:
+        yield Finding.of(
+            first, f"it ended as {first.reason}, although nothing was wrong for {clear_ms:.0f} ms"
+        )
+
+
+def _disagreements(evidence: Evidence) -> Iterator[Finding]:
+    for last in evidence.finals():
+        record = evidence.records[last.lease]
+        if not both_honest(evidence, record):
+            continue
+        other = evidence.latest(record["seller" if last.role == "buyer" else "buyer"], last.lease)
+        if last.open:
+            yield Finding(evidence.now_ms(), last.node, last.lease, f"it is still open, and {last.state}")
+        elif last.started and other is None:
+            yield Finding(evidence.now_ms(), last.node, last.lease, "the other side does not know it")
+        elif other and last.started:
+            ours, theirs = ((s.state, s.reason, s.billed_ms, s.paid, s.signed_ms) for s in (last, other))
+            if ours != theirs:
+                yield Finding(
+                    evidence.now_ms(), last.node, last.lease, f"it has {ours}, and the other side {theirs}"
+                )
+
+
+def no_peer_crashes_or_swells_a_node(evidence: Evidence) -> Iterator[Finding]:
+    for at_ms, node, trace in evidence.failures:
+        yield Finding(at_ms, node, None, f"it failed:\n{trace}")
+    for (node, what), (size, at_ms) in evidence.peaks.items():
+        if size > LIMITS[what] and node not in evidence.dishonest:
+            yield Finding(at_ms, node, None, f"it kept {size} {what}")

@@ -1,0 +1,128 @@
+"""What goes wrong in a run. Each fault mends itself, also when the run cuts it short."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from random import Random
+
+import trio
+
+from sim.fabric import Weather
+from sim.machine import Machine
+from sim.market import Market
+from sim.scenario import Faults
+
+_MOST_CUT_OFF = 25  # Machines on the small side of a partition.
+
+
+class Misfortune:
+    def __init__(self, market: Market, rates: Faults, random: Random) -> None:
+        self._market = market
+        self._rates = rates
+        self._random = random
+        self._skews_ms = {
+            m.key: int(1000 * rates.clock_skew_s * random.uniform(-1, 1)) for m in market.machines
+        }
+        self._busy: set[tuple[str, str]] = set()
+
+    async def run(self) -> None:
+        """Until it is cancelled. Then the weather clears and every clock is right."""
+        rates, market = self._rates, self._market
+        strikes: dict[str, Callable[[Machine], Awaitable[None]]] = {
+            "crash": self._crash,
+            "sleep": self._sleep,
+            "clock_jump": self._clock_jump,
+            "full_disk": self._full_disk,
+            "failing_hook": self._failing_hook,
+            "partition": self._partition,
+            "one_way_partition": partial(self._partition, one_way=True),
+        }
+        market.fabric.weather = Weather(
+            5, 40 + int(rates.delay_ms), rates.loss, rates.duplication, rates.straggling
+        )
+        for machine in market.machines:
+            machine.set_clock_error(self._skews_ms[machine.key])
+        try:
+            async with trio.open_nursery() as nursery:
+                for name, strike in strikes.items():
+                    nursery.start_soon(self._keep_striking, nursery, name, strike)
+                await trio.sleep_forever()
+        finally:
+            market.fabric.weather = Weather()
+            for machine in market.machines:
+                machine.set_clock_error(0)
+
+    async def _keep_striking(
+        self, nursery: trio.Nursery, name: str, strike: Callable[[Machine], Awaitable[None]]
+    ) -> None:
+        async def once(machine: Machine) -> None:
+            await strike(machine)
+            self._busy.remove((name, machine.key))
+
+        machines = self._market.machines
+        per_s = getattr(self._rates, name) * len(machines) / 3600
+        if "partition" in name:
+            per_s /= min(_MOST_CUT_OFF, len(machines) / 2) / 2  # Each one strikes this many, on average.
+        while per_s:
+            await trio.sleep(self._random.expovariate(per_s))
+            # The better of two draws, so that faults lean towards machines with something to lose.
+            machine = max(self._random.sample(machines, 2), key=lambda m: m.is_leasing)
+            if (name, machine.key) not in self._busy:
+                self._busy.add((name, machine.key))
+                nursery.start_soon(once, machine)
+
+    async def _a_while(self) -> None:
+        """Often short, often near a credit window, and sometimes past it."""
+        await trio.sleep(self._random.uniform(0, self._random.choice([2, 10, 40, 130, 200])))
+
+    async def _crash(self, machine: Machine) -> None:
+        random, life = self._random, machine.lives
+        if not machine.is_up:
+            return
+        if random.random() < 0.8:
+            machine.crash_at_commit(random.choice(("before", "after")), skip=random.randrange(4))
+            for _ in range(60):
+                await trio.sleep(0.5)
+                if not machine.is_up:
+                    break
+        if machine.lives == life:
+            machine.crash()
+            if random.random() < 0.3:
+                machine.reboot()
+            await self._a_while()
+            await machine.start()
+
+    async def _sleep(self, machine: Machine) -> None:
+        machine.sleep()
+        try:
+            await self._a_while()
+        finally:
+            machine.wake()
+
+    async def _clock_jump(self, machine: Machine) -> None:
+        most_ms = self._random.choice([10_000, 120_000, 7_200_000])
+        machine.set_clock_error(self._random.randint(-most_ms, most_ms))
+        await self._a_while()
+        machine.set_clock_error(self._skews_ms[machine.key])
+
+    async def _full_disk(self, machine: Machine) -> None:
+        machine.set_disk_full(True)
+        try:
+            await self._a_while()
+        finally:
+            machine.set_disk_full(False)
+
+    async def _failing_hook(self, machine: Machine) -> None:
+        machine.hook.failure_rate = self._random.choice([0.5, 1])
+        try:
+            await self._a_while()
+        finally:
+            machine.hook.failure_rate = 0
+
+    async def _partition(self, machine: Machine, one_way: bool = False) -> None:
+        machines, random = self._market.machines, self._random
+        company = random.sample(machines, random.randrange(min(_MOST_CUT_OFF, len(machines) // 2)))
+        few = [each for each in machines if each is machine or each in company]
+        sides = [few, [each for each in machines if each not in few]]
+        random.shuffle(sides)
+        with self._market.partition(sides[0], sides[1], one_way):
+            await self._a_while()

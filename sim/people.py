@@ -1,0 +1,110 @@
+"""The users of a simulated market. They do only what the commands let a person do."""
+
+from contextlib import suppress
+from decimal import Decimal
+from random import Random
+
+import trio
+
+from gpumarket.lease.lease import Lease
+from gpumarket.records.errors import CannotDo
+from sim.evidence import Json
+from sim.machine import Machine
+from sim.market import offer
+from sim.scenario import BuyerKind, SellerKind
+
+_MAX_RETRIES = 60
+
+
+def offer_of(kind: SellerKind, random: Random) -> Json:
+    usd = f"{kind.usd_per_hour.draw(random):.3f}"
+    written = offer(kind.gpu, usd, kind.cards, vram_mb=kind.vram_gb * 1024, interconnect=kind.interconnect)
+    if kind.cards > 1:  # A discount in thirds, so that totals need rounding.
+        written["gpu"]["range"]["price"] = {"amount": Decimal(usd) * Decimal("2.8"), "per": 3}
+    return written
+
+
+class Owner:
+    """Sells a machine's cards, changes their price now and then, and sometimes wants them back."""
+
+    def __init__(self, machine: Machine, kind: SellerKind, random: Random) -> None:
+        self._machine = machine
+        self._kind = kind
+        self._random = random
+
+    async def run(self) -> None:
+        kind, random = self._kind, self._random
+        await trio.sleep(random.uniform(0, 3))
+        while True:
+            self._list()
+            online_s = 60 * kind.online_minutes.draw(random) if kind.online_minutes else float("inf")
+            with trio.move_on_after(online_s * random.random() if self._machine.lives == 1 else online_s):
+                while True:
+                    await trio.sleep(random.expovariate(1 / 400))
+                    self._list()
+            await self._leave()
+            await trio.sleep(60 * kind.offline_minutes.draw(random))
+            await self._machine.start()
+
+    def _list(self) -> None:
+        kind = self._kind
+        terms = {
+            "voucher_every_ms": kind.voucher_every_s * 1000,
+            "credit_window_ms": kind.credit_window_s * 1000,
+        }
+        with suppress(CannotDo):
+            if self._machine.is_up:
+                self._machine.sell(offer_of(kind, self._random), **terms)
+
+    async def _leave(self) -> None:
+        machine, way = self._machine, self._random.choice(["unsell", "reclaim", "down", "power"])
+        with suppress(CannotDo):
+            if way == "power":
+                machine.reboot()
+            elif way == "down":
+                await machine.stop()
+            elif machine.is_up:
+                machine.unsell()
+                for lease in machine.node.serving.live() if way == "reclaim" else ():
+                    await machine.release(lease)
+
+
+class Renter:
+    """Rents again and again. Like a careful program, it repeats a call under the same key until it is answered."""
+
+    def __init__(self, machine: Machine, kind: BuyerKind, random: Random) -> None:
+        self._machine = machine
+        self._kind = kind
+        self._random = random
+
+    async def run(self) -> None:
+        random = self._random
+        await trio.sleep(random.uniform(3, 10))
+        while True:
+            hold_s = 60 * self._kind.lease_minutes.draw(random)
+            limits: Json = random.choice(
+                [{}, {"term_ms": int(hold_s * 1000) + 1}, {"budget": f"{0.000001 + hold_s * 0.3 / 3600:.6f}"}]
+            )
+            if lease := await self._rent({**self._kind.request, **limits}):
+                await trio.sleep(hold_s * random.uniform(0.8, 1.3))
+                while not await self._release(lease):
+                    await trio.sleep(3)
+            await trio.sleep(60 * self._kind.idle_minutes.draw(random))
+
+    async def _rent(self, request: Json) -> Lease | None:
+        key = self._random.randbytes(8).hex()
+        for _ in range(_MAX_RETRIES):
+            try:
+                lease = await self._machine.rent(key=key, **request)
+                if self._random.random() < 0.9:  # Otherwise the answer was lost on its way to the program.
+                    return lease
+            except CannotDo as error:
+                if error.code in ("no_match", "refused"):
+                    return None
+            await trio.sleep(2)
+        return None
+
+    async def _release(self, lease: Lease) -> bool:
+        with suppress(CannotDo):
+            return (await self._machine.release(lease)).ended
+        return False

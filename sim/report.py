@@ -1,0 +1,119 @@
+"""What a run came to, for people and for programs."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import NamedTuple
+
+from gpumarket.cli.output import print_pairs, print_table, say
+from gpumarket.market.names import parse_name
+from gpumarket.records.money import format_usd
+from sim.checks import check
+from sim.checks.finding import micro_usd
+from sim.evidence import Evidence, Json
+
+
+class Sale(NamedTuple):
+    at_ms: int
+    card: str
+    rate_per_card: int
+    ended_ms: int
+
+
+def sales(evidence: Evidence) -> list[Sale]:
+    """The leases that their buyers saw running."""
+    found = []
+    for (_, lease), history in evidence.histories.items():
+        if history[-1].role == "buyer" and history[-1].started:
+            record = evidence.records[lease]
+            card = parse_name(json.loads(record["ask"]["offer"])["gpu"]["model"]).title
+            began_ms = next(seen.at_ms for seen in history if seen.started)
+            ended_ms = next((seen.at_ms for seen in history if seen.state == "ended"), evidence.now_ms())
+            found.append(
+                Sale(began_ms, card, micro_usd(record["usdPerHour"]) // record["size"]["cards"], ended_ms)
+            )
+    return found
+
+
+def waits_ms(evidence: Evidence) -> list[int | None]:
+    """For each wish of an honest buyer, the time from its first call to its lease, or None if it got none."""
+    asked: dict[str, int] = {}
+    waits: dict[str, int | None] = {}
+    for rent in evidence.rents:
+        asked.setdefault(rent.key, rent.asked_ms)
+        if (
+            rent.node not in evidence.dishonest
+            and rent.answered_ms is not None
+            and waits.get(rent.key) is None
+        ):
+            waits[rent.key] = rent.answered_ms - asked[rent.key] if rent.lease else None
+    return list(waits.values())
+
+
+def percentile(values: Sequence[int], share: float) -> int | None:
+    return sorted(values)[min(len(values) - 1, int(share * len(values)))] if values else None
+
+
+def summarise(evidence: Evidence) -> Json:
+    waits, sold = waits_ms(evidence), sales(evidence)
+    filled = [wait for wait in waits if wait is not None]
+    sellers = [last for last in evidence.finals() if last.role == "seller" and last.started]
+    rates: defaultdict[str, list[int]] = defaultdict(list)
+    for sale in sold:
+        rates[sale.card].append(sale.rate_per_card)
+    faults = Counter(trouble.kind for troubles in evidence.troubles.values() for trouble in troubles)
+    return {
+        "trace": evidence.trace,
+        "peers": len(evidence.names),
+        "dishonest": len(evidence.dishonest),
+        "calm_after_s": (evidence.now_ms() - evidence.calm_from_ms) / 1000,
+        "requests": len(waits),
+        "leases": len(sold),
+        "fill_rate": round(len(filled) / len(waits), 3) if waits else None,
+        "time_to_lease_ms": {f"p{n}": percentile(filled, n / 100) for n in (50, 90, 99)},
+        "refusals": dict(evidence.refusals.most_common()),
+        "endings": dict(Counter(last.reason or "open" for last in sellers).most_common()),
+        "served_ms": sum(last.served_ms for last in sellers),
+        "unpaid_ms": sum(last.served_ms - last.billed_ms for last in sellers),
+        "earned_usd": format_usd(sum(last.paid for last in sellers)),
+        "prices": {
+            card: {"leases": len(found)}
+            | {
+                name: format_usd(percentile(found, share) or 0)
+                for name, share in (("low", 0), ("median", 0.5), ("high", 1))
+            }
+            for card, found in sorted(rates.items())
+        },
+        "faults": {kind: count for kind, count in sorted(faults.items()) if kind not in ("cut", "loss")},
+        "violations": [asdict(violation) for violation in check(evidence)],
+    }
+
+
+def headlines(report: Json) -> list[tuple[str, object]]:
+    def listed(counts: Json) -> str:
+        return ", ".join(f"{count} {name}" for name, count in counts.items()) or "none"
+
+    waits = ", ".join(f"{name} {wait_ms} ms" for name, wait_ms in report["time_to_lease_ms"].items())
+    return [
+        ("seed", report["seed"]),
+        ("peers", f"{report['peers']}, {report['dishonest']} of them dishonest"),
+        ("faults", listed(report["faults"])),
+        ("leases", f"{report['leases']}, for {report['requests']} requests"),
+        ("fill rate", "-" if report["fill_rate"] is None else f"{report['fill_rate']:.1%}"),
+        ("time to lease", waits if report["leases"] else "-"),
+        ("refusals", listed(report["refusals"])),
+        ("endings", listed(report["endings"])),
+        ("unpaid time", f"{report['unpaid_ms'] / 1000:.0f} s of {report['served_ms'] / 1000:.0f} s served"),
+        ("earned", f"${report['earned_usd']}"),
+        ("settled", f"{report['calm_after_s']:.0f} s after the faults stopped"),
+        ("violations", len(report["violations"])),
+    ]
+
+
+def print_report(report: Json) -> None:
+    print_pairs([*headlines(report), ("trace", report["trace"])])
+    if report["prices"]:
+        say()
+        rows = [(card, *row.values()) for card, row in report["prices"].items()]
+        print_table(("USD A GPU-HOUR", ">LEASES", ">LOW", ">MEDIAN", ">HIGH"), rows)

@@ -1,0 +1,170 @@
+"""One simulated run: a population, its faults, and then calm, in which everything must settle."""
+
+import logging
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from random import Random
+
+import trio
+
+from gpumarket.records.errors import CannotDo
+from sim.cheats import AS_BUYERS, AS_SELLERS, Cheat
+from sim.checks import books
+from sim.evidence import Evidence, Look
+from sim.faults import Misfortune
+from sim.machine import Machine
+from sim.market import Market, open_market
+from sim.people import Owner, Renter
+from sim.scenario import Faults, Scenario
+
+CALM_WITHIN_S = 600
+_LINKS = 3  # That each node makes.
+_WATCHED = 12  # Books that are looked at all through the run. All of them are at the end.
+_MOST_CHEATS = 16
+_LEAST_BUYERS = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int = 0
+    peers: int = 30
+    minutes: float = 5
+    faults: bool = True
+    scenario: Scenario = field(default_factory=Scenario.load)
+
+    @property
+    def rates(self) -> Faults:
+        return self.scenario.faults.drawn(Random(f"{self.seed} rates")) if self.faults else Faults()
+
+
+def simulate(plan: Plan) -> Evidence:
+    logging.disable(logging.CRITICAL)  # A thousand nodes' warnings help nobody. The story has what matters.
+    try:
+        return trio.run(_simulate, plan)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+async def _simulate(plan: Plan) -> Evidence:
+    async with open_market(plan.seed) as market:
+        people = _populate(market, plan)
+        for machine in market.machines:
+            await machine.start()
+        market.nursery.start_soon(_watch, market)
+        with trio.move_on_after(plan.minutes * 60):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(Misfortune(market, plan.rates, Random(f"{plan.seed} faults")).run)
+                for person in people:
+                    nursery.start_soon(person.run)
+        market.evidence.calm_from_ms = market.evidence.now_ms()
+        await calm_down(market)
+        market.evidence.stop_the_clock()
+    return market.evidence
+
+
+def _populate(market: Market, plan: Plan) -> list[Owner | Renter]:
+    random, scenario = Random(f"{plan.seed} people"), plan.scenario
+    # A small market gets more than its share of buyers, or too little would happen in it.
+    buyers = min(
+        plan.peers - 1, max(round(plan.peers * scenario.buyer_share), min(_LEAST_BUYERS, plan.peers // 2))
+    )
+    buying = set(random.sample(range(plan.peers), buyers))
+    cheating = set(
+        random.sample(range(plan.peers), min(_MOST_CHEATS, round(plan.peers * plan.rates.dishonest)))
+    )
+    people: list[Owner | Renter] = []
+    honest: list[Machine] = []
+    for number in range(plan.peers):
+        # Each knows a few others, among them an honest one, so that no cheat alone decides what it hears.
+        known = random.sample(honest[-50:], min(1, len(honest))) + random.sample(
+            market.machines, min(_LINKS - 1, number)
+        )
+        machine = market.machine(f"{'buyer' if number in buying else 'seller'}-{number}", known)
+        own = Random(f"{plan.seed} person {number}")
+        if number in buying:
+            wants = random.choices(scenario.buyers, [kind.weight for kind in scenario.buyers])[0]
+            people.append(Renter(machine, wants, own))
+        else:
+            has = random.choices(scenario.sellers, [kind.weight for kind in scenario.sellers])[0]
+            people.append(Owner(machine, has, own))
+        if number in cheating and honest:
+            machine.conduct = random.choice(AS_BUYERS if number in buying else AS_SELLERS)(machine)
+            market.evidence.names[machine.key] += f" ({type(machine.conduct).__name__.lower()})"
+        else:
+            honest.append(machine)
+    return people
+
+
+async def _watch(market: Market) -> None:
+    evidence = market.evidence
+    watched = [machine for machine in market.machines if machine.key not in evidence.dishonest][:_WATCHED]
+    while True:
+        await trio.sleep(4)
+        for machine in watched:
+            if machine.is_up:
+                evidence.looks.append(machine.look())
+                measure(machine)
+
+
+def measure(machine: Machine) -> None:
+    evidence, book = machine.evidence, machine.node.book
+    evidence.measure(machine.key, "keys in its book", len(book))
+    sellers = Counter(ask.seller for ask in book)
+    evidence.measure(machine.key, "offers of one seller in its book", max(sellers.values(), default=0))
+    idle = machine.store.rows(
+        "SELECT count(*) FROM leases WHERE role = 'seller' AND state = 'ended' AND paid = 0"
+    )
+    evidence.measure(machine.key, "unpaid ended leases", idle[0][0])
+
+
+async def calm_down(market: Market) -> None:
+    """Start every node, release every lease, and wait until nothing is left to do or the time is up."""
+    evidence = market.evidence
+    for machine in market.machines:
+        machine.store.at_commit = lambda _: None
+        if isinstance(machine.conduct, Cheat):
+            machine.conduct.cheating = False
+        await machine.start()
+    for _ in range(CALM_WITHIN_S // 10):
+        for machine in market.machines:
+            market.nursery.start_soon(_release_all, machine)
+        await trio.sleep(10)
+        honest = [
+            machine for machine in market.machines if machine.key not in evidence.dishonest and machine.is_up
+        ]
+        if (
+            evidence.is_settled()
+            and not any(m.store.outbox.counts() for m in honest)
+            and _books_agree(evidence, honest)
+        ):
+            return
+    _books_agree(evidence, honest)
+
+
+async def _release_all(machine: Machine) -> None:
+    with suppress(CannotDo):
+        for lease in machine.node.buyer.live():
+            await machine.release(lease)
+
+
+def _books_agree(evidence: Evidence, honest: list[Machine]) -> bool:
+    leased: Counter[tuple[str, str]] = Counter()
+    for last in evidence.finals():
+        if last.role == "seller" and last.open:
+            leased[last.node, evidence.records[last.lease]["offerId"]] += len(last.cards)
+    cards = {
+        (m.key, offer.id): offer.pricing.capacity.cards for m in honest for offer in m.node.listings.listed()
+    }
+    evidence.final_stock = {key: count - leased[key] for key, count in cards.items() if count > leased[key]}
+    looks: list[Look] = []
+    evidence.final_looks = looks
+    for machine in honest:
+        measure(machine)
+        look = machine.look()
+        # Only the first book and those that differ are kept, since a thousand of them take much memory.
+        if not looks or any(books.disagreements(evidence, [looks[0], look])):
+            looks.append(look)
+        if len(looks) > 5:
+            break
+    return not any(books.disagreements(evidence, looks))

@@ -1,0 +1,202 @@
+"""Each checker can fail: a bug is planted in the product, and the promise that it breaks must be named."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+import trio
+
+from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.lease import Lease
+from gpumarket.market import book as book_module
+from gpumarket.market.book import Book
+from gpumarket.market.pricing import Pricing
+from gpumarket.node import journal, serving
+from gpumarket.node.feed import Feed
+from gpumarket.node.listings import Listings
+from gpumarket.node.payer import Payer
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.packing import join_list
+from gpumarket.store.leases import LeaseRows
+from gpumarket.store.outbox import OutboxRows
+from sim.cheats import Freeloader, Overstater, Vandal
+from sim.checks import check
+from sim.market import offer, open_market
+from sim.run import calm_down, measure
+
+
+async def story():
+    """A little of everything that the planted bugs need."""
+    async with open_market() as market:
+        seller = await market.add("seller", sells=offer("A10", "3.7"))
+        buyer, rival = await market.add("buyer"), await market.add("rival")
+        cheats = {cheat: market.machine(cheat.__name__) for cheat in (Overstater, Freeloader, Vandal)}
+        for cheat, machine in cheats.items():
+            machine.conduct = cheat(machine)
+            await machine.start()
+        cheats[Overstater].sell(offer("L4"))
+        seller.sell([offer("T4"), offer("A40")])
+        old = seller.search(gpu="A40")[0].ask
+        await trio.sleep(1)
+
+        async def attempt(machine, **request):
+            with suppress(CannotDo):
+                await machine.rent(**request)
+
+        def look():
+            if buyer.is_up:
+                market.evidence.looks.append(buyer.look())
+                measure(buyer)
+
+        look()
+        seller.hook.failure_rate = 1
+        async with trio.open_nursery() as race:
+            for machine in (buyer, rival):
+                race.start_soon(lambda machine=machine: attempt(machine, gpu="A10", key="k"))
+        seller.sell(offer("A40", "9"))
+        await attempt(cheats[Freeloader], gpu="T4")
+        await attempt(buyer, gpu="L4", key="l", term_ms=200_000)
+        await trio.sleep(25)
+        look()
+        cheats[Freeloader].network.whisper(join_list([old.packed]), [seller.key])
+        with market.partition([buyer, rival], [seller], one_way=True):
+            await trio.sleep(12)
+        look()
+        seller.hook.failure_rate = 0
+        await trio.sleep(190)
+        await attempt(buyer, gpu="L4", key="l", term_ms=200_000)
+        await calm_down(market)
+        return check(market.evidence)
+
+
+def wrap(monkeypatch, owner, name, wrapper):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **more: wrapper(original, *args, **more))
+
+
+def sells_what_is_leased(patch):
+    patch.setattr(Listings, "free", lambda self, offer_id: self._offers[offer_id].pricing.capacity)
+
+
+def adds_a_micro_dollar_to_the_rate(patch):
+    wrap(patch, Pricing, "rate", lambda rate, *args: rate(*args) + 1)
+
+
+def ignores_the_card_that_was_asked_for(patch):
+    wrap(
+        patch, Book, "best", lambda best, self, request, *args: best(self, replace(request, models=()), *args)
+    )
+
+
+def believes_the_sellers_total(patch):
+    wrap(patch, Lease, "payable_ms", lambda payable, self, _: payable(self, 10**12))
+
+
+def has_no_credit_window(patch):
+    patch.setattr(serving, "_limit_ms", lambda lease: lease.agreement.cap_ms)
+
+
+def forgets_its_intents(patch):
+    patch.setattr(LeaseRows, "of_intent", lambda *_: None)
+
+
+def sends_vouchers_without_saving_them(patch):
+    def commit(original, self, new):
+        if new.state is self.lease.state and not new.ended:
+            self.lease = new
+        else:
+            original(self, new)
+
+    wrap(patch, Payer, "_commit", commit)
+
+
+def gives_up_at_the_first_error(patch):
+    patch.setattr(Payer, "_window_ms", -10_000)
+
+
+def rounds_money_up(patch):
+    patch.setattr(Agreement, "value", lambda self, duration_ms: -(-duration_ms * self.rate // 3_600_000))
+
+
+def takes_whatever_ask_comes_last(patch):
+    def add(original, self, ask, now_ms, **more):
+        if (entry := self._entries.get(ask.key)) and entry.id != ask.id and ask.seq < entry.seq:
+            entry.seq = -1
+        return original(self, ask, now_ms, **more)
+
+    wrap(patch, Book, "add", add)
+
+
+def never_announces_a_freed_card(patch):
+    wrap(
+        patch,
+        Listings,
+        "free",
+        lambda free, self, key: (
+            free(self, key)._replace(cards=0)
+            if self._world.store.leases.newest(1) and key == "t4"
+            else free(self, key)
+        ),
+    )
+
+
+def delivers_the_newest_event_first(patch):
+    def first(original, self, hook, lease_id):
+        self._sql.connection.executescript("UPDATE outbox SET number = -number WHERE number > 0")
+        return original(self, hook, lease_id)
+
+    wrap(patch, OutboxRows, "first", first)
+
+
+def drops_the_last_event(patch):
+    wrap(
+        patch,
+        journal,
+        "events_between",
+        lambda between, *args: [e for e in between(*args) if ".ended." not in e.type],
+    )
+
+
+def trusts_gossip_to_be_small(patch):
+    wrap(
+        patch,
+        Feed,
+        "judge",
+        lambda judge, self, peer, data: judge(self, peer, data) if len(data) < 9000 else [][0],
+    )
+
+
+def has_no_limit_for_a_seller(patch):
+    patch.setattr(book_module, "MAX_OFFERS_PER_SELLER", 10**6)
+
+
+BUGS = {
+    sells_what_is_leased: (1, "cards hold"),
+    adds_a_micro_dollar_to_the_rate: (2, "is not the ask's"),
+    ignores_the_card_that_was_asked_for: (2, "does not meet gpu"),
+    believes_the_sellers_total: (3, "had passed"),
+    has_no_credit_window: (4, "unpaid"),
+    forgets_its_intents: (5, "two leases"),
+    sends_vouchers_without_saving_them: (6, "had not committed"),
+    gives_up_at_the_first_error: (6, "nothing was wrong"),
+    rounds_money_up: (7, "micro-dollars"),
+    takes_whatever_ask_comes_last: (8, "returned"),
+    never_announces_a_freed_card: (8, "still wrong"),
+    delivers_the_newest_event_first: (9, "was given"),
+    drops_the_last_event: (9, "never got"),
+    trusts_gossip_to_be_small: (10, "IndexError"),
+    has_no_limit_for_a_seller: (10, "offers of one seller"),
+}
+
+
+def test_with_no_bug_the_story_breaks_no_promise():
+    assert trio.run(story) == []
+    assert {promise for promise, _ in BUGS.values()} == set(range(1, 11))
+
+
+@pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_caught(monkeypatch, plant):
+    plant(monkeypatch)
+    promise, told = BUGS[plant]
+    violations = trio.run(story)
+    assert [v for v in violations if v.promise == promise and told in v.what], [v.what for v in violations]
