@@ -11,7 +11,7 @@ import typer
 
 from gpumarket.cli.main import run_command
 from gpumarket.cli.options import AsJson
-from gpumarket.cli.output import advise, print_json, print_pairs
+from gpumarket.cli.output import advise, print_json, print_pairs, print_table
 from sim.checks import Violation
 from sim.evidence import Evidence, Json
 from sim.page import render_page
@@ -94,6 +94,25 @@ def swarm(
         as_json,
         f"python -m sim swarm --seed {seed} --nodes {nodes} --minutes {minutes:g}",
     )
+
+
+@app.command()
+def bench(
+    quick: Annotated[
+        bool, typer.Option("--quick", help="A fiftieth of the size: only to see that it runs.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure matching in a book of 100,000 asks, beside SQLite."""
+    from sim.bench.matching import measure_matching
+
+    matching = measure_matching(*((2000, 200) if quick else (100_000, 3000)))
+    if as_json:
+        print_json({"matching": matching})
+        return
+    rows = [(kind, *figures.values()) for kind, figures in matching.pop("kinds").items()]
+    print_pairs(matching.items())
+    print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)
 
 
 def _report_of(plan: Plan) -> Json:

@@ -12,7 +12,8 @@ import trio
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.events import Event
 from gpumarket.lease.lease import Lease
-from gpumarket.market.book import Match, is_on_sale
+from gpumarket.market.book import is_on_sale
+from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
 from gpumarket.node.node import Node, open_node

@@ -61,7 +61,9 @@ def test_a_bad_option_is_exit_2_even_with_no_node(cli, args, told):
     assert done.code == 2 and told in done.err
 
 
-@pytest.mark.parametrize("command", ["status", "search", "rent", "leases", "ledger", "unsell", "release 1"])
+@pytest.mark.parametrize(
+    "command", ["status", "prices", "search", "rent", "leases", "ledger", "unsell", "release 1"]
+)
 def test_with_no_node_a_command_says_how_to_start_one(cli, command):
     done = cli(*command.split(), "--json")
     assert (done.code, done.out) == (1, "") and "`gpumarket up`" in done.err

@@ -2,7 +2,7 @@
 
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.market.ask import write_ask
-from gpumarket.market.book import Match
+from gpumarket.market.index import Match
 from gpumarket.market.offer import parse_offer
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import Identity

@@ -19,7 +19,9 @@ from gpumarket.settlement import direct
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def build_app(node: Node, url: str, token: str, unreachable: Callable[[], Mapping[str, str]]) -> FastAPI:
+def build_app(
+    node: Node, url: str, publish_url: str | None, token: str, unreachable: Callable[[], Mapping[str, str]]
+) -> FastAPI:
     async def require_token(credentials: _Credentials) -> None:
         if credentials is None or not hmac.compare_digest(credentials.credentials.encode(), token.encode()):
             detail = "send `Authorization: Bearer TOKEN`, with the token in the node's api.json."
@@ -48,6 +50,7 @@ def build_app(node: Node, url: str, token: str, unreachable: Callable[[], Mappin
             "market": world.market,
             "addrs": list(world.network.addrs()),
             "api": url,
+            "publish": publish_url,
             "peers": len(world.network.peers()),
             "unreachable": dict(unreachable()),
             "asks": node.book.on_sale,

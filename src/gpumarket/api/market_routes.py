@@ -1,14 +1,22 @@
 """Routes for searching the book and for selling."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+import trio
+from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.bodies import answer, read_body, takes
 from gpumarket.client import shapes, views
 from gpumarket.market.listing import Choices, offers_to_sell
+from gpumarket.market.misses import explain
 from gpumarket.market.offer import Offer
 from gpumarket.market.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
+from gpumarket.records.fields import Fields
+
+_Models = Annotated[list[str] | None, Query(description="Only these cards.")]
+_HistoryMs = Annotated[int | None, Query(ge=1, le=2**53, description="Also the past, this far back.")]
 
 
 def add_market_routes(router: APIRouter, node: Node) -> None:
@@ -25,6 +33,23 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         matches = node.book.best(MarketRequest.read(body), now_ms, limit)
         return answer([views.match_json(match, world.identity.key, now_ms) for match in matches])
 
+    @router.post("/explain", response_model=shapes.MissesJson, openapi_extra=takes(shapes.RequestJson))
+    async def why(request: Request) -> Response:
+        """How many asks each rule of a request removes, and the nearest misses."""
+        asked = MarketRequest.read(await read_body(request, shapes.RequestJson))
+        # This reads the whole book, which must not hold up vouchers. Offers never change, so a thread may.
+        misses = await trio.to_thread.run_sync(explain, node.book.offers(world.clock.now_ms()), asked)
+        return answer(views.misses_json(misses))
+
+    @router.get("/prices", response_model=list[shapes.PricesJson])
+    async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
+        """Each card's depth and its prices for one GPU-hour, the deepest first."""
+        only, now_ms = MarketRequest.read(Fields({"gpu": gpu})), world.clock.now_ms()
+        history = world.store.prices.history(now_ms, history_ms) if history_ms else {}
+        return answer(
+            await trio.to_thread.run_sync(views.prices_json, node.book.offers(now_ms), history, only)
+        )
+
     @router.get("/offers", response_model=list[shapes.OfferJson])
     async def offers() -> Response:
         """What this node sells."""
@@ -37,7 +62,9 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         if "offers" not in body:
             body.refuse("offers", "an offer, a list of offers or a descriptor")
         terms = {key: body.integer(key) for key in ("voucher_every_ms", "credit_window_ms") if key in body}
-        offers = offers_to_sell(body.raw["offers"], Choices(terms), world.clock.now_ms())
+        offers = offers_to_sell(
+            body.raw["offers"], Choices(terms, body.block("labels").raw), world.clock.now_ms()
+        )
         listings.sell(offers)
         return offers_answer(offers)
 

@@ -18,6 +18,8 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted
 
 log = logging.getLogger(__name__)
 
+MAX_CONNECTIONS = 200
+
 
 def bind(host: str, port: int) -> socket.socket:
     try:
@@ -47,11 +49,16 @@ async def serve_app(app: FastAPI, listener: socket.socket) -> None:
     config.include_server_header = False
     wrapped = wrap_app(app, config.wsgi_max_body_size, "asgi")  # type: ignore[arg-type]
 
+    slots = trio.CapacityLimiter(MAX_CONNECTIONS)
+
     async def serve_connection(stream: Any) -> None:
+        if slots.available_tokens == 0:
+            return  # Visitors to a public port must not use up the descriptors that leases need.
         try:
-            await TCPServer(wrapped, config, context, ConnectionState({}), stream).run()
+            async with slots:
+                await TCPServer(wrapped, config, context, ConnectionState({}), stream).run()
         except Exception as error:
-            log.warning("an HTTP connection failed: %r", error)
+            log.debug("an HTTP connection failed: %r", error)
 
     await trio.serve_listeners(
         serve_connection, [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]

@@ -15,6 +15,7 @@ from gpumarket.cli.options import (
     typed,
 )
 from gpumarket.cli.output import advise, print_json
+from gpumarket.cli.search_commands import explain_book
 from gpumarket.cli.tables import print_leases, print_ledger
 from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
 from gpumarket.records.errors import BadInput, CannotDo
@@ -45,10 +46,14 @@ def rent(
         raise BadInput("--for must be above 0, and at most 10 years.")
     if limits.get("budget") == exact_usd("0"):
         raise BadInput("--budget must be above 0.")
+    client = client_of(context)
     try:
-        lease = client_of(context).rent(cast(RentJson, {**request, **limits}))
+        lease = client.rent(cast(RentJson, {**request, **limits}))
     except (KeyboardInterrupt, CannotDo) as error:
-        if getattr(error, "code", "no_answer") == "no_answer":
+        code = getattr(error, "code", "no_answer")
+        if code == "no_match":
+            explain_book(client, request)
+        elif code == "no_answer":
             advise(
                 "The node may have got the lease all the same. Look at `gpumarket leases` before renting again."
             )

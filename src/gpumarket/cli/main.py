@@ -17,7 +17,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 _COMMANDS = {
     "The node": (node_commands.demo, node_commands.up, node_commands.down, node_commands.status),
     "Selling": (sell_commands.sell, sell_commands.unsell, sell_commands.offers),
-    "Buying": (search_commands.search, lease_commands.rent, lease_commands.release),
+    "Buying": (search_commands.search, search_commands.prices, lease_commands.rent, lease_commands.release),
     "Records": (lease_commands.leases, lease_commands.ledger, verify_command.verify),
 }
 for _panel, _commands in _COMMANDS.items():

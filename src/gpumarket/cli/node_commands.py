@@ -27,6 +27,9 @@ def up(
     api: Annotated[
         str | None, text_option("--api", "HOST:PORT", "Where the API listens. At first, loopback.")
     ] = None,
+    publish: Annotated[
+        str | None, text_option("--publish", "HOST:PORT", "Serve the book, and only that, to the public.")
+    ] = None,
     hook: Annotated[str | None, text_option("--hook", "COMMAND", "Run this for each lease event.")] = None,
     webhook: Annotated[
         str | None, text_option("--webhook", "URL", "Post each lease event here, signed.")
@@ -44,12 +47,12 @@ def up(
 ) -> None:
     """Start the node in the background, and return when it is ready.
 
-    Settings are saved, so a bare `up` brings the same node back. The value `none` removes a saved peer, hook, webhook or kind. Port 0 picks a free port, and keeps it.
+    Settings are saved, so a bare `up` brings the same node back. The value `none` removes a saved option that has no default. Port 0 picks a free port, and keeps it.
 
     Example: gpumarket up --market lab --peer /ip4/192.0.2.1/tcp/4001/p2p/12D3KooW...
     """  # noqa: E501
     changes = given(listen=listen, market=market, api=api, ask_ttl=ask_ttl)
-    removable = given(peers=peer or None, hook=hook, webhook=webhook, settle=settle or None)
+    removable = given(peers=peer or None, publish=publish, hook=hook, webhook=webhook, settle=settle or None)
     changes |= {name: None if value in ("", "none", ["none"]) else value for name, value in removable.items()}
     if hook is not None:
         changes["hook_folder"] = str(Path.cwd()) if changes["hook"] else None

@@ -51,6 +51,13 @@ def given(**values: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def split_pair(option: str, pair: str) -> tuple[str, str]:
+    key, _, value = (part.strip() for part in pair.partition("="))
+    if not key or not value:
+        raise BadInput(f"{option}: {quoted(pair)} is not KEY=VALUE.")
+    return key, value
+
+
 def exact_usd(text: str) -> str:
     return format_usd(typed_usd(text))
 
@@ -98,9 +105,7 @@ def _request(
     from gpumarket.market.request import Request
     from gpumarket.records.fields import Fields
 
-    for pair in use or ():
-        if "=" not in pair:
-            raise BadInput(f"--use: {quoted(pair)} is not KEY=VALUE.")
+    equalities = ["=".join(split_pair("--use", pair)) for pair in use or ()]
     request = given(
         gpu=gpu or None,
         count=count,
@@ -113,7 +118,7 @@ def _request(
         cuda=cuda,
         max_price=typed("--max-price", max_price, exact_usd),
         in_stock=in_stock or None,
-        affinities=[*(affinities or ()), *(use or ())] or None,
+        affinities=[*(affinities or ()), *equalities] or None,
     )
     Request.read(Fields(request))  # A bad request is bad input even when no node is running.
     return cast(RequestJson, request)

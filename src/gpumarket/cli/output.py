@@ -1,6 +1,7 @@
 """What a command prints. Results go to standard output and advice to standard error, always as plain text."""
 
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from gpumarket.records.errors import printable
@@ -44,6 +45,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, wr
             *(Text(printable(str(cell))) for cell in row)
         )  # Text, so that nothing is read as markup.
     Console(highlight=False).print(table)
+
+
+def print_note(text: str) -> None:
+    """A line under a table."""
+    print(textwrap.fill(printable(text), 80, subsequent_indent="    "))
 
 
 def usd(amount: str | None) -> str:

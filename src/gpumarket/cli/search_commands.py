@@ -1,34 +1,143 @@
 """Commands that look at the market."""
 
-from typing import Annotated, cast
+import time
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from gpumarket.cli.options import AsJson, client_of, given, limit_option, takes_request
+from gpumarket.cli.options import AsJson, client_of, given, limit_option, takes_request, text_option, typed
 from gpumarket.cli.output import advise, counted, print_json
-from gpumarket.cli.tables import print_matches
-from gpumarket.client.shapes import RequestJson, SearchJson
+from gpumarket.cli.tables import print_matches, print_prices
+from gpumarket.client.shapes import MatchJson, MissesJson, RequestJson, SearchJson
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+from gpumarket.records.money import read_usd
+from gpumarket.records.units import typed_duration_ms
+
+if TYPE_CHECKING:
+    from gpumarket.client.client import Client
+    from gpumarket.market.catalog import Catalog
+
+_TABLE_ROWS = 50
+
+_Sources = Annotated[
+    list[str] | None,
+    text_option("--from", "FILE_OR_URL", "Read this descriptor in place of the book. Repeatable."),
+]
 
 
 @takes_request
 def search(
     context: typer.Context,
     request: RequestJson,
-    limit: Annotated[int | None, limit_option("Only the cheapest so many.")] = None,
+    sources: _Sources = None,
+    with_market: Annotated[
+        bool, typer.Option("--with-market", help="With --from, show the book too.")
+    ] = False,
+    limit: Annotated[
+        int | None, limit_option(f"Only the cheapest so many. A table has {_TABLE_ROWS}.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the offers that match, cheapest first.
+    """Show the offers that match, cheapest first, or say why there are none.
 
     Example: gpumarket search --count 2 --vram 80GB --interconnect nvlink --max-price 4
     """
-    client = client_of(context)
-    matches = client.search(cast(SearchJson, {**request, **given(limit=limit)}))
+    most = limit or (None if as_json else _TABLE_ROWS + 1)
+    client = client_of(context) if with_market or not sources else None
+    catalogs = _catalogs(sources)
+    matches = client.search(cast(SearchJson, {**request, **given(limit=most)})) if client else []
+    matches = sorted(matches + _matches_in(catalogs, request), key=_by_price)[:most]
     if as_json:
         print_json(matches)
     elif matches:
-        print_matches(matches)
-    if not matches:
+        print_matches(matches[: limit or _TABLE_ROWS])
+        if len(matches) > (limit or _TABLE_ROWS):
+            advise(f"These are the cheapest {_TABLE_ROWS}. --limit shows more.")
+    if not matches and client:
+        explain_book(client, request)
+    if not matches and catalogs:
+        from gpumarket.client.views import misses_json
+        from gpumarket.market.misses import explain
+        from gpumarket.market.request import Request
+
+        offers = [(offer, None) for catalog in catalogs for offer in catalog.offers]
+        _print_misses(misses_json(explain(offers, Request.read(Fields(request)))), ", ".join(sources or ()))
+
+
+def prices(
+    context: typer.Context,
+    gpu: Annotated[list[str] | None, text_option("--gpu", "MODEL", "Only this card. Repeatable.")] = None,
+    history: Annotated[str | None, text_option("--history", "DURATION", "Also the past: 24h, 30d.")] = None,
+    sources: _Sources = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show each card's depth, and its low, median and high price for one GPU-hour.
+
+    Example: gpumarket prices --gpu 4090 --history 24h
+    """
+    history_ms = typed("--history", history, typed_duration_ms)
+    if sources and history:
+        raise BadInput("--history is the node's own record of its book, so it cannot go with --from.")
+    if sources:
+        from gpumarket.client.views import prices_json
+        from gpumarket.market.request import Request
+
+        offers = [(offer, None) for catalog in _catalogs(sources) for offer in catalog.offers]
+        rows = prices_json(offers, {}, Request.read(Fields({"gpu": gpu})))
+    else:
+        rows = client_of(context).prices(gpu or (), history_ms)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_prices(rows, with_history=bool(history))
+    if not rows:
+        advise("No such card is on sale." if gpu else "Nothing is on sale.")
+
+
+def explain_book(client: "Client", request: RequestJson) -> None:
+    misses = client.explain(request)
+    if misses["considered"]:
+        _print_misses(misses, "the book")
+    else:
         node = client.status()
+        join = "" if node["peers"] else " Join one with `gpumarket up --peer ADDRESS`."
         advise(
-            f"Nothing matches, among {counted(node['asks'], 'ask')} from {counted(node['peers'], 'peer')}."
+            f"The book is empty, with {counted(node['peers'], 'peer')} in the market {node['market']}.{join}"
         )
+
+
+def _print_misses(misses: MissesJson, where: str) -> None:
+    if misses["removed"] or not misses["considered"]:
+        advise(f"Nothing matches, of {counted(misses['considered'], 'offer')} in {where}.")
+    for step in misses["removed"]:
+        advise(f"  {step['rule']} removed {step['count']}")
+    for sentence in (*misses["suggestions"], *misses["nearest"]):
+        advise(sentence)
+
+
+def _catalogs(sources: list[str] | None) -> list["Catalog"]:
+    if not sources:
+        return []
+    from gpumarket.cli.sources import read_catalogs
+
+    return read_catalogs(sources)
+
+
+def _matches_in(catalogs: list["Catalog"], asked: RequestJson) -> list[MatchJson]:
+    from gpumarket.client.views import quote_json
+    from gpumarket.market.matching import match
+    from gpumarket.market.request import Request
+
+    request, now_ms = Request.read(Fields(asked)), time.time_ns() // 10**6
+    return [
+        {**quote_json(offer, quote, now_ms), "seller": catalog.provider, "source": catalog.source}
+        for catalog in catalogs
+        for offer in catalog.offers
+        if (quote := match(offer, None, request))
+    ]
+
+
+def _by_price(row: MatchJson) -> tuple[bool, int]:
+    """Offers with no hourly price in USD come last."""
+    return (True, 0) if row["usd_per_hour"] is None else (False, read_usd(row["usd_per_hour"]))

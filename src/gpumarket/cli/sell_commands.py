@@ -5,7 +5,7 @@ from typing import Annotated, cast
 
 import typer
 
-from gpumarket.cli.options import AsJson, client_of, given, read_json_file, text_option, typed
+from gpumarket.cli.options import AsJson, client_of, given, read_json_file, split_pair, text_option, typed
 from gpumarket.cli.output import advise, counted, print_json, say
 from gpumarket.cli.tables import print_offers
 from gpumarket.client.shapes import SellJson
@@ -19,6 +19,9 @@ def sell(
     context: typer.Context,
     offer: Annotated[
         str | None, text_option("--offer", "FILE", "JSON: an offer, a list of them or a descriptor.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, text_option("--label", "K=V", "A label for each offer. Repeatable.")
     ] = None,
     voucher_every: Annotated[
         str | None, text_option("--voucher-every", "DURATION", "How often a buyer pays. The default is 10s.")
@@ -40,19 +43,22 @@ def sell(
         voucher_every_ms=typed("--voucher-every", voucher_every, typed_duration_ms),
         credit_window_ms=typed("--credit-window", credit_window, typed_duration_ms),
     )
+    labels = dict(split_pair("--label", pair) for pair in label or ())
     with within(offer):
         document = read_json_file(offer, _MAX_FILE_BYTES)
         offers_to_sell(
-            document, Choices(terms), time.time_ns() // 10**6
+            document, Choices(terms, labels), time.time_ns() // 10**6
         )  # So that a complaint names the file.
     client = client_of(context)
-    listed = client.sell(cast(SellJson, {"offers": document, **terms}))
+    listed = client.sell(cast(SellJson, {"offers": document, "labels": labels, **terms}))
     (print_json if as_json else print_offers)(listed)
     node = client.status()
     advise(f"Listed {counted(len(listed), 'offer')} in the market {node['market']}, with declared cards.")
     advise("Buyers pay in signed IOUs: no money moves unless your settlement hook moves it.")
     for hidden in (item for item in listed if not item["on_sale"]):
         advise(f"Nobody can rent {quoted(hidden['id'])} while its stock is {hidden['offer']['stock']}.")
+    if unstated := [quoted(item["id"]) for item in listed if item["vram_mb"] is None]:
+        advise(f"With no gpu.vram_mb, a request for --vram will not find {', '.join(unstated[:3])}.")
     if not node["peers"]:
         advise("No peer is connected yet, so no buyer sees them.")
     elif not node["addrs"]:

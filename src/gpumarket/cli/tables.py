@@ -1,13 +1,15 @@
 """The tables that people read, each within 80 columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from gpumarket.cli.output import counted, print_pairs, print_table, say, usd
+from gpumarket.cli.output import counted, print_note, print_pairs, print_table, say, usd
 from gpumarket.client import shapes
 from gpumarket.records.keys import short_id
+from gpumarket.records.money import read_usd
 from gpumarket.records.units import format_duration
 
 _ACCESS = {"passthrough": "whole", None: "?"}
+_BARS = "▁▂▃▄▅▆▇█"
 _STOCK = {"in_stock": "yes", "unknown": "?"}
 
 
@@ -18,6 +20,7 @@ def print_status(status: shapes.StatusJson) -> None:
         ("market", status["market"]),
         *(("address", addr) for addr in status["addrs"] or ["none: it only dials out"]),
         ("api", status["api"]),
+        *([("publish", status["publish"])] if status["publish"] else []),
         ("pid", status["pid"]),
         ("peers", status["peers"]),
         *(("unreachable", why) for why in status["unreachable"].values()),
@@ -35,13 +38,21 @@ def print_status(status: shapes.StatusJson) -> None:
 
 
 def print_matches(matches: Sequence[shapes.MatchJson]) -> None:
-    headings = ("CARD", ">VRAM", "ACCESS", ">GPUS", ">USD/H", ">/GPU", "STOCK", "SELLER")
-    print_table(headings, map(_match_row, matches), wrapping="CARD")
+    sources = {match["source"]: match["seller"] for match in matches if match["source"]}
+    marks = {source: f"[{number}]" for number, source in enumerate(sources, 1)}
+    headings = ("CARD", ">VRAM", "ACCESS", ">GPUS", ">USD/H", ">EACH*", "STOCK", "SELLER")
+    print_table(headings, (_match_row(match, marks) for match in matches), wrapping="CARD")
+    print_note("* Computed: the total, divided by the GPUs.")
+    for source, provider in sources.items():
+        print_note(f"{marks[source]} {source}{f' ({provider})' if provider else ''}: cannot be rented here.")
 
 
-def _match_row(match: shapes.MatchJson) -> tuple[object, ...]:
-    stock = _STOCK[match["stock"]] if match["free"] is None else str(match["free"])
-    age = "" if match["age_s"] is None else f" ({_age(match['age_s'])})"
+def _match_row(match: shapes.MatchJson, marks: Mapping[str, str]) -> tuple[object, ...]:
+    stock = _STOCK[match["stock"]] if match["free"] is None else f"{min(match['free'], 9999)} free"
+    if match["source"]:
+        seller = f"{marks[match['source']]} {match['seller'] or ''}"[:10].strip()
+    else:
+        seller = "you" if match["own"] else short_id(match["seller"] or "")
     return (
         match["gpu"],
         "?" if match["vram_mb"] is None else f"{match['vram_mb'] / 1024:.4g}GB",
@@ -49,9 +60,37 @@ def _match_row(match: shapes.MatchJson) -> tuple[object, ...]:
         match["count"],
         usd(match["usd_per_hour"]),
         _rounded(match["usd_per_gpu_hour"]),
-        stock + age,
-        "you" if match["own"] else short_id(match["seller"] or ""),
+        stock + ("" if match["age_s"] is None else f", {_age(match['age_s'])}"),
+        seller,
     )
+
+
+def print_prices(rows: Sequence[shapes.PricesJson], *, with_history: bool) -> None:
+    headings = ["CARD", ">OFFERS", ">CARDS", ">LOW", ">MEDIAN", ">HIGH"]
+    cells = [
+        [
+            row["card"],
+            row["offers"],
+            row["cards"],
+            *map(_rounded, (row["low_usd"], row["median_usd"], row["high_usd"])),
+        ]
+        + ([_trend(row["history"])] if with_history else [])
+        for row in rows
+    ]
+    print_table(headings + ["PAST MEDIAN"] * with_history, cells, wrapping="CARD")
+    print_note("USD for one GPU for an hour, computed from each offer's smallest size.")
+
+
+def _trend(history: Sequence[shapes.PastJson]) -> str:
+    """The oldest median, and a line of them from then to now."""
+    medians = [read_usd(past["median_usd"]) for past in history if past["median_usd"]]
+    if not medians:
+        return "-"
+    points = min(len(medians), 12)
+    shown = [medians[at * (len(medians) - 1) // max(1, points - 1)] for at in range(points)]
+    low, span = min(shown), max(shown) - min(shown)
+    bars = "".join(_BARS[7 * (median - low) // span if span else 3] for median in shown)
+    return f"{_rounded(history[0]['median_usd'])} {bars}"
 
 
 def print_offers(offers: Sequence[shapes.OfferJson]) -> None:

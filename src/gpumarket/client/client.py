@@ -1,9 +1,10 @@
 """A blocking client of one node's API."""
 
 import json
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, Self, cast
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 
@@ -43,6 +44,15 @@ class Client:
 
     def search(self, request: shapes.RequestJson) -> list[shapes.MatchJson]:
         return cast(list[shapes.MatchJson], self._call("POST", "/v1/search", request))
+
+    def explain(self, request: shapes.RequestJson) -> shapes.MissesJson:
+        return cast(shapes.MissesJson, self._call("POST", "/v1/explain", request))
+
+    def prices(self, gpu: Sequence[str] = (), history_ms: int | None = None) -> list[shapes.PricesJson]:
+        query = urlencode(
+            {"gpu": gpu, **({"history_ms": history_ms} if history_ms else {})}, doseq=True, errors="replace"
+        )
+        return cast(list[shapes.PricesJson], self._call("GET", f"/v1/prices?{query}"))
 
     def offers(self) -> list[shapes.OfferJson]:
         return cast(list[shapes.OfferJson], self._call("GET", "/v1/offers"))

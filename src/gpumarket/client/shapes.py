@@ -38,6 +38,7 @@ class SellJson(TypedDict):
     offers: Json | list[Json]
     voucher_every_ms: NotRequired[int]
     credit_window_ms: NotRequired[int]
+    labels: NotRequired[dict[str, str]]
 
 
 class HookJson(TypedDict):
@@ -53,6 +54,7 @@ class StatusJson(TypedDict):
     market: str
     addrs: list[str]
     api: str
+    publish: str | None
     peers: int
     unreachable: dict[str, str]
     asks: int
@@ -78,15 +80,46 @@ class MatchJson(TypedDict):
     free: int | None
     seller: str | None
     own: bool
+    source: str | None  # The file or URL, for an offer that is not an ask and cannot be rented.
     age_s: int | None
     seq: int | None
     expires_at: str | None
+
+
+class RemovedJson(TypedDict):
+    rule: str
+    count: int
+
+
+class MissesJson(TypedDict):
+    considered: int
+    removed: list[RemovedJson]
+    nearest: list[str]
+    suggestions: list[str]
+
+
+class DepthJson(TypedDict):
+    offers: int
+    cards: int
+    low_usd: str | None
+    median_usd: str | None
+    high_usd: str | None
+
+
+class PastJson(DepthJson):
+    at: str
+
+
+class PricesJson(DepthJson):
+    card: str
+    history: list[PastJson]
 
 
 class OfferJson(TypedDict):
     id: str
     offer: Json
     gpu: str
+    vram_mb: int | None
     cards: int
     free: int
     count: int

@@ -1,13 +1,27 @@
 """From the node's own values to the JSON shapes."""
 
+from collections.abc import Iterable, Mapping
 from typing import cast
 
-from gpumarket.client.shapes import EntryJson, Json, LeaseJson, MatchJson, OfferJson
+from gpumarket.client.shapes import (
+    DepthJson,
+    EntryJson,
+    Json,
+    LeaseJson,
+    MatchJson,
+    MissesJson,
+    OfferJson,
+    PricesJson,
+)
 from gpumarket.lease.lease import Lease, Role
-from gpumarket.market.book import Match
+from gpumarket.market.index import Match
 from gpumarket.market.matching import Quote
+from gpumarket.market.misses import Misses
+from gpumarket.market.names import CardName, parse_name
 from gpumarket.market.offer import Offer
+from gpumarket.market.prices import CardPrices, card_prices
 from gpumarket.market.pricing import Size
+from gpumarket.market.request import Request
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
@@ -31,6 +45,7 @@ def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
         "free": None,
         "seller": None,
         "own": False,
+        "source": None,
         "seq": None,
         "expires_at": None,
         "age_s": None if offer.updated_ms is None else _age_s(offer.updated_ms, now_ms),
@@ -51,6 +66,46 @@ def match_json(match: Match, own_key: str, now_ms: int) -> MatchJson:
     }
 
 
+def misses_json(misses: Misses) -> MissesJson:
+    return {
+        "considered": misses.considered,
+        "removed": [{"rule": rule, "count": count} for rule, count in misses.removed],
+        "nearest": misses.nearest,
+        "suggestions": misses.suggestions,
+    }
+
+
+def prices_json(
+    offers: Iterable[tuple[Offer, Size | None]],
+    history: Mapping[str, list[tuple[int, CardPrices]]],
+    only: Request,
+) -> list[PricesJson]:
+    """A card that is no longer on sale still has its history."""
+
+    def is_wanted(card: CardName, vram_mb: int | None) -> bool:
+        return not only.models or any(wanted.accepts(card, vram_mb) for wanted in only.cards)
+
+    wanted = (pair for pair in offers if is_wanted(pair[0].gpu.card, pair[0].gpu.card_vram_mb))
+    now = {row.card: row for row in card_prices(wanted)}
+    return [
+        {
+            "card": card,
+            **_depth_json(now.get(card)),
+            "history": [
+                {"at": format_instant(at_ms), **_depth_json(row)} for at_ms, row in history.get(card, ())
+            ],
+        }
+        for card in {**now, **history}
+        if card in now or is_wanted(parse_name(card), None)
+    ]
+
+
+def _depth_json(row: CardPrices | None) -> DepthJson:
+    low, median, high = map(format_usd, (row.low, row.median, row.high)) if row else (None, None, None)
+    offers, cards = (row.offers, row.cards) if row else (0, 0)
+    return {"offers": offers, "cards": cards, "low_usd": low, "median_usd": median, "high_usd": high}
+
+
 def offer_json(offer: Offer, free: Size) -> OfferJson:
     pricing = offer.pricing
     smallest = pricing.size_for(1) or pricing.stated
@@ -58,6 +113,7 @@ def offer_json(offer: Offer, free: Size) -> OfferJson:
         "id": offer.id,
         "offer": _written(offer),
         "gpu": offer.gpu.model,
+        "vram_mb": offer.gpu.vram_mb,
         "cards": pricing.capacity.cards,
         "free": free.cards,
         "count": smallest.cards,

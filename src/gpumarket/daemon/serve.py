@@ -7,7 +7,8 @@ import signal
 import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ import trio
 
 from gpumarket.api.app import build_app
 from gpumarket.api.server import bind, serve_app, url_of
+from gpumarket.api.well_known import WellKnown
 from gpumarket.client.home import Home, write_private
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
@@ -47,11 +49,14 @@ async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callab
     with (
         trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
         closing(Store(home.path / "node.db")) as store,
-        await _on_kept_port(
-            "api", settings.api[1], settings, lambda p: _bind(settings.api[0], p)
-        ) as listener,
+        ExitStack() as sockets,
     ):
-        url, ports["api"], token = url_of(listener), listener.getsockname()[1], load_token(home)
+        listeners = {}
+        for name, place in (("api", settings.api), ("publish", settings.publish)):
+            if place:
+                listener = await _on_kept_port(name, place[1], settings, partial(_bind, place[0]))
+                listeners[name], ports[name] = sockets.enter_context(listener), listener.getsockname()[1]
+        urls, token = {name: url_of(listener) for name, listener in listeners.items()}, load_token(home)
         async with open_network(identity, settings.market, settings.peers, counts) as network:
             if settings.listen:
                 ports["listen"] = await _listen(network, settings.listen, settings)
@@ -68,10 +73,13 @@ async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callab
                 counts=counts,
             )
             async with open_node(world) as node, trio.open_nursery() as nursery:
-                app = build_app(node, url, token, lambda: network.dialer.trouble)
-                nursery.start_soon(serve_app, app, listener)
+                app = build_app(node, urls["api"], urls.get("publish"), token, lambda: network.dialer.trouble)
+                well_known = WellKnown(node)
+                well_known.add_to(app)
+                for name, listener in listeners.items():
+                    nursery.start_soon(serve_app, app if name == "api" else well_known.public_app(), listener)
                 await _join(node, network, settings)
-                write_private(home.api_file, json.dumps({"url": url, "token": token}).encode())
+                write_private(home.api_file, json.dumps({"url": urls["api"], "token": token}).encode())
                 log.info("%s is up in the market %s, at %s", identity.key, settings.market, network.addrs())
                 on_ready()
                 await anext(signals)

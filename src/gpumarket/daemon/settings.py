@@ -15,7 +15,7 @@ from gpumarket.records.jsontext import decode_text
 from gpumarket.records.units import typed_duration_ms
 
 _DEFAULTS = {"market": "public", "listen": "/ip4/0.0.0.0/tcp/0", "api": "127.0.0.1:0", "ask_ttl": "3m"}
-_KEYS = (*_DEFAULTS, "peers", "hook", "hook_folder", "webhook", "settle", "ports")
+_KEYS = (*_DEFAULTS, "peers", "publish", "hook", "hook_folder", "webhook", "settle", "ports")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Settings:
     market: str
     listen: str | None
     api: tuple[str, int]
+    publish: tuple[str, int] | None
     ask_ttl_ms: int
     peers: tuple[str, ...]
     hook: str | None
@@ -53,6 +54,7 @@ class Settings:
             market=fields.parsed("market", read_market),
             listen=None if fields.text("listen") == "none" else fields.text("listen"),
             api=fields.parsed("api", read_host_port),
+            publish=fields.parsed("publish", read_host_port) if "publish" in fields else None,
             ask_ttl_ms=fields.parsed("ask_ttl", _read_ttl_ms),
             peers=fields.texts("peers", 64),
             hook=fields.text("hook", 8192) if "hook" in fields else None,

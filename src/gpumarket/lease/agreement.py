@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from gpumarket.market.book import Match
+from gpumarket.market.index import Match
 from gpumarket.market.pricing import Size
 from gpumarket.market.terms import PaymentTerms
 from gpumarket.records.errors import BadInput

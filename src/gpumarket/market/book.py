@@ -4,10 +4,9 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from enum import StrEnum
-from typing import NamedTuple
 
 from gpumarket.market.ask import MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
-from gpumarket.market.matching import quote, rules
+from gpumarket.market.index import Index, Match
 from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
 from gpumarket.market.request import Request
@@ -30,13 +29,6 @@ class Outcome(StrEnum):
     EARLY = "early"
     OVER_QUOTA = "over_quota"
     BOOK_FULL = "book_full"
-
-
-class Match(NamedTuple):
-    rate: int
-    size: Size
-    ask: Ask
-    offer: Offer
 
 
 class _Entry:
@@ -69,6 +61,8 @@ class Book:
         self._steady_ms = 0
         self._buckets: dict[int, dict[AskKey, Ask]] = {}
         self._digest = [0] * BUCKETS
+        self._index: Index | None = None
+        self.version = 0  # It rises with every change but a refresh.
         self.on_sale = 0  # Asks that have a free card.
 
     def __len__(self) -> int:
@@ -147,15 +141,16 @@ class Book:
     ) -> list[Match]:
         """Matching asks, cheapest first, and by seller and offer where prices are equal."""
         self.expire(now_ms)
-        wanted = rules(request)
-        found = []
-        for ask in self:
-            offer = ask.offer
-            if offer and not (skip and skip(ask)) and all(rule.holds(offer, ask.free) for rule in wanted):
-                quoted = quote(offer, request)
-                if quoted and quoted.rate is not None:
-                    found.append(Match(quoted.rate, quoted.size, ask, offer))
-        return sorted(found, key=lambda match: (match.rate, match.ask.key))[:limit]
+        if self._index is None:  # A node that only sells never searches, and is spared the work and memory.
+            self._index = Index()
+            for ask in filter(is_on_sale, self):
+                self._index.put(ask.key, ask)
+        return self._index.best(request, limit, skip)
+
+    def offers(self, now_ms: int) -> list[tuple[Offer, Size]]:
+        """What is on sale, and how much of each is free."""
+        self.expire(now_ms)
+        return [(ask.offer, ask.free) for ask in self if ask.offer and is_on_sale(ask)]
 
     def digest(self) -> list[int]:
         """For each bucket, the XOR of its asks' fingerprints. Two books agree where these do."""
@@ -191,6 +186,10 @@ class Book:
             self._buckets.setdefault(new.bucket, {})[new.key] = new
             self._digest[new.bucket] ^= new.fingerprint
             self.on_sale += is_on_sale(new)
+        if not (old and new and old.offer is new.offer and old.free == new.free):
+            self.version += 1
+        if self._index is not None:
+            self._index.put(key, new if new and is_on_sale(new) else None)
 
     def _schedule(self, entry: _Entry, key: AskKey, due_ms: int) -> None:
         entry.due_ms = due_ms

@@ -6,14 +6,13 @@ from typing import Self
 
 from gpumarket.market.card_table import VENDOR_OF_WORD
 from gpumarket.market.names import CardName, boxed_vram_mb, parse_name
-from gpumarket.records.errors import BadInput
+from gpumarket.market.price_blocks import read_mb
 from gpumarket.records.fields import Fields
 
 INTERCONNECTS = ("nvlink", "nvswitch", "infinity-fabric", "pcie", "none")
 ACCESS_MODES = ("passthrough", "mig", "vgpu", "shared")
 
 MAX_VRAM_MB = 2**24
-_LEAST_VRAM_MB = 512  # Anything smaller is far more likely to be a figure in GB.
 _PROFILE = re.compile(r"(?:\d+c\.)?\d+g\.(\d{1,4})gb", re.IGNORECASE)
 
 
@@ -34,7 +33,8 @@ class Gpu:
         card = parse_name(model)
         if card.vendor is None and "vendor" in block:
             card = replace(card, vendor=VENDOR_OF_WORD.get(block.text("vendor").lower()))
-        card_vram_mb = boxed_vram_mb(card, _stated_vram_mb(block)) if "vram_mb" in block else None
+        stated_mb = read_mb(block, "vram_mb", MAX_VRAM_MB)
+        card_vram_mb = boxed_vram_mb(card, stated_mb) if stated_mb else None
         return cls(
             model=model,
             card=card,
@@ -45,15 +45,6 @@ class Gpu:
             driver=block.maybe("driver", block.text),
             runtime=block.maybe("runtime", block.text),
         )
-
-
-def _stated_vram_mb(block: Fields) -> int:
-    vram_mb = block.integer("vram_mb", 1, MAX_VRAM_MB)
-    if vram_mb < _LEAST_VRAM_MB:
-        raise BadInput(
-            f"{block.name('vram_mb')} is {vram_mb}, but it counts MiB. For {vram_mb} GB write {vram_mb * 1024}."
-        )
-    return vram_mb
 
 
 def _share_mb(block: Fields, card: CardName, card_vram_mb: int | None) -> int | None:

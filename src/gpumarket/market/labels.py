@@ -13,6 +13,12 @@ Labels = Mapping[str, tuple[str, ...]]
 
 MAX_LABELS = 64
 LABEL_KEY = re.compile(r"[a-z0-9][a-z0-9._/-]{0,127}")
+STANDARD_KEYS = (
+    *("os", "arch", "cpu", "cpu.microarch", "gpu", "gpu.driver", "gpu.runtime", "country", "compute.gflops"),
+    *(f"network.{way}.bw.mbps" for way in ("download", "upload", "p2p")),
+    *(f"network.{way}.latency.us" for way in ("p2p", "all-to-all")),
+    *(f"storage.scratch.{way}.{unit}" for way in ("read", "write") for unit in ("bw.mibps", "iops")),
+)
 
 _ARCH = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
 

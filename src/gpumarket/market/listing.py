@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from gpumarket.market.ask import MAX_OFFER_BYTES
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.descriptor import Descriptor, describe_offer
+from gpumarket.market.labels import typed_labels
 from gpumarket.market.offer import Offer, offer_id, parse_offer
 from gpumarket.market.terms import TERMS_KEY, PaymentTerms
+from gpumarket.market.tidy import tidy_offer
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
@@ -19,6 +21,7 @@ class Choices:
     """What the seller set beside the file. Each wins over what the file says."""
 
     terms: Mapping[str, int] = field(default_factory=dict)  # By the names of `PaymentTerms`.
+    labels: Mapping[str, object] = field(default_factory=dict)
 
 
 def offers_to_sell(document: object, choices: Choices, now_ms: int) -> list[Offer]:
@@ -33,7 +36,9 @@ def offers_to_sell(document: object, choices: Choices, now_ms: int) -> list[Offe
     offers: dict[str, Offer] = {}
     for position, written in enumerate(descriptor.offers):
         with within(describe_offer(written, position)):
-            offer = _to_sell(Fields(written), choices, descriptor.updated or format_instant(now_ms))
+            offer = _to_sell(
+                Fields(tidy_offer(written)), choices, descriptor.updated or format_instant(now_ms)
+            )
             if offer.id in offers:
                 raise BadInput(f"another offer has the id {quoted(offer.id)} too. Give each its own.")
         offers[offer.id] = offer
@@ -47,6 +52,7 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
     text = dump_json(
         {
             **written.raw,
+            **({"labels": {**written.block("labels").raw, **choices.labels}} if choices.labels else {}),
             "id": identifier,
             "name": written.raw.get("name") or identifier,
             "model": "p2p",
@@ -59,4 +65,9 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
     offer = parse_offer(text)
     if offer.obstacle:
         raise BadInput(offer.obstacle)
+    for key, (value,) in typed_labels(Fields({"labels": choices.labels})).items():
+        if value not in offer.labels[key]:
+            raise BadInput(
+                f"the label {key} follows from the offer, as {quoted(offer.labels[key][0])}. Change that."
+            )
     return offer

@@ -14,6 +14,7 @@ INTERVALS = ("hour", "month", "year", "once")
 
 _HOURS = {"hour": 1, "month": 720, "year": 8760}
 _MAX_AMOUNT = 10**9
+_LEAST_MB = 1024  # Anything smaller is far more likely to be a figure in GB.
 
 
 def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
@@ -23,7 +24,7 @@ def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
     cards = reader.axis(gpu, "count", gpu.integer("count", 1, MAX_CARDS) if "count" in gpu else 1, MAX_CARDS)
     compute, memory = offer.block("compute"), offer.block("memory")
     stater = memory if "ram_mb" in memory else compute
-    ram = reader.axis(memory, "ram_mb", _amount(stater, "ram_mb", MAX_RAM_MB), MAX_RAM_MB)
+    ram = reader.axis(memory, "ram_mb", read_mb(stater, "ram_mb", MAX_RAM_MB) or 0, MAX_RAM_MB)
     vcpu = reader.processors(compute)
     pricing = Pricing(None if reader.obstacle else base, cards, vcpu, ram)
     if (pricing.rate(pricing.capacity) or 0) > MAX_MICRO_USD:
@@ -32,6 +33,15 @@ def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
     if not reader.obstacle and "setup" in price and price.number("setup", _MAX_AMOUNT):
         return pricing, "price.setup is a fee, but a lease pays only for time. Put it into the hourly price."
     return pricing, reader.obstacle
+
+
+def read_mb(block: Fields, key: str, most: int) -> int | None:
+    """An amount of memory. Some files write 0 for unknown."""
+    amount_mb = _amount(block, key, most)
+    if 0 < amount_mb < _LEAST_MB:
+        mend = f"For {amount_mb} GB write {amount_mb * 1024}."
+        raise BadInput(f"{block.name(key)} is {amount_mb}, but it counts MiB. {mend}")
+    return amount_mb or None
 
 
 def _amount(block: Fields, key: str, most: int) -> int:

@@ -86,6 +86,10 @@ class Pricing:
         """Micro-dollars an hour for the whole size."""
         return self._total(size) // self._divisor if self.priced else None
 
+    def floor(self, cards: int) -> int:
+        """A rate that this many cards never go under, whatever the processors and memory."""
+        return max(0, self.rate(Size(cards, *(axis.at_least(0) or 0 for axis in self.axes[1:]))) or 0)
+
     def free_after(self, leased: list[Size]) -> Size:
         """What is left to sell. Processors and memory without a range are shared by all leases."""
         used = Size(*map(sum, zip(Size(0), *leased, strict=True)))

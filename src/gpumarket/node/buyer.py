@@ -15,7 +15,7 @@ from gpumarket.lease.messages import Code, Refusal, Report, reserve_message
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State
 from gpumarket.market.ask import Ask, AskKey
-from gpumarket.market.book import Match
+from gpumarket.market.index import Match
 from gpumarket.market.request import Request
 from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal

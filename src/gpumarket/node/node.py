@@ -12,6 +12,7 @@ from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.node.buyer import Buyer
 from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
+from gpumarket.node.price_history import record_prices
 from gpumarket.node.seller import Seller
 from gpumarket.node.serving import Serving
 from gpumarket.node.sync import SYNC_PROTOCOL, Sync
@@ -42,6 +43,7 @@ class Node:
             *outboxes,
         ):
             nursery.start_soon(run)
+        nursery.start_soon(record_prices, world, self.book)
 
     def lease(self, prefix: str) -> Lease:
         """The lease whose id starts with this, with or without "sha256:"."""

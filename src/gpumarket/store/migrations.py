@@ -34,3 +34,14 @@ def m001_leases(db: Database) -> None:
         "CREATE INDEX outbox_order ON outbox (hook, lease_id, number)",
     ):
         db.execute(statement)
+
+
+@migrations()
+def m002_prices(db: Database) -> None:
+    db.execute(
+        """CREATE TABLE prices (
+            grain_ms INTEGER NOT NULL, at_ms INTEGER NOT NULL, card TEXT NOT NULL,
+            offers INTEGER NOT NULL, cards INTEGER NOT NULL,
+            low INTEGER NOT NULL, median INTEGER NOT NULL, high INTEGER NOT NULL,
+            PRIMARY KEY (grain_ms, at_ms, card)) WITHOUT ROWID"""
+    )

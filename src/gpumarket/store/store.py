@@ -7,6 +7,7 @@ from gpumarket.store.leases import LeaseRows
 from gpumarket.store.migrations import migrations
 from gpumarket.store.offers import OfferRows
 from gpumarket.store.outbox import OutboxRows
+from gpumarket.store.prices import PriceRows
 
 
 class Store(Sql):
@@ -14,4 +15,5 @@ class Store(Sql):
         super().__init__(path, migrations)
         self.leases = LeaseRows(self)
         self.offers = OfferRows(self)
+        self.prices = PriceRows(self)
         self.outbox = OutboxRows(self)

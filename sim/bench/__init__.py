@@ -1,0 +1,1 @@
+"""Benchmarks. Each measures the product beside a baseline, in the same run."""

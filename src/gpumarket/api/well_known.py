@@ -1,0 +1,77 @@
+"""The book as a public descriptor, at the two addresses where OpenServer's readers look."""
+
+import hashlib
+import json
+
+import trio
+from fastapi import FastAPI, Request, Response
+
+from gpumarket.api.bodies import answer_errors_as_problems
+from gpumarket.market.published import Top, top_of_book
+from gpumarket.node.node import Node
+from gpumarket.records.units import format_instant
+
+PATHS = ("/.well-known/opengpu.json", "/.well-known/openserver.json")
+_REST = 10  # After making the descriptor, it is served as it is for this many times as long as that took.
+
+
+class WellKnown:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._lock = trio.Lock()
+        self._version = -1
+        self._fresh_until = 0.0
+        self._top = Top([], 0, 0)
+        self._offers = self._digest = b""
+
+    def add_to(self, app: FastAPI) -> None:
+        for path in PATHS:
+            app.add_api_route(path, self.descriptor, methods=["GET"])
+            app.add_api_route(path, self.descriptor, methods=["HEAD"], include_in_schema=False)
+
+    def public_app(self) -> FastAPI:
+        """An app with nothing else on it."""
+        app = FastAPI(openapi_url=None)
+        answer_errors_as_problems(app)
+        self.add_to(app)
+        return app
+
+    async def descriptor(self, request: Request) -> Response:
+        """The book as an OpenServer descriptor, or its top if it is large. It needs no token."""
+        await self._refresh()
+        top, market = self._top, self._node.world.market
+        # One known reader drops a file that is not served from the host of `provider.web`.
+        scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
+        head: dict[str, object] = {
+            "provider": {"name": market, "web": f"{scheme}://{request.headers.get('host', '')[:256]}"},
+            "updated": format_instant(top.updated_ms) if top.offers else None,
+            "gpumarket": {"market": market, "asks": top.out_of, "complete": len(top.offers) == top.out_of},
+        }
+        if len(top.offers) < top.out_of:
+            head["description"] = (
+                f"The top of the book: each card's cheapest, {len(top.offers)} of {top.out_of} offers."
+            )
+        start = json.dumps(head).encode()[:-1]
+        etag = f'"{hashlib.sha256(start + self._digest).hexdigest()[:32]}"'
+        headers = {"etag": etag, "cache-control": "no-cache", "x-content-type-options": "nosniff"}
+        known = [
+            tag.strip().removeprefix("W/") for tag in request.headers.get("if-none-match", "").split(",")
+        ]
+        if etag in known or "*" in known:
+            return Response(status_code=304, headers=headers)
+        return Response(b'%b, "offers": [%b]}' % (start, self._offers), 200, headers, "application/json")
+
+    async def _refresh(self) -> None:
+        book = self._node.book
+        async with self._lock:
+            book.expire(self._node.world.clock.now_ms())
+            if book.version == self._version or (began := trio.current_time()) < self._fresh_until:
+                return
+            version = book.version
+            self._top = await trio.to_thread.run_sync(top_of_book, list(book))
+            self._version, self._offers = version, ",\n".join(self._top.offers).encode()
+            self._digest = hashlib.sha256(self._offers).digest()
+            if self._top.out_of > len(
+                self._top.offers
+            ):  # So that strangers cannot keep a node busy with a large book.
+                self._fresh_until = began + _REST * (trio.current_time() - began)

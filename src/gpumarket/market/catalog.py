@@ -1,0 +1,50 @@
+"""Another provider's descriptor, read for comparison. Its offers cannot be rented here."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from gpumarket.market.descriptor import Descriptor, describe_offer
+from gpumarket.market.offer import Offer, gpu_block, read_offer
+from gpumarket.market.tidy import tidy_offer
+from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import dump_json
+from gpumarket.records.units import read_iso
+
+
+@dataclass(frozen=True)
+class Catalog:
+    source: str
+    provider: str | None
+    offers: list[Offer]
+    warnings: list[str]  # One for each offer that was skipped.
+
+    @classmethod
+    def read(cls, source: str, document: object) -> Self:
+        descriptor = Descriptor.read(document)
+        is_one_offer = descriptor.offers == [document]
+        offers: dict[str, Offer] = {}
+        warnings = []
+        try:
+            updated_ms = read_iso(descriptor.updated) if descriptor.updated else None
+        except BadInput as error:
+            updated_ms = None
+            warnings.append(f"{source}: updated: {error} It is taken as unstated.")
+        for position, written in enumerate(descriptor.offers):
+            try:
+                with within(describe_offer(written, position)):
+                    fields = Fields(tidy_offer(written))
+                    if gpu_block(fields) is None and not is_one_offer:
+                        continue  # A provider may sell other things too.
+                    offer = read_offer(fields, dump_json(written))
+                    if offer.id in offers:
+                        raise BadInput(f"an earlier offer has the id {quoted(offer.id)} too.")
+            except BadInput as error:
+                if is_one_offer:
+                    raise
+                warnings.append(f"{source}: skipped {error}")
+            else:
+                offers[offer.id] = (
+                    replace(offer, updated_ms=updated_ms) if offer.updated_ms is None else offer
+                )
+        return cls(source, descriptor.provider, list(offers.values()), warnings)

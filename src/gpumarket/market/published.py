@@ -1,0 +1,74 @@
+"""The book as the offers of an OpenServer descriptor."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+from itertools import chain, islice, zip_longest
+from typing import Any, NamedTuple, cast
+
+from gpumarket.market.ask import Ask
+from gpumarket.market.offer import Offer
+from gpumarket.market.prices import card_title, rate_per_card
+from gpumarket.market.terms import TERMS_KEY
+from gpumarket.records.jsontext import dump_json, load_json
+from gpumarket.records.keys import KEY_PREFIX
+from gpumarket.records.money import short_usd
+from gpumarket.records.units import format_instant
+
+MAX_PUBLISHED = 1000
+MAX_PUBLISHED_CHARACTERS = 2 * 2**20
+
+
+class Top(NamedTuple):
+    offers: list[str]  # Each as JSON text.
+    out_of: int
+    updated_ms: int
+
+
+def top_of_book(asks: Iterable[Ask]) -> Top:
+    """Every card's cheapest offer, then every card's second, and so on, so that cheap cards crowd out no dear ones."""
+    by_card: defaultdict[str, list[tuple[int, tuple[str, str], Ask, Offer]]] = defaultdict(list)
+    for ask in asks:
+        if ask.offer and (rate := rate_per_card(ask.offer, ask.free)) is not None:
+            by_card[card_title(ask.offer.gpu)].append((rate, ask.key, ask, ask.offer))
+    columns = [
+        sorted(by_card[card]) for card in sorted(by_card, key=lambda card: (-len(by_card[card]), card))
+    ]
+    offers, room, updated_ms = [], MAX_PUBLISHED_CHARACTERS, 0
+    for _, _, ask, offer in islice(filter(None, chain.from_iterable(zip_longest(*columns))), MAX_PUBLISHED):
+        changed_ms = ask.created_ms if offer.updated_ms is None else min(offer.updated_ms, ask.created_ms)
+        text = dump_json(_published(ask, offer, changed_ms))
+        if (room := room - len(text)) < 0:
+            break
+        offers.append(text)
+        updated_ms = max(updated_ms, changed_ms)
+    return Top(offers, sum(map(len, columns)), updated_ms)
+
+
+def _published(ask: Ask, offer: Offer, changed_ms: int) -> dict[str, Any]:
+    written = cast(dict[str, Any], load_json(offer.text))
+    compute = written["compute"] = written.get("compute") or {}
+    # One known reader looks for the card only in `compute`, and the top level wins for the others.
+    gpu = written["gpu"] = compute["gpu"] = written.get("gpu") or compute["gpu"]
+    pricing = offer.pricing
+    blocks = (gpu, compute, written.get("memory") or {})
+    for block, free, capacity in zip(blocks, ask.free, pricing.capacity, strict=True):
+        if free < capacity and (span := block.get("range")) and span.get("key") != "cores":
+            block["range"] = {**span, "max": min(span["max"], free)} if span["min"] <= free else None
+    if pricing.stated.cards > ask.free.cards and (smallest := pricing.size_for(1)):
+        # The stated size is no longer free, so the price is stated for one that is.
+        price = written["price"]
+        for block in filter(lambda block: block.get("range"), blocks):
+            block["range"]["price"]["interval"] = block["range"]["price"].get("interval") or price["interval"]
+        gpu["count"] = smallest.cards
+        price |= {"amount": Decimal(short_usd(pricing.rate(smallest) or 0)), "interval": "hour"}
+    name = written.get("name")
+    return written | {
+        "id": f"{offer.id[:95]}@{ask.seller.removeprefix(KEY_PREFIX)[:32]}",  # Sellers choose their ids alone.
+        "name": name if isinstance(name, str) and name else offer.id,
+        "kind": "p2p",
+        "model": "p2p",
+        "stock": "in_stock",
+        "updated": format_instant(changed_ms),
+        TERMS_KEY: {**(written.get(TERMS_KEY) or {}), "seller": ask.seller, "free": ask.free.to_json()},
+    }

@@ -1,0 +1,44 @@
+"""The history of prices, at three grains, each of which keeps a fixed number of periods."""
+
+from collections.abc import Sequence
+
+from gpumarket.market.prices import CardPrices
+from gpumarket.records.units import HOUR_MS
+from gpumarket.store.database import Sql
+
+SAMPLE_EVERY_MS = 300_000
+MAX_CARDS = 64
+PERIODS_KEPT = {SAMPLE_EVERY_MS: 288, HOUR_MS: 720, 24 * HOUR_MS: 730}  # A day, a month and two years.
+
+
+class PriceRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def add(self, now_ms: int, deepest_first: Sequence[CardPrices]) -> None:
+        """A period is represented by its last sample."""
+        for grain_ms, kept in PERIODS_KEPT.items():
+            period = {"grain": grain_ms, "at": now_ms - now_ms % grain_ms, "kept": kept}
+            self._sql.write("DELETE FROM prices WHERE grain_ms = :grain AND at_ms = :at", period)
+            for row in deepest_first[:MAX_CARDS]:
+                self._sql.write(
+                    "INSERT INTO prices VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (grain_ms, period["at"], *row)
+                )
+            # By count and not by age, so that a clock that was set far ahead erases nothing.
+            self._sql.write(
+                """DELETE FROM prices WHERE grain_ms = :grain AND at_ms <= (
+                    SELECT DISTINCT at_ms FROM prices WHERE grain_ms = :grain
+                    ORDER BY at_ms DESC LIMIT 1 OFFSET :kept)""",
+                period,
+            )
+
+    def history(self, now_ms: int, span_ms: int) -> dict[str, list[tuple[int, CardPrices]]]:
+        """For each card, oldest first, at the finest grain that reaches back so far."""
+        grain_ms = next(
+            (grain for grain, kept in PERIODS_KEPT.items() if grain * kept >= span_ms), max(PERIODS_KEPT)
+        )
+        statement = "SELECT * FROM prices WHERE grain_ms = ? AND at_ms > ? AND at_ms <= ? ORDER BY at_ms"
+        found: dict[str, list[tuple[int, CardPrices]]] = {}
+        for _, at_ms, *values in self._sql.rows(statement, [grain_ms, now_ms - span_ms - grain_ms, now_ms]):
+            found.setdefault(values[0], []).append((at_ms, CardPrices(*values)))
+        return found
