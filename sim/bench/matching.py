@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from statistics import fmean, median
 from typing import TypeVar
@@ -36,42 +37,61 @@ _COLUMNS = {"compute.gflops": "gflops", "network.download.bw.mbps": "mbps", "cou
 # Each index holds every column, so that no query has to visit the table, and the first four give price order.
 _REST = "rate, seller, card, vram_mb, country, gflops, mbps, cards"
 _INDEXES = ("", "card", "country", "card, country", "vram_mb", "gflops", "mbps", "card, gflops")
+_INSERT = "INSERT INTO sizes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 def measure_matching(asks: int, requests: int) -> Json:
     random = Random(0)
     book, db = Book(), sqlite3.connect(":memory:")
     db.execute(f"CREATE TABLE sizes (wanted, {_REST})")
-    for number in range(asks):
-        ask = _ask(number, random)
-        book.add(ask, 0)
-        db.executemany("INSERT INTO sizes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", _rows(ask))
+    held = [_ask(number, f"ed25519:{random.randbytes(32).hex()}", 1, random) for number in range(asks)]
+    for ask in held:
+        book.add(ask, 0, own=True)
+        db.executemany(_INSERT, _rows(ask))
     for number, lead in enumerate(_INDEXES):
         columns = dict.fromkeys(f"wanted, {lead}, {_REST}".replace(",", " ").split())
         db.execute(f"CREATE INDEX by_{number} ON sizes ({', '.join(columns)})")
+    db.execute("CREATE INDEX by_seller ON sizes (seller)")
     db.execute("ANALYZE")
     _, build_s = _timed(lambda: book.best(Request(), 0, 1))
 
     times: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    updates: list[tuple[float, float]] = []
     empty = 0
     for number in range(-requests // 10, requests):  # The first tenth warms both, and is not counted.
+        old = random.choice(held)  # The market moves between any two requests.
+        new = held[old.fingerprint] = _ask(old.fingerprint, old.seller, old.seq + 1, random)
+        _, our_s = _timed(partial(book.add, new, 0, own=True))
+        updates.append((our_s, _timed(partial(_update, db, new.seller, _rows(new)))[1]))
         kind, asked = _request(random)
         request, query = Request.read(Fields(asked)), _query(asked)
-        ours, our_s = _timed(lambda: book.best(request, 0, 10))  # noqa: B023
-        theirs, their_s = _timed(lambda: db.execute(*query).fetchall())  # noqa: B023
+        ours, our_s = _timed(partial(book.best, request, 0, 10))
+        theirs, their_s = _timed(partial(_fetch, db, *query))
         if [(match.rate, match.ask.seller, match.size.cards) for match in ours] != theirs:
             raise CannotDo("answers_differ", f"the book and SQLite disagree on {asked}.")
         if number >= 0:
             times[kind].append((our_s, their_s))
             empty += not ours
-    kinds = {"all": [pair for pairs in times.values() for pair in pairs], **dict(sorted(times.items()))}
+    kinds = {
+        "all requests": [pair for pairs in times.values() for pair in pairs],
+        **dict(sorted(times.items())),
+    }
     return {
         "asks": asks,
         "requests": requests,
         "matching_nothing": empty,
         "index_built_s": round(build_s, 2),
-        "kinds": {kind: _summary(pairs) for kind, pairs in kinds.items()},
+        "kinds": {kind: _summary(pairs) for kind, pairs in {**kinds, "a changed ask": updates}.items()},
     }
+
+
+def _fetch(db: sqlite3.Connection, statement: str, values: list[object]) -> list[tuple[int, str, int]]:
+    return db.execute(statement, values).fetchall()
+
+
+def _update(db: sqlite3.Connection, seller: str, rows: list[tuple[object, ...]]) -> None:
+    db.execute("DELETE FROM sizes WHERE seller = ?", [seller])
+    db.executemany(_INSERT, rows)
 
 
 def _summary(pairs: list[tuple[float, float]]) -> Json:
@@ -90,7 +110,7 @@ def _timed(work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.thread_time() - began
 
 
-def _ask(number: int, random: Random) -> Ask:
+def _ask(number: int, seller: str, seq: int, random: Random) -> Ask:
     """Unsigned, since the book is handed asks that have been verified already."""
     model, vram_gb, usd, _ = random.choices(_CARDS, [card[3] for card in _CARDS])[0]
     cards = random.choices(_COUNTS, [1, 2, 3, 4] if vram_gb >= 48 else [80, 12, 6, 2])[0]
@@ -100,10 +120,10 @@ def _ask(number: int, random: Random) -> Ask:
     }
     speeds = (int(150_000 * usd**0.8 * random.uniform(0.9, 1.1)), int(random.lognormvariate(5.7, 1)))
     written["labels"] = dict(zip(_COLUMNS, map(str, speeds), strict=False))
-    parsed, seller = parse_offer(dump_json(written)), f"ed25519:{random.randbytes(32).hex()}"
+    parsed = parse_offer(dump_json({**written, "id": "offer"}))
     free = Size(random.randint(1, cards))
     return Ask(
-        "", "bench", (seller, parsed.id), 1, 0, 180_000, (), (), free, parsed, number % 256, number, b""
+        "", "bench", (seller, parsed.id), seq, 0, 180_000, (), (), free, parsed, number % 256, number, b""
     )
 
 

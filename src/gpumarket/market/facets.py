@@ -1,63 +1,115 @@
 """Sets of asks by one attribute each, as compressed bitmaps of their slots in the index."""
 
 import math
+from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable
+from decimal import Decimal
 from typing import Any
 
 from pyroaring import BitMap
 
-_STEPS_PER_DOUBLING = 8
-_MAX_REMEMBERED = 256
+STEPS_PER_DOUBLING = 8
+_MAX_UNIONS = 256
+
+Number = int | Decimal
 
 
-def step_of(number: float) -> int:
+def step_of(number: Number, steps_per_doubling: int = STEPS_PER_DOUBLING) -> int:
     """A coarse rank that never falls as the number rises, so that a range of numbers is a range of steps."""
-    if number < 0:
-        return -step_of(-number)
-    fraction, exponent = math.frexp(min(number, 1e300))
-    return (
-        max(1, (exponent + 64) * _STEPS_PER_DOUBLING + int(fraction * 2 * _STEPS_PER_DOUBLING))
-        if number
-        else 0
-    )
+    if number <= 0:
+        return -step_of(-number, steps_per_doubling) if number else 0
+    fraction, exponent = math.frexp(max(1e-9, min(float(number), 1e300)))
+    return int((exponent + 32 + fraction * 2) * steps_per_doubling)
 
 
 class Facet:
-    """For each value of one attribute, the slots that have it."""
+    """For each value of one attribute, the slots that have it.
 
-    __slots__ = ("_chosen", "_ordered", "slots")
+    The union that answers a rule is kept, and kept up to date, since buyers ask for the same few things.
+    """
+
+    __slots__ = ("_sets_of", "_unions")
 
     def __init__(self) -> None:
-        self.slots: dict[Any, BitMap] = {}
-        self._chosen: dict[Hashable, list[BitMap]] = {}
-        self._ordered: list[tuple[Any, BitMap]] | None = None
+        self._sets_of: dict[Any, list[BitMap]] = {}  # The value's own set, and then each union that it is in.
+        self._unions: dict[Hashable, tuple[Callable[[Any], bool], BitMap]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._sets_of)
 
     def add(self, value: Hashable, slot: int) -> None:
-        if value not in self.slots:
-            self.slots[value] = BitMap()
-            self._values_changed()
-        self.slots[value].add(slot)
+        if value not in self._sets_of:
+            self._sets_of[value] = [
+                BitMap(),
+                *(union for holds, union in self._unions.values() if holds(value)),
+            ]
+        for slots in self._sets_of[value]:
+            slots.add(slot)
 
     def remove(self, value: Hashable, slot: int) -> None:
-        self.slots[value].remove(slot)
-        if not self.slots[value]:
-            del self.slots[value]
-            self._values_changed()
+        """A slot that has several values must lose them all together."""
+        for slots in self._sets_of[value]:
+            slots.discard(slot)
+        if not self._sets_of[value][0]:
+            del self._sets_of[value]
 
-    def where(self, rule: Hashable, holds: Callable[[Any], bool]) -> list[BitMap]:
-        """The sets whose value passes. Which values do is remembered under `rule`, until one comes or goes."""
-        chosen = self._chosen.get(rule)
-        if chosen is None:
-            if len(self._chosen) >= _MAX_REMEMBERED:
-                del self._chosen[next(iter(self._chosen))]
-            chosen = self._chosen[rule] = [slots for value, slots in self.slots.items() if holds(value)]
-        return chosen
+    def where(self, rule: Hashable, make_test: Callable[[], Callable[[Any], bool]]) -> BitMap:
+        """The slots whose value passes. The caller must not change the set."""
+        if rule not in self._unions:
+            if len(self._unions) >= _MAX_UNIONS:
+                self._unions.clear()
+                self._sets_of = {value: sets[:1] for value, sets in self._sets_of.items()}
+            holds = make_test()
+            passing = [sets for value, sets in self._sets_of.items() if holds(value)]
+            union = BitMap.union(BitMap(), *(sets[0] for sets in passing))
+            for sets in passing:
+                sets.append(union)
+            self._unions[rule] = (holds, union)
+        return self._unions[rule][1]
 
-    def in_order(self) -> list[tuple[Any, BitMap]]:
-        if self._ordered is None:
-            self._ordered = sorted(self.slots.items())
-        return self._ordered
 
-    def _values_changed(self) -> None:
-        self._chosen.clear()
-        self._ordered = None
+class NumberFacet:
+    """Slots by a number. Whole steps come from a `Facet`, and the one step that a bound cuts from a sorted list."""
+
+    __slots__ = ("_sorted", "_steps")
+
+    def __init__(self) -> None:
+        self._steps = Facet()
+        self._sorted: dict[int, tuple[list[Number], array[int]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._sorted)
+
+    def add(self, number: Number, slot: int) -> None:
+        step = step_of(number)
+        self._steps.add(step, slot)
+        numbers, slots = self._sorted.setdefault(step, ([], array("I")))
+        at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
+        numbers.insert(at, number)
+        slots.insert(at, slot)
+
+    def remove(self, number: Number, slot: int) -> None:
+        step = step_of(number)
+        self._steps.remove(step, slot)
+        numbers, slots = self._sorted[step]
+        at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
+        del numbers[at], slots[at]
+        if not numbers:
+            del self._sorted[step]
+
+    def all(self) -> BitMap:
+        return self._steps.where(None, lambda: lambda _: True)
+
+    def where(self, op: str, bound: Number) -> BitMap:
+        """The slots whose number is <, <=, =, >= or > the bound."""
+        step = step_of(bound)
+        numbers, slots = self._sorted.get(step) or ([], array("I"))
+        start = 0 if op[0] == "<" else (bisect_right if op == ">" else bisect_left)(numbers, bound)
+        stop = len(numbers) if op[0] == ">" else (bisect_left if op == "<" else bisect_right)(numbers, bound)
+        found = BitMap() if op == "=" else self._beyond(op[0], step).copy()
+        found.update(slots[start:stop])
+        return found
+
+    def _beyond(self, side: str, step: int) -> BitMap:
+        return self._steps.where((side, step), lambda: step.__gt__ if side == "<" else step.__lt__)

@@ -1,29 +1,28 @@
 """The book's index: the cheapest asks that match, without looking at the others.
 
-Bitmaps narrow the asks down to candidates, which are then taken from the lowest price step upward. They may
-let too much through but never too little, and the rules of `matching` have the last word.
+Bitmaps narrow the asks down to candidates, which are then taken from the lowest price upward. For the usual
+request the bitmaps are exact. Where they can only narrow, the rules of `matching` have the last word.
 """
 
-import heapq
 from bisect import insort
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from pyroaring import BitMap
 
 from gpumarket.market.affinity import VERSION_KEYS, Affinity, as_number
 from gpumarket.market.ask import Ask, AskKey
-from gpumarket.market.facets import Facet, step_of
+from gpumarket.market.facets import Facet, NumberFacet
 from gpumarket.market.gpu import Gpu
-from gpumarket.market.matching import Candidate, Quote, card_rules, other_rules, quote
+from gpumarket.market.ladder import Ladder
+from gpumarket.market.matching import card_rules, match
 from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
 from gpumarket.market.request import Request
 
-_COUNTS = 8  # Each count up to this has its own prices. Above it, these are still a floor.
-_FEW = 128  # Candidates that are quicker to sort than to find by their price steps.
-_WIDE = 12  # Uniting more sets than this pays only if it rules out most asks.
+_COUNTS = 8  # Each count up to this has its own ladder. Above it, the last one's prices are still a floor.
 
 
 class Match(NamedTuple):
@@ -33,13 +32,7 @@ class Match(NamedTuple):
     offer: Offer
 
 
-class _Rung(NamedTuple):
-    """What one ask offers for one count."""
-
-    floor: int  # No choice of processors and memory costs less.
-    key: AskKey
-    slot: int
-    quote: Quote  # With processors and memory as stated.
+_ORDER = attrgetter("rate", "ask.key")
 
 
 class Index:
@@ -47,9 +40,9 @@ class Index:
         self._slot_of: dict[AskKey, int] = {}
         self._asks: dict[int, tuple[Ask, Offer]] = {}
         self._spare: list[int] = []  # Slots are used again, which keeps the bitmaps dense.
-        self._facets: dict[Hashable, Facet] = {}
-        self._rungs: list[dict[int, _Rung]] = [{} for _ in range(_COUNTS)]
-        self._sellable = [BitMap() for _ in range(_COUNTS)]
+        self._ladders = [Ladder() for _ in range(_COUNTS)]
+        self._words: dict[str, Facet] = {}  # By label. The offer's own fields are under names in capitals.
+        self._numbers: dict[str, NumberFacet] = {}
 
     def put(self, key: AskKey, ask: Ask | None) -> None:
         """`ask` is None, or one that is on sale."""
@@ -64,119 +57,102 @@ class Index:
             self._add(ask, ask.offer)
 
     def best(self, request: Request, limit: int | None, skip: Callable[[Ask], bool] | None) -> list[Match]:
-        level = min(request.count, _COUNTS) - 1
-        is_usual = request.count <= _COUNTS and request.vcpu is request.ram_mb is None
-        checks = [rule.holds for rule in other_rules(request)]
-        found: list[tuple[int, AskKey, Size, Ask, Offer]] = []
-        for floor, key, slot, usual in self._cheapest_first(
-            self._candidates(request, level), level, request.max_rate
-        ):
-            if len(found) == limit and (floor, key) > found[-1][:2]:
-                break
-            ask, offer = self._asks[slot]
-            candidate = Candidate(offer, ask.free, usual if is_usual else quote(offer, request))
-            for holds in checks:
-                if not holds(candidate):
-                    break
-            else:
-                if candidate.quote and not (skip and skip(ask)):
-                    insort(found, (candidate.quote.rate or 0, key, candidate.quote.size, ask, offer))
+        ladder = self._ladders[min(request.count, _COUNTS) - 1]
+        candidates, is_exact = self._narrow(ladder.slots, request)
+        max_rate = float("inf") if request.max_rate is None else request.max_rate
+        found: list[Match] = []
+        is_ordered = True  # So long as every rate has been its rung's floor.
+        for rungs in ladder.climb(candidates):
+            for floor, key, slot, size in rungs:
+                if floor > max_rate or (len(found) == limit and (floor, key) > _ORDER(found[-1])):
+                    return found
+                ask, offer = self._asks[slot]
+                if skip and skip(ask):
+                    continue
+                if size and is_exact and is_ordered:
+                    found.append(Match(floor, size, ask, offer))
+                    if len(found) == limit:
+                        return found
+                elif quote := match(offer, ask.free, request):
+                    is_ordered = False
+                    insort(found, Match(quote.rate or 0, quote.size, ask, offer), key=_ORDER)
                     del found[limit or len(found) :]
-        return [Match(rate, size, ask, offer) for rate, _, size, ask, offer in found]
+        return found
 
-    def _candidates(self, request: Request, level: int) -> BitMap:
-        candidates = self._sellable[level]
-        on_card = [holds for _, _, holds in card_rules(request)]
-        if on_card:
-            rule = (request.models, request.vram_mb, request.access, request.interconnect, request.count > 1)
-            sets = self._where("gpu", rule, lambda gpu: all(holds(gpu) for holds in on_card))
-            candidates = candidates & BitMap.union(BitMap(), *sets)
-        for sets in self._narrowings(request):
-            if len(sets) <= _WIDE or (len(candidates) > _FEW and 4 * sum(map(len, sets)) < len(self._asks)):
-                candidates = candidates & BitMap.union(BitMap(), *sets)
-        return candidates
-
-    def _narrowings(self, request: Request) -> Iterator[list[BitMap]]:
-        for name, least in (("vcpu", request.vcpu), ("ram", request.ram_mb), ("disk", request.disk_gb)):
+    def _narrow(self, candidates: BitMap, request: Request) -> tuple[BitMap, bool]:
+        """The asks that may match, and whether all of them do, price aside."""
+        is_exact = request.count <= _COUNTS
+        on_card = (
+            request.models,
+            request.vram_mb,
+            request.access,
+            request.count > 1 and request.interconnect,
+        )
+        if any(on_card) and candidates:
+            candidates = candidates & self._words["GPU"].where(on_card, partial(_card_test, request))
+        for name, least in (("VCPU", request.vcpu), ("RAM", request.ram_mb), ("DISK", request.disk_gb)):
             if least is not None:
-                yield self._where(name, step_of(least), step_of(least).__le__)
+                facet = self._numbers.get(name)
+                candidates = candidates & (facet.where(">=", least) if facet else BitMap())
         for affinity in request.affinities:
-            number = as_number(affinity.value)
-            step = None if number is None else step_of(float(number))
-            yield self._where(("label", affinity.key), affinity, partial(_may_hold, affinity, step))
+            if candidates:
+                passing, is_sure = self._passing(affinity)
+                candidates, is_exact = candidates & passing, is_exact and is_sure
+        return candidates, is_exact
 
-    def _where(self, name: Hashable, rule: Hashable, holds: Callable[..., bool]) -> list[BitMap]:
-        facet = self._facets.get(name)
-        return facet.where(rule, holds) if facet else []
-
-    def _cheapest_first(self, candidates: BitMap, level: int, max_rate: int | None) -> Iterator[_Rung]:
-        rung_of = self._rungs[level].__getitem__
-        if len(candidates) <= _FEW:
-            yield from sorted(map(rung_of, candidates))
-            return
-        last_step = None if max_rate is None else step_of(max_rate)
-        for step, slots in self._facets["price", level].in_order():
-            if last_step is not None and step > last_step:
-                return
-            if slots.intersect(candidates):
-                heap = list(map(rung_of, slots & candidates))
-                heapq.heapify(heap)
-                while heap:
-                    yield heapq.heappop(heap)
+    def _passing(self, affinity: Affinity) -> tuple[BitMap, bool]:
+        words, numbers = self._words.get(affinity.key), self._numbers.get(affinity.key)
+        passing = words.where(affinity, lambda: affinity.holds_for) if words else BitMap()
+        is_sure = affinity.op != "!="  # It has to hold for every value of a label that has several.
+        if numbers:
+            bound = as_number(affinity.value)
+            if bound is None or affinity.op in ("!=", ":in:"):
+                return passing | numbers.all(), False
+            by_number = numbers.where(affinity.op, bound)
+            passing = passing | by_number if passing else by_number
+        return passing, is_sure
 
     def _add(self, ask: Ask, offer: Offer) -> None:
         slot = self._slot_of[ask.key] = self._spare.pop() if self._spare else len(self._asks)
         self._asks[slot] = (ask, offer)
-        for level in range(_COUNTS):
-            size = offer.pricing.size_for(level + 1)
+        pricing = offer.pricing
+        is_fixed = not any(axis.steps for axis in pricing.axes[1:]) and ask.free[1:] == pricing.stated[1:]
+        for count, ladder in enumerate(self._ladders, 1):
+            size = pricing.size_for(count)
             if size is None or size.cards > ask.free.cards:
                 break
-            rung = _Rung(
-                offer.pricing.floor(size.cards), ask.key, slot, Quote(size, offer.pricing.rate(size))
-            )
-            self._rungs[level][slot] = rung
-            self._sellable[level].add(slot)
-        for name, value in self._attributes(slot):
-            if name not in self._facets:
-                self._facets[name] = Facet()
-            self._facets[name].add(value, slot)
+            ladder.add((pricing.floor(size.cards), ask.key, slot, size if is_fixed else None))
+        for facets, name, value in self._attributes(ask, offer):
+            if name not in facets:
+                facets[name] = Facet() if facets is self._words else NumberFacet()
+            facets[name].add(value, slot)
 
     def _remove(self, key: AskKey, slot: int) -> None:
-        for name, value in self._attributes(slot):
-            self._facets[name].remove(value, slot)
-            if not self._facets[name].slots:
-                del self._facets[name]
-        for rungs, sellable in zip(self._rungs, self._sellable, strict=True):
-            if rungs.pop(slot, None):
-                sellable.remove(slot)
+        for facets, name, value in self._attributes(*self._asks[slot]):
+            facets[name].remove(value, slot)
+            if not facets[name]:
+                del facets[name]
+        for ladder in self._ladders:
+            ladder.discard(slot)
         del self._slot_of[key], self._asks[slot]
         self._spare.append(slot)
 
-    def _attributes(self, slot: int) -> set[tuple[Hashable, Hashable]]:
-        ask, offer = self._asks[slot]
+    def _attributes(self, ask: Ask, offer: Offer) -> Iterator[tuple[dict[str, Any], str, Hashable]]:
         gpu = offer.gpu
         # Without the spelling and the versions, which would split one kind of card into many.
         kind = Gpu("", gpu.card, gpu.card_vram_mb, gpu.vram_mb, gpu.interconnect, gpu.access, None, None)
-        found: set[tuple[Hashable, Hashable]] = {
-            ("gpu", kind),
-            ("vcpu", step_of(ask.free.vcpu)),
-            ("ram", step_of(ask.free.ram_mb)),
-            ("disk", step_of(offer.disk_gb or 0)),
-        }
-        for level, rungs in enumerate(self._rungs):
-            if slot in rungs:
-                found.add((("price", level), step_of(rungs[slot].floor)))
+        yield self._words, "GPU", kind
+        for name, amount in (("VCPU", ask.free.vcpu), ("RAM", ask.free.ram_mb), ("DISK", offer.disk_gb)):
+            if amount:
+                yield self._numbers, name, amount
         for key, values in offer.labels.items():
-            for value in values:
-                number = None if key in VERSION_KEYS else as_number(value)
-                found.add((("label", key), value if number is None else step_of(float(number))))
-        return found
+            number = as_number(values[0]) if len(values) == 1 and key not in VERSION_KEYS else None
+            if number is not None:
+                yield self._numbers, key, number
+            else:
+                yield from ((self._words, key, value) for value in dict.fromkeys(values))
 
 
-def _may_hold(affinity: Affinity, wanted_step: int | None, value: str | int) -> bool:
-    """A label that is a number is known here only by its step."""
-    if isinstance(value, str):
-        return affinity.holds_for(value)
-    if wanted_step is None or affinity.op in ("!=", ":in:"):
-        return True
-    return value == wanted_step or affinity.op[0] == ("<" if value < wanted_step else ">")
+def _card_test(request: Request) -> Callable[[Gpu], bool]:
+    tests = [holds for _, _, holds in card_rules(request)]
+    return lambda gpu: all(holds(gpu) for holds in tests)
