@@ -35,11 +35,14 @@ def run(
     minutes: Minutes = 5,
     scenario: ScenarioFile = DEFAULT,
     faults: WithFaults = True,
+    all_follow: Annotated[
+        bool, typer.Option("--all-follow", help="Sellers keep a book even past 200 peers.")
+    ] = False,
     html: Html = None,
     as_json: AsJson = False,
 ) -> None:
     """Run real nodes on a virtual clock and an in-memory network, and check the ten promises."""
-    plan, began = Plan(seed, peers, minutes, faults, Scenario.load(scenario)), time.monotonic()
+    plan, began = Plan(seed, peers, minutes, faults, Scenario.load(scenario), all_follow), time.monotonic()
     evidence = simulate(plan)
     report = {"seed": seed, "minutes": minutes, "fault_rates": vars(plan.rates), **summarise(evidence)}
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
@@ -123,6 +126,7 @@ def _command(plan: Plan, scenario: Path) -> str:
     more = ("" if scenario == DEFAULT else f" --scenario {scenario}") + (
         "" if plan.faults else " --no-faults"
     )
+    more += " --all-follow" * plan.all_follow
     return f"python -m sim run --seed {plan.seed} --peers {plan.peers} --minutes {plan.minutes:g}{more}"
 
 

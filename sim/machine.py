@@ -79,6 +79,7 @@ class Machine:
         self.store = SimStore(self.key, evidence)
         self.hook = SimHook(self)
         self.hooks: dict[str, Hook] = {"sim": self.hook}
+        self.follows = True
         self.ask_ttl_ms = 180_000
         self.conduct = Honest(self)
         self.lives = 0
@@ -280,7 +281,9 @@ class Machine:
                 async with trio.open_nursery() as nursery:
                     self.store.dead = False
                     self.lives += 1
-                    network = MemoryNetwork(self._fabric, self.key, self.clock, nursery, self.conduct)
+                    network = MemoryNetwork(
+                        self._fabric, self.key, self.clock, nursery, self.conduct, self.follows
+                    )
                     parts = (self.identity, MARKET, self.clock, self.random, network, self.store)
                     async with open_node(World(*parts, self.hooks, self.ask_ttl_ms)) as node:
                         self._life = _Life(node, network, nursery)

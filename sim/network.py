@@ -35,13 +35,19 @@ class _Message:
 
 
 class MemoryNetwork:
-    def __init__(self, fabric: Fabric, key: str, clock: SimClock, nursery: trio.Nursery, tap: Tap) -> None:
+    """One that does not follow the topic publishes through its links, but hears nothing and is nobody's peer."""
+
+    def __init__(
+        self, fabric: Fabric, key: str, clock: SimClock, nursery: trio.Nursery, tap: Tap, follows: bool = True
+    ) -> None:
+        self.follows = follows
         self.key = key
         self.clock = clock
         self._fabric = fabric
         self._nursery = nursery
         self._tap = tap
         self._links: dict[str, None] = {}
+        self._peers: dict[str, None] = {}
         self._handlers: dict[str, Handler] = {}
         self._judge: Judge = lambda _peer, _data: Verdict.IGNORE
         self._on_join: Callable[[str], None] = lambda _: None
@@ -55,30 +61,34 @@ class MemoryNetwork:
         if not self._closed:
             self._closed = True
             self._links.clear()
+            self._peers.clear()
             del self._fabric.networks[self.key]
             self._fabric.refresh(self.key)
 
     def set_link(self, peer: str, is_up: bool) -> None:
         if not is_up or self._strikes[peer] >= _STRIKES:
             self._links.pop(peer, None)
+            self._peers.pop(peer, None)
         elif peer not in self._links:
             self._links[peer] = None
-            self._on_join(peer)
+            if self.follows and self._fabric.networks[peer].follows:
+                self._peers[peer] = None
+                self._on_join(peer)
 
     def addrs(self) -> Sequence[str]:
         return [f"/memory/{self.key}"]
 
     def peers(self) -> Sequence[str]:
-        return list(self._links)
+        return list(self._peers)
 
     def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
         self._judge, self._on_join = judge, on_join
-        for peer in self._links:
+        for peer in self._peers:
             on_join(peer)
 
     async def publish(self, data: bytes) -> None:
         if not self._closed:
-            self.whisper(self._tap.gossip(data), self._links)
+            self.whisper(self._tap.gossip(data), self._peers if self.follows else self._links)
         await self.clock.sleep(0)
 
     def whisper(self, data: bytes, peers: "Sequence[str] | dict[str, None]") -> None:
@@ -179,7 +189,7 @@ class MemoryNetwork:
             self._tap.failed(error)
             return
         if verdict is Verdict.ACCEPT:
-            self._spread(message, self._links, now_ms)
+            self._spread(message, self._peers, now_ms)
         elif verdict is Verdict.REJECT:
             self._strikes[sender] += 1
             self.set_link(sender, True)

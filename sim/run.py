@@ -1,5 +1,6 @@
 """One simulated run: a population, its faults, and then calm, in which everything must settle."""
 
+import gc
 import logging
 from collections import Counter
 from contextlib import suppress
@@ -19,6 +20,9 @@ from sim.people import Owner, Renter
 from sim.scenario import Faults, Scenario
 
 CALM_WITHIN_S = 600
+ALL_FOLLOW_UP_TO = (
+    200  # Peers. In a larger market only buyers keep a book, since the work grows with the square.
+)
 _LINKS = 3  # That each node makes.
 _WATCHED = 12  # Books that are looked at all through the run. All of them are at the end.
 _MOST_CHEATS = 16
@@ -32,6 +36,7 @@ class Plan:
     minutes: float = 5
     faults: bool = True
     scenario: Scenario = field(default_factory=Scenario.load)
+    all_follow: bool = False
 
     @property
     def rates(self) -> Faults:
@@ -40,9 +45,12 @@ class Plan:
 
 def simulate(plan: Plan) -> Evidence:
     logging.disable(logging.CRITICAL)  # A thousand nodes' warnings help nobody. The story has what matters.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, 20, 100)  # Or the collector walks millions of book entries again and again.
     try:
         return trio.run(_simulate, plan)
     finally:
+        gc.set_threshold(*thresholds)
         logging.disable(logging.NOTSET)
 
 
@@ -74,13 +82,17 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter]:
         random.sample(range(plan.peers), min(_MOST_CHEATS, round(plan.peers * plan.rates.dishonest)))
     )
     people: list[Owner | Renter] = []
+    following: list[Machine] = []
     honest: list[Machine] = []
-    for number in range(plan.peers):
+    everyone_follows = plan.all_follow or plan.peers <= ALL_FOLLOW_UP_TO
+    for number in sorted(range(plan.peers), key=lambda number: not (everyone_follows or number in buying)):
         # Each knows a few others, among them an honest one, so that no cheat alone decides what it hears.
-        known = random.sample(honest[-50:], min(1, len(honest))) + random.sample(
-            market.machines, min(_LINKS - 1, number)
+        known = random.sample(honest, min(1, len(honest))) + random.sample(
+            following, min(_LINKS - 1, len(following))
         )
         machine = market.machine(f"{'buyer' if number in buying else 'seller'}-{number}", known)
+        machine.follows = everyone_follows or number in buying
+        following += [machine] * machine.follows
         own = Random(f"{plan.seed} person {number}")
         if number in buying:
             wants = random.choices(scenario.buyers, [kind.weight for kind in scenario.buyers])[0]
@@ -91,7 +103,7 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter]:
         if number in cheating and honest:
             machine.conduct = random.choice(AS_BUYERS if number in buying else AS_SELLERS)(machine)
             market.evidence.names[machine.key] += f" ({type(machine.conduct).__name__.lower()})"
-        else:
+        elif machine.follows:
             honest.append(machine)
     return people
 
@@ -161,6 +173,8 @@ def _books_agree(evidence: Evidence, honest: list[Machine]) -> bool:
     evidence.final_looks = looks
     for machine in honest:
         measure(machine)
+        if not machine.follows:
+            continue
         look = machine.look()
         # Only the first book and those that differ are kept, since a thousand of them take much memory.
         if not looks or any(books.disagreements(evidence, [looks[0], look])):
