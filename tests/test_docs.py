@@ -31,3 +31,10 @@ def test_every_example_offer_can_be_sold():
     texts += re.findall(r"```json\n(.*?)```", (ROOT / "docs/selling.md").read_text(), re.DOTALL)
     assert len(texts) > 2
     assert all(offers_to_sell(load_json(text), Choices(), 0) for text in texts)
+
+
+async def test_the_simulators_example_passes(market):
+    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/simulator.md").read_text(), re.DOTALL)
+    exec(source, names := {})
+    await names["test_a_lease_outlives_a_crash"](market)
+    assert market.evidence.rents

@@ -6,8 +6,8 @@ request the bitmaps are exact. Where they can only narrow, the rules of `matchin
 
 from bisect import insort
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
-from operator import attrgetter
+from functools import partial, reduce
+from operator import and_, attrgetter
 from typing import Any, NamedTuple
 
 from pyroaring import BitMap
@@ -58,7 +58,10 @@ class Index:
 
     def best(self, request: Request, limit: int | None, skip: Callable[[Ask], bool] | None) -> list[Match]:
         ladder = self._ladders[min(request.count, _COUNTS) - 1]
-        candidates, is_exact = self._narrow(ladder.slots, request)
+        if not ladder.slots:
+            return []
+        sets, is_exact = self._narrow(request)
+        candidates = reduce(and_, sorted(sets, key=len)) if sets else ladder.slots
         max_rate = float("inf") if request.max_rate is None else request.max_rate
         found: list[Match] = []
         is_ordered = True  # So long as every rate has been its rung's floor.
@@ -79,26 +82,25 @@ class Index:
                     del found[limit or len(found) :]
         return found
 
-    def _narrow(self, candidates: BitMap, request: Request) -> tuple[BitMap, bool]:
-        """The asks that may match, and whether all of them do, price aside."""
-        is_exact = request.count <= _COUNTS
+    def _narrow(self, request: Request) -> tuple[list[BitMap], bool]:
+        """Sets that every match is in, and whether being in all of them is enough, size and price aside."""
+        sets, is_exact = [], request.count <= _COUNTS
         on_card = (
             request.models,
             request.vram_mb,
             request.access,
             request.count > 1 and request.interconnect,
         )
-        if any(on_card) and candidates:
-            candidates = candidates & self._words["GPU"].where(on_card, partial(_card_test, request))
+        if any(on_card):
+            sets.append(self._words["GPU"].where(on_card, partial(_card_test, request)))
         for name, least in (("VCPU", request.vcpu), ("RAM", request.ram_mb), ("DISK", request.disk_gb)):
             if least is not None:
-                facet = self._numbers.get(name)
-                candidates = candidates & (facet.where(">=", least) if facet else BitMap())
+                sets.append(self._numbers[name].where(">=", least) if name in self._numbers else BitMap())
         for affinity in request.affinities:
-            if candidates:
-                passing, is_sure = self._passing(affinity)
-                candidates, is_exact = candidates & passing, is_exact and is_sure
-        return candidates, is_exact
+            passing, is_sure = self._passing(affinity)
+            sets.append(passing)
+            is_exact &= is_sure
+        return sets, is_exact
 
     def _passing(self, affinity: Affinity) -> tuple[BitMap, bool]:
         words, numbers = self._words.get(affinity.key), self._numbers.get(affinity.key)

@@ -60,12 +60,10 @@ class Ladder:
         """The rungs of the candidates that have one, in order, a few at a time."""
         rung_of = self._rungs.__getitem__
         for band in self._bands.values():
-            if not band.slots.intersect(candidates):
-                continue
-            in_band = band.slots & candidates
-            if len(in_band) <= _FEW:
-                yield sorted(map(rung_of, in_band))
-                continue
-            for step in band.step_numbers:
-                if in_step := band.steps[step] & in_band:
-                    yield sorted(map(rung_of, in_step))
+            count = band.slots.intersection_cardinality(candidates)
+            if count > _FEW:
+                for step in band.step_numbers:
+                    if in_step := band.steps[step] & candidates:
+                        yield sorted(map(rung_of, in_step))
+            elif count:
+                yield sorted(map(rung_of, band.slots & candidates))

@@ -18,19 +18,16 @@ class PriceRows:
     def add(self, now_ms: int, deepest_first: Sequence[CardPrices]) -> None:
         """A period is represented by its last sample."""
         for grain_ms, kept in PERIODS_KEPT.items():
-            period = {"grain": grain_ms, "at": now_ms - now_ms % grain_ms, "kept": kept}
-            self._sql.write("DELETE FROM prices WHERE grain_ms = :grain AND at_ms = :at", period)
+            period = (grain_ms, now_ms - now_ms % grain_ms)
+            self._sql.write("DELETE FROM prices WHERE grain_ms = ? AND at_ms = ?", period)
             for row in deepest_first[:MAX_CARDS]:
-                self._sql.write(
-                    "INSERT INTO prices VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (grain_ms, period["at"], *row)
-                )
+                self._sql.write("INSERT INTO prices VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*period, *row))
             # By count and not by age, so that a clock that was set far ahead erases nothing.
-            self._sql.write(
-                """DELETE FROM prices WHERE grain_ms = :grain AND at_ms <= (
-                    SELECT DISTINCT at_ms FROM prices WHERE grain_ms = :grain
-                    ORDER BY at_ms DESC LIMIT 1 OFFSET :kept)""",
-                period,
-            )
+            newest_first = "SELECT at_ms FROM prices WHERE grain_ms = ? GROUP BY at_ms ORDER BY at_ms DESC"
+            for (too_old_ms,) in self._sql.rows(f"{newest_first} LIMIT 1 OFFSET ?", [grain_ms, kept]):
+                self._sql.write(
+                    "DELETE FROM prices WHERE grain_ms = ? AND at_ms <= ?", [grain_ms, too_old_ms]
+                )
 
     def history(self, now_ms: int, span_ms: int) -> dict[str, list[tuple[int, CardPrices]]]:
         """For each card, oldest first, at the finest grain that reaches back so far."""

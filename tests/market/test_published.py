@@ -1,0 +1,43 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumarket.market import published
+from gpumarket.market.offer import parse_offer
+from gpumarket.market.pricing import Size
+from gpumarket.market.published import top_of_book
+from gpumarket.records.jsontext import load_json
+from sim.market import offer
+from tests.support.records import STRANGER, ask
+
+
+@given(st.integers(1, 8), st.integers(1, 8), st.sampled_from(["hour", "month"]))
+def test_a_published_offer_sells_just_the_sizes_that_are_free_at_their_prices(stated, free, interval):
+    written = offer("H100", "1440", cards=8, count=stated)
+    written["gpu"]["range"]["price"] = {"amount": 144}
+    written["price"]["interval"] = interval
+    listed = ask(written, free=free)
+    (text,) = top_of_book([listed]).offers
+    shown = parse_offer(text).pricing
+    assert {n: shown.rate(Size(n)) for n in range(9) if shown.sells(Size(n))} == {
+        n: listed.offer.pricing.rate(Size(n)) for n in range(1, free + 1)
+    }
+
+
+def test_two_sellers_ids_stay_apart_and_a_withdrawal_is_left_out():
+    asks = [ask({**offer(), "room": "attic"}), ask(seller=STRANGER), ask(offer("A10"), free=0)]
+    offers = [load_json(text) for text in top_of_book(asks).offers]
+    assert len({each["id"] for each in offers}) == 2
+    assert {(o["kind"], o["model"], o["stock"], o["compute"]["gpu"]["model"]) for o in offers} == {
+        ("p2p", "p2p", "in_stock", "RTX 4090")
+    }
+    assert [each["room"] for each in offers if "room" in each] == ["attic"]
+
+
+def test_the_top_of_a_large_book_has_the_cheapest_of_every_card(monkeypatch):
+    monkeypatch.setattr(published, "MAX_PUBLISHED", 3)
+    asks = [ask({**offer(usd=f"0.{n}"), "id": str(n)}) for n in range(9, 0, -1)] + [ask(offer("H100", "3"))]
+    top = top_of_book(asks)
+    assert ([str(load_json(text)["price"]["amount"]) for text in top.offers], top.out_of) == (
+        ["0.1", "3", "0.2"],
+        10,
+    )
