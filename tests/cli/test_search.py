@@ -165,3 +165,8 @@ def test_a_typed_label_cannot_contradict_the_offer():
     assert listed.labels["os"] == ("linux",)
     with pytest.raises(BadInput, match="follows from the offer"):
         offers_to_sell(offer(), Choices(labels={"gpu": "h100"}), 0)
+
+
+def test_a_nan_spoils_only_its_own_offer(cli):
+    done = search(cli, dump_json([offer("A10"), offer(usd="7")]).replace(":7", ":NaN").encode(), "--json")
+    assert [row["gpu"] for row in done.json] == ["A10"] and 'price.amount is "NaN"' in done.err

@@ -270,3 +270,13 @@ async def test_a_node_of_another_market_is_no_peer(nursery):
     await other.network.publish(b"elsewhere")
     assert await ask(other, node) == b"hello"
     assert not node.network.peers() and not other.network.peers() and not node.heard
+
+
+async def test_the_centre_of_a_star_prunes_no_leaf(nursery):
+    centre = await start_host(nursery)
+    for _ in range(20):
+        await start_host(nursery, centre)
+    pubsub = centre.network.gossip
+    await until(lambda: len(pubsub.router.mesh[pubsub.topic]) == 20)
+    _, pruned = pubsub.router.mesh_heartbeat()
+    assert not pruned

@@ -24,11 +24,12 @@ def decode_text(data: bytes) -> str:
         raise BadInput(f"line {line} is not {encoding.upper()} text. Save the file as UTF-8.") from None
 
 
-def load_json(text: str, max_depth: int = MAX_DEPTH) -> object:
+def load_json(text: str, max_depth: int = MAX_DEPTH, *, nan_as_text: bool = False) -> object:
+    """Python writes NaN and Infinity into JSON. As text they spoil only the field that holds them."""
     if not text.strip():
         raise BadInput("it is empty.")
     try:
-        value = _DECODER.decode(text)
+        value = _DECODERS[nan_as_text].decode(text)
     except json.JSONDecodeError as error:
         raise BadInput(f"it is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
     except RecursionError:
@@ -81,6 +82,9 @@ def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return found
 
 
-_DECODER = json.JSONDecoder(
-    parse_float=_decimal, parse_int=_integer, parse_constant=_no_number, object_pairs_hook=_object
-)
+_DECODERS = [
+    json.JSONDecoder(
+        parse_float=_decimal, parse_int=_integer, parse_constant=constant, object_pairs_hook=_object
+    )
+    for constant in (_no_number, str)
+]
