@@ -137,7 +137,7 @@ def test_the_table_fits_80_columns_and_a_sellers_text_stays_text(cli):
     assert max(map(len, out.splitlines())) <= 80
     assert all(line.isprintable() for line in out.splitlines())
     assert all(
-        part in out for part in ("[red]X1", "192GB  whole", "12345.678901", "cannot be rented", "Computed")
+        part in out for part in ("[red]X1", "192GB  whole", "~12345.67", "cannot be rented", "Computed")
     )
 
 
@@ -165,8 +165,27 @@ def test_a_typed_label_cannot_contradict_the_offer():
     assert listed.labels["os"] == ("linux",)
     with pytest.raises(BadInput, match="follows from the offer"):
         offers_to_sell(offer(), Choices(labels={"gpu": "h100"}), 0)
+    with pytest.raises(BadInput, match="plain number"):
+        offers_to_sell(offer(), Choices(labels={"compute.gflops": "1,200"}), 0)
 
 
 def test_a_nan_spoils_only_its_own_offer(cli):
     done = search(cli, dump_json([offer("A10"), offer(usd="7")]).replace(":7", ":NaN").encode(), "--json")
     assert [row["gpu"] for row in done.json] == ["A10"] and 'price.amount is "NaN"' in done.err
+
+
+@pytest.mark.parametrize(
+    ("price", "usd_per_hour"),
+    [
+        ('{"amount": "$0.40/hr", "currency": "USD"}', "0.400000"),
+        ('{"amount": "$1,440.00", "currency": "USD", "interval": "month"}', "2.000000"),
+        ('{"amount": "$1,440", "currency": "USD", "interval": "month"}', None),
+        ('{"amount": "$0.40/hr", "currency": "USD", "interval": "month"}', None),
+        ('{"amount": 1, "amount": 2, "currency": "USD", "interval": "hour"}', None),
+    ],
+)
+def test_a_price_is_read_only_if_it_can_mean_one_thing(cli, price, usd_per_hour):
+    gpu = '{"model": "L4", "interconnect": "PCIe 4.0"}'
+    done = search(cli, f'[{{"name": "x", "gpu": {gpu}, "price": {price}}}]'.encode(), "--json")
+    assert [row["usd_per_hour"] for row in done.json] == [usd_per_hour] * bool(usd_per_hour)
+    assert ("price.amount is" in done.err) == (not usd_per_hour)

@@ -51,6 +51,8 @@ def matches(written, free=None, **request):
         (DESK, {"disk_gb": 1000, "cuda": "12.9"}, True),
         (DESK, {"disk_gb": 1001}, False),
         (DESK, {"cuda": "13"}, False),
+        (offer(runtime="CUDA Version: 12.4, cuDNN 9"), {"cuda": "12.4"}, True),
+        (offer("MI300X", runtime="6.2"), {"cuda": "6"}, False),
         (offer(runtime="ROCm 16.2"), {"cuda": "12"}, False),
     ],
 )
@@ -72,6 +74,9 @@ def test_an_ask_with_a_free_card_is_in_stock():
         ({"model": "A100", "access": "mig", "profile": "1g.10gb+me"}, 10240),
         ({"model": "L40S", "vram_mb": 46068, "access": "vgpu", "fraction": HALF}, 24576),
         ({"model": "L40S", "vram_mb": 24576, "access": "vgpu", "fraction": HALF}, 24576),
+        ({"model": "A100-SXM4-80GB MIG 1g.10gb"}, 10240),
+        ({"model": "A100 80GB", "vram_mb": 40960, "fraction": HALF}, 40960),
+        ({"model": "RTX 4090 Laptop GPU", "vram_mb": 16376, "fraction": HALF}, 8192),
         ({"model": "Z900", "vram_mb": 24576, "access": "vgpu", "fraction": HALF}, 12288),
     ],
 )

@@ -41,3 +41,9 @@ def test_the_top_of_a_large_book_has_the_cheapest_of_every_card(monkeypatch):
         ["0.1", "3", "0.2"],
         10,
     )
+
+
+def test_made_up_cards_do_not_push_out_a_real_one(monkeypatch):
+    monkeypatch.setattr(published, "MAX_PUBLISHED", 2)
+    asks = [ask(offer(f"A{1000 + n}")) for n in range(5)] + [ask(offer("H100", "3"))]
+    assert "H100" in top_of_book(asks).offers[0]

@@ -62,7 +62,7 @@ def exact_usd(text: str) -> str:
     return format_usd(typed_usd(text))
 
 
-def read_json_file(name: str, max_bytes: int, *, nan_as_text: bool = False) -> object:
+def read_json_file(name: str, max_bytes: int, *, forgiving: bool = False) -> object:
     """`-` is standard input. The caller puts the file's name in front of any complaint."""
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
@@ -71,7 +71,7 @@ def read_json_file(name: str, max_bytes: int, *, nan_as_text: bool = False) -> o
         raise BadInput(f"it cannot be read: {(error.strerror or '').lower()}.") from None
     if len(data) > max_bytes:
         raise BadInput(f"it is larger than {max_bytes // 2**20} MiB.")
-    return load_json(decode_text(data), nan_as_text=nan_as_text)
+    return load_json(decode_text(data), forgiving=forgiving)
 
 
 def _wanted(name: str, metavar: str, about: str) -> Any:

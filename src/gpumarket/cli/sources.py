@@ -19,7 +19,7 @@ def read_catalogs(sources: list[str]) -> list[Catalog]:
         with within(source):
             is_url = source.lower().startswith(("http://", "https://"))
             catalog = Catalog.read(
-                source, _fetch(source) if is_url else read_json_file(source, MAX_FILE_BYTES, nan_as_text=True)
+                source, _fetch(source) if is_url else read_json_file(source, MAX_FILE_BYTES, forgiving=True)
             )
         for warning in catalog.warnings[:_MOST_WARNINGS]:
             advise(f"warning: {warning}")
@@ -52,7 +52,7 @@ def _fetch(source: str) -> object:
                                 raise BadInput(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB.")
                             if time.monotonic() > deadline:
                                 raise httpx.ReadTimeout(f"it took over {_FETCH_WITHIN_S} s")
-                        return load_json(decode_text(bytes(data)), nan_as_text=True)
+                        return load_json(decode_text(bytes(data)), forgiving=True)
                     elif not tries:
                         raise httpx.HTTPError(f"the server answered {response.status_code}")
             raise httpx.HTTPError("it redirects too often")

@@ -50,7 +50,8 @@ def print_matches(matches: Sequence[shapes.MatchJson]) -> None:
 def _match_row(match: shapes.MatchJson, marks: Mapping[str, str]) -> tuple[object, ...]:
     stock = _STOCK[match["stock"]] if match["free"] is None else f"{min(match['free'], 9999)} free"
     if match["source"]:
-        seller = f"{marks[match['source']]} {match['seller'] or ''}"[:10].strip()
+        seller = f"{marks[match['source']]} {match['seller'] or ''}".strip()
+        seller = seller if len(seller) <= 10 else seller[:9] + "…"
     else:
         seller = "you" if match["own"] else short_id(match["seller"] or "")
     return (
@@ -58,7 +59,7 @@ def _match_row(match: shapes.MatchJson, marks: Mapping[str, str]) -> tuple[objec
         "?" if match["vram_mb"] is None else f"{match['vram_mb'] / 1024:.4g}GB",
         _ACCESS.get(match["access"], match["access"]),
         match["count"],
-        usd(match["usd_per_hour"]),
+        (usd if len(match["usd_per_hour"] or "") <= 8 else _rounded)(match["usd_per_hour"]),
         _rounded(match["usd_per_gpu_hour"]),
         stock + ("" if match["age_s"] is None else f", {_age(match['age_s'])}"),
         seller,
@@ -140,8 +141,10 @@ def print_ledger(ledger: shapes.LedgerJson) -> None:
 
 
 def _rounded(amount: str | None) -> str:
-    """A computed figure needs no more than a tenth of a cent, and says when it has lost some."""
-    return usd(amount) if amount is None or amount.endswith("000") else f"~{amount[:-3]}"
+    """To a tenth of a cent, or a cent from ten dollars up. It says when it has lost something."""
+    exact = usd(amount)
+    short = exact[: exact.index(".") + (4 if len(amount) <= 8 else 3)] if amount else exact
+    return exact if short == exact else f"~{short}"
 
 
 def _age(age_s: int) -> str:

@@ -13,6 +13,7 @@ INTERCONNECTS = ("nvlink", "nvswitch", "infinity-fabric", "pcie", "none")
 ACCESS_MODES = ("passthrough", "mig", "vgpu", "shared")
 
 MAX_VRAM_MB = 2**24
+_RUNTIME = re.compile(r"(cuda|rocm)[^0-9]{0,12}([0-9]+(?:\.[0-9]+)*)")
 _PROFILE = re.compile(r"(?:\d+c\.)?\d+g\.(\d{1,4})gb", re.IGNORECASE)
 
 
@@ -43,8 +44,16 @@ class Gpu:
             interconnect=block.choice("interconnect", INTERCONNECTS) if "interconnect" in block else None,
             access=block.choice("access", ACCESS_MODES) if "access" in block else None,
             driver=block.maybe("driver", block.text),
-            runtime=block.maybe("runtime", block.text),
+            runtime=_runtime(block.text("runtime"), card) if "runtime" in block else None,
         )
+
+
+def _runtime(text: str, card: CardName) -> str:
+    """Such as "cuda 12.4". A bare version is that of the vendor's own runtime."""
+    if found := _RUNTIME.search(text.lower()):
+        return f"{found[1]} {found[2]}"
+    own = {"amd": "rocm ", "intel": "oneapi "}.get(card.vendor or "", "")
+    return own + text if text[0].isdigit() else text
 
 
 def _share_mb(block: Fields, card: CardName, card_vram_mb: int | None) -> int | None:
@@ -53,6 +62,8 @@ def _share_mb(block: Fields, card: CardName, card_vram_mb: int | None) -> int | 
             return int(profile[1]) * 1024
         if block.raw.get("access") == "mig":
             block.refuse("profile", 'a MIG profile such as "1g.10gb"')
+    elif profile := _PROFILE.search(block.text("model")):  # As nvidia-smi names a slice.
+        return int(profile[1]) * 1024
     if "fraction" not in block:
         return card_vram_mb
     fraction = block.number("fraction", 1)

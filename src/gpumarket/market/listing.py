@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from gpumarket.market.affinity import as_number
 from gpumarket.market.ask import MAX_OFFER_BYTES
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.descriptor import Descriptor, describe_offer
-from gpumarket.market.labels import typed_labels
+from gpumarket.market.labels import STANDARD_KEYS, typed_labels
 from gpumarket.market.offer import Offer, offer_id, parse_offer
 from gpumarket.market.terms import TERMS_KEY, PaymentTerms
 from gpumarket.market.tidy import tidy_offer
@@ -66,6 +67,12 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
     if offer.obstacle:
         raise BadInput(offer.obstacle)
     for key, (value,) in typed_labels(Fields({"labels": choices.labels})).items():
+        if (
+            key in STANDARD_KEYS
+            and key.startswith(("compute.", "network.", "storage."))
+            and as_number(value) is None
+        ):
+            raise BadInput(f"the label {key} is {quoted(value)}, but must be a plain number, such as 1200.")
         if value not in offer.labels[key]:
             raise BadInput(
                 f"the label {key} follows from the offer, as {quoted(offer.labels[key][0])}. Change that."

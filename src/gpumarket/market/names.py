@@ -9,7 +9,7 @@ import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gpumarket.market.card_table import ALIASES, SIZES_GB, VENDOR_OF_WORD
+from gpumarket.market.card_table import ALIASES, SIZES_GB, VENDOR_OF_SUFFIX, VENDOR_OF_WORD
 
 _SUFFIXES = ("ti", "super", "xtx", "xt", "gre", "laptop", "ada", "pro", "d")
 _FORMS = ("sxm", "pcie", "nvl", "oam", "sff", "maxq", "server", "workstation")
@@ -18,13 +18,15 @@ _FILLER = frozenset(
     "gpu graphics card corporation inc generation gen edition tensor core data center datacenter accelerator "
     "with design founders fe oc lhr mig mega q ai blackwell hopper ampere lovelace turing volta".split()
 )
-_VENDOR_OF_CHIP = {chip: vendor for vendor, chips in SIZES_GB.items() for chip in chips if not chip.isdigit()}
+_VENDOR_OF_CHIP = {chip: vendor for vendor, chips in SIZES_GB.items() for chip in chips}
 
 _ALIAS = re.compile(r"\b(" + "|".join(ALIASES) + r")\b")
 # Marks, MIG and vGPU profiles, counts, memory technology and bus generations say nothing of the model.
 _NOISE = re.compile(
     r"\((?:r|tm|rev \w+)\)|\b\d+g\.\d+gb\S*|-\d{1,2}[qcab]$|\b[1-9]\d? ?[x\xd7]|\bx\d{1,2}\b"
-    r"|\bg?ddr\d\w?\b|(?<=pcie) ?(?:gen ?)?[345](?:\.0)?\b"
+    r"|\bg?ddr\d\w?\b|(?<=pcie) ?(?:gen ?)?[345](?:\.0)?\b|(?<=\d)x[1-9]\d?\b"
+    # Nor do the machine types of Azure, AWS and Google.
+    r"|\b(?:standard )?n[cdv]\d+[a-z]*\b|\bv\d\b|\b[a-z]\d[a-z]*\.\d*xlarge\b|\b[a-z]\d-[a-z]+gpu-\d+g\b"
 )
 _MEMORY = re.compile(
     r"(?<![a-z0-9])(\d{1,3}) ?(?:gib|gb|g)\b|(?:(?<=[ah]\d00)|(?<=x\d{4})|(?<=ti))([1-9]\d?)gb\b"
@@ -61,9 +63,10 @@ class CardName:
 
     @property
     def sizes_gb(self) -> tuple[int, ...]:
-        """The sizes that this card is known to come in."""
-        known = SIZES_GB.get(self.vendor or "nvidia", {}).get(self.chip or "", ())
-        return (self.memory_gb, *known) if self.memory_gb else known
+        """The size in the name, or else those that this card is known to come in."""
+        table = SIZES_GB.get(self.vendor or "nvidia", {})
+        key = " ".join([self.chip or "", *self.suffixes.intersection(("ada", "pro", "laptop"))])
+        return (self.memory_gb,) if self.memory_gb else table.get(key, ())
 
     @property
     def title(self) -> str:
@@ -85,7 +88,8 @@ class CardName:
 @lru_cache(maxsize=4096)
 def parse_name(name: str) -> CardName:
     text = unicodedata.normalize("NFKC", re.sub("[®™]", " ", name)).lower().replace("_", " ")
-    if listed := re.search(r"\[([^]]*\d[^]]*)]", text):  # lspci: "AD102 [GeForce RTX 4090]"
+    # lspci: "VGA controller [0300]: AD102 [GeForce RTX 4090] [10de:2684]". Of "XT/7900 XTX" the lesser is taken.
+    if listed := re.search(r"\[(?![0-9a-f:]+])([^]/]*\d[^]/]*)[]/]", text):
         text = listed[1]
     text = " ".join(re.findall(r"[^\W_]+", _NOISE.sub(" ", text)))
     text = _ALIAS.sub(lambda found: ALIASES[found[1]], text)
@@ -94,12 +98,17 @@ def parse_name(name: str) -> CardName:
     chip, rest = _take_chip(words)
     vendor = next((VENDOR_OF_WORD[word] for word in words if word in VENDOR_OF_WORD), None)
     rest = _spelt_out(chip or "", rest)
+    suffixes = frozenset(rest).intersection(_SUFFIXES)
+    vendor = vendor or next((VENDOR_OF_SUFFIX[word] for word in rest if word in VENDOR_OF_SUFFIX), None)
+    memory_gb = int(memory[1] or memory[2]) if memory else None
     return CardName(
         chip=chip,
-        suffixes=frozenset(rest).intersection(_SUFFIXES),
+        suffixes=suffixes,
         vendor=vendor or _VENDOR_OF_CHIP.get(chip or ""),
         form=next((form for form in _FORMS if form in rest), None),
-        memory_gb=int(memory[1] or memory[2]) if memory else None,
+        memory_gb=None
+        if (chip, memory_gb) == ("gh200", 480)
+        else memory_gb,  # That is its processor's memory.
         words=frozenset(rest).difference(_SUFFIXES, _FORMS, _FILLER, SIZES_GB),
     )
 
@@ -156,7 +165,10 @@ def _take_chip_at(words: list[str], at: int, length: int) -> tuple[str, list[str
 
 def _spelt_out(chip: str, words: list[str]) -> list[str]:
     """Replaces words whose meaning depends on the card."""
-    meaning = {"hbm": "", "hbm3": "sxm" if chip in ("h100", "h800") else ""}
+    is_sxm = chip in ("h100", "h800") and not set(words).intersection(_FORMS)
+    meaning = {"hbm": "", "hbm3": "sxm" if is_sxm else ""}
+    if f"{chip} pro" in _VENDOR_OF_CHIP and "blackwell" in words:
+        words = [*words, "pro"]
     if not chip.isdigit() and chip:
         meaning |= {"pro": "", "ada": ""}  # There is only one W7900 and one L40S.
     elif "pro" in words:

@@ -1,5 +1,6 @@
 """The book as the offers of an OpenServer descriptor."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
@@ -31,9 +32,10 @@ def top_of_book(asks: Iterable[Ask]) -> Top:
     for ask in asks:
         if ask.offer and (rate := rate_per_card(ask.offer, ask.free)) is not None:
             by_card[card_title(ask.offer.gpu)].append((rate, ask.key, ask, ask.offer))
-    columns = [
-        sorted(by_card[card]) for card in sorted(by_card, key=lambda card: (-len(by_card[card]), card))
-    ]
+    # Known cards come first, so that made-up names cannot use up the room.
+    columns = sorted(
+        map(sorted, by_card.values()), key=lambda c: (not c[0][3].gpu.card.sizes_gb, -len(c), c[0][:2])
+    )
     offers, room, updated_ms = [], MAX_PUBLISHED_CHARACTERS, 0
     for _, _, ask, offer in islice(filter(None, chain.from_iterable(zip_longest(*columns))), MAX_PUBLISHED):
         changed_ms = ask.created_ms if offer.updated_ms is None else min(offer.updated_ms, ask.created_ms)
@@ -52,9 +54,12 @@ def _published(ask: Ask, offer: Offer, changed_ms: int) -> dict[str, Any]:
     gpu = written["gpu"] = compute["gpu"] = written.get("gpu") or compute["gpu"]
     pricing = offer.pricing
     blocks = (gpu, compute, written.get("memory") or {})
-    for block, free, capacity in zip(blocks, ask.free, pricing.capacity, strict=True):
-        if free < capacity and (span := block.get("range")) and span.get("key") != "cores":
-            block["range"] = {**span, "max": min(span["max"], free)} if span["min"] <= free else None
+    for block, free, axis in zip(blocks, ask.free, pricing.axes, strict=True):
+        if axis.steps and free < axis.steps[-1]:
+            span, kept = block["range"], len(range(axis.steps.start, free + 1, axis.steps.step))
+            block["range"] = (
+                {**span, "max": span["min"] + (kept - 1) * (span.get("step") or 1)} if kept else None
+            )
     if pricing.stated.cards > ask.free.cards and (smallest := pricing.size_for(1)):
         # The stated size is no longer free, so the price is stated for one that is.
         price = written["price"]
@@ -63,8 +68,9 @@ def _published(ask: Ask, offer: Offer, changed_ms: int) -> dict[str, Any]:
         gpu["count"] = smallest.cards
         price |= {"amount": Decimal(short_usd(pricing.rate(smallest) or 0)), "interval": "hour"}
     name = written.get("name")
+    short = offer.id if len(offer.id) <= 95 else hashlib.sha256(offer.id.encode()).hexdigest()
     return written | {
-        "id": f"{offer.id[:95]}@{ask.seller.removeprefix(KEY_PREFIX)[:32]}",  # Sellers choose their ids alone.
+        "id": f"{short}@{ask.seller.removeprefix(KEY_PREFIX)[:32]}",  # Sellers choose their ids alone.
         "name": name if isinstance(name, str) and name else offer.id,
         "kind": "p2p",
         "model": "p2p",

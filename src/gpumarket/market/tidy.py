@@ -14,7 +14,11 @@ from gpumarket.records.units import typed_size_mb
 
 Tidier: TypeAlias = Callable[[object], object]
 
-_NUMBER = re.compile(r"[0-9]{1,18}(\.[0-9]{0,18})?|\.[0-9]{1,18}")
+_NUMBER = re.compile(r"[0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18}")
+# A comma counts as parting thousands only where a point follows.
+_DOLLARS = re.compile(
+    rf"\$? *([0-9]{{1,3}}(?:,[0-9]{{3}}){{1,2}}\.[0-9]{{1,18}}|{_NUMBER.pattern})(?: */ *([a-z]+))?"
+)
 _INTERVALS = {
     **dict.fromkeys(("h", "hr", "hours", "hourly"), "hour"),
     **dict.fromkeys(("mo", "months", "monthly"), "month"),
@@ -68,6 +72,16 @@ def _word(joiner: str, meanings: Mapping[str, str] | None = None) -> Tidier:
     return tidy
 
 
+def _link(value: object) -> object:
+    word = _word("")(value)
+    found = (
+        re.fullmatch(r"(nvlink|nvswitch|pcie|infinityfabric|none)(gen)?[0-9.x]*", word)
+        if isinstance(word, str)
+        else None
+    )
+    return found[1].replace("yf", "y-f") if found else value
+
+
 def _upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
@@ -102,11 +116,10 @@ def _price(per: Tidier = _whole) -> Tidier:
         # A dollar sign beside another currency is left to be refused.
         if isinstance(price, dict) and price.get("currency", "USD") == "USD":
             for key in ("amount", "setup"):
-                text = price.get(key)
-                if isinstance(text, str) and isinstance(
-                    number := _number(text.removeprefix("$").strip()), Decimal
-                ):
-                    price[key] = number
+                if isinstance(price.get(key), str) and (found := _DOLLARS.fullmatch(price[key].lower())):
+                    interval = _INTERVALS.get(found[2], found[2])
+                    if interval is None or price.setdefault("interval", interval) == interval:
+                        price[key] = Decimal(found[1].replace(",", ""))
         return price
 
     return tidy
@@ -122,7 +135,7 @@ _GPU = _block(
     vendor=_text,
     count=_whole,
     vram_mb=_MB,
-    interconnect=_word("-", {"pci-e": "pcie", "nv-link": "nvlink", "infinityfabric": "infinity-fabric"}),
+    interconnect=_link,
     access=_word(""),
     profile=_word(""),
     fraction=_fraction,

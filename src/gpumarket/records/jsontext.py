@@ -3,6 +3,7 @@
 import codecs
 import json
 from decimal import Decimal
+from functools import partial
 from typing import NoReturn
 
 import simplejson
@@ -24,12 +25,12 @@ def decode_text(data: bytes) -> str:
         raise BadInput(f"line {line} is not {encoding.upper()} text. Save the file as UTF-8.") from None
 
 
-def load_json(text: str, max_depth: int = MAX_DEPTH, *, nan_as_text: bool = False) -> object:
-    """Python writes NaN and Infinity into JSON. As text they spoil only the field that holds them."""
+def load_json(text: str, max_depth: int = MAX_DEPTH, *, forgiving: bool = False) -> object:
+    """If `forgiving`, a NaN or a key that appears twice becomes a remark, which spoils only its own field."""
     if not text.strip():
         raise BadInput("it is empty.")
     try:
-        value = _DECODERS[nan_as_text].decode(text)
+        value = _DECODERS[forgiving].decode(text)
     except json.JSONDecodeError as error:
         raise BadInput(f"it is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
     except RecursionError:
@@ -73,18 +74,21 @@ def _no_number(text: str) -> NoReturn:
     raise BadInput(f"it holds {quoted(text)}, which is not a number that can be computed with.")
 
 
-def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _object(forgiving: bool, pairs: list[tuple[str, object]]) -> dict[str, object]:
     found: dict[str, object] = {}
     for key, value in pairs:
-        if key in found:
+        if key in found and not forgiving:
             raise BadInput(f"the key {quoted(key)} appears twice in one object. Remove one of them.")
-        found[key] = value
+        found[key] = "(stated twice)" if key in found else value
     return found
 
 
-_DECODERS = [
-    json.JSONDecoder(
-        parse_float=_decimal, parse_int=_integer, parse_constant=constant, object_pairs_hook=_object
+_DECODERS = {
+    forgiving: json.JSONDecoder(
+        parse_float=_decimal,
+        parse_int=_integer,
+        parse_constant=str if forgiving else _no_number,
+        object_pairs_hook=partial(_object, forgiving),
     )
-    for constant in (_no_number, str)
-]
+    for forgiving in (False, True)
+}
