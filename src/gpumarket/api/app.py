@@ -9,12 +9,12 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from gpumarket.api.bodies import answer, answer_errors_as_problems
 from gpumarket.api.lease_routes import add_lease_routes
 from gpumarket.api.market_routes import add_market_routes
 from gpumarket.client import shapes
 from gpumarket.node.node import Node
 from gpumarket.settlement import direct
+from gpumarket.web.bodies import ProblemJson, answer, answer_errors_as_problems
 
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -33,7 +33,7 @@ def build_app(
     router = APIRouter(
         prefix="/v1",
         dependencies=[Depends(require_token)],
-        responses={"default": {"model": shapes.ProblemJson}},
+        responses={"default": {"model": ProblemJson}},
     )
 
     @router.get("/status", response_model=shapes.StatusJson)

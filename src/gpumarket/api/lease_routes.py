@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from gpumarket.api.bodies import answer, read_body, takes
 from gpumarket.client import shapes, views
 from gpumarket.lease.agreement import MAX_TERM_MS, Limits
 from gpumarket.lease.lease import Role
@@ -13,6 +12,7 @@ from gpumarket.market.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.records.money import format_usd
 from gpumarket.settlement import direct
+from gpumarket.web.bodies import answer, read_body, takes
 
 Limit = Annotated[int | None, Query(ge=1, le=2**53, description="Only the newest so many.")]
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]

@@ -5,7 +5,6 @@ from typing import Annotated
 import trio
 from fastapi import APIRouter, Query, Request, Response
 
-from gpumarket.api.bodies import answer, read_body, takes
 from gpumarket.client import shapes, views
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.misses import explain
@@ -14,6 +13,7 @@ from gpumarket.market.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
+from gpumarket.web.bodies import answer, read_body, takes
 
 _Models = Annotated[list[str] | None, Query(description="Only these cards.")]
 _HistoryMs = Annotated[int | None, Query(ge=1, le=2**53, description="Also the past, this far back.")]

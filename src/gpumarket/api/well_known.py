@@ -6,10 +6,10 @@ import json
 import trio
 from fastapi import FastAPI, Request, Response
 
-from gpumarket.api.bodies import answer_errors_as_problems
 from gpumarket.market.published import Top, top_of_book
 from gpumarket.node.node import Node
 from gpumarket.records.units import format_instant
+from gpumarket.web.bodies import answer_errors_as_problems
 
 PATHS = ("/.well-known/opengpu.json", "/.well-known/openserver.json")
 _REST = 10  # After making the descriptor, it is served as it is for this many times as long as that took.

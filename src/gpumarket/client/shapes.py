@@ -169,11 +169,3 @@ class LedgerJson(TypedDict):
     spent_usd: str
     unpaid_usd: str
     entries: list[EntryJson]
-
-
-class ProblemJson(TypedDict):
-    type: str
-    title: str
-    status: int
-    code: str
-    detail: str

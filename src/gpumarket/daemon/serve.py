@@ -15,7 +15,6 @@ from typing import TypeVar
 import trio
 
 from gpumarket.api.app import build_app
-from gpumarket.api.server import bind, serve_app, url_of
 from gpumarket.api.well_known import WellKnown
 from gpumarket.client.home import Home, write_private
 from gpumarket.daemon.clock import SystemClock
@@ -31,6 +30,7 @@ from gpumarket.settlement.command import CommandHook, split_command
 from gpumarket.settlement.plugins import load_kind
 from gpumarket.settlement.webhook import WebhookHook, check_url
 from gpumarket.store.store import Store
+from gpumarket.web.server import bind, serve_app, url_of
 
 log = logging.getLogger(__name__)
 

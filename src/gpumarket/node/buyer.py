@@ -21,7 +21,8 @@ from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
 from gpumarket.node.line import TIMEOUT_MS, Line
 from gpumarket.node.payer import RETRY_MS, Payer
-from gpumarket.node.world import Alarm, World
+from gpumarket.node.world import World
+from gpumarket.ports.clock import Alarm
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id

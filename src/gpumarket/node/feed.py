@@ -6,7 +6,8 @@ import trio
 
 from gpumarket.market.ask import Ask, AskKey, BadAsk, read_ask
 from gpumarket.market.book import Book, Outcome
-from gpumarket.node.world import Alarm, World
+from gpumarket.node.world import World
+from gpumarket.ports.clock import Alarm
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Verdict
 from gpumarket.records.errors import BadInput
 from gpumarket.records.packing import join_list, split_list

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from gpumarket.lease.events import events_between
 from gpumarket.lease.lease import Lease
-from gpumarket.node.outbox import Outbox
 from gpumarket.node.world import World
 from gpumarket.records.keys import short_id
+from gpumarket.store.delivery import Outbox
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class Journal:
     def __init__(self, world: World) -> None:
         self._world = world
-        self.outboxes = [Outbox(world, name, hook) for name, hook in world.hooks.items()]
+        self.outboxes = [Outbox(world.store, world.clock, name, hook) for name, hook in world.hooks.items()]
 
     def commit(self, old: Lease | None, new: Lease, also: Callable[[], None] | None = None) -> Lease:
         """Returns the lease as it now stands. `also` writes more in the same transaction."""

@@ -8,7 +8,8 @@ from gpumarket.market.book import MAX_OFFERS_PER_SELLER, REMEMBER_MS
 from gpumarket.market.offer import Offer, parse_offer
 from gpumarket.market.pricing import Size
 from gpumarket.node.feed import Feed
-from gpumarket.node.world import Alarm, World
+from gpumarket.node.world import World
+from gpumarket.ports.clock import Alarm
 from gpumarket.records.errors import BadInput
 from gpumarket.store.database import StoreError
 from gpumarket.store.offers import OfferRow

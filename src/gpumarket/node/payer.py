@@ -12,7 +12,8 @@ from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.node.journal import Journal
 from gpumarket.node.line import Line
-from gpumarket.node.world import Alarm, World
+from gpumarket.node.world import World
+from gpumarket.ports.clock import Alarm
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.units import HOUR_MS
 from gpumarket.store.database import StoreError

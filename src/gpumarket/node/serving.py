@@ -13,7 +13,8 @@ from gpumarket.market.pricing import Size
 from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
 from gpumarket.node.listings import Listings
-from gpumarket.node.world import Alarm, World
+from gpumarket.node.world import World
+from gpumarket.ports.clock import Alarm
 from gpumarket.records.record import Record
 from gpumarket.store.database import StoreError
 

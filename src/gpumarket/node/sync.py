@@ -7,7 +7,8 @@ import trio
 
 from gpumarket.market.book import BUCKETS
 from gpumarket.node.feed import Feed
-from gpumarket.node.world import Alarm, World
+from gpumarket.node.world import World
+from gpumarket.ports.clock import Alarm
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields

@@ -5,9 +5,11 @@ from collections import Counter
 
 import trio
 
-from gpumarket.node.world import Alarm, World
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import CannotDo
+from gpumarket.store.database import Sql
+from gpumarket.store.outbox import OutboxRows
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +22,15 @@ _RETRIES_AT_ONCE = 64
 class Outbox:
     """One hook's queue. A lease whose event keeps failing holds up no other lease."""
 
-    def __init__(self, world: World, name: str, hook: Hook) -> None:
-        self._world = world
+    def __init__(self, sql: Sql, clock: Clock, name: str, hook: Hook) -> None:
+        self._sql = sql
+        self._rows = OutboxRows(sql)
+        self._clock = clock
         self.name = name
         self._hook = hook
-        self._due_ms = dict.fromkeys(world.store.outbox.waiting_leases(name), 0)
+        self._due_ms = dict.fromkeys(self._rows.waiting_leases(name), 0)
         self._failures: Counter[str] = Counter()
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(clock)
         self.last_error: str | None = None
 
     @property
@@ -39,7 +43,7 @@ class Outbox:
             self._alarm.ring()
 
     async def run(self) -> None:
-        clock = self._world.clock
+        clock = self._clock
         while True:
             now_ms = clock.steady_ms()
             due = [lease_id for lease_id, due_ms in self._due_ms.items() if due_ms <= now_ms]
@@ -52,9 +56,8 @@ class Outbox:
             await self._alarm.sleep(min(self._due_ms.values(), default=float("inf")) - clock.steady_ms())
 
     async def _deliver_next(self, lease_id: str) -> None:
-        store = self._world.store
         try:
-            found = store.outbox.first(self.name, lease_id)
+            found = self._rows.first(self.name, lease_id)
             if found is None:
                 del self._due_ms[lease_id]
                 return
@@ -63,8 +66,8 @@ class Outbox:
                 await self._hook.handle(event)
             if limit.cancelled_caught:
                 raise CannotDo("hook_failed", f"it took more than {HANDLE_WITHIN_S} s")
-            with store.atomic():
-                store.outbox.remove(number)
+            with self._sql.atomic():
+                self._rows.remove(number)
         except Exception as error:  # A hook is other people's code, and may raise anything.
             self._failed(lease_id, error)
         else:
@@ -78,6 +81,6 @@ class Outbox:
             wait_s = min(86_400.0, max(0.1, self._hook.retry_after_s(self._failures[lease_id])))
         except Exception:
             wait_s = Hook.retry_after_s(self._hook, self._failures[lease_id])
-        self._due_ms[lease_id] = self._world.clock.steady_ms() + int(wait_s * 1000)
+        self._due_ms[lease_id] = self._clock.steady_ms() + int(wait_s * 1000)
         self.last_error = str(error) if isinstance(error, CannotDo) else repr(error)
         log.warning("the %s hook failed, and is tried again in %g s: %s", self.name, wait_s, self.last_error)

@@ -8,8 +8,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import TypeAdapter
 from starlette.exceptions import HTTPException
+from typing_extensions import TypedDict
 
-from gpumarket.client.shapes import ProblemJson
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import decode_text, dump_json, load_json
@@ -17,6 +17,14 @@ from gpumarket.records.jsontext import decode_text, dump_json, load_json
 MAX_BODY_BYTES = 4 * 2**20
 
 _STATUS_OF_CODE = {"not_found": 404, "too_large": 413, "idempotency_mismatch": 422, "storage": 507}
+
+
+class ProblemJson(TypedDict):
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
 
 
 async def read_body(request: Request, shape: Any) -> Fields:

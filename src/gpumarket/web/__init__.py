@@ -1,0 +1,1 @@
+"""Serving HTTP, for the node's API and for the hub."""
