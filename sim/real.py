@@ -61,7 +61,7 @@ class RealNode:
             self._launch.process.send_signal(signal.SIGCONT)
 
     def note_if_dead(self) -> None:
-        log = self.home.log_file.read_text(errors="replace")
+        log = self.home.log_file().read_text(errors="replace")
         if self._launch.process.poll() is not None or "Traceback" in log:
             self._evidence.failures.append((self._evidence.now_ms(), self.key, log[-2000:]))
 

@@ -1,38 +1,30 @@
 """The API of one node: its routes, behind its token."""
 
-import hmac
 import os
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
-from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Response
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import APIRouter, FastAPI, Response
 
 from gpumarket.api.lease_routes import add_lease_routes
 from gpumarket.api.market_routes import add_market_routes
+from gpumarket.api.wallet_routes import add_wallet_routes
 from gpumarket.client import shapes
 from gpumarket.node.node import Node
-from gpumarket.settlement import direct
+from gpumarket.ports.hub import HubLine
 from gpumarket.web.bodies import ProblemJson, answer, answer_errors_as_problems
-
-_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+from gpumarket.web.token import require_token
 
 
 def build_app(
     node: Node, url: str, publish_url: str | None, token: str, unreachable: Callable[[], Mapping[str, str]]
 ) -> FastAPI:
-    async def require_token(credentials: _Credentials) -> None:
-        if credentials is None or not hmac.compare_digest(credentials.credentials.encode(), token.encode()):
-            detail = "send `Authorization: Bearer TOKEN`, with the token in the node's api.json."
-            raise HTTPException(401, detail, {"www-authenticate": "Bearer"})
-
     # FastAPI's pages for the docs load their scripts from elsewhere, so only the description is served.
     app = FastAPI(title="gpumarket", version=version("gpumarket"), docs_url=None, redoc_url=None)
     answer_errors_as_problems(app)
     router = APIRouter(
         prefix="/v1",
-        dependencies=[Depends(require_token)],
+        dependencies=[require_token(token, "the node's api.json")],
         responses={"default": {"model": ProblemJson}},
     )
 
@@ -41,6 +33,7 @@ def build_app(
         """The node, its peers, its book and its hooks."""
         world = node.world
         node.book.expire(world.clock.now_ms())
+        hub, due = world.hub, world.store.covers.due_counts()
         waiting = world.store.outbox.counts()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
         shape: shapes.StatusJson = {
@@ -56,7 +49,9 @@ def build_app(
             "asks": node.book.on_sale,
             "offers": len(node.listings.listed()),
             "leases": len(node.serving.live()) + len(node.buyer.live()),
-            "settlement": direct.NAME,
+            "settlement": "hub" if hub else "direct",
+            "hub": _hub_json(hub, due.pop(hub.key, 0), node.redeemer.last_error) if hub else None,
+            "stranded": due,
             "hooks": [
                 {
                     "kind": kind,
@@ -71,5 +66,10 @@ def build_app(
 
     add_market_routes(router, node)
     add_lease_routes(router, node)
+    add_wallet_routes(router, node)
     app.include_router(router)
     return app
+
+
+def _hub_json(hub: HubLine, waiting: int, last_error: str | None) -> shapes.PinnedHubJson:
+    return {"url": hub.url, "key": hub.key, "kind": hub.kind, "waiting": waiting, "last_error": last_error}

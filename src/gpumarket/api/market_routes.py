@@ -6,13 +6,14 @@ import trio
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.client import shapes, views
+from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
-from gpumarket.market.misses import explain
-from gpumarket.market.offer import Offer
+from gpumarket.market.offer import MAX_ALLOWED, Offer
 from gpumarket.market.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
+from gpumarket.records.keys import typed_key
 from gpumarket.web.bodies import answer, read_body, takes
 
 _Models = Annotated[list[str] | None, Query(description="Only these cards.")]
@@ -25,21 +26,25 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
     def offers_answer(offers: list[Offer], status: int = 200) -> Response:
         return answer([views.offer_json(offer, listings.free(offer.id)) for offer in offers], status)
 
+    def shown(match: Match) -> shapes.MatchJson:
+        pays = world.hub.kind if world.hub and node.shortlist.shares_hub(match.ask) else "iou"
+        standing = node.standings.of(match.ask.seller)
+        return views.match_json(match, world.identity.key, world.clock.now_ms(), pays, standing)
+
     @router.post("/search", response_model=list[shapes.MatchJson], openapi_extra=takes(shapes.SearchJson))
     async def search(request: Request) -> Response:
-        """Matching asks, cheapest first."""
-        body, now_ms = await read_body(request, shapes.SearchJson), world.clock.now_ms()
+        """Matching asks that this node can pay and has not blocked, cheapest first."""
+        body = await read_body(request, shapes.SearchJson)
         limit = body.integer("limit", 1) if "limit" in body else None
-        matches = node.book.best(MarketRequest.read(body), now_ms, limit)
-        return answer([views.match_json(match, world.identity.key, now_ms) for match in matches])
+        matches = await node.shortlist.best(MarketRequest.read(body), limit)
+        await node.standings.refresh(match.ask.seller for match in matches)
+        return answer([shown(match) for match in matches])
 
     @router.post("/explain", response_model=shapes.MissesJson, openapi_extra=takes(shapes.RequestJson))
     async def why(request: Request) -> Response:
         """How many asks each rule of a request removes, and the nearest misses."""
         asked = MarketRequest.read(await read_body(request, shapes.RequestJson))
-        # This reads the whole book, which must not hold up vouchers. Offers never change, so a thread may.
-        misses = await trio.to_thread.run_sync(explain, node.book.offers(world.clock.now_ms()), asked)
-        return answer(views.misses_json(misses))
+        return answer(views.misses_json(await node.shortlist.explain(asked)))
 
     @router.get("/prices", response_model=list[shapes.PricesJson])
     async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
@@ -62,9 +67,10 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         if "offers" not in body:
             body.refuse("offers", "an offer, a list of offers or a descriptor")
         terms = {key: body.integer(key) for key in ("voucher_every_ms", "credit_window_ms") if key in body}
-        offers = offers_to_sell(
-            body.raw["offers"], Choices(terms, body.block("labels").raw), world.clock.now_ms()
+        choices = Choices(
+            terms, body.block("labels").raw, [*map(typed_key, body.texts("allow", MAX_ALLOWED))]
         )
+        offers = offers_to_sell(body.raw["offers"], choices, world.clock.now_ms())
         listings.sell(offers)
         return offers_answer(offers)
 

@@ -4,6 +4,7 @@ from typing import Annotated, cast
 
 import typer
 
+from gpumarket.cli.money_tables import print_ledger, print_ledger_csv
 from gpumarket.cli.options import (
     AsJson,
     client_of,
@@ -16,7 +17,7 @@ from gpumarket.cli.options import (
 )
 from gpumarket.cli.output import advise, print_json
 from gpumarket.cli.search_commands import explain_book
-from gpumarket.cli.tables import print_leases, print_ledger
+from gpumarket.cli.tables import print_leases
 from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
@@ -89,15 +90,27 @@ def release(
     ended = client_of(context).release(lease)
     _show(ended, as_json)
     if ended["role"] == "buyer" and not ended["settled"]:
-        advise("The seller has not confirmed yet. The node keeps telling it, and pays for no time after now.")
+        who = "hub" if ended["end"] and ended["end"]["by"] == ended["seller"] and ended["hub"] else "seller"
+        advise(f"The {who} has not confirmed yet. The node keeps telling it, and pays for no time after now.")
 
 
-def ledger(context: typer.Context, limit: _Newest = None, as_json: AsJson = False) -> None:
-    """Show what was earned and spent.
+def ledger(
+    context: typer.Context,
+    limit: _Newest = None,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print a row for each lease, for a spreadsheet.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what was earned, redeemed, paid out and spent.
 
-    Example: gpumarket ledger
+    Example: gpumarket ledger --csv > ledger.csv
     """
-    (print_json if as_json else print_ledger)(client_of(context).ledger(limit))
+    if as_csv and as_json:
+        raise BadInput("choose one of --csv and --json.")
+    (print_json if as_json else print_ledger_csv if as_csv else print_ledger)(
+        client_of(context).ledger(limit)
+    )
 
 
 def _show(lease: LeaseJson, as_json: bool) -> None:

@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from gpumarket.cli import lease_commands, node_commands, search_commands, sell_commands, verify_command
+from gpumarket.cli import (
+    block_commands,
+    hub_commands,
+    lease_commands,
+    node_commands,
+    search_commands,
+    sell_commands,
+    verify_command,
+    wallet_commands,
+)
 from gpumarket.cli.options import text_option
 from gpumarket.cli.output import advise
 from gpumarket.records.errors import BadInput, CannotDo
@@ -18,11 +27,14 @@ _COMMANDS = {
     "The node": (node_commands.demo, node_commands.up, node_commands.down, node_commands.status),
     "Selling": (sell_commands.sell, sell_commands.unsell, sell_commands.offers),
     "Buying": (search_commands.search, search_commands.prices, lease_commands.rent, lease_commands.release),
+    "Trust": (block_commands.block, block_commands.unblock),
     "Records": (lease_commands.leases, lease_commands.ledger, verify_command.verify),
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+app.add_typer(wallet_commands.wallet, name="wallet", rich_help_panel="Money")
+app.add_typer(hub_commands.hub, name="hub", rich_help_panel="Money")
 
 
 def _print_version(asked: bool) -> None:

@@ -5,8 +5,18 @@ from typing import Annotated
 
 import typer
 
-from gpumarket.cli.options import AsJson, client_of, given, home_of, text_option
-from gpumarket.cli.output import advise, counted, print_json, say
+from gpumarket.cli.daemons import start, stop
+from gpumarket.cli.options import (
+    AsJson,
+    Foreground,
+    absolute,
+    client_of,
+    given,
+    home_of,
+    removable,
+    text_option,
+)
+from gpumarket.cli.output import advise, counted, print_json
 from gpumarket.cli.tables import print_status
 from gpumarket.records.errors import CannotDo
 
@@ -30,6 +40,13 @@ def up(
     publish: Annotated[
         str | None, text_option("--publish", "HOST:PORT", "Serve the book, and only that, to the public.")
     ] = None,
+    hub: Annotated[str | None, text_option("--hub", "URL", "Pay and be paid through this hub.")] = None,
+    hub_key: Annotated[
+        str | None, text_option("--hub-key", "KEY", "The key that it must have. At first, the one it shows.")
+    ] = None,
+    hub_ca: Annotated[
+        str | None, text_option("--hub-ca", "FILE", "Trust this certificate for its TLS.")
+    ] = None,
     hook: Annotated[str | None, text_option("--hook", "COMMAND", "Run this for each lease event.")] = None,
     webhook: Annotated[
         str | None, text_option("--webhook", "URL", "Post each lease event here, signed.")
@@ -40,9 +57,7 @@ def up(
     ask_ttl: Annotated[
         str | None, text_option("--ask-ttl", "DURATION", "How long an ask lives. At first, 3m.")
     ] = None,
-    foreground: Annotated[
-        bool, typer.Option("--foreground", help="Stay in this terminal until Ctrl-C.")
-    ] = False,
+    foreground: Foreground = False,
     as_json: AsJson = False,
 ) -> None:
     """Start the node in the background, and return when it is ready.
@@ -52,25 +67,15 @@ def up(
     Example: gpumarket up --market lab --peer /ip4/192.0.2.1/tcp/4001/p2p/12D3KooW...
     """  # noqa: E501
     changes = given(listen=listen, market=market, api=api, ask_ttl=ask_ttl)
-    removable = given(peers=peer or None, publish=publish, hook=hook, webhook=webhook, settle=settle or None)
-    changes |= {name: None if value in ("", "none", ["none"]) else value for name, value in removable.items()}
+    changes |= removable(
+        peers=peer or None, publish=publish, hook=hook, webhook=webhook, settle=settle or None
+    )
+    changes |= removable(hub=hub, hub_key=hub_key, hub_ca=absolute(hub_ca))
+    if hub is not None and not changes["hub"]:
+        changes |= dict.fromkeys(("hub_key", "hub_kind", "hub_ca"))
     if hook is not None:
         changes["hook_folder"] = str(Path.cwd()) if changes["hook"] else None
-    home = home_of(context)
-    if foreground:
-        import threading
-
-        from gpumarket.daemon.process import run_node
-
-        # The API answers on this thread's loop, so another thread has to ask it.
-        run_node(
-            home, changes, threading.Thread(target=_show_started, args=(context, as_json), daemon=True).start
-        )
-    else:
-        from gpumarket.daemon.launch import Launch
-
-        Launch(home, changes).wait_until_ready()
-        _show_started(context, as_json)
+    start(home_of(context), "node", changes, foreground, lambda: _show_started(context, as_json))
 
 
 def _show_started(context: typer.Context, as_json: bool) -> None:
@@ -89,17 +94,11 @@ def down(context: typer.Context, as_json: AsJson = False) -> None:
 
     Example: gpumarket down
     """
-    from gpumarket.daemon.launch import stop_node
-
     try:
         live = client_of(context).status(timeout_s=2)["leases"]
     except CannotDo:
         live = 0
-    pid = stop_node(home_of(context))
-    if as_json:
-        print_json({"pid": pid, "stopped": True})
-    else:
-        say("The node has stopped.")
+    stop(home_of(context), "node", as_json)
     if live:
         advise(f"{counted(live, 'lease')} stayed open. `gpumarket up` within the credit window carries on.")
 

@@ -1,8 +1,10 @@
 """Options that several commands share, and the files that they name."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
@@ -21,7 +23,23 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+
+def _check_ref(text: str | None) -> str | None:
+    if text is not None and not re.fullmatch("[!-~]{1,255}", text):
+        raise BadInput(
+            f"--ref: {quoted(text)} must be 1 to 255 ASCII letters, digits or signs, with no space."
+        )
+    return text
+
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value in place of a table.")]
+Foreground = Annotated[bool, typer.Option("--foreground", help="Stay in this terminal until Ctrl-C.")]
+Ref = Annotated[
+    str | None,
+    typer.Option(
+        "--ref", metavar="TEXT", help="Repeated with the same text, it is done once.", callback=_check_ref
+    ),
+]
 
 
 def text_option(name: str, metavar: str, about: str, panel: str | None = None) -> Any:
@@ -51,6 +69,18 @@ def given(**values: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def removable(**values: object) -> dict[str, object]:
+    """Changes to saved settings that have no default. The value `none` removes one."""
+    return {
+        name: None if value in ("", "none", ["none"]) else value for name, value in given(**values).items()
+    }
+
+
+def absolute(path: str | None) -> str | None:
+    """For a daemon, which runs in another folder."""
+    return str(Path(path).expanduser().absolute()) if path and path != "none" else path
+
+
 def split_pair(option: str, pair: str) -> tuple[str, str]:
     key, _, value = (part.strip() for part in pair.partition("="))
     if not key or not value:
@@ -72,6 +102,14 @@ def read_json_file(name: str, max_bytes: int, *, forgiving: bool = False) -> obj
     if len(data) > max_bytes:
         raise BadInput(f"it is larger than {max_bytes // 2**20} MiB.")
     return load_json(decode_text(data), forgiving=forgiving)
+
+
+def _share(text: str) -> Decimal:
+    """From 90%, 90 or 0.9."""
+    found = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,6})?|\.[0-9]{1,6}) ?(%?)", text.strip())
+    if not found or (number := Decimal(found[1])) > 100:
+        raise BadInput(f"{quoted(text)} is not a share. Write it like 90% or 0.9.")
+    return number / 100 if found[2] or number > 1 else number
 
 
 def _wanted(name: str, metavar: str, about: str) -> Any:
@@ -100,6 +138,10 @@ def _request(
     in_stock: Annotated[
         bool, typer.Option("--in-stock", help="Leave out unknown stock.", rich_help_panel="Request")
     ] = False,
+    min_reliability: Annotated[
+        str | None,
+        _wanted("--min-reliability", "SHARE", "Of its leases, the seller finished this many: 90%."),
+    ] = None,
     use: Annotated[list[str] | None, _wanted("--use", "K=V", "The label K must equal V.")] = None,
 ) -> RequestJson:
     from gpumarket.market.request import Request
@@ -117,6 +159,7 @@ def _request(
         disk_gb=typed("--disk", disk, lambda text: -(-typed_size_mb(text) // 1024)),
         cuda=cuda,
         max_price=typed("--max-price", max_price, exact_usd),
+        min_reliability=typed("--min-reliability", min_reliability, _share),
         in_stock=in_stock or None,
         affinities=[*(affinities or ()), *equalities] or None,
     )

@@ -7,9 +7,10 @@ import typer
 
 from gpumarket.cli.options import AsJson, client_of, given, read_json_file, split_pair, text_option, typed
 from gpumarket.cli.output import advise, counted, print_json, say
-from gpumarket.cli.tables import print_offers
+from gpumarket.cli.tables import MONEY, print_offers
 from gpumarket.client.shapes import SellJson
 from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.records.keys import typed_key
 from gpumarket.records.units import typed_duration_ms
 
 _MAX_FILE_BYTES = 2**21
@@ -22,6 +23,10 @@ def sell(
     ] = None,
     label: Annotated[
         list[str] | None, text_option("--label", "K=V", "A label for each offer. Repeatable.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        text_option("--allow", "KEY", "Take IOUs from this buyer, despite a hub. Repeatable."),
     ] = None,
     voucher_every: Annotated[
         str | None, text_option("--voucher-every", "DURATION", "How often a buyer pays. The default is 10s.")
@@ -44,17 +49,22 @@ def sell(
         credit_window_ms=typed("--credit-window", credit_window, typed_duration_ms),
     )
     labels = dict(split_pair("--label", pair) for pair in label or ())
+    with within("--allow"):
+        allowed = [typed_key(key) for key in allow or ()]
     with within(offer):
         document = read_json_file(offer, _MAX_FILE_BYTES)
         offers_to_sell(
             document, Choices(terms, labels), time.time_ns() // 10**6
         )  # So that a complaint names the file.
     client = client_of(context)
-    listed = client.sell(cast(SellJson, {"offers": document, "labels": labels, **terms}))
+    listed = client.sell(cast(SellJson, {"offers": document, "labels": labels, "allow": allowed, **terms}))
     (print_json if as_json else print_offers)(listed)
     node = client.status()
     advise(f"Listed {counted(len(listed), 'offer')} in the market {node['market']}, with declared cards.")
-    advise("Buyers pay in signed IOUs: no money moves unless your settlement hook moves it.")
+    if hub := node["hub"]:
+        advise(f"Buyers pay in {MONEY[hub['kind']]}, through the hub at {hub['url']}.")
+    else:
+        advise("Buyers pay in signed IOUs: no money moves. To be paid, start the node with `up --hub URL`.")
     for hidden in (item for item in listed if not item["on_sale"]):
         advise(f"Nobody can rent {quoted(hidden['id'])} while its stock is {hidden['offer']['stock']}.")
     if unstated := [quoted(item["id"]) for item in listed if item["vram_mb"] is None]:

@@ -1,12 +1,15 @@
 """The tables that people read, each within 80 columns."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from gpumarket.cli.output import counted, print_note, print_pairs, print_table, say, usd
 from gpumarket.client import shapes
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
 from gpumarket.records.units import format_duration
+
+MONEY = {"usdc": "USDC", "credit": "credit", "iou": "IOUs"}
 
 _ACCESS = {"passthrough": "whole", None: "?"}
 _BARS = "▁▂▃▄▅▆▇█"
@@ -27,8 +30,17 @@ def print_status(status: shapes.StatusJson) -> None:
         ("book", f"{counted(status['asks'], 'ask')} with a free card"),
         ("selling", counted(status["offers"], "offer")),
         ("leases", f"{status['leases']} live"),
-        ("settlement", f"{status['settlement']} (signed IOUs: no money moves)"),
     ]
+    if hub := status["hub"]:
+        pairs += [("settlement", f"{MONEY[hub['kind']]}, at {hub['url']}"), ("hub key", hub["key"])]
+        if hub["last_error"]:
+            pairs.append(("hub", f"{counted(hub['waiting'], 'lease')} waiting: {hub['last_error']}"))
+    else:
+        pairs.append(("settlement", "direct (signed IOUs: no money moves)"))
+    for key, count in status["stranded"].items():
+        pairs.append(
+            ("unsettled", f"{counted(count, 'lease')}, until this node uses the hub {short_id(key)} again")
+        )
     for hook in status["hooks"]:
         trouble = f": {hook['last_error']}" if hook["last_error"] else ""
         pairs.append(("hook", f"{hook['kind']}, {counted(hook['waiting'], 'event')} waiting{trouble}"))
@@ -45,6 +57,32 @@ def print_matches(matches: Sequence[shapes.MatchJson]) -> None:
     print_note("* Computed: the total, divided by the GPUs.")
     for source, provider in sources.items():
         print_note(f"{marks[source]} {source}{f' ({provider})' if provider else ''}: cannot be rented here.")
+    _print_standings(matches)
+
+
+def _print_standings(matches: Sequence[shapes.MatchJson]) -> None:
+    """A seller often has several offers, and most have no history, so this is a table of its own."""
+    rows = {
+        short_id(match["seller"] or ""): (
+            f"{int(Decimal(str(standing['reliability'])) * 100)}%",
+            _finished(standing["own"]),
+            _finished(standing["hub"]),
+        )
+        for match in matches
+        if (standing := match["standing"]) and standing["reliability"] is not None
+    }
+    if rows:
+        say()
+        headings = ("SELLER", ">RELIABILITY", "FINISHED WITH YOU", "FINISHED AT THE HUB")
+        print_table(headings, [(seller, *row) for seller, row in rows.items()])
+
+
+def _finished(counts: shapes.CountsJson | None) -> str:
+    if counts is None or not (total := counts["finished"] + counts["dropped"]):
+        return "-"
+    return f"{counts['finished']} of {total}" + (
+        f", {counted(counts['buyers'], 'buyer')}" if "buyers" in counts else ""
+    )
 
 
 def _match_row(match: shapes.MatchJson, marks: Mapping[str, str]) -> tuple[object, ...]:
@@ -116,28 +154,6 @@ def print_leases(leases: Sequence[shapes.LeaseJson]) -> None:
         for lease in leases
     ]
     print_table(("LEASE", "ROLE", "STATE", "CARDS", ">USD/H", ">BILLED", ">PAID"), rows, wrapping="CARDS")
-
-
-def print_ledger(ledger: shapes.LedgerJson) -> None:
-    rows = [
-        (
-            entry["started_at"][:10],
-            short_id(entry["lease"]),
-            short_id(entry["counterparty"]),
-            f"{entry['count']} x {entry['gpu']}",
-            format_duration(entry["billed_ms"]),
-            ("+" if entry["role"] == "seller" else "-") + entry["paid_usd"],
-        )
-        for entry in ledger["entries"]
-    ]
-    if rows:
-        print_table(("DAY (UTC)", "LEASE", "WITH", "CARDS", ">BILLED", ">USD"), rows, wrapping="CARDS")
-        say()
-    totals = [("earned", ledger["earned_usd"]), ("spent", ledger["spent_usd"])]
-    if usd(ledger["unpaid_usd"]) != "0.00":
-        totals.append(("unpaid", f"{ledger['unpaid_usd']} (served, with no voucher yet)"))
-    print_pairs(totals)
-    say(ledger["notice"])
 
 
 def _rounded(amount: str | None) -> str:

@@ -1,45 +1,16 @@
 """A blocking client of one node's API."""
 
-import json
 from collections.abc import Sequence
-from decimal import Decimal
-from typing import Any, Self, cast
+from typing import cast
 from urllib.parse import quote, urlencode
 
-import httpx
-
 from gpumarket.client import shapes
-from gpumarket.client.home import Home
-from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.jsontext import dump_json
-
-_TIMEOUT_S = 30.0
+from gpumarket.client.connection import TIMEOUT_S, Connection
+from gpumarket.records.errors import BadInput
 
 
-class Client:
-    def __init__(self, url: str, token: str, where: str | None = None) -> None:
-        self._where = where or url
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"authorization": f"Bearer {token}"},
-            trust_env=False,  # A proxy from the environment must never see the token.
-            verify=url.startswith("https:"),  # Loading certificates takes longer than any call.
-        )
-
-    @classmethod
-    def of(cls, home: Home) -> Self:
-        try:
-            found = json.loads(home.api_file.read_bytes())
-            return cls(found["url"], found["token"], str(home.path))
-        except PermissionError:
-            raise CannotDo("not_permitted", f"{home.api_file} belongs to another user.") from None
-        except (OSError, ValueError, LookupError, TypeError):
-            raise _no_node(str(home.path)) from None
-
-    def close(self) -> None:
-        self._http.close()
-
-    def status(self, timeout_s: float = _TIMEOUT_S) -> shapes.StatusJson:
+class Client(Connection):
+    def status(self, timeout_s: float = TIMEOUT_S) -> shapes.StatusJson:
         return cast(shapes.StatusJson, self._call("GET", "/v1/status", timeout_s=timeout_s))
 
     def search(self, request: shapes.RequestJson) -> list[shapes.MatchJson]:
@@ -80,36 +51,27 @@ class Client:
     def ledger(self, limit: int | None = None) -> shapes.LedgerJson:
         return cast(shapes.LedgerJson, self._call("GET", "/v1/ledger" + _limit(limit)))
 
-    def _call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        key: str | None = None,
-        timeout_s: float | None = _TIMEOUT_S,
-    ) -> Any:
-        headers = {"content-type": "application/json", **({"idempotency-key": key} if key else {})}
-        content = None if body is None else dump_json(body, ascii_only=True)
-        try:
-            response = self._http.request(method, path, content=content, headers=headers, timeout=timeout_s)
-            answer = json.loads(response.content, parse_float=Decimal)
-            if response.is_success:
-                return answer
-            code, detail = answer["code"], answer["detail"]
-        except (httpx.ConnectError, ValueError, LookupError, TypeError):
-            raise _no_node(self._where) from None
-        except httpx.TransportError as error:
-            cause = "did not answer in time" if isinstance(error, httpx.TimeoutException) else "hung up"
-            raise CannotDo("no_answer", f"the node of {self._where} {cause}. See its node.log.") from None
-        if response.status_code in (400, 413, 422):
-            raise BadInput(detail, code)
-        # After a crash, another node may have been given the port that api.json still names.
-        raise _no_node(self._where) if response.status_code == 401 else CannotDo(code, detail)
+    def wallet(self) -> shapes.WalletJson:
+        return cast(shapes.WalletJson, self._call("GET", "/v1/wallet"))
 
+    def set_address(self, address: str) -> shapes.WalletJson:
+        return cast(shapes.WalletJson, self._call("PUT", "/v1/wallet/address", {"address": address}))
 
-def _no_node(where: str) -> CannotDo:
-    return CannotDo("no_node", f"no node is running for {where}. Start one with `gpumarket up`.")
+    def withdraw(self, usd: str | None = None, key: str | None = None) -> shapes.WithdrawalJson:
+        return cast(
+            shapes.WithdrawalJson, self._call("POST", "/v1/wallet/withdrawals", {"usd": usd}, key=key)
+        )
+
+    def order_pass(self, usd: str) -> shapes.PassOrderJson:
+        return cast(shapes.PassOrderJson, self._call("POST", "/v1/wallet/pass-orders", {"usd": usd}))
+
+    def blocked(self) -> list[str]:
+        return cast(list[str], self._call("GET", "/v1/blocks"))
+
+    def set_blocked(self, key: str, is_blocked: bool) -> shapes.BlockJson:
+        return cast(
+            shapes.BlockJson, self._call("PUT" if is_blocked else "DELETE", f"/v1/blocks/{_segment(key)}")
+        )
 
 
 def _segment(text: str) -> str:

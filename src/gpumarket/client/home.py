@@ -1,11 +1,17 @@
-"""The folder that holds one node: its key, settings, database and log."""
+"""The folder that holds a node, a hub or one of each: keys, settings, databases and logs."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from gpumarket.records.errors import BadInput
+
+Daemon = Literal["node", "hub"]
+
+
+def command_for(daemon: Daemon, verb: str) -> str:
+    return f"`gpumarket {verb}`" if daemon == "node" else f"`gpumarket hub {verb}`"
 
 
 @dataclass(frozen=True)
@@ -25,17 +31,18 @@ class Home:
         return self.path / "api.json"
 
     @property
-    def log_file(self) -> Path:
-        return self.path / "node.log"
+    def hub_file(self) -> Path:
+        return self.path / "hub.json"
+
+    def log_file(self, daemon: Daemon = "node") -> Path:
+        return self.path / f"{daemon}.log"
 
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-            raise BadInput(
-                f"{self.path} cannot be a node's home: {cause}. Choose another with --home."
-            ) from None
+            raise BadInput(f"{self.path} cannot be a home: {cause}. Choose another with --home.") from None
 
 
 def write_private(path: Path, data: bytes) -> None:

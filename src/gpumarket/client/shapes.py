@@ -3,11 +3,13 @@
 Money is a string with six decimals. Fields are only ever added.
 """
 
+from decimal import Decimal
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
 Json = dict[str, Any]
+Share = float | Decimal  # From 0 to 1.
 
 
 class RequestJson(TypedDict, total=False):
@@ -23,6 +25,7 @@ class RequestJson(TypedDict, total=False):
     max_price: str
     in_stock: bool
     affinities: list[str]
+    min_reliability: Share
 
 
 class SearchJson(RequestJson, total=False):
@@ -39,6 +42,15 @@ class SellJson(TypedDict):
     voucher_every_ms: NotRequired[int]
     credit_window_ms: NotRequired[int]
     labels: NotRequired[dict[str, str]]
+    allow: NotRequired[list[str]]
+
+
+class PinnedHubJson(TypedDict):
+    url: str
+    key: str
+    kind: str
+    waiting: int  # Leases of which it has yet to hear something.
+    last_error: str | None
 
 
 class HookJson(TypedDict):
@@ -61,8 +73,22 @@ class StatusJson(TypedDict):
     offers: int
     leases: int
     settlement: str
+    hub: PinnedHubJson | None
+    stranded: dict[str, int]  # Leases that wait for a hub which this node no longer uses, by its key.
     hooks: list[HookJson]
     counts: dict[str, int]
+
+
+class CountsJson(TypedDict):
+    finished: int
+    dropped: int
+    buyers: NotRequired[int]
+
+
+class StandingJson(TypedDict):
+    own: CountsJson
+    hub: CountsJson | None
+    reliability: Share | None
 
 
 class MatchJson(TypedDict):
@@ -84,6 +110,8 @@ class MatchJson(TypedDict):
     age_s: int | None
     seq: int | None
     expires_at: str | None
+    pays: str | None  # How this node would pay: usdc, credit or iou.
+    standing: StandingJson | None
 
 
 class RemovedJson(TypedDict):
@@ -147,6 +175,10 @@ class LeaseJson(TypedDict):
     record: Json
     voucher: Json | None
     end: Json | None
+    hub: str | None
+    redeemed_usd: str
+    hold: Json | None
+    receipt: Json | None
 
 
 class EntryJson(TypedDict):
@@ -160,6 +192,9 @@ class EntryJson(TypedDict):
     billed_ms: int
     paid_usd: str
     unpaid_usd: str
+    hub: str | None
+    redeemed_usd: str
+    fee_usd: str
 
 
 class LedgerJson(TypedDict):
@@ -168,4 +203,88 @@ class LedgerJson(TypedDict):
     earned_usd: str
     spent_usd: str
     unpaid_usd: str
+    # Of what was earned: what no hub stands behind, what a hub has paid, and the part of that which it kept.
+    iou_usd: str
+    redeemed_usd: str
+    fees_usd: str
+    paid_out_usd: str | None  # None while the hub does not answer.
     entries: list[EntryJson]
+
+
+class HeldJson(TypedDict):
+    lease: str
+    held_usd: str
+    redeem_by: str
+
+
+class WithdrawalJson(TypedDict):
+    ref: str
+    usd: str
+    state: str
+    address: str | None
+    transaction: str | None
+
+
+class WalletJson(TypedDict):
+    key: str
+    hub: str
+    hub_url: str
+    kind: str
+    balance_usd: str
+    held_usd: str
+    leaving_usd: str
+    paid_out_usd: str
+    address: str | None
+    address_usable_at: str | None
+    holds: list[HeldJson]
+    withdrawals: list[WithdrawalJson]
+
+
+class AddressJson(TypedDict):
+    address: str
+
+
+class AmountJson(TypedDict, total=False):
+    usd: str
+
+
+class VaultJson(TypedDict):
+    network: str
+    token: str
+    address: str
+
+
+class PassOrderJson(TypedDict):
+    url: str
+    signature: str
+    payer: str
+    hub: str
+    vault: VaultJson
+    ca_file: str | None
+
+
+class BlockJson(TypedDict):
+    key: str
+    blocked: bool
+
+
+class HubJson(TypedDict):
+    url: str
+    key: str
+    pid: int
+    name: str
+    kind: str
+    fee_bps: int
+    hold_ms: int
+    vault: VaultJson | None
+    frozen: str | None
+    chain_error: str | None
+    events_waiting: int
+    webhook_error: str | None
+
+
+class GrantJson(TypedDict):
+    key: str
+    usd: str
+    balance_usd: str
+    record: Json

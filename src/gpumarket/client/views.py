@@ -12,8 +12,11 @@ from gpumarket.client.shapes import (
     MissesJson,
     OfferJson,
     PricesJson,
+    StandingJson,
 )
+from gpumarket.lease.cover import Cover
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.standing import Standing
 from gpumarket.market.index import Match
 from gpumarket.market.matching import Quote
 from gpumarket.market.misses import Misses
@@ -48,11 +51,13 @@ def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
         "source": None,
         "seq": None,
         "expires_at": None,
+        "pays": None,
+        "standing": None,
         "age_s": None if offer.updated_ms is None else _age_s(offer.updated_ms, now_ms),
     }
 
 
-def match_json(match: Match, own_key: str, now_ms: int) -> MatchJson:
+def match_json(match: Match, own_key: str, now_ms: int, pays: str, standing: Standing) -> MatchJson:
     ask = match.ask
     return {
         **quote_json(match.offer, Quote(match.size, match.rate), now_ms),
@@ -63,6 +68,18 @@ def match_json(match: Match, own_key: str, now_ms: int) -> MatchJson:
         "age_s": _age_s(ask.created_ms, now_ms),
         "seq": ask.seq,
         "expires_at": format_instant(ask.expires_ms),
+        "pays": pays,
+        "standing": _standing_json(standing),
+    }
+
+
+def _standing_json(standing: Standing) -> StandingJson:
+    own, hub, buyers = standing
+    share = standing.reliability
+    return {
+        "own": {"finished": own.finished, "dropped": own.dropped},
+        "hub": {"finished": hub.finished, "dropped": hub.dropped, "buyers": buyers} if hub else None,
+        "reliability": None if share is None else int(share * 1000) / 1000,
     }
 
 
@@ -122,8 +139,9 @@ def offer_json(offer: Offer, free: Size) -> OfferJson:
     }
 
 
-def lease_json(lease: Lease) -> LeaseJson:
+def lease_json(lease: Lease, cover: Cover) -> LeaseJson:
     agreement, end = lease.agreement, lease.seller_end or lease.buyer_end
+    agreed = lease.settled if lease.role is Role.BUYER else lease.ended and not lease.unpaid
     return {
         "id": lease.id,
         "role": lease.role,
@@ -140,25 +158,32 @@ def lease_json(lease: Lease) -> LeaseJson:
         "billed_ms": lease.billed_ms,
         "paid_usd": format_usd(lease.paid),
         "unpaid_usd": format_usd(lease.unpaid),
-        "settled": lease.settled if lease.role is Role.BUYER else lease.ended and not lease.unpaid,
+        "settled": agreed and not cover.due,
         "record": agreement.record.to_json(),
         "voucher": lease.voucher.record.to_json() if lease.voucher else None,
         "end": end.record.to_json() if end else None,
+        "hub": agreement.hub,
+        "redeemed_usd": format_usd(cover.receipt.total if cover.receipt else 0),
+        "hold": cover.hold.record.to_json() if cover.hold else None,
+        "receipt": cover.receipt.record.to_json() if cover.receipt else None,
     }
 
 
-def entry_json(lease: Lease, started_ms: int) -> EntryJson:
+def entry_json(lease: Lease, cover: Cover) -> EntryJson:
     return {
         "lease": lease.id,
         "role": lease.role,
         "counterparty": lease.counterparty,
         "gpu": lease.gpu,
         "count": lease.agreement.size.cards,
-        "started_at": format_instant(started_ms),
+        "started_at": format_instant(lease.started_ms or 0),
         "state": lease.state,
         "billed_ms": lease.billed_ms,
         "paid_usd": format_usd(lease.paid),
         "unpaid_usd": format_usd(lease.unpaid),
+        "hub": lease.agreement.hub,
+        "redeemed_usd": format_usd(cover.receipt.total if cover.receipt else 0),
+        "fee_usd": format_usd(cover.receipt.fee if cover.receipt else 0),
     }
 
 

@@ -1,4 +1,4 @@
-"""The demo: five daemons on loopback, and one lease from ask to settlement."""
+"""The demo: five nodes and a hub on loopback, and one lease from ask to settlement."""
 
 import json
 import shlex
@@ -7,23 +7,28 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from decimal import Decimal
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from gpumarket.client.client import Client
-from gpumarket.client.home import Home
+from gpumarket.client.home import Daemon, Home
+from gpumarket.client.hub_client import HubClient
 from gpumarket.client.shapes import Json, LeaseJson, MatchJson, RequestJson
+from gpumarket.daemon.hub_files import audit_home
 from gpumarket.daemon.launch import Launch
+from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.events import TYPE_PREFIX
+from gpumarket.lease.receipt import Receipt
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
+from gpumarket.records.money import format_usd
 from gpumarket.records.record import Record
 
 T = TypeVar("T")
 
-_VOUCHERS = 8
+_VOUCHERS = 6
 _VOUCHER_EVERY_MS = 2000
 _WAIT_S = 60
 _APPEND = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read())"
@@ -93,6 +98,9 @@ class _Demo:
             f"Both sides signed a lease, {(time.monotonic() - began) * 1000:.0f} ms after the request."
         )
         screen.leases([lease])
+        screen.line(
+            f"The hub holds ${buyer.wallet()['held_usd']} of the buyer's credit for it: an hour's rent."
+        )
 
         screen.step("The buyer pays as it goes, and the seller's settlement hook hears of it.")
         self._follow(buyer, lease["id"])
@@ -102,22 +110,44 @@ class _Demo:
         seller = sellers[lease["seller"]]
         screen.step("Both sides agree on the bill.")
         screen.leases([lease, seller.lease(lease["id"])])
-        voucher = Record.read(lease["voucher"])
-        screen.line(f"The last voucher alone settles it, and is signed by {short_id(voucher.signers()[0])}.")
-        screen.line(buyer.ledger()["notice"])
-        return {"lease": lease, "events": self._events}
+        return {"lease": lease, "events": self._events, **self._show_money(buyer, seller, lease["id"])}
+
+    def _show_money(self, buyer: Client, seller: Client, lease_id: str) -> Json:
+        screen = self._screen
+        sold = _until("the receipt", lambda: found if (found := seller.lease(lease_id))["settled"] else None)
+        receipt = Receipt.verified(sold["receipt"], Agreement.read(Record.read(sold["record"])))
+        wallets = {"buyer": buyer.wallet(), "seller": seller.wallet()}
+        books = audit_home(Home(self._folder / "middle"))
+        if books.problems:
+            raise CannotDo("unbalanced", f"the hub's books do not balance: {books.problems[0]}")
+        screen.step("The seller redeemed its vouchers, and the hub freed the rest of the hold.")
+        for name, wallet in wallets.items():
+            screen.line(f"{name:<8} balance ${wallet['balance_usd']}  held ${wallet['held_usd']}")
+        signer = short_id(receipt.record.signers()[0])
+        screen.line(
+            f"receipt  ${format_usd(receipt.total)} for {receipt.total_ms} ms, verified: the hub {signer} signed it"
+        )
+        screen.line(f"audit    {books.counts['transfers']} transfers, which balance to the micro-dollar")
+        return {"receipt": sold["receipt"], "wallets": wallets}
 
     def _open_market(self) -> tuple[Client, dict[str, Client]]:
         screen = self._screen
-        screen.step("Starting five daemons on loopback. Each knows only the first.")
-        first = self._ready(self._launch("middle", {})).status()
+        screen.step("Starting a hub and five nodes on loopback. Each node knows only the first.")
+        middle, hub_launch = self._launch("middle", {}), self._launch("middle", {"name": "demo"}, "hub")
+        hub_launch.wait_until_ready()
+        hub = self._stack.enter_context(closing(HubClient.of(hub_launch.home)))
+        first, hub_status = self._ready(middle).status(), hub.status()
+        joining = {"peers": first["addrs"], "hub": hub_status["url"]}
         hook = shlex.join([sys.executable, "-S", "-c", _APPEND, str(self._events_file)])
-        launches = {name: self._launch(name, {"peers": first["addrs"], "hook": hook}) for name in _SELLERS}
-        buyer = self._ready(self._launch("buyer", {"peers": first["addrs"]}))
+        launches = {name: self._launch(name, {**joining, "hook": hook}) for name in _SELLERS}
+        buyer = self._ready(self._launch("buyer", joining))
         clients = {name: self._ready(launch) for name, launch in launches.items()}
         nodes = {"middle": first, **{name: c.status() for name, c in {**clients, "buyer": buyer}.items()}}
         for name, node in nodes.items():
             screen.line(f"{name:<8} key {short_id(node['key'])}  pid {node['pid']}")
+        screen.line(f"{'hub':<8} key {short_id(hub_status['key'])}  pid {hub_status['pid']}")
+        granted = hub.credit(nodes["buyer"]["key"], "10.000000", "demo")
+        screen.line(f"The hub's operator grants the buyer ${granted['usd']} of credit.")
         screen.step("Three sellers list their cards. These are declared, not detected: no GPU is used.")
         for name, client in clients.items():
             for offer in client.sell({"offers": _SELLERS[name], "voucher_every_ms": _VOUCHER_EVERY_MS}):
@@ -148,9 +178,9 @@ class _Demo:
             )
         return bool(self._events)
 
-    def _launch(self, name: str, changes: Json) -> Launch:
-        settings = {"market": "demo", "listen": "/ip4/127.0.0.1/tcp/0", **changes}
-        launch = Launch(Home(self._folder / name), settings, tethered=True)
+    def _launch(self, name: str, changes: Json, daemon: Daemon = "node") -> Launch:
+        common = {"market": "demo", "listen": "/ip4/127.0.0.1/tcp/0"} if daemon == "node" else {}
+        launch = Launch(Home(self._folder / name), common | changes, daemon, tethered=True)
         self._stack.callback(launch.stop)
         return launch
 

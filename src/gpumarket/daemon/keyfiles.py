@@ -1,4 +1,4 @@
-"""The node's key and its other secrets, each in a file that only its owner can read."""
+"""A daemon's key and its other secrets, each in a file that only its owner can read."""
 
 import base64
 import secrets
@@ -9,7 +9,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from gpumarket.client.home import Home, write_private
+from gpumarket.client.home import write_private
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity
 
@@ -22,13 +22,13 @@ def load_identity(path: Path) -> Identity:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise BadInput(
-            f"{path} is not an Ed25519 key in PEM. Restore it, or move it away to become a new node."
+            f"{path} is not an Ed25519 key in PEM. Restore it, or move it away to start with a new one."
         )
     return Identity(key.private_bytes_raw())
 
 
-def load_token(home: Home) -> str:
-    return _load_text(home.path / "api.token", lambda: secrets.token_urlsafe(32))
+def load_token(path: Path) -> str:
+    return _load_text(path, lambda: secrets.token_urlsafe(32))
 
 
 def load_webhook_secret(path: Path) -> str:

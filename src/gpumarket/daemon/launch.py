@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-from gpumarket.client.home import Home
+from gpumarket.client.home import Daemon, Home
 from gpumarket.daemon.lock import already_running, holder
 from gpumarket.records.errors import BadInput, CannotDo
 
@@ -22,12 +22,17 @@ STOP_WITHIN_S = 10
 class Launch:
     """A daemon on its way up. A tethered one stops by itself when this process ends, however that happens."""
 
-    def __init__(self, home: Home, changes: Mapping[str, object], *, tethered: bool = False) -> None:
+    def __init__(
+        self, home: Home, changes: Mapping[str, object], daemon: Daemon = "node", *, tethered: bool = False
+    ) -> None:
         home.create()
-        if holder(home.path, "node"):
-            raise already_running(home.path, "node")
+        if holder(home.path, daemon):
+            raise already_running(home.path, daemon)
         self.home = home
-        with os.fdopen(os.open(home.log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
+        self._daemon = daemon
+        with os.fdopen(
+            os.open(home.log_file(daemon), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab"
+        ) as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gpumarket.daemon.process"],
                 stdin=subprocess.PIPE,
@@ -37,7 +42,7 @@ class Launch:
                 start_new_session=True,
             )
         assert self.process.stdin
-        order = {"home": str(home.path), "changes": changes, "tethered": tethered}
+        order = {"home": str(home.path), "daemon": daemon, "changes": changes, "tethered": tethered}
         self.process.stdin.write(json.dumps(order).encode() + b"\n")
         self.process.stdin.flush()
 
@@ -47,7 +52,8 @@ class Launch:
             line = pipe.readline() if select.select([pipe], [], [], START_WITHIN_S)[0] else b""
         if not line:
             self.stop()
-            raise CannotDo("not_started", f"the node did not start. {self.home.log_file} says why.")
+            log = self.home.log_file(self._daemon)
+            raise CannotDo("not_started", f"the {self._daemon} did not start. {log} says why.")
         if outcome := json.loads(line):
             self.process.wait()
             error, code = outcome["error"], outcome["code"]
@@ -65,11 +71,11 @@ class Launch:
                 pipe.close()
 
 
-def stop_node(home: Home) -> int:
+def stop_daemon(home: Home, daemon: Daemon) -> int:
     """Returns the id that the process had. One that hangs is killed, which loses nothing it acknowledged."""
-    pid = holder(home.path, "node")
+    pid = holder(home.path, daemon)
     if pid is None:
-        raise CannotDo("no_node", f"no node is running for {home.path}.")
+        raise CannotDo(f"no_{daemon}", f"no {daemon} is running for {home.path}.")
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         for stop in (process.terminate, process.kill):

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from gpumarket.client.home import Daemon, command_for
 from gpumarket.records.errors import CannotDo
 
 _PROBE_S = 0.25  # Longer than `holder` keeps the lock.
 
 
 @contextmanager
-def holding(folder: Path, name: str) -> Iterator[None]:
+def holding(folder: Path, name: Daemon) -> Iterator[None]:
     lock = FileLock(folder / f"{name}.lock", mode=0o600)
     try:
         lock.acquire(timeout=_PROBE_S)
@@ -27,7 +28,7 @@ def holding(folder: Path, name: str) -> Iterator[None]:
         lock.release()
 
 
-def holder(folder: Path, name: str) -> int | None:
+def holder(folder: Path, name: Daemon) -> int | None:
     """The process that holds the lock. Its pid file alone proves nothing, since ids are reused."""
     try:
         pid = int((folder / f"{name}.pid").read_text())
@@ -39,9 +40,9 @@ def holder(folder: Path, name: str) -> int | None:
         return None
 
 
-def already_running(folder: Path, name: str) -> CannotDo:
+def already_running(folder: Path, name: Daemon) -> CannotDo:
     return CannotDo(
         "already_running",
         f"a {name} is already running for {folder}, as process {holder(folder, name)}. "
-        "To change its settings, stop it first with `gpumarket down`.",
+        f"To change its settings, stop it first with {command_for(name, 'down')}.",
     )

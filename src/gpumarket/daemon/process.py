@@ -12,24 +12,30 @@ from pathlib import Path
 
 import trio
 
-from gpumarket.client.home import Home
+from gpumarket.client.home import Daemon, Home
 from gpumarket.daemon.lock import holding
 from gpumarket.records.errors import BadInput, CannotDo
 
 
-def run_node(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
-    """Run a node in this process until a signal stops it."""
+def run_daemon(
+    home: Home, daemon: Daemon, changes: Mapping[str, object], on_ready: Callable[[], None]
+) -> None:
+    """Run a node or a hub in this process until a signal stops it."""
     home.create()
     os.umask(0o077)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gpumarket").setLevel(logging.INFO)
     try:
-        with holding(home.path, "node"):
-            from gpumarket.daemon.serve import serve_node  # It takes over a second, so the lock comes first.
+        with holding(home.path, daemon):
+            # These imports take over a second, so the lock comes first.
+            if daemon == "node":
+                from gpumarket.daemon.serve import serve
+            else:
+                from gpumarket.daemon.serve_hub import serve
 
             logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
             try:
-                trio.run(serve_node, home, changes, on_ready)
+                trio.run(serve, home, changes, on_ready)
             except BaseExceptionGroup as group:
                 raise _only(group) from None
     except OSError as error:
@@ -55,12 +61,12 @@ def main() -> None:
     if order["tethered"]:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        run_node(Home(Path(order["home"])), order["changes"], tell)
+        run_daemon(Home(Path(order["home"])), order["daemon"], order["changes"], tell)
     except (BadInput, CannotDo) as error:
         tell(error=str(error), code=error.code, bad_input=isinstance(error, BadInput))
         sys.exit(f"stopped: {error}")
     except Exception as error:
-        tell(error=f"the node failed with {error!r}.", code="not_started", bad_input=False)
+        tell(error=f"the {order['daemon']} failed with {error!r}.", code="not_started", bad_input=False)
         raise
 
 

@@ -4,13 +4,11 @@ import json
 import logging
 import random
 import signal
-import socket
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import trio
 
@@ -19,6 +17,7 @@ from gpumarket.api.well_known import WellKnown
 from gpumarket.client.home import Home, write_private
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
+from gpumarket.daemon.saved import on_kept_port
 from gpumarket.daemon.settings import Settings
 from gpumarket.net.addresses import read_listen, read_peer
 from gpumarket.net.network import Libp2pNetwork, open_network
@@ -27,6 +26,7 @@ from gpumarket.node.world import World
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import CannotDo, within
 from gpumarket.settlement.command import CommandHook, split_command
+from gpumarket.settlement.hub import HttpHubLine, look_up
 from gpumarket.settlement.plugins import load_kind
 from gpumarket.settlement.webhook import WebhookHook, check_url
 from gpumarket.store.store import Store
@@ -34,16 +34,15 @@ from gpumarket.web.server import bind, serve_app, url_of
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 FIRST_SYNC_WITHIN_S = 3.0
 
 
-async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
+async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
     """The caller holds the home's lock. Settings are saved only once they have worked."""
     settings, counts = Settings.load(home, changes), Counter[str]()
     _check_addresses(settings)
     hooks = _hooks(home, settings, changes)
+    hub = await _pinned_hub(settings, changes)
     identity = load_identity(home.path / "node.key")
     ports: dict[str, int] = {}
     with (
@@ -54,13 +53,16 @@ async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callab
         listeners = {}
         for name, place in (("api", settings.api), ("publish", settings.publish)):
             if place:
-                listener = await _on_kept_port(name, place[1], settings, partial(_bind, place[0]))
+                listener = await on_kept_port(place[1], settings.ports.get(name), partial(bind, place[0]))
                 listeners[name], ports[name] = sockets.enter_context(listener), listener.getsockname()[1]
-        urls, token = {name: url_of(listener) for name, listener in listeners.items()}, load_token(home)
+        urls, token = (
+            {name: url_of(listener) for name, listener in listeners.items()},
+            load_token(home.path / "api.token"),
+        )
         async with open_network(identity, settings.market, settings.peers, counts) as network:
             if settings.listen:
                 ports["listen"] = await _listen(network, settings.listen, settings)
-            settings.save(home, ports)
+            settings.save(home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {}))
             world = World(
                 identity=identity,
                 market=settings.market,
@@ -70,6 +72,7 @@ async def serve_node(home: Home, changes: Mapping[str, object], on_ready: Callab
                 store=store,
                 hooks=hooks,
                 ask_ttl_ms=settings.ask_ttl_ms,
+                hub=hub,
                 counts=counts,
             )
             async with open_node(world) as node, trio.open_nursery() as nursery:
@@ -116,25 +119,34 @@ def _hooks(home: Home, settings: Settings, changes: Mapping[str, object]) -> dic
         return hooks | dict(load_kind(setting, home.path) for setting in settings.settle)
 
 
-async def _bind(host: str, port: int) -> socket.socket:
-    return bind(host, port)
+async def _pinned_hub(settings: Settings, changes: Mapping[str, object]) -> HttpHubLine | None:
+    """The hub is asked who it is only when it is named, so that a bare `up` works while it is down."""
+    url, key, kind = settings.hub, settings.hub_key, settings.hub_kind
+    if url is None:
+        return None
+    if key is None or kind is None or changes.keys() & {"hub", "hub_key"}:
+        try:
+            found, terms = await look_up(url, settings.hub_ca)
+        except CannotDo:
+            if key is None or kind is None or "hub_key" in changes:
+                raise
+            log.warning("the hub does not answer, so its pinned key stands")
+        else:
+            if key not in (None, found):
+                raise CannotDo(
+                    "wrong_hub",
+                    f"the hub at {url} has the key {found}, but {key} is pinned. "
+                    "If you mean to change hubs, give the new key with --hub-key.",
+                )
+            key, kind = found, terms.kind
+    return HttpHubLine(url, key, kind, settings.hub_ca)
 
 
 async def _listen(network: Libp2pNetwork, text: str, settings: Settings) -> int:
     endpoint = read_listen(text)
-    return await _on_kept_port(
-        "listen", endpoint.port, settings, lambda port: network.listen(endpoint._replace(port=port))
+    return await on_kept_port(
+        endpoint.port, settings.ports.get("listen"), lambda port: network.listen(endpoint._replace(port=port))
     )
-
-
-async def _on_kept_port(name: str, port: int, settings: Settings, take: Callable[[int], Awaitable[T]]) -> T:
-    """Port 0 means the one that was picked last time, so that peers find the node again, or else any."""
-    if port == 0 and name in settings.ports:
-        try:
-            return await take(settings.ports[name])
-        except CannotDo as error:
-            log.warning("picking a new port: %s", error)
-    return await take(port)
 
 
 async def _join(node: Node, network: Libp2pNetwork, settings: Settings) -> None:

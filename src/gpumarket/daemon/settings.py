@@ -1,21 +1,22 @@
-"""What `up` was given, kept in config.toml so that a bare `up` brings the same node back."""
+"""A node's settings, in config.toml."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-import tomli_w
-
-from gpumarket.client.home import Home, write_private
+from gpumarket.client.home import Home
+from gpumarket.daemon.saved import SettingsFile, read_host_port, read_ports
+from gpumarket.lease.hub_record import Kind
 from gpumarket.market.ask import MAX_LIFE_MS, read_market
-from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
-from gpumarket.records.jsontext import decode_text
+from gpumarket.records.keys import typed_key
 from gpumarket.records.units import typed_duration_ms
+from gpumarket.settlement.hub import read_hub_url
 
 _DEFAULTS = {"market": "public", "listen": "/ip4/0.0.0.0/tcp/0", "api": "127.0.0.1:0", "ask_ttl": "3m"}
-_KEYS = (*_DEFAULTS, "peers", "publish", "hook", "hook_folder", "webhook", "settle", "ports")
+_HUB_KEYS = ("hub", "hub_key", "hub_kind", "hub_ca")
+_KEYS = (*_DEFAULTS, "peers", "publish", "hook", "hook_folder", "webhook", "settle", "ports", *_HUB_KEYS)
 
 
 @dataclass(frozen=True)
@@ -30,26 +31,20 @@ class Settings:
     hook_folder: str
     webhook: str | None
     settle: tuple[str, ...]
-    ports: Mapping[str, int]  # What was picked where the setting says port 0.
+    hub: str | None
+    hub_key: str | None
+    hub_kind: Kind | None
+    hub_ca: str | None
+    ports: Mapping[str, int]
     written: Mapping[str, object] = field(repr=False)
 
     @classmethod
     def load(cls, home: Home, changes: Mapping[str, object]) -> Self:
-        """The saved settings with `changes` on top. A change to None removes a setting."""
-        path = home.path / "config.toml"
-        with within(str(path)):
-            try:
-                saved = tomllib.loads(decode_text(path.read_bytes())) if path.exists() else {}
-            except tomllib.TOMLDecodeError as error:
-                raise BadInput(f"it is not TOML: {error}.") from None
-            cls._read({key: value for key, value in saved.items() if key not in changes})
-        return cls._read({key: value for key, value in {**saved, **changes}.items() if value is not None})
+        return _file(home).load(changes, cls._read)
 
     @classmethod
-    def _read(cls, written: Mapping[str, object]) -> Self:
-        fields = Fields({**_DEFAULTS, **written})
+    def _read(cls, fields: Fields) -> Self:
         fields.only(_KEYS)
-        ports = fields.block("ports")
         return cls(
             market=fields.parsed("market", read_market),
             listen=None if fields.text("listen") == "none" else fields.text("listen"),
@@ -61,23 +56,20 @@ class Settings:
             hook_folder=fields.text("hook_folder", 4096) if "hook_folder" in fields else ".",
             webhook=fields.text("webhook", 2048) if "webhook" in fields else None,
             settle=fields.texts("settle", 16, 2048),
-            ports={name: ports.integer(name, 1, 65_535) for name in ports.raw},
+            hub=fields.parsed("hub", read_hub_url) if "hub" in fields else None,
+            hub_key=fields.parsed("hub_key", typed_key) if "hub_key" in fields else None,
+            hub_kind=Kind(fields.choice("hub_kind", tuple(Kind))) if "hub_kind" in fields else None,
+            hub_ca=fields.text("hub_ca", 4096) if "hub_ca" in fields else None,
+            ports=read_ports(fields),
             written=fields.raw,
         )
 
-    def save(self, home: Home, ports: Mapping[str, int]) -> None:
-        table = {**self.written, "ports": dict(ports)}
-        path = home.path / "config.toml"
-        # Only when something changed, so that an edited file keeps its comments.
-        if not path.exists() or {**_DEFAULTS, **tomllib.loads(decode_text(path.read_bytes()))} != table:
-            write_private(path, tomli_w.dumps(table).encode())
+    def save(self, home: Home, ports: Mapping[str, int], **learned: str) -> None:
+        _file(home).save({**self.written, **learned, "ports": dict(ports)})
 
 
-def read_host_port(text: str) -> tuple[str, int]:
-    host, _, port = text.strip().rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65_536):
-        raise BadInput(f"{quoted(text)} is not HOST:PORT, such as 127.0.0.1:7070.")
-    return host.strip("[]"), int(port)
+def _file(home: Home) -> SettingsFile:
+    return SettingsFile(home.path / "config.toml", _DEFAULTS)
 
 
 def _read_ttl_ms(text: str) -> int:

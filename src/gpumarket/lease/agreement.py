@@ -41,9 +41,12 @@ class Agreement:
     terms: PaymentTerms
     limits: Limits
     accept_by_ms: int
+    hub: str | None  # The key of the hub that redeems its vouchers. Without one they are IOUs.
 
     @classmethod
-    def propose(cls, buyer: Identity, match: Match, limits: Limits, now_ms: int, nonce: str) -> Self:
+    def propose(
+        cls, buyer: Identity, match: Match, limits: Limits, now_ms: int, nonce: str, hub: str | None = None
+    ) -> Self:
         fields = {
             "market": match.ask.market,
             "buyer": buyer.key,
@@ -55,7 +58,7 @@ class Agreement:
             **match.offer.terms.to_json(),
             "termMs": limits.term_ms,
             "budgetUsd": None if limits.budget is None else format_usd(limits.budget),
-            "hub": None,
+            "hub": hub,
             "nonce": nonce,
             "acceptBy": format_instant(now_ms + ACCEPT_WITHIN_MS),
         }
@@ -83,6 +86,7 @@ class Agreement:
                 budget=fields.parsed("budgetUsd", read_usd) if "budgetUsd" in fields else None,
             ),
             accept_by_ms=accept_by_ms,
+            hub=fields.parsed("hub", read_key) if "hub" in fields else None,
         )
 
     @property
@@ -93,16 +97,23 @@ class Agreement:
         """Micro-dollars for this much time. It is always applied to a total, so rounding never adds up."""
         return duration_ms * self.rate // HOUR_MS
 
+    def time_for(self, amount: int) -> int:
+        """The most time that this many micro-dollars pay for, within the term and the budget."""
+        return min(self.cap_ms, _time_for(amount, self.rate))
+
     @property
     def cap_ms(self) -> int:
         """The most time that can be billed: the term, or what the budget buys if that is less."""
-        term_ms = self.limits.term_ms or MAX_TERM_MS
         budget = MAX_MICRO_USD if self.limits.budget is None else self.limits.budget
-        return min(term_ms, ((budget + 1) * HOUR_MS - 1) // self.rate) if self.rate else term_ms
+        return min(self.limits.term_ms or MAX_TERM_MS, _time_for(budget, self.rate))
+
+
+def _time_for(amount: int, rate: int) -> int:
+    return ((amount + 1) * HOUR_MS - 1) // rate if rate else MAX_TERM_MS
 
 
 def small_record(value: object, of_type: str) -> Record:
-    """A lease, voucher or end from the other side. They are stored, so they may not be padded."""
+    """A record from the other side. They are stored, so they may not be padded."""
     record = Record.read(value, of_type)
     own = {key: item for key, item in record.to_json().items() if (of_type, key) != (LEASE_TYPE, "ask")}
     if len(pack(own)) > MAX_OWN_BYTES:

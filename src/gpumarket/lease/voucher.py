@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from gpumarket.lease.agreement import Agreement, small_record
-from gpumarket.records.errors import BadInput, within
+from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.keys import Identity
 from gpumarket.records.money import format_usd
 from gpumarket.records.record import Record
@@ -30,12 +30,13 @@ class Voucher:
         """A voucher from outside. Its value is recomputed, never believed."""
         with within("voucher"):
             voucher = cls.read(small_record(value, VOUCHER_TYPE))
-            if voucher.ms > agreement.cap_ms:
-                raise BadInput("it pays for more than the lease's term or budget.")
-            for key, expected in _fields(agreement, voucher.ms).items():
-                if voucher.record.body.get(key) != expected:
-                    voucher.record.fields.refuse(key, str(expected))
             voucher.record.require_signers(agreement.buyer)
+            if voucher.ms > agreement.cap_ms:
+                raise BadInput("it pays for more than the lease's term or budget.", "overstated")
+            for key, expected in _fields(agreement, voucher.ms).items():
+                if (stated := voucher.record.body.get(key)) != expected:
+                    code = "overstated" if key == "usd" else "forged"
+                    raise BadInput(f"{key} is {quoted(stated)}, but must be {expected}.", code)
         return voucher
 
 

@@ -55,6 +55,9 @@ class Ask:
     def seller(self) -> str:
         return self.key[0]
 
+    def takes_ious_from(self, buyer: str) -> bool:
+        return not self.hubs or (self.offer is not None and buyer in self.offer.allowed)
+
     @property
     def record(self) -> Record:
         return Record.read(unpack(self.packed))
@@ -76,6 +79,7 @@ def write_ask(
     now_ms: int,
     expires_ms: int,
     addrs: Sequence[str],
+    hubs: Sequence[str] = (),
 ) -> Ask:
     fields = {
         "market": market,
@@ -83,7 +87,7 @@ def write_ask(
         "seq": seq,
         "expiresAt": format_instant(expires_ms),
         "addrs": list(addrs[:MAX_ADDRS]),
-        "hubs": [],
+        "hubs": list(hubs),
         "offer": offer_text,
         "free": free.to_json(),
     }

@@ -1,6 +1,6 @@
 """Turns what a seller wrote into the offer that its asks carry."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpumarket.market.affinity import as_number
@@ -23,6 +23,7 @@ class Choices:
 
     terms: Mapping[str, int] = field(default_factory=dict)  # By the names of `PaymentTerms`.
     labels: Mapping[str, object] = field(default_factory=dict)
+    allowed: Sequence[str] = ()
 
 
 def offers_to_sell(document: object, choices: Choices, now_ms: int) -> list[Offer]:
@@ -49,6 +50,7 @@ def offers_to_sell(document: object, choices: Choices, now_ms: int) -> list[Offe
 def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
     own = written.block(TERMS_KEY)
     terms = replace(PaymentTerms.read(own), **choices.terms)
+    allow = {"allow": sorted(set(choices.allowed))} if choices.allowed else {}
     identifier = offer_id(written)
     text = dump_json(
         {
@@ -58,7 +60,7 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
             "name": written.raw.get("name") or identifier,
             "model": "p2p",
             "updated": written.raw.get("updated") or updated,
-            TERMS_KEY: {**own.raw, **terms.to_json(), "source": "declared"},
+            TERMS_KEY: {**own.raw, **terms.to_json(), **allow, "source": "declared"},
         }
     )
     if (size := len(text.encode())) > MAX_OFFER_BYTES:

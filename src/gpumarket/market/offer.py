@@ -11,9 +11,11 @@ from gpumarket.market.terms import TERMS_KEY, PaymentTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
+from gpumarket.records.keys import read_key
 from gpumarket.records.units import read_iso
 
 MAX_OFFER_DEPTH = 16
+MAX_ALLOWED = 32
 STOCKS = ("in_stock", "out_of_stock", "preorder", "unknown")
 
 
@@ -29,6 +31,7 @@ class Offer:
     disk_gb: int | None
     labels: Labels
     terms: PaymentTerms
+    allowed: tuple[str, ...]  # Keys that may pay in IOUs although the seller has a hub.
 
     @property
     def hidden(self) -> bool:
@@ -80,6 +83,7 @@ def read_offer(fields: Fields, text: str) -> Offer:
         disk_gb=_disk_gb(fields),
         labels={**typed_labels(fields), **derived_labels(fields, gpu)},
         terms=PaymentTerms.read(fields.block(TERMS_KEY)),
+        allowed=tuple(map(read_key, fields.block(TERMS_KEY).texts("allow", MAX_ALLOWED))),
     )
 
 

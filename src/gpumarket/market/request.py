@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from fractions import Fraction
 from typing import Self
 
 from gpumarket.market.affinity import Affinity
@@ -28,6 +29,7 @@ class Request:
     max_rate: int | None = None  # Micro-dollars an hour, for the whole lease.
     in_stock: bool = False
     affinities: tuple[Affinity, ...] = ()
+    min_reliability: Fraction | None = None  # The book knows no standings, so its caller applies this one.
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
@@ -54,6 +56,9 @@ class Request:
             max_rate=typed_amount(fields, "max_price"),
             in_stock=fields.flag("in_stock"),
             affinities=(*rules, *(fields.parsed("cuda", _cuda_rules) if "cuda" in fields else ())),
+            min_reliability=(fields.number("min_reliability", 1) or None)
+            if "min_reliability" in fields
+            else None,
         )
 
     @property

@@ -21,6 +21,8 @@ from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
 from gpumarket.node.line import TIMEOUT_MS, Line
 from gpumarket.node.payer import RETRY_MS, Payer
+from gpumarket.node.shortlist import Shortlist
+from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
 from gpumarket.ports.network import NoAnswer
@@ -36,13 +38,16 @@ _TRIES_PER_OFFER = 3
 _TRIES_PER_SELLER = 8
 _SHORTLIST = 64
 _SILENT_FOR_MS = 60_000  # A seller that did not answer is tried last for this long.
-_STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN)
+_STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN, Code.UNPAYABLE)
 
 
 class Buyer:
-    def __init__(self, world: World, feed: Feed, journal: Journal, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, world: World, feed: Feed, journal: Journal, shortlist: Shortlist, nursery: trio.Nursery
+    ) -> None:
         self._world = world
-        self._book = feed.book
+        self._shortlist = shortlist
+        self._wallet = Wallet(world)
         self._journal = journal
         self._nursery = nursery
         self._line = Line(world, feed)
@@ -87,19 +92,27 @@ class Buyer:
         tried_asks: set[str] = set()
         failures: dict[str, str] = {}
         shunned = {own_key}
+        cannot_pay: CannotDo | None = None
 
         def skip(ask: Ask) -> bool:
+            if cannot_pay and not ask.takes_ious_from(own_key):
+                return True
             return ask.seller in shunned or ask.id in tried_asks or tries[ask.key] >= _TRIES_PER_OFFER
 
         for _ in range(MAX_ATTEMPTS):
-            match = self._choose(self._book.best(request, self._world.clock.now_ms(), _SHORTLIST, skip))
+            match = self._choose(await self._shortlist.best(request, _SHORTLIST, skip))
             if match is None:
                 break
+            try:
+                agreement = await self._proposal(match, limits, use_hub=cannot_pay is None)
+            except CannotDo as error:  # Every later ask costs as much or more, so only IOUs are left to try.
+                cannot_pay = error
+                continue
             seller = match.ask.seller
             tries[match.ask.key] += 1
             tried_asks.add(match.ask.id)
             try:
-                return await self._lease(match, limits, intent, wish)
+                return await self._lease(agreement, match.offer.gpu.model, intent, wish)
             except Refusal as refusal:
                 failures[seller] = f"refused ({refusal.code}): {refusal}"
                 asked = sum(count for key, count in tries.items() if key[0] == seller)
@@ -109,7 +122,9 @@ class Buyer:
                 failures[seller] = f"did not answer: {error}"
                 shunned.add(seller)
                 self._silent_until_ms[seller] = self._world.clock.steady_ms() + _SILENT_FOR_MS
-        if not failures and self._book.best(request, self._world.clock.now_ms(), 1):
+        if cannot_pay:
+            raise cannot_pay
+        if not failures and await self._shortlist.best(request, 1):
             raise CannotDo(
                 "no_match", "only this node's own asks match, and a node does not rent from itself."
             )
@@ -126,12 +141,20 @@ class Buyer:
         cheapest = [match for match in matches if match.rate == matches[0].rate]
         return self._world.random.choice(cheapest) if cheapest else None
 
-    async def _lease(self, match: Match, limits: Limits, intent: str, wish: str) -> Lease:
+    async def _proposal(self, match: Match, limits: Limits, *, use_hub: bool) -> Agreement:
+        """Through the hub if the seller shares it, and otherwise in IOUs."""
         world = self._world
-        agreement = Agreement.propose(world.identity, match, limits, world.clock.now_ms(), self._nonce())
+        hub = self._wallet.hub.key if use_hub and self._shortlist.shares_hub(match.ask) else None
+        agreement = Agreement.propose(world.identity, match, limits, world.clock.now_ms(), self._nonce(), hub)
+        if hub:
+            await self._wallet.require_funds(agreement)
+        return agreement
+
+    async def _lease(self, agreement: Agreement, gpu: str, intent: str, wish: str) -> Lease:
+        world = self._world
         proposal = self._journal.commit(
             None,
-            Lease(Role.BUYER, agreement, match.offer.gpu.model, intent=intent),
+            Lease(Role.BUYER, agreement, gpu, intent=intent),
             lambda: world.store.leases.add_intent(intent, wish, world.clock.now_ms()),
         )
         try:

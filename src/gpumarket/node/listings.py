@@ -128,6 +128,7 @@ class Listings:
             # It outlives what it replaces, even if the lifetime of asks has been shortened since.
             expires_ms=min(max(now_ms + world.ask_ttl_ms, row.expires_ms), now_ms + MAX_LIFE_MS),
             addrs=world.network.addrs(),
+            hubs=[world.hub.key] if world.hub else [],
         )
 
     def _forget_withdrawn(self) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import chain
 
 import trio
 
@@ -12,12 +13,18 @@ from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.node.buyer import Buyer
 from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
+from gpumarket.node.payer import RELEASE_WAIT_MS
 from gpumarket.node.price_history import record_prices
+from gpumarket.node.redeemer import Redeemer
 from gpumarket.node.seller import Seller
 from gpumarket.node.serving import Serving
+from gpumarket.node.shortlist import Shortlist
+from gpumarket.node.standings import Standings
 from gpumarket.node.sync import SYNC_PROTOCOL, Sync
+from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
 from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.keys import KEY_PREFIX
 
 
 class Node:
@@ -26,13 +33,19 @@ class Node:
         self.feed = Feed(world)
         self.book = self.feed.book
         self.sync = Sync(world, self.feed)
-        self.journal = Journal(world)
+        self.wallet = Wallet(world)
+        self.standings = Standings(world)
+        self.shortlist = Shortlist(world, self.book, self.standings)
+        self.redeemer = Redeemer(world)
+        self.journal = Journal(world, self.redeemer.notice)
         self.serving = Serving(world, self.feed, self.journal)
+        self.redeemer.on_cover = self.serving.cover
         self.listings = self.serving.listings
-        self.buyer = Buyer(world, self.feed, self.journal, nursery)
+        self.buyer = Buyer(world, self.feed, self.journal, self.shortlist, nursery)
+        seller = Seller(world, self.serving, self.journal, self.redeemer, self.standings)
         world.network.receive(self.feed.judge, self.sync.on_join)
         world.network.serve(SYNC_PROTOCOL, self.sync.answer)
-        world.network.serve(LEASE_PROTOCOL, Seller(world, self.serving, self.journal).answer)
+        world.network.serve(LEASE_PROTOCOL, seller.answer)
         outboxes = [outbox.run for outbox in self.journal.outboxes]
         for run in (
             self.feed.run,
@@ -40,6 +53,7 @@ class Node:
             self.serving.run,
             self.listings.run,
             self.buyer.run,
+            self.redeemer.run,
             *outboxes,
         ):
             nursery.start_soon(run)
@@ -64,8 +78,31 @@ class Node:
     async def release(self, lease: Lease) -> Lease:
         """End a lease from this side: a buyer lets go, and a seller takes its cards back."""
         if lease.role is Role.BUYER:
-            return await self.buyer.release(lease)
-        return self.serving.end(self.serving.find(lease.id) or lease, Reason.RECLAIMED)
+            lease = await self.buyer.release(lease)
+        else:
+            lease = self.serving.end(self.serving.find(lease.id) or lease, Reason.RECLAIMED)
+        if lease.agreement.hub:
+            await self.redeemer.catch_up(lease, RELEASE_WAIT_MS)
+            self.standings.forget(lease.agreement.seller)
+        return lease
+
+    def party(self, prefix: str) -> str:
+        """The whole key that starts with this, among sellers in the book, other parties to leases and blocks."""
+        digits = prefix.strip().lower().removeprefix(KEY_PREFIX)
+        if not re.fullmatch("[0-9a-f]{1,64}", digits):
+            raise BadInput(f"{quoted(prefix)} is not a key, or the start of one.")
+        start = KEY_PREFIX + digits
+        known = chain(self.standings.blocked, (ask.seller for ask in self.book))
+        found = {key for key in known if key.startswith(start)}.union(
+            self.world.store.parties.starting_with(start)
+        )
+        if len(found) > 1:
+            raise BadInput(f"several keys start with {quoted(prefix)}. Give more of it.", "ambiguous_id")
+        if not found and len(digits) < 64:
+            raise CannotDo(
+                "not_found", f"no key that this node knows starts with {quoted(prefix)}. Give all of it."
+            )
+        return found.pop() if found else start
 
     async def wind_down(self) -> None:
         """Withdraw the asks and save the meters. Leases stay open, to go on when the node is back."""

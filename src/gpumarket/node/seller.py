@@ -1,6 +1,7 @@
 """The seller's side of the lease protocol: it decides which proposals become leases."""
 
 import logging
+from dataclasses import replace
 
 import trio
 
@@ -13,10 +14,12 @@ from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import read_ask
 from gpumarket.market.offer import Offer
 from gpumarket.node.journal import Journal
+from gpumarket.node.redeemer import Redeemer
 from gpumarket.node.serving import Serving
+from gpumarket.node.standings import Standings
 from gpumarket.node.world import World
 from gpumarket.ports.settlement import Veto
-from gpumarket.records.errors import BadInput, within
+from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import read_id
@@ -29,11 +32,15 @@ MAX_RESERVATIONS_PER_BUYER = 16
 
 
 class Seller:
-    def __init__(self, world: World, serving: Serving, journal: Journal) -> None:
+    def __init__(
+        self, world: World, serving: Serving, journal: Journal, redeemer: Redeemer, standings: Standings
+    ) -> None:
         self._world = world
         self._serving = serving
         self._listings = serving.listings
         self._journal = journal
+        self._redeemer = redeemer
+        self._standings = standings
         self._authorising: dict[str, trio.Event] = {}
 
     async def answer(self, peer: str, data: bytes) -> bytes:
@@ -94,11 +101,15 @@ class Seller:
         if not now_ms <= agreement.accept_by_ms <= now_ms + 2 * ACCEPT_WITHIN_MS:
             apart_s = abs(now_ms - agreement.record.created_ms) // 1000
             raise Refusal(Code.CLOCK, f"the proposal came late, or the two clocks are {apart_s} s apart.")
+        if agreement.buyer in self._standings.blocked:
+            raise Refusal(Code.VETOED, "this seller does not lease to this buyer.")
         offer, size = self._listings.on_sale(agreement.offer_id), agreement.size
         if offer is None:
             code, detail = Code.GONE, "the offer is no longer on sale."
         elif not (offer.same_goods(chosen) and _gives(offer, agreement)):
             code, detail = Code.CHANGED, "the offer has changed."
+        elif not self._takes_payment(offer, agreement):
+            code, detail = Code.UNPAYABLE, "this seller is paid only as its ask says."
         elif not size.fits_in(self._listings.free(offer.id)):
             code, detail = Code.TAKEN, "another buyer was first."
         elif self._reservations_of(agreement.buyer) >= MAX_RESERVATIONS_PER_BUYER:
@@ -108,6 +119,10 @@ class Seller:
         else:
             return offer
         raise Refusal(code, detail, self._listings.current_ask(agreement.offer_id))
+
+    def _takes_payment(self, offer: Offer, agreement: Agreement) -> bool:
+        hub = self._world.hub.key if self._world.hub else None
+        return agreement.hub == hub or (agreement.hub is None and agreement.buyer in offer.allowed)
 
     def _chosen_offer(self, agreement: Agreement) -> Offer:
         ask = read_ask(pack(agreement.record.body.get("ask")))
@@ -123,17 +138,30 @@ class Seller:
         """If this is cut short, the cards come free when the reservation lapses."""
         self._authorising[lease.id] = done = trio.Event()
         try:
-            veto = await self._veto(lease) if self._world.hooks else None
+            record = lease.agreement.record.signed_by(self._world.identity)
+            refusal = await self._refusal(replace(lease.agreement, record=record), lease)
             lease = self._serving.find(lease.id) or lease
-            if veto is not None:
+            if refusal:
                 self._serving.end(lease, Reason.FAILED)
-                raise Refusal(Code.VETOED, veto)
-            if lease.ended:
-                return lease
-            return self._serving.grant(lease, lease.agreement.record.signed_by(self._world.identity))
+                raise refusal
+            return lease if lease.ended else self._serving.grant(lease, record)
         finally:
             del self._authorising[lease.id]
             done.set()
+
+    async def _refusal(self, countersigned: Agreement, lease: Lease) -> Refusal | None:
+        """The hub comes last, so that a lease that a hook vetoes ties up no money."""
+        if self._world.hooks and (veto := await self._veto(lease)) is not None:
+            return Refusal(Code.VETOED, veto)
+        try:
+            if countersigned.hub:
+                await self._redeemer.open(countersigned)
+        except CannotDo as error:
+            if error.code == "insufficient_funds":
+                return Refusal(Code.UNFUNDED, str(error))
+            log.warning("a lease is refused, since it has no hold: %s", error)
+            return Refusal(Code.VETOED, f"the seller got no hold from the hub ({error.code}).")
+        return None
 
     async def _veto(self, lease: Lease) -> str | None:
         with trio.move_on_after(AUTHORISE_WITHIN_S):

@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 
+from gpumarket.lease.agreement import MAX_TERM_MS
+from gpumarket.lease.cover import Cover
 from gpumarket.lease.end import End, Reason, cap_reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Meter
@@ -33,9 +35,11 @@ _BUYER_REASONS = (Reason.RELEASED, Reason.LOST, Reason.FAILED)
 class _Live:
     lease: Lease
     meter: Meter
-    deadline_ms: (
-        int | None
-    )  # On the steady clock: when a reservation lapses, or a finished term stops waiting.
+    # On the steady clock: when a reservation lapses, or a finished term stops waiting.
+    deadline_ms: int | None
+    # How far the hub's hold reaches on the meter, and until when on the steady clock.
+    covered_ms: int = MAX_TERM_MS
+    covered_until_ms: float = float("inf")
 
 
 class Serving:
@@ -52,6 +56,7 @@ class Serving:
                 lease.state
             )
             self._live[lease.id] = _Live(lease, Meter(lease.served_ms, steady_ms, in_doubt=True), deadline_ms)
+            self.cover(lease.id, world.store.covers.get(lease.id))
 
     def live(self) -> list[Lease]:
         return [live.lease for live in self._live.values()]
@@ -70,6 +75,17 @@ class Serving:
         self.listings.touch(lease.agreement.offer_id)
         self._alarm.ring()
         return lease
+
+    def cover(self, lease_id: str, cover: Cover) -> None:
+        """Take a hold that has been committed."""
+        live, hold, clock = self._live.get(lease_id), cover.hold, self._world.clock
+        if live and hold:
+            self._advance(live)
+            asked = cover.asked.resumed(
+                clock.boot, clock.steady_ms(), max(0, clock.now_ms() - hold.record.created_ms)
+            )
+            live.covered_ms = live.lease.agreement.time_for(hold.covers)
+            live.covered_until_ms = asked.origin_ms + (0 if hold.closed else hold.serve_for_ms)
 
     def grant(self, lease: Lease, countersigned: Record) -> Lease:
         lease = self._commit(lease, lease.grant(countersigned))
@@ -133,13 +149,13 @@ class Serving:
     def _advance(self, live: _Live) -> None:
         # By the committed lease: a voucher that then cannot be saved must not have extended the credit.
         if live.lease.state is State.RUNNING:
-            live.meter.advance(self._world.clock.steady_ms(), _limit_ms(live.lease))
+            live.meter.advance(self._world.clock.steady_ms(), min(_limit_ms(live.lease), live.covered_ms))
 
     def _due(self, live: _Live, lease: Lease) -> Reason | None:
         steady_ms, agreement = self._world.clock.steady_ms(), lease.agreement
         if lease.state is not State.RUNNING:
             return Reason.LOST if steady_ms >= (live.deadline_ms or 0) else None
-        if live.meter.total_ms < _limit_ms(lease):
+        if live.meter.total_ms < min(_limit_ms(lease), live.covered_ms) and steady_ms < live.covered_until_ms:
             return None
         if live.meter.total_ms < agreement.cap_ms:
             return Reason.LOST if live.meter.in_doubt else Reason.UNPAID
@@ -152,7 +168,7 @@ class Serving:
     def _next_due_ms(self, live: _Live) -> int:
         if live.deadline_ms is not None:
             return min(TICK_MS, live.deadline_ms - self._world.clock.steady_ms())
-        return min(TICK_MS, _limit_ms(live.lease) - live.meter.total_ms)
+        return min(TICK_MS, min(_limit_ms(live.lease), live.covered_ms) - live.meter.total_ms)
 
     def _ended_by_buyer(self, lease: Lease, end: End) -> Lease:
         reason = Reason(end.reason) if end.reason in _BUYER_REASONS else Reason.RELEASED

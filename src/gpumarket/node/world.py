@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from gpumarket.ports.clock import Clock
+from gpumarket.ports.hub import HubLine
 from gpumarket.ports.network import Network
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.keys import Identity
@@ -22,4 +23,5 @@ class World:
     store: Store
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     ask_ttl_ms: int = 180_000
+    hub: HubLine | None = None
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.

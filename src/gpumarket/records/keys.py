@@ -29,6 +29,14 @@ def read_key(text: str) -> str:
     return text
 
 
+def typed_key(text: str) -> str:
+    """A whole key as people paste it, with or without its prefix."""
+    key = KEY_PREFIX + text.strip().lower().removeprefix(KEY_PREFIX)
+    if not _KEY.fullmatch(key):
+        raise BadInput(f"{quoted(text)} is not a whole key, as `gpumarket status` shows it on that node.")
+    return key
+
+
 def key_bytes(key: str) -> bytes:
     return bytes.fromhex(key.removeprefix(KEY_PREFIX))
 

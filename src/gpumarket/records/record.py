@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -55,6 +56,11 @@ class Record:
         return cls(f"sha256:{digest}", kind, created_ms, body, entries, signed_bytes)
 
     @classmethod
+    def from_text(cls, text: str) -> Self:
+        """The inverse of `to_text`, for what this program stored itself."""
+        return cls.read(json.loads(text))
+
+    @classmethod
     def write(cls, kind: str, now_ms: int, fields: Mapping[str, object], signer: Identity) -> Self:
         head = {"openswarm": "0.1", "type": kind, "createdAt": format_instant(now_ms)}
         return cls.read({**head, **fields, "sigs": []}).signed_by(signer)
@@ -72,18 +78,18 @@ class Record:
             fields = Fields(entry, "sigs")
             key = fields.parsed("key", read_key)
             if not is_signed(key, self.signed_bytes, fields.parsed("sig", _read_base64)):
-                raise BadInput(f"the signature of {key} does not match the record.")
+                raise BadInput(f"the signature of {key} does not match the record.", "forged")
             if key not in keys:
                 keys.append(key)
         if not keys:
-            raise BadInput("it has no ed25519 signature.")
+            raise BadInput("it has no ed25519 signature.", "forged")
         return keys
 
     def require_signers(self, *keys: str) -> None:
         signers = self.signers()
         for key in keys:
             if key not in signers:
-                raise BadInput(f"it lacks the signature of {short_id(key)}.")
+                raise BadInput(f"it lacks the signature of {short_id(key)}.", "forged")
 
     @property
     def fields(self) -> Fields:
@@ -91,6 +97,9 @@ class Record:
 
     def to_json(self) -> dict[str, Value]:
         return {**self.body, "sigs": [dict(entry) for entry in self.sigs]}
+
+    def to_text(self) -> str:
+        return json.dumps(self.to_json(), separators=(",", ":"))
 
 
 def read_id(text: str) -> str:

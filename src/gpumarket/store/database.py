@@ -55,6 +55,12 @@ class Sql:
         assert self.connection.in_transaction, "a write belongs inside atomic()"
         return self.connection.execute(statement, parameters).rowcount
 
+    def insert(self, table: str, row: Mapping[str, object]) -> int:
+        """Returns the new row's number. The names are this program's own, never a stranger's."""
+        assert self.connection.in_transaction, "a write belongs inside atomic()"
+        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})"
+        return self.connection.execute(statement, row).lastrowid or 0
+
     def close(self) -> None:
         self.connection.close()
 

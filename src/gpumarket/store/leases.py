@@ -1,6 +1,5 @@
 """Leases, the cards that they hold, and the intents that they serve."""
 
-import json
 import sqlite3
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Stopwatch
+from gpumarket.lease.standing import outcome_for_buyer
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
@@ -19,6 +19,9 @@ class Totals(NamedTuple):
     billed_ms: int = 0
     paid: int = 0
     unpaid: int = 0
+    ious: int = 0  # The part of `paid` that no hub stands behind.
+    redeemed: int = 0
+    fees: int = 0
 
 
 class LeaseRows:
@@ -51,7 +54,7 @@ class LeaseRows:
         )
 
     def totals(self, role: Role) -> Totals:
-        sums = "count(*), sum(billed_ms), sum(paid), sum(unpaid)"
+        sums = "count(*), sum(billed_ms), sum(paid), sum(unpaid), sum(paid * (hub IS NULL)), sum(redeemed), sum(fee)"
         (row,) = self._sql.rows(
             f"SELECT {sums} FROM leases WHERE role = ? AND started_ms IS NOT NULL", [role]
         )
@@ -64,11 +67,11 @@ class LeaseRows:
         row = _counters(new)
         before = _records(old) if old else {}
         row |= {
-            name: _text(record) for name, record in _records(new).items() if before.get(name) is not record
+            name: record.to_text() for name, record in _records(new).items() if before.get(name) is not record
         }
         if old is None:
             row |= {"role": new.role, "intent": new.intent, "counterparty": new.counterparty, "gpu": new.gpu}
-            self._sql.write(f"INSERT INTO leases ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+            self._sql.insert("leases", row | {"hub": new.agreement.hub})
         else:
             changes = ", ".join(f"{name} = :{name}" for name in row if name != "id")
             self._sql.write(f"UPDATE leases SET {changes} WHERE id = :id", row)
@@ -124,6 +127,7 @@ def _counters(lease: Lease) -> dict[str, object]:
         "billed_ms": lease.billed_ms,
         "paid": lease.paid,
         "unpaid": lease.unpaid,
+        "outcome": outcome_for_buyer(lease),
     }
 
 
@@ -137,13 +141,9 @@ def _records(lease: Lease) -> dict[str, Record]:
     return {name: holder.record for name, holder in holders.items() if holder}
 
 
-def _text(record: Record) -> str:
-    return json.dumps(record.to_json(), separators=(",", ":"))
-
-
 def _lease(row: sqlite3.Row) -> Lease:
     def record(column: str) -> Record:
-        return Record.read(json.loads(row[column]))
+        return Record.from_text(row[column])
 
     role = Role(row["role"])
     return Lease(

@@ -2,6 +2,8 @@
 
 from sqlite_utils import Database, Migrations
 
+from gpumarket.store.outbox import OUTBOX_SCHEMA
+
 migrations = Migrations("gpumarket")
 
 
@@ -19,7 +21,17 @@ def m001_leases(db: Database) -> None:
             counterparty TEXT NOT NULL, gpu TEXT NOT NULL, started_ms INTEGER, updated_ms INTEGER NOT NULL,
             boot TEXT NOT NULL, origin_ms INTEGER NOT NULL, elapsed_ms INTEGER NOT NULL,
             served_ms INTEGER NOT NULL, billed_ms INTEGER NOT NULL, paid INTEGER NOT NULL, unpaid INTEGER NOT NULL,
-            voucher TEXT, buyer_end TEXT, seller_end TEXT, record TEXT NOT NULL)""",
+            outcome TEXT, hub TEXT, hold_closed INTEGER NOT NULL DEFAULT 0, hold_boot TEXT, hold_origin_ms INTEGER,
+            cleared_ms INTEGER NOT NULL DEFAULT 0, redeemed INTEGER NOT NULL DEFAULT 0, fee INTEGER NOT NULL DEFAULT 0,
+            voucher TEXT, buyer_end TEXT, seller_end TEXT, hold TEXT, receipt TEXT, record TEXT NOT NULL,
+            due INTEGER AS (hub IS NOT NULL AND CASE role
+                WHEN 'seller' THEN billed_ms > cleared_ms OR NOT (open OR hold_closed)
+                ELSE seller_end IS NOT NULL AND NOT (open OR hold_closed) END))""",
+        # `due` is whether the hub has yet to hear something. A seller redeems as it goes, and closes every hold
+        # that it may have opened. A buyer only hands in the seller's end, which frees its own money.
+        "CREATE INDEX leases_due ON leases (hub) WHERE due",
+        "CREATE INDEX leases_outcome ON leases (counterparty, outcome) WHERE outcome IS NOT NULL",
+        "CREATE TABLE blocks (key TEXT PRIMARY KEY)",
         "CREATE INDEX leases_open ON leases (role) WHERE open",
         "CREATE INDEX leases_intent ON leases (intent) WHERE intent IS NOT NULL",
         "CREATE INDEX leases_idle ON leases (number, unpaid) WHERE role = 'seller' AND NOT open AND paid = 0",
@@ -28,10 +40,7 @@ def m001_leases(db: Database) -> None:
             offer_id TEXT NOT NULL, position INTEGER NOT NULL, lease_id TEXT NOT NULL REFERENCES leases (id),
             PRIMARY KEY (offer_id, position))""",
         "CREATE INDEX cards_lease ON cards (lease_id)",
-        """CREATE TABLE outbox (
-            number INTEGER PRIMARY KEY AUTOINCREMENT, hook TEXT NOT NULL, lease_id TEXT NOT NULL,
-            event_id TEXT NOT NULL, type TEXT NOT NULL, text TEXT NOT NULL)""",
-        "CREATE INDEX outbox_order ON outbox (hook, lease_id, number)",
+        *OUTBOX_SCHEMA,
     ):
         db.execute(statement)
 

@@ -1,7 +1,15 @@
 """Events that a hook has not taken yet. They are written in the transaction that caused them."""
 
-from gpumarket.lease.events import PAID, Event
+from gpumarket.lease.events import CUMULATIVE, Event
 from gpumarket.store.database import Sql
+
+# Part of released migrations, so a change is a new migration and not an edit here.
+OUTBOX_SCHEMA = (
+    """CREATE TABLE outbox (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, hook TEXT NOT NULL, lease_id TEXT NOT NULL,
+        event_id TEXT NOT NULL, type TEXT NOT NULL, text TEXT NOT NULL)""",
+    "CREATE INDEX outbox_order ON outbox (hook, lease_id, number)",
+)
 
 
 class OutboxRows:
@@ -9,9 +17,10 @@ class OutboxRows:
         self._sql = sql
 
     def add(self, hook: str, event: Event) -> None:
-        if event.type == PAID:  # Vouchers are cumulative, so a hook that is down needs only the latest.
+        if event.type in CUMULATIVE:
             self._sql.write(
-                "DELETE FROM outbox WHERE hook = ? AND lease_id = ? AND type = ?", [hook, event.subject, PAID]
+                "DELETE FROM outbox WHERE hook = ? AND lease_id = ? AND type = ?",
+                [hook, event.subject, event.type],
             )
         self._sql.write(
             "INSERT INTO outbox (hook, lease_id, event_id, type, text) VALUES (?, ?, ?, ?, ?)",

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from gpumarket.store.covers import CoverRows
 from gpumarket.store.database import Sql
 from gpumarket.store.leases import LeaseRows
 from gpumarket.store.migrations import migrations
 from gpumarket.store.offers import OfferRows
 from gpumarket.store.outbox import OutboxRows
+from gpumarket.store.parties import PartyRows
 from gpumarket.store.prices import PriceRows
 
 
@@ -14,6 +16,8 @@ class Store(Sql):
     def __init__(self, path: Path | None) -> None:
         super().__init__(path, migrations)
         self.leases = LeaseRows(self)
+        self.covers = CoverRows(self)
+        self.parties = PartyRows(self)
         self.offers = OfferRows(self)
         self.prices = PriceRows(self)
         self.outbox = OutboxRows(self)

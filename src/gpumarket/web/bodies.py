@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
+import trio
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import TypeAdapter
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from gpumarket.records.errors import BadInput, CannotDo, within
@@ -16,7 +18,14 @@ from gpumarket.records.jsontext import decode_text, dump_json, load_json
 
 MAX_BODY_BYTES = 4 * 2**20
 
-_STATUS_OF_CODE = {"not_found": 404, "too_large": 413, "idempotency_mismatch": 422, "storage": 507}
+_BODY_WITHIN_S = 30
+_STATUS_OF_CODE = {
+    "not_found": 404,
+    "too_large": 413,
+    "idempotency_mismatch": 422,
+    "hub_unreachable": 503,
+    "storage": 507,
+}
 
 
 class ProblemJson(TypedDict):
@@ -27,15 +36,25 @@ class ProblemJson(TypedDict):
     detail: str
 
 
-async def read_body(request: Request, shape: Any) -> Fields:
-    """The body as an object with only the keys of `shape`. No body at all is an empty one."""
+async def read_json(request: Request, max_bytes: int) -> object:
+    """No body at all is an empty object."""
     data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > MAX_BODY_BYTES:
-            raise BadInput(f"a body may have {MAX_BODY_BYTES} bytes.", "too_large")
+    with trio.move_on_after(_BODY_WITHIN_S) as patience:
+        async for chunk in request.stream():
+            data += chunk
+            if len(data) > max_bytes:
+                raise BadInput(f"a body may have {max_bytes} bytes.", "too_large")
+    if patience.cancelled_caught:
+        raise HTTPException(408, f"the body did not arrive within {_BODY_WITHIN_S} s.")
     with within("the body"):
-        fields = Fields(load_json(decode_text(bytes(data))) if data else {})
+        return load_json(decode_text(bytes(data))) if data else {}
+
+
+async def read_body(request: Request, shape: Any) -> Fields:
+    """The body as an object with only the keys of `shape`."""
+    value = await read_json(request, MAX_BODY_BYTES)
+    with within("the body"):
+        fields = Fields(value)
     fields.only(shape.__annotations__)
     return fields
 
@@ -50,7 +69,9 @@ def answer(value: object, status: int = 200) -> Response:
     return Response(dump_json(value), status, media_type="application/json")
 
 
-def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def problem(
+    status: int, code: str, detail: str, headers: Mapping[str, str] | None = None, **more: object
+) -> Response:
     title = HTTPStatus(status).phrase
     body: ProblemJson = {
         "type": "about:blank",
@@ -59,10 +80,10 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
         "code": code,
         "detail": detail,
     }
-    return Response(dump_json(body, ascii_only=True), status, headers, "application/problem+json")
+    return Response(dump_json({**body, **more}, ascii_only=True), status, headers, "application/problem+json")
 
 
-def answer_errors_as_problems(app: FastAPI) -> None:
+def answer_errors_as_problems(app: FastAPI, daemon: str = "node") -> None:
     async def explain(_: Request, error: Exception) -> Response:
         match error:
             case BadInput() | CannotDo():
@@ -74,7 +95,9 @@ def answer_errors_as_problems(app: FastAPI) -> None:
             case RequestValidationError():
                 first = error.errors()[0]
                 return problem(400, "bad_input", f"{first['loc'][-1]}: {first['msg']}.")
-        return problem(500, "internal", f"the node failed with {error!r}. Its node.log has more.")
+        return problem(
+            500, "internal", f"the {daemon} failed with {type(error).__name__}. Its {daemon}.log has more."
+        )
 
-    for kind in (BadInput, CannotDo, HTTPException, RequestValidationError, Exception):
+    for kind in (BadInput, CannotDo, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, explain)

@@ -1,9 +1,10 @@
-"""Serves an app with hypercorn, on the same trio loop as the node."""
+"""Serves an app with hypercorn, on the trio loop of its daemon."""
 
 import errno
 import logging
 import os
 import socket
+import ssl
 from typing import Any
 
 import trio
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 200
 
 
-def bind(host: str, port: int) -> socket.socket:
+async def bind(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family)
@@ -36,25 +37,43 @@ def bind(host: str, port: int) -> socket.socket:
         raise CannotDo("cannot_listen", f"cannot listen on {host}:{port}: {cause}.") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-async def serve_app(app: FastAPI, listener: socket.socket) -> None:
+def load_certificate(cert_file: str, key_file: str | None) -> ssl.SSLContext:
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        tls.load_cert_chain(cert_file, key_file, password=b"")
+    except OSError as error:
+        cause = (
+            "they must be a certificate and its key, in PEM"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise BadInput(f"{cert_file} and {key_file or 'the key in it'} cannot be used: {cause}.") from None
+    return tls
+
+
+async def serve_app(
+    app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None = None, most: int = MAX_CONNECTIONS
+) -> None:
     """Until it is cancelled. hypercorn's own loop ends, and the node with it, when one connection raises."""
     config, context = Config(), WorkerContext(None)
     config.errorlog = logging.getLogger("hypercorn.error")
     config.include_server_header = False
     wrapped = wrap_app(app, config.wsgi_max_body_size, "asgi")  # type: ignore[arg-type]
 
-    slots = trio.CapacityLimiter(MAX_CONNECTIONS)
+    slots = trio.CapacityLimiter(most)
 
     async def serve_connection(stream: Any) -> None:
         if slots.available_tokens == 0:
             return  # Visitors to a public port must not use up the descriptors that leases need.
         try:
+            if tls:
+                stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
             async with slots:
                 await TCPServer(wrapped, config, context, ConnectionState({}), stream).run()
         except Exception as error:

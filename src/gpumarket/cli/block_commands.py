@@ -1,0 +1,50 @@
+"""Commands for whom this node will not deal with."""
+
+from typing import Annotated
+
+import typer
+
+from gpumarket.cli.options import AsJson, client_of
+from gpumarket.cli.output import advise, print_json, say
+
+
+def block(
+    context: typer.Context,
+    key: Annotated[
+        str | None,
+        typer.Argument(help="A key, or the start of it. Without one, list them.", show_default=False),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Neither rent from a key nor lease to it. Leases that are running go on.
+
+    Example: gpumarket block 3f9a02c1
+    """
+    if key is not None:
+        _set_blocked(context, key, True, as_json)
+    elif as_json:
+        print_json(client_of(context).blocked())
+    elif keys := client_of(context).blocked():
+        say("\n".join(keys))
+    else:
+        advise("No key is blocked.")
+
+
+def unblock(
+    context: typer.Context,
+    key: Annotated[str, typer.Argument(help="A key, or the start of it.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """Deal with a blocked key again.
+
+    Example: gpumarket unblock 3f9a02c1
+    """
+    _set_blocked(context, key, False, as_json)
+
+
+def _set_blocked(context: typer.Context, key: str, is_blocked: bool, as_json: bool) -> None:
+    done = client_of(context).set_blocked(key, is_blocked)
+    if as_json:
+        print_json(done)
+    else:
+        say(f"{done['key']} is {'blocked' if is_blocked else 'not blocked'}.")

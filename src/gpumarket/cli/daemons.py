@@ -1,0 +1,32 @@
+"""Starting and stopping, for nodes and hubs alike."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+from gpumarket.cli.output import print_json, say
+from gpumarket.client.home import Daemon, Home
+
+
+def start(
+    home: Home, daemon: Daemon, changes: Mapping[str, object], foreground: bool, show: Callable[[], None]
+) -> None:
+    if foreground:
+        from gpumarket.daemon.process import run_daemon
+
+        # The daemon answers on this thread's loop, so another thread has to ask it.
+        run_daemon(home, daemon, changes, threading.Thread(target=show, daemon=True).start)
+    else:
+        from gpumarket.daemon.launch import Launch
+
+        Launch(home, changes, daemon).wait_until_ready()
+        show()
+
+
+def stop(home: Home, daemon: Daemon, as_json: bool) -> None:
+    from gpumarket.daemon.launch import stop_daemon
+
+    pid = stop_daemon(home, daemon)
+    if as_json:
+        print_json({"pid": pid, "stopped": True})
+    else:
+        say(f"The {daemon} has stopped.")

@@ -1,0 +1,22 @@
+"""A blocking client of a hub's operator routes."""
+
+from typing import cast
+
+from gpumarket.client.connection import Connection
+from gpumarket.client.shapes import GrantJson, HubJson
+
+
+class HubClient(Connection):
+    _daemon = "hub"
+
+    def status(self) -> HubJson:
+        return cast(HubJson, self._call("GET", "/status"))
+
+    def credit(self, key: str, usd: str, ref: str) -> GrantJson:
+        return cast(GrantJson, self._call("POST", "/credits", {"key": key, "usd": usd, "ref": ref}))
+
+    def collect(self, key: str, ref: str) -> GrantJson:
+        return cast(GrantJson, self._call("POST", "/collections", {"key": key, "ref": ref}))
+
+    def unfreeze(self) -> HubJson:
+        return cast(HubJson, self._call("POST", "/unfreeze"))

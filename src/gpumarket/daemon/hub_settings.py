@@ -1,0 +1,92 @@
+"""A hub's settings, in hub.toml."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from gpumarket.client.home import Home
+from gpumarket.daemon.saved import SettingsFile, read_host_port, read_ports
+from gpumarket.lease.hub_record import WHOLE_BPS, HubTerms
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+from gpumarket.records.money import typed_usd
+from gpumarket.records.units import HOUR_MS, typed_duration_ms
+from gpumarket.settlement.evm_address import typed_address
+from gpumarket.settlement.hub import read_hub_url
+from gpumarket.settlement.webhook import check_url
+
+_DEFAULTS = {
+    "api": "127.0.0.1:0",
+    "name": HubTerms().name,
+    "fee_bps": 0,
+    "hold": "1h",
+    "confirmations": 1,
+    "min_transfer": "0.01",
+}
+_PATHS = ("tls_cert", "tls_key", "gas_key")
+_KEYS = (*_DEFAULTS, *_PATHS, "url", "webhook", "rpc", "token", "chain", "ports")
+
+
+@dataclass(frozen=True)
+class HubSettings:
+    api: tuple[str, int]
+    terms: HubTerms  # Its `base` is empty unless it was set, and its `vault` is always.
+    webhook: str | None
+    tls_cert: str | None
+    tls_key: str | None
+    gas_key: str | None
+    rpc: str | None
+    token: str | None
+    confirmations: int
+    chain: Mapping[str, str]  # What the chain said of the token when it was last asked.
+    ports: Mapping[str, int]
+    written: Mapping[str, object] = field(repr=False)
+
+    @classmethod
+    def load(cls, home: Home, changes: Mapping[str, object]) -> Self:
+        settings = _file(home).load(changes, cls._read)
+        usdc = {"--rpc": settings.rpc, "--token": settings.token, "--gas-key": settings.gas_key}
+        if any(usdc.values()) and (missing := [flag for flag, value in usdc.items() if not value]):
+            raise BadInput(f"a USDC hub also needs {' and '.join(missing)}.")
+        if settings.tls_key and not settings.tls_cert:
+            raise BadInput("--tls-key needs --tls-cert.")
+        return settings
+
+    @classmethod
+    def _read(cls, fields: Fields) -> Self:
+        fields.only(_KEYS)
+        terms = HubTerms(
+            name=fields.text("name", 100),
+            base=fields.parsed("url", read_hub_url) if "url" in fields else "",
+            fee_bps=fields.integer("fee_bps", 0, WHOLE_BPS),
+            hold_ms=fields.parsed("hold", _read_hold_ms),
+            least_transfer=max(1, fields.parsed("min_transfer", typed_usd)),
+        )
+        chain = fields.block("chain")
+        return cls(
+            api=fields.parsed("api", read_host_port),
+            terms=terms,
+            **{key: fields.text(key, 4096) if key in fields else None for key in _PATHS},
+            **{key: fields.parsed(key, check_url) if key in fields else None for key in ("webhook", "rpc")},
+            token=fields.parsed("token", typed_address) if "token" in fields else None,
+            confirmations=fields.integer("confirmations", 1, 100),
+            chain={key: chain.text(key) for key in ("network", "address", "name", "version") if chain.raw},
+            ports=read_ports(fields),
+            written=fields.raw,
+        )
+
+    def save(self, home: Home, port: int, chain: Mapping[str, str]) -> None:
+        _file(home).save(
+            {**self.written, **({"chain": dict(chain)} if chain else {}), "ports": {"api": port}}
+        )
+
+
+def _file(home: Home) -> SettingsFile:
+    return SettingsFile(home.path / "hub.toml", _DEFAULTS)
+
+
+def _read_hold_ms(text: str) -> int:
+    hold_ms = typed_duration_ms(text)
+    if not 60_000 <= hold_ms <= 24 * HOUR_MS:
+        raise BadInput(f"a hold may reach from 1m to 1d, not {text}.")
+    return hold_ms

@@ -1,0 +1,92 @@
+"""Wires a hub to the real clock, disk, chain and HTTP, and runs it until it is told to stop."""
+
+import json
+import logging
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from gpumarket.client.home import Home, write_private
+from gpumarket.daemon.clock import SystemClock
+from gpumarket.daemon.hub_settings import HubSettings
+from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
+from gpumarket.daemon.saved import on_kept_port
+from gpumarket.hub.books import Books
+from gpumarket.hub.hub import Hub
+from gpumarket.hub.routes import operator_app, public_app
+from gpumarket.hub.schema import migrations
+from gpumarket.ports.chain import Chain
+from gpumarket.records.errors import BadInput, CannotDo, within
+from gpumarket.settlement.evm_key import load_account
+from gpumarket.settlement.webhook import WebhookHook
+from gpumarket.store.database import Sql
+from gpumarket.web.server import bind, load_certificate, serve_app, url_of
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 800  # With the usual limit of 1,024 descriptors, this leaves room for the rest.
+RECONCILE_WITHIN_S = 15
+
+
+async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
+    """The caller holds the hub's lock. Settings are saved only once they have worked."""
+    settings, clock = HubSettings.load(home, changes), SystemClock()
+    tls = load_certificate(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+    chain, token = await _chain(settings, changes)
+    if (home.path / "hub.db").exists() and not (home.path / "hub.key").exists():
+        raise BadInput(f"{home.path} has a hub's ledger, but not its hub.key. Restore that from a backup.")
+    identity, operator_token = load_identity(home.path / "hub.key"), load_token(home.path / "hub.token")
+    hook = None
+    if settings.webhook:
+        hook = WebhookHook(settings.webhook, load_webhook_secret(home.path / "hub-webhook.secret"), clock)
+    host, port = settings.api
+    with (
+        trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
+        await on_kept_port(port, settings.ports.get("api"), partial(bind, host)) as public,
+        await bind("127.0.0.1", 0) as private,
+        closing(Sql(home.path / "hub.db", migrations)) as sql,
+    ):
+        url = settings.terms.base or url_of(public, "https" if tls else "http")
+        terms = replace(settings.terms, base=url, vault=chain.vault if chain else None)
+        hub = Hub(Books(sql, identity, clock, terms, hook), chain)
+        settings.save(home, public.getsockname()[1], token)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve_app, public_app(hub), public, tls, MAX_CONNECTIONS)
+            nursery.start_soon(serve_app, operator_app(hub, url, operator_token), private)
+            nursery.start_soon(hub.run)
+            if hub.treasury:
+                await clock.sleep(RECONCILE_WITHIN_S * 1000, hub.treasury.looked)
+            write_private(
+                home.hub_file, json.dumps({"url": url_of(private), "token": operator_token}).encode()
+            )
+            log.info("the %s hub %s is up at %s", terms.kind, identity.key, url)
+            on_ready()
+            await anext(signals)
+            log.info("stopping")
+            home.hub_file.unlink(missing_ok=True)
+            nursery.cancel_scope.cancel()
+
+
+async def _chain(
+    settings: HubSettings, changes: Mapping[str, object]
+) -> tuple[Chain | None, Mapping[str, str]]:
+    """The chain is asked about the token only when either is named, so that holds go on while it is down."""
+    if not (settings.rpc and settings.token and settings.gas_key):
+        return None, {}
+    with within("--gas-key"):
+        account = load_account(Path(settings.gas_key))
+    from gpumarket.hub.evm import EvmChain, Token, look_up_token
+
+    if settings.chain.get("address") == settings.token and "rpc" not in changes:
+        token = Token(**settings.chain)
+    else:
+        try:
+            token = await look_up_token(settings.rpc, settings.token)
+        except CannotDo as error:
+            raise CannotDo(error.code, f"--rpc: {error}") from None
+    return EvmChain(settings.rpc, token, account, settings.confirmations), token._asdict()

@@ -1,0 +1,127 @@
+"""A hub's books: double-entry accounts in micro-dollars, and what every part of the hub shares."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from gpumarket.lease.agreement import small_record
+from gpumarket.lease.events import write_event
+from gpumarket.lease.hub_record import HubTerms
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.settlement import Hook
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.keys import Identity, read_key, short_id
+from gpumarket.records.record import Record
+from gpumarket.records.units import format_duration
+from gpumarket.store.database import Sql
+from gpumarket.store.delivery import Outbox
+from gpumarket.store.outbox import OutboxRows
+
+FRESH_WITHIN_MS = 600_000  # How far a request's date may be from the hub's clock.
+
+
+class Pocket(StrEnum):
+    FREE = "free"
+    HELD = "held"  # For leases.
+    LEAVING = "leaving"  # Withdrawn, and not yet seen on the chain.
+    FEES = "fees"
+    OUTSIDE = "outside"  # The other side of every deposit and payout, and so the only one below zero.
+
+
+class Account(NamedTuple):
+    owner: str
+    pocket: Pocket
+
+
+OUTSIDE = Account("", Pocket.OUTSIDE)
+FEES = Account("", Pocket.FEES)
+
+
+class Books:
+    """No call awaits inside a transaction, so each sees and leaves the books whole."""
+
+    def __init__(
+        self, sql: Sql, identity: Identity, clock: Clock, terms: HubTerms, hook: Hook | None = None
+    ) -> None:
+        self.sql = sql
+        self.identity = identity
+        self.key = identity.key
+        self.clock = clock
+        self.terms = terms
+        self.outbox = Outbox(sql, clock, "webhook", hook) if hook else None
+        self._stay_the_same_hub()
+
+    def balance(self, account: Account) -> int:
+        rows = self.sql.rows("SELECT balance FROM accounts WHERE owner = ? AND pocket = ?", account)
+        return int(rows[0][0]) if rows else 0
+
+    def knows(self, key: str) -> bool:
+        """Whether this key has ever had money here. Keys are free, so others get nothing stored."""
+        return bool(self.sql.rows("SELECT 1 FROM accounts WHERE owner = ? LIMIT 1", [key]))
+
+    def move(self, why: str, subject: int, source: Account, target: Account, amount: int) -> None:
+        """`subject` is the number of the pass, hold or withdrawal that `why` speaks of."""
+        if amount:
+            self.sql.write(
+                "INSERT INTO transfers (at_ms, why, subject, source, target, amount) VALUES (?, ?, ?, ?, ?, ?)",
+                [self.clock.now_ms(), why, subject, self._number(source), self._number(target), amount],
+            )
+
+    def sign(self, kind: str, fields: Mapping[str, object]) -> Record:
+        return Record.write(kind, self.clock.now_ms(), {"hub": self.key, **fields}, self.identity)
+
+    def tell(self, kind: str, subject: str, cause: object, **data: object) -> None:
+        """Write an event in the caller's transaction."""
+        if self.outbox:
+            cause = f"{self.key} {kind} {subject} {cause}"
+            event = write_event(self.key, kind, subject, cause, self.clock.now_ms(), data)
+            OutboxRows(self.sql).add(self.outbox.name, event)
+            self.outbox.notice(subject)
+
+    def request(self, value: object, of_type: str) -> tuple[Record, str]:
+        """A record that its `payee` signed for this hub, and that key."""
+        record = small_record(value, of_type)
+        payee = record.fields.parsed("payee", read_key)
+        record.require_signers(payee)
+        self.require_mine(record)
+        return record, payee
+
+    def require_mine(self, record: Record) -> None:
+        if record.body.get("hub") != self.key:
+            raise BadInput(f"it is not for this hub, whose key is {self.key}.", "wrong_hub")
+
+    def require_fresh(self, record: Record) -> None:
+        if (apart_ms := abs(self.clock.now_ms() - record.created_ms)) > FRESH_WITHIN_MS:
+            raise CannotDo(
+                "stale", f"it is dated {format_duration(apart_ms)} from the hub's time. Is a clock wrong?"
+            )
+
+    def fact(self, name: str) -> str | None:
+        return next((row[0] for row in self.sql.rows("SELECT value FROM facts WHERE name = ?", [name])), None)
+
+    def set_fact(self, name: str, value: object) -> None:
+        self.sql.write("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, str(value)])
+
+    def _number(self, account: Account) -> int:
+        for row in self.sql.rows("SELECT number FROM accounts WHERE owner = ? AND pocket = ?", account):
+            return int(row[0])
+        return self.sql.insert("accounts", account._asdict())
+
+    def _stay_the_same_hub(self) -> None:
+        """Credit must never turn into tokens, nor tokens into others."""
+        vault = self.terms.vault
+        money = f"USDC ({vault.token} on {vault.network}, at {vault.address})" if vault else "credit"
+        if (key := self.fact("key")) is None:
+            with self.sql.atomic():
+                self.set_fact("key", self.key)
+                self.set_fact("money", money)
+        elif key != self.key:
+            raise BadInput(
+                f"this ledger belongs to the key {short_id(key)}. Restore its hub.key.", "wrong_hub"
+            )
+        elif self.fact("money") != money:
+            raise BadInput(
+                f"this hub keeps {self.fact('money')}, and cannot change to {money}. "
+                "Start another hub in another --home.",
+                "wrong_kind",
+            )

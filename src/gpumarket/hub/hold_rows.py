@@ -1,0 +1,103 @@
+"""A hold as the hub keeps it."""
+
+import sqlite3
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.end import End, Reason
+from gpumarket.records.record import Record
+from gpumarket.store.database import Sql
+
+_FINISHED = (Reason.RELEASED, Reason.COMPLETED, Reason.TERM, Reason.BUDGET)
+_CHANGING = ("seq", "covers", "paid_ms", "paid", "redeem_by_ms", "closed", "voucher", "receipt", "end")
+
+
+@dataclass
+class HoldRow:
+    number: int
+    agreement: Agreement
+    opened_ms: int
+    reach_ms: int
+    fee_bps: int  # As it was when the hold was opened.
+    seq: int = 0
+    covers: int = 0
+    paid_ms: int = 0
+    paid: int = 0
+    redeem_by_ms: int = 0
+    closed: bool = False
+    # The texts of the records that account for `paid`, and of the seller's end.
+    voucher: str | None = None
+    receipt: str | None = None
+    end: str | None = None
+
+    @property
+    def active(self) -> bool:
+        return not self.closed or self.covers > self.paid
+
+    @property
+    def sellers_end(self) -> End | None:
+        return End.read(Record.from_text(self.end)) if self.end else None
+
+    @property
+    def outcome(self) -> str | None:
+        """What it adds to standings. A lease on which nothing was paid says nothing for or against a seller."""
+        if not self.closed:
+            return None
+        end = self.sellers_end
+        if end and end.reason == Reason.UNPAID:
+            return "unpaid" if end.ms > self.paid_ms else None
+        if not self.paid:
+            return None
+        return "finished" if end and end.reason in _FINISHED else "dropped"
+
+
+class HoldRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def get(self, lease_id: str) -> HoldRow | None:
+        rows = self._sql.rows("SELECT * FROM leases JOIN holds USING (number) WHERE id = ?", [lease_id])
+        return _hold(rows[0]) if rows else None
+
+    def overdue(self, now_ms: int) -> list[sqlite3.Row]:
+        """Each with its lease's `id` and its `reach_ms`."""
+        return self._sql.rows(
+            "SELECT id, reach_ms FROM holds INDEXED BY holds_active JOIN leases USING (number) "
+            "WHERE active AND redeem_by_ms < ?",
+            [now_ms],
+        )
+
+    def active_count(self, payer: str) -> int:
+        statement = "SELECT count(*) FROM holds INDEXED BY holds_active WHERE active AND payer = ?"
+        return int(self._sql.rows(statement, [payer])[0][0])
+
+    def add(self, agreement: Agreement, now_ms: int, reach_ms: int, fee_bps: int) -> HoldRow:
+        number = self._sql.insert("leases", {"id": agreement.id, "record": agreement.record.to_text()})
+        row = HoldRow(number, agreement, now_ms, reach_ms, fee_bps)
+        fixed = {
+            name: getattr(row, name) for name in ("number", "opened_ms", "reach_ms", "fee_bps", "active")
+        }
+        changing = {name: getattr(row, name) for name in _CHANGING}
+        self._sql.insert("holds", {**fixed, **changing, "payer": agreement.buyer, "payee": agreement.seller})
+        return row
+
+    def save(self, row: HoldRow) -> None:
+        row.seq += 1
+        # While it is open, leaving out the indexed columns spares each commit three pages.
+        names = (*_CHANGING, "active", "outcome") if row.closed else _CHANGING
+        changes = ", ".join(f'"{name}" = ?' for name in names)
+        self._sql.write(
+            f"UPDATE holds SET {changes} WHERE number = ?",
+            [*(getattr(row, name) for name in names), row.number],
+        )
+
+
+def _hold(row: sqlite3.Row) -> HoldRow:
+    fixed = (row["number"], _agreement(row["record"]), row["opened_ms"], row["reach_ms"], row["fee_bps"])
+    return HoldRow(*fixed, **{name: row[name] for name in _CHANGING})
+
+
+@lru_cache(maxsize=2048)
+def _agreement(text: str) -> Agreement:
+    return Agreement.read(Record.from_text(text))

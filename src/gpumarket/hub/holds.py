@@ -1,0 +1,131 @@
+"""Opening, extending and closing holds: moving a buyer's money between its free and held pockets."""
+
+from collections import OrderedDict
+
+from gpumarket.hub.books import Account, Books, Pocket
+from gpumarket.hub.hold_rows import HoldRow, HoldRows
+from gpumarket.lease.agreement import LEASE_TYPE, Agreement, small_record
+from gpumarket.lease.end import End
+from gpumarket.lease.events import TYPE_PREFIX
+from gpumarket.lease.hold import HOLD_TYPE, first_hold, reach_ms
+from gpumarket.market.ask import MAX_ASK_BYTES
+from gpumarket.records.errors import BadInput, CannotDo, within
+from gpumarket.records.money import format_usd, short_usd
+from gpumarket.records.packing import pack
+from gpumarket.records.record import Record
+from gpumarket.records.units import format_instant
+
+MAX_HOLDS_PER_PAYER = 4096
+
+_MAX_FORESTALLED = 50_000
+
+
+class Holds:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self.rows = HoldRows(books.sql)
+        self._forestalled: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._overdue_for_ms: dict[str, int] = {}
+
+    def open(self, value: object) -> Record:
+        """The hold for a lease that both sides signed. Asked again, it is that hold as it now stands."""
+        books = self._books
+        with within("lease"):
+            agreement = Agreement.read(small_record(value, LEASE_TYPE))
+            if len(pack(agreement.record.body.get("ask"))) > MAX_ASK_BYTES:
+                raise BadInput(f"its ask has more than {MAX_ASK_BYTES} bytes.")
+            agreement.record.require_signers(agreement.buyer, agreement.seller)
+            books.require_mine(agreement.record)
+        if row := self.rows.get(agreement.id):
+            return self.signed(row)
+        self._admit(agreement)
+        with books.sql.atomic():
+            reach = reach_ms(agreement, books.terms.hold_ms)
+            row = self.rows.add(agreement, books.clock.now_ms(), reach, books.terms.fee_bps)
+            self.extend(row)
+            self.rows.save(row)
+            hold = self.signed(row)
+            books.tell(f"{TYPE_PREFIX}hold.opened.v1", agreement.id, "", record=hold.to_json())
+        return hold
+
+    def extend(self, row: HoldRow, signed_ms: int = 0) -> None:
+        """Cover what is prepaid and a full reach ahead, or as much of that as the buyer has."""
+        agreement = row.agreement
+        wanted = agreement.value(min(agreement.cap_ms, max(row.paid_ms + row.reach_ms, signed_ms)))
+        self.cover(row, max(row.covers, min(wanted, self.most(row))))
+        row.redeem_by_ms = self._books.clock.now_ms() + row.reach_ms * 3 // 2
+
+    def most(self, row: HoldRow) -> int:
+        """The most that the hold could cover now."""
+        return row.covers + self._books.balance(Account(row.agreement.buyer, Pocket.FREE))
+
+    def cover(self, row: HoldRow, covers: int) -> None:
+        free, held = (Account(row.agreement.buyer, pocket) for pocket in (Pocket.FREE, Pocket.HELD))
+        if covers > row.covers:
+            self._books.move("hold", row.number, free, held, covers - row.covers)
+        else:
+            self._books.move("release", row.number, held, free, row.covers - covers)
+        row.covers = covers
+
+    def close(self, row: HoldRow, end: End | None) -> None:
+        """What the seller says it served stays held until `redeemBy`, since its voucher may come late."""
+        owed = row.agreement.value(end.ms) if end else 0
+        self.cover(row, max(row.paid, min(row.covers, owed)))
+        was_closed, row.closed = row.closed, True
+        row.end = end.record.to_text() if end else row.end
+        self.rows.save(row)
+        if not was_closed and self._books.outbox:
+            data = {"record": self.signed(row).to_json(), "end": end and end.record.to_json()}
+            self._books.tell(f"{TYPE_PREFIX}hold.closed.v1", row.agreement.id, "", **data)
+
+    def forestall(self, lease_id: str, seller: str) -> Record:
+        """A seller ends a lease that has no hold. Its request for one may be on its way, and must open nothing.
+
+        Memory is enough, since no request outlives the process that was to answer it."""
+        self._forestalled[lease_id, seller] = None
+        if len(self._forestalled) > _MAX_FORESTALLED:
+            self._forestalled.popitem(last=False)
+        return self._sign(lease_id, seller, 0, 0, self._books.clock.now_ms(), closed=True)
+
+    def lapse(self, ran_ms: int) -> None:
+        """Close the holds that stayed overdue for a quarter of their reach while the hub was at work.
+
+        So neither an outage of the hub nor a jump of its clock costs a seller the chance to redeem."""
+        overdue = self.rows.overdue(self._books.clock.now_ms())
+        self._overdue_for_ms = {row["id"]: self._overdue_for_ms.get(row["id"], 0) + ran_ms for row in overdue}
+        lapsed = [row["id"] for row in overdue if self._overdue_for_ms[row["id"]] > row["reach_ms"] // 4]
+        if lapsed:
+            with self._books.sql.atomic():
+                for row in filter(None, map(self.rows.get, lapsed[:1000])):
+                    self.close(row, None)
+
+    def reprieve(self) -> None:
+        """The hub could not write, so no seller could have redeemed."""
+        self._overdue_for_ms.clear()
+
+    def signed(self, row: HoldRow) -> Record:
+        lease, seller = row.agreement.id, row.agreement.seller
+        return self._sign(lease, seller, row.seq, row.covers, row.redeem_by_ms, closed=bool(row.closed))
+
+    def _sign(self, lease: str, payee: str, seq: int, covers: int, by_ms: int, *, closed: bool) -> Record:
+        amounts = {"seq": seq, "coversUsd": format_usd(covers), "redeemBy": format_instant(by_ms)}
+        return self._books.sign(HOLD_TYPE, {"lease": lease, "payee": payee, **amounts, "closed": closed})
+
+    def _admit(self, agreement: Agreement) -> None:
+        books = self._books
+        books.require_fresh(agreement.record)
+        if (agreement.id, agreement.seller) in self._forestalled:
+            raise CannotDo("closed", "its seller has ended this lease.")
+        needed, free = (
+            first_hold(agreement, books.terms.hold_ms),
+            books.balance(Account(agreement.buyer, Pocket.FREE)),
+        )
+        if free < needed:
+            raise CannotDo(
+                "insufficient_funds",
+                f"the lease needs {short_usd(needed)} free at the hub, and the buyer has {short_usd(free)}.",
+            )
+        if not books.knows(agreement.buyer):
+            raise CannotDo("insufficient_funds", "the buyer has never had a balance at the hub.")
+        if self.rows.active_count(agreement.buyer) >= MAX_HOLDS_PER_PAYER:
+            raise CannotDo("too_many_holds", f"one buyer may have {MAX_HOLDS_PER_PAYER} holds at a time.")

@@ -1,0 +1,81 @@
+"""A hub: its parts, and the calls that anyone may make of it."""
+
+import logging
+
+import trio
+
+from gpumarket.hub import standing
+from gpumarket.hub.books import Books
+from gpumarket.hub.holds import Holds
+from gpumarket.hub.passes import Passes
+from gpumarket.hub.payees import Payees
+from gpumarket.hub.redemption import Redemption
+from gpumarket.hub.treasury import Treasury
+from gpumarket.ports.chain import Chain
+from gpumarket.ports.hub import MAX_BATCH, Call
+from gpumarket.records.fields import Fields
+from gpumarket.records.keys import typed_key
+from gpumarket.records.record import read_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+_LAPSE_EVERY_MS = 5000
+
+
+class Hub:
+    def __init__(self, books: Books, chain: Chain | None = None) -> None:
+        self.books = books
+        self.record = books.terms.signed(books.identity, books.clock.now_ms())
+        self.passes = Passes(books)
+        self.holds = Holds(books)
+        self.payees = Payees(books)
+        self.treasury = Treasury(books, self.passes, chain) if chain else None
+        self._redemption = Redemption(books, self.holds)
+
+    def answer(self, call: Call, argument: object) -> object:
+        """What it returns has been committed."""
+        try:
+            return self._answer(call, argument)
+        except StoreError as error:
+            log.warning("a caller is told to try later: %s", error)
+            self.holds.reprieve()
+            raise StoreError("the hub cannot write to its disk. Nothing was changed.") from None
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for part in (self.books.outbox, self.treasury):
+                if part:
+                    nursery.start_soon(part.run)
+            while True:
+                await self.books.clock.sleep(_LAPSE_EVERY_MS)
+                try:
+                    self.holds.lapse(_LAPSE_EVERY_MS)
+                except StoreError as error:
+                    log.warning("holds cannot lapse for now: %s", error)
+                    self.holds.reprieve()
+
+    def _answer(self, call: Call, argument: object) -> object:
+        match call:
+            case Call.RECORD:
+                return self.record.to_json()
+            case Call.HOLD:
+                return self.holds.open(argument).to_json()
+            case Call.REDEEM:
+                return self._redemption.redeem(argument)
+            case Call.PASS:
+                return self.passes.show(read_id(str(argument)))
+            case Call.REGISTER:
+                return self.payees.register(argument)
+            case Call.ACCOUNT:
+                return self.payees.account(typed_key(str(argument)))
+            case Call.WITHDRAW:
+                withdrawal = self.payees.withdraw(argument)
+                if self.treasury:
+                    self.treasury.notice()
+                return withdrawal
+            case Call.PAYER:
+                return standing.of_payer(self.books.sql, typed_key(str(argument)))
+            case Call.STANDINGS:
+                keys = Fields(argument).texts("keys", MAX_BATCH)
+                return {key: standing.of_payee(self.books.sql, typed_key(key)) for key in keys}

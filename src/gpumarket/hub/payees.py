@@ -1,0 +1,132 @@
+"""A key's account: its balances, its payout address, and its requests to be paid out."""
+
+import sqlite3
+
+from gpumarket.hub import standing
+from gpumarket.hub.books import Account, Books, Pocket
+from gpumarket.lease.account import MAX_LISTED
+from gpumarket.lease.hub_record import Vault
+from gpumarket.lease.payout import PAYEE_TYPE, WITHDRAWAL_TYPE, read_address
+from gpumarket.records.errors import BadInput, CannotDo, within
+from gpumarket.records.money import format_usd, read_usd, short_usd
+from gpumarket.records.record import Record
+from gpumarket.records.units import HOUR_MS, format_instant
+
+ADDRESS_WAIT_MS = 24 * HOUR_MS  # Time for an owner to notice that a thief has changed it.
+
+_WITHDRAWALS = """
+    SELECT withdrawals.*, target, "transaction" FROM withdrawals
+    LEFT JOIN intents ON withdrawal = withdrawals.number WHERE payee = ?
+"""
+
+
+class Payees:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+
+    def account(self, key: str) -> dict[str, object]:
+        books, rows = self._books, self._books.sql.rows
+        payee = self._payee(key)
+        holds = rows(
+            "SELECT id, covers - paid, redeem_by_ms FROM holds INDEXED BY holds_active JOIN leases USING (number) "
+            f"WHERE active AND payer = ? ORDER BY number DESC LIMIT {MAX_LISTED}",
+            [key],
+        )
+        paid_out = rows("SELECT sum(amount) FROM withdrawals WHERE payee = ? AND state = 'sent'", [key])[0][0]
+        withdrawals = rows(f"{_WITHDRAWALS} ORDER BY withdrawals.number DESC LIMIT {MAX_LISTED}", [key])
+        return {
+            "key": key,
+            "hub": books.key,
+            "balanceUsd": format_usd(books.balance(Account(key, Pocket.FREE))),
+            "heldUsd": format_usd(books.balance(Account(key, Pocket.HELD))),
+            "leavingUsd": format_usd(books.balance(Account(key, Pocket.LEAVING))),
+            "paidOutUsd": format_usd(paid_out or 0),
+            "payTo": payee and payee["address"],
+            "payToFrom": payee and format_instant(payee["usable_ms"]),
+            "holdMs": books.terms.hold_ms,
+            "holds": [
+                {"lease": lease, "heldUsd": format_usd(held), "redeemBy": format_instant(by_ms)}
+                for lease, held, by_ms in holds
+            ],
+            "withdrawals": [_withdrawal_json(row) for row in withdrawals],
+            "standing": standing.of_payee(books.sql, key),
+        }
+
+    def register(self, value: object) -> dict[str, object]:
+        """The first address can be used at once, and a changed one after a wait."""
+        books, vault = self._books, self._vault()
+        with within("payee"):
+            record, key = books.request(value, PAYEE_TYPE)
+            address = record.fields.parsed("payTo", read_address)
+            if address in (vault.address, vault.token):
+                raise BadInput(
+                    "payTo is the hub's or the token's own address, where the money would be lost."
+                )
+        old = self._payee(key)
+        if old is None or old["address"] != address:
+            books.require_fresh(record)
+            if old and Record.from_text(old["record"]).created_ms >= record.created_ms:
+                raise CannotDo("stale", "a later address is registered.")
+            if not books.knows(key):
+                raise CannotDo(
+                    "no_account", "this key has had no money here. Fund it or earn something first."
+                )
+            usable_ms = books.clock.now_ms() + (ADDRESS_WAIT_MS if old else 0)
+            with books.sql.atomic():
+                books.sql.write(
+                    "INSERT OR REPLACE INTO payees VALUES (?, ?, ?, ?)",
+                    [key, address, usable_ms, record.to_text()],
+                )
+        return self.account(key)
+
+    def withdraw(self, value: object) -> dict[str, object]:
+        """Set the amount aside for the treasury to send. The same nonce again is the same withdrawal."""
+        books = self._books
+        self._vault()
+        with within("withdrawal"):
+            record, key = books.request(value, WITHDRAWAL_TYPE)
+            amount, nonce = record.fields.parsed("usd", read_usd), record.fields.text("nonce", 255)
+        statement = f"{_WITHDRAWALS} AND withdrawals.nonce = ?"
+        if not books.sql.rows(statement, [key, nonce]):
+            books.require_fresh(record)
+            self._admit(key, amount)
+            with books.sql.atomic():
+                row = {"payee": key, "nonce": nonce, "amount": amount, "state": "waiting"}
+                number = books.sql.insert("withdrawals", {**row, "record": record.to_text()})
+                books.move(
+                    "withdrawal", number, Account(key, Pocket.FREE), Account(key, Pocket.LEAVING), amount
+                )
+        (found,) = books.sql.rows(statement, [key, nonce])
+        if found["amount"] != amount:
+            raise BadInput("this nonce was used for a withdrawal of another amount.", "idempotency_mismatch")
+        return _withdrawal_json(found)
+
+    def _admit(self, key: str, amount: int) -> None:
+        free, least = self._books.balance(Account(key, Pocket.FREE)), self._books.terms.least_transfer
+        if amount > free:
+            raise CannotDo(
+                "insufficient_funds", f"{short_usd(amount)} is more than the {short_usd(free)} free."
+            )
+        if amount < least:
+            raise CannotDo(
+                "too_small", f"this hub pays out {short_usd(least)} or more, not {short_usd(amount)}."
+            )
+        if self._payee(key) is None:
+            raise CannotDo(
+                "no_address", "there is no payout address. Set one with `gpumarket wallet address`."
+            )
+
+    def _payee(self, key: str) -> sqlite3.Row | None:
+        return next(iter(self._books.sql.rows("SELECT * FROM payees WHERE key = ?", [key])), None)
+
+    def _vault(self) -> Vault:
+        if self._books.terms.vault is None:
+            raise CannotDo(
+                "wrong_kind", "this is a credit hub. Its balances can be spent here, but not paid out."
+            )
+        return self._books.terms.vault
+
+
+def _withdrawal_json(row: sqlite3.Row) -> dict[str, object]:
+    sent = {"payTo": row["target"], "transaction": row["transaction"]}
+    return {"nonce": row["nonce"], "usd": format_usd(row["amount"]), "state": row["state"], **sent}

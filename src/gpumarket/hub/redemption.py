@@ -1,0 +1,142 @@
+"""Redeeming vouchers: paying a seller the increase, out of its buyer's hold."""
+
+import json
+from typing import Any, NamedTuple, Self
+
+from gpumarket.hub.books import FEES, Account, Books, Pocket
+from gpumarket.hub.hold_rows import HoldRow
+from gpumarket.hub.holds import Holds
+from gpumarket.lease.agreement import small_record
+from gpumarket.lease.end import END_TYPE, End
+from gpumarket.lease.events import REDEEMED
+from gpumarket.lease.receipt import RECEIPT_TYPE, Status, fee_on
+from gpumarket.lease.voucher import Voucher
+from gpumarket.ports.hub import MAX_BATCH
+from gpumarket.records.errors import BadInput, within
+from gpumarket.records.fields import MAX_INTEGER, Fields
+from gpumarket.records.keys import read_key
+from gpumarket.records.money import format_usd
+from gpumarket.records.record import Record, read_id
+
+Answer = dict[str, Any]
+
+
+class Claim(NamedTuple):
+    """A bare voucher, or an envelope with any of `voucher`, `servedMs` and the seller's `end`."""
+
+    lease: str
+    voucher: object
+    served_ms: int
+    end: object
+    is_bare: bool
+
+    @classmethod
+    def read(cls, value: object) -> Self:
+        fields = Fields(value)
+        if is_bare := "type" in fields:
+            fields = Fields({"voucher": value})
+        about = fields.block("voucher" if "voucher" in fields or "end" not in fields else "end")
+        served_ms = fields.integer("servedMs") if "servedMs" in fields else MAX_INTEGER
+        lease = about.parsed("lease", read_id)
+        return cls(lease, fields.raw.get("voucher"), served_ms, fields.raw.get("end"), is_bare)
+
+
+class Redemption:
+    def __init__(self, books: Books, holds: Holds) -> None:
+        self._books = books
+        self._holds = holds
+
+    def redeem(self, value: object) -> Answer | list[Answer]:
+        """One claim or a list, in one commit. Each is judged alone, and a refused one has a `code`."""
+        if isinstance(value, list) and len(value) > MAX_BATCH:
+            raise BadInput(f"a list may have {MAX_BATCH} vouchers.", "too_large")
+        with self._books.sql.atomic():
+            return [self._answer(item) for item in value] if isinstance(value, list) else self._answer(value)
+
+    def _answer(self, value: object) -> Answer:
+        try:  # Nothing is written until all of a claim has been read.
+            claim = Claim.read(value)
+            row = self._holds.rows.get(claim.lease)
+            if row is None:
+                return self._without_hold(claim)
+            agreement = row.agreement
+            voucher = None if claim.voucher is None else Voucher.verified(claim.voucher, agreement)
+            end = None if claim.end is None else End.verified(claim.end, agreement, agreement.seller)
+        except BadInput as error:
+            return {"code": error.code, "detail": str(error)}
+        return self._settle(row, claim, voucher, end)
+
+    def _without_hold(self, claim: Claim) -> Answer:
+        answer: Answer = {"code": "unknown_lease", "detail": "this hub has no hold for that lease."}
+        if claim.end is not None:
+            with within("end"):
+                record = small_record(claim.end, END_TYPE)
+                record.fields.choice("lease", (claim.lease,))
+                record.require_signers(seller := record.fields.parsed("by", read_key))
+            answer["hold"] = self._holds.forestall(claim.lease, seller).to_json()
+        return answer
+
+    def _settle(self, row: HoldRow, claim: Claim, voucher: Voucher | None, end: End | None) -> Answer:
+        first_end = row.sellers_end or end
+        claimed_ms = min(
+            voucher.ms if voucher else 0, claim.served_ms, first_end.ms if first_end else MAX_INTEGER
+        )
+        paid_ms = row.paid_ms
+        answer: Answer = {}
+        if voucher and claimed_ms > paid_ms:
+            answer["receipt"] = self._pay(row, voucher, claimed_ms).to_json()
+        else:
+            answer["receipt"] = row.receipt and json.loads(row.receipt)
+            if voucher and not (end and not row.end):
+                answer |= _nothing_new(voucher, paid_ms)
+        if end and not row.end:
+            self._holds.close(row, end)
+        elif voucher and row.paid_ms > paid_ms:
+            if not row.closed:
+                self._holds.extend(row, voucher.ms)
+            self._holds.rows.save(row)
+        if claim.is_bare and "code" not in answer:
+            return dict(answer["receipt"])
+        return answer | {"hold": self._holds.signed(row).to_json()}
+
+    def _pay(self, row: HoldRow, voucher: Voucher, claimed_ms: int) -> Record:
+        """No faster than time passes. What the hold lacks, as after a lapse, comes from the free balance."""
+        books, agreement = self._books, row.agreement
+        due_ms = min(claimed_ms, books.clock.now_ms() - row.opened_ms)
+        total_ms = max(row.paid_ms, due_ms)
+        if agreement.value(total_ms) > row.covers:
+            total_ms = max(row.paid_ms, min(due_ms, agreement.time_for(self._holds.most(row))))
+        total = agreement.value(total_ms)
+        more, fee = total - row.paid, fee_on(total, row.fee_bps) - fee_on(row.paid, row.fee_bps)
+        whole = Status.ACCEPTED if total_ms == voucher.ms else Status.PARTIAL
+        fields = {
+            "lease": agreement.id,
+            "voucher": voucher.record.id,
+            "payer": agreement.buyer,
+            "payee": agreement.seller,
+            "status": (Status.CAP_EXCEEDED if total_ms < due_ms else whole).value,
+            "hubBps": row.fee_bps,
+            "accepted": {"ms": total_ms - row.paid_ms, "usd": format_usd(more)},
+            "split": {"payeeUsd": format_usd(more - fee), "hubUsd": format_usd(fee)},
+            "total": {
+                "ms": total_ms,
+                "usd": format_usd(total),
+                "hubUsd": format_usd(fee_on(total, row.fee_bps)),
+            },
+        }
+        receipt = books.sign(RECEIPT_TYPE, fields)
+        if total_ms > row.paid_ms:
+            held = Account(agreement.buyer, Pocket.HELD)
+            self._holds.cover(row, max(row.covers, total))
+            books.move("rent", row.number, held, Account(agreement.seller, Pocket.FREE), more - fee)
+            books.move("fee", row.number, held, FEES, fee)
+            row.paid_ms, row.paid = total_ms, total
+            row.voucher, row.receipt = voucher.record.to_text(), receipt.to_text()
+            books.tell(REDEEMED, agreement.id, total_ms, record=receipt.to_json())
+        return receipt
+
+
+def _nothing_new(voucher: Voucher, paid_ms: int) -> Answer:
+    if voucher.ms < paid_ms:
+        return {"code": "stale", "detail": f"a later voucher was redeemed, for {paid_ms} ms."}
+    return {"code": "replayed", "detail": f"all that it pays for was redeemed already: {paid_ms} ms."}

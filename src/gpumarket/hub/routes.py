@@ -1,0 +1,135 @@
+"""The hub over HTTP: one app for the public, and one for its operator."""
+
+import base64
+import json
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+
+from gpumarket.hub.hub import Hub
+from gpumarket.hub.treasury import Treasury
+from gpumarket.lease.payout import PAYER_HEADER, check_pass_request
+from gpumarket.ports.hub import Call
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.fields import Fields
+from gpumarket.records.keys import typed_key
+from gpumarket.records.money import read_usd, short_usd
+from gpumarket.store.outbox import OutboxRows
+from gpumarket.web.bodies import answer, answer_errors_as_problems, problem, read_json
+from gpumarket.web.token import require_token
+
+MAX_BODY_BYTES = 2**20
+
+_MALFORMED = ("bad_input", "forged", "overstated")
+
+
+def public_app(hub: Hub) -> FastAPI:
+    app = _app()
+
+    def handler(call: Call) -> Callable[[Request], Awaitable[Response]]:
+        async def handle(request: Request) -> Response:
+            is_post = request.method == "POST"
+            argument = await read_json(request, MAX_BODY_BYTES) if is_post else request.path_params.get("id")
+            found = hub.answer(call, argument)
+            if call is Call.REDEEM and isinstance(found, dict) and "code" in found:
+                code, detail = found.pop("code"), found.pop("detail")
+                return problem(400 if code in _MALFORMED else 409, code, detail, **found)
+            return Response(json.dumps(found, separators=(",", ":")), media_type="application/json")
+
+        return handle
+
+    async def sell_pass(request: Request) -> Response:
+        treasury, query = _treasury(hub), Fields(dict(request.query_params))
+        payer, amount = query.parsed("payer", typed_key), query.parsed("cap", read_usd)
+        if amount < (least := hub.books.terms.least_transfer):
+            raise CannotDo("too_small", f"this hub takes {short_usd(least)} or more.")
+        url = f"{hub.books.terms.base}/passes?{request.url.query}"
+        payment = request.headers.get("payment-signature") or request.headers.get("x-payment")
+        if payment is None:
+            demand = {"PAYMENT-REQUIRED": treasury.chain.demand(url, amount)}
+            return problem(402, "payment_required", "pay as the PAYMENT-REQUIRED header says.", demand)
+        check_pass_request(payer, url, request.headers.get(PAYER_HEADER, ""))
+        record = await treasury.deposit(payer, amount, payment)
+        paid = record.fields.block("payment").raw
+        settled = {
+            "success": True,
+            "transaction": paid["tx"],
+            "network": paid["network"],
+            "payer": paid["from"],
+        }
+        response = answer(record.to_json())
+        response.headers["PAYMENT-RESPONSE"] = base64.b64encode(json.dumps(settled).encode()).decode()
+        response.headers["cache-control"] = "no-store"
+        return response
+
+    for call in Call:
+        method, path = call.split()
+        app.add_route(path, handler(call), [method])
+    app.add_route("/passes", sell_pass, ["GET"])
+    return app
+
+
+def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
+    """It has a listener of its own on loopback, so that no proxy in front of the hub can expose it."""
+    app, books = _app(dependencies=[require_token(token, "the hub's hub.json")]), hub.books
+
+    @app.get("/status")
+    async def status() -> Response:
+        terms, treasury = books.terms, hub.treasury
+        return answer(
+            {
+                "url": url,
+                "key": books.key,
+                "pid": os.getpid(),
+                "name": terms.name,
+                "kind": terms.kind,
+                "fee_bps": terms.fee_bps,
+                "hold_ms": terms.hold_ms,
+                "vault": terms.vault and terms.vault._asdict(),
+                "frozen": treasury and treasury.frozen,
+                "chain_error": treasury and treasury.last_error,
+                "events_waiting": sum(OutboxRows(books.sql).counts().values()),
+                "webhook_error": books.outbox and books.outbox.last_error,
+            }
+        )
+
+    @app.post("/credits")
+    async def credit(request: Request) -> Response:
+        body = await _body(request)
+        payer, amount = body.parsed("key", typed_key), body.parsed("usd", read_usd)
+        return _granted(hub, hub.passes.credit(payer, amount, body.text("ref")).to_json())
+
+    @app.post("/collections")
+    async def collect(request: Request) -> Response:
+        body = await _body(request)
+        return _granted(hub, hub.passes.collect(body.parsed("key", typed_key), body.text("ref")).to_json())
+
+    @app.post("/unfreeze")
+    async def unfreeze() -> Response:
+        await _treasury(hub).unfreeze()
+        return await status()
+
+    return app
+
+
+def _granted(hub: Hub, record: dict[str, Any]) -> Response:
+    balance = hub.payees.account(record["payer"])["balanceUsd"]
+    return answer({"key": record["payer"], "usd": record["capUsd"], "balance_usd": balance, "record": record})
+
+
+async def _body(request: Request) -> Fields:
+    return Fields(await read_json(request, MAX_BODY_BYTES), "the body")
+
+
+def _app(**options: Any) -> FastAPI:
+    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, **options)
+    answer_errors_as_problems(app, "hub")
+    return app
+
+
+def _treasury(hub: Hub) -> Treasury:
+    if hub.treasury is None:
+        raise CannotDo("wrong_kind", "this is a credit hub. Its operator grants balances with `hub credit`.")
+    return hub.treasury

@@ -1,0 +1,60 @@
+"""The hub's schema. A released migration is never edited: a change is a new one below it."""
+
+from sqlite_utils import Database, Migrations
+
+from gpumarket.store.outbox import OUTBOX_SCHEMA
+
+migrations = Migrations("gpumarket-hub")
+
+_NEVER = "BEGIN SELECT raise(ABORT, 'the ledger is append-only'); END"
+
+
+@migrations()
+def m001_ledger(db: Database) -> None:
+    for statement in (
+        "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        # The CHECK is what makes it impossible to spend one balance twice.
+        """CREATE TABLE accounts (
+            number INTEGER PRIMARY KEY, owner TEXT NOT NULL, pocket TEXT NOT NULL,
+            balance INTEGER NOT NULL DEFAULT 0 CHECK (balance >= 0 OR pocket = 'outside'),
+            UNIQUE (owner, pocket))""",
+        """CREATE TABLE transfers (
+            number INTEGER PRIMARY KEY, at_ms INTEGER NOT NULL, why TEXT NOT NULL, subject INTEGER NOT NULL,
+            source INTEGER NOT NULL REFERENCES accounts, target INTEGER NOT NULL REFERENCES accounts,
+            amount INTEGER NOT NULL CHECK (amount > 0))""",
+        """CREATE TRIGGER transfers_post AFTER INSERT ON transfers BEGIN
+            UPDATE accounts SET balance = balance - new.amount WHERE number = new.source;
+            UPDATE accounts SET balance = balance + new.amount WHERE number = new.target; END""",
+        f"CREATE TRIGGER transfers_never_change BEFORE UPDATE ON transfers {_NEVER}",
+        f"CREATE TRIGGER transfers_never_go BEFORE DELETE ON transfers {_NEVER}",
+        """CREATE TABLE passes (
+            number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, cause TEXT NOT NULL UNIQUE,
+            payer TEXT NOT NULL, amount INTEGER NOT NULL, record TEXT NOT NULL)""",
+        "CREATE INDEX passes_payer ON passes (payer, number, amount)",
+        # A lease's record is long and never changes, so it is kept apart from the row that does.
+        "CREATE TABLE leases (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, record TEXT NOT NULL)",
+        """CREATE TABLE holds (
+            number INTEGER PRIMARY KEY REFERENCES leases, payer TEXT NOT NULL, payee TEXT NOT NULL,
+            opened_ms INTEGER NOT NULL, reach_ms INTEGER NOT NULL, fee_bps INTEGER NOT NULL,
+            seq INTEGER NOT NULL, covers INTEGER NOT NULL, paid_ms INTEGER NOT NULL, paid INTEGER NOT NULL,
+            redeem_by_ms INTEGER NOT NULL, closed INTEGER NOT NULL, active INTEGER NOT NULL, outcome TEXT,
+            voucher TEXT, receipt TEXT, "end" TEXT, CHECK (paid <= covers))""",
+        "CREATE INDEX holds_active ON holds (payer) WHERE active",
+        "CREATE INDEX holds_payee ON holds (payee, outcome, payer) WHERE outcome IS NOT NULL",
+        "CREATE INDEX holds_payer ON holds (payer, outcome)",
+        """CREATE TABLE payees (
+            key TEXT PRIMARY KEY, address TEXT NOT NULL, usable_ms INTEGER NOT NULL, record TEXT NOT NULL)""",
+        """CREATE TABLE withdrawals (
+            number INTEGER PRIMARY KEY, payee TEXT NOT NULL, nonce TEXT NOT NULL, amount INTEGER NOT NULL,
+            state TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (payee, nonce))""",
+        "CREATE INDEX withdrawals_waiting ON withdrawals (number) WHERE state = 'waiting'",
+        # Each transfer on the chain, written before it is sent: a deposit for `payer`, or a withdrawal.
+        """CREATE TABLE intents (
+            number INTEGER PRIMARY KEY, payer TEXT, withdrawal INTEGER UNIQUE REFERENCES withdrawals,
+            source TEXT NOT NULL, target TEXT NOT NULL, amount INTEGER NOT NULL, nonce TEXT NOT NULL,
+            valid_before_s INTEGER NOT NULL, payment TEXT NOT NULL, since INTEGER NOT NULL,
+            state TEXT NOT NULL, block INTEGER, "transaction" TEXT, UNIQUE (source, nonce))""",
+        "CREATE INDEX intents_pending ON intents (number) WHERE state = 'pending'",
+        *OUTBOX_SCHEMA,
+    ):
+        db.execute(statement)

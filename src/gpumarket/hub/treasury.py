@@ -1,0 +1,224 @@
+"""A USDC hub's dealings with its chain: deposits, payouts, and checking that the two sets of books agree.
+
+Each transfer is committed as an intent before it is sent, and is booked only once the chain shows it. Since an
+authorization works at most once, a crash at any point is mended by looking and sending again.
+"""
+
+import hashlib
+import logging
+import sqlite3
+
+import trio
+
+from gpumarket.hub.books import OUTSIDE, Account, Books, Pocket
+from gpumarket.hub.passes import Passes
+from gpumarket.ports.chain import Block, Chain, Proof, Transfer
+from gpumarket.ports.clock import Alarm
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.money import short_usd
+from gpumarket.records.record import Record
+
+log = logging.getLogger(__name__)
+
+SENT = "com.logicsrc.openswarm.ippay.payout.sent.v1"
+VALID_FOR_S = 3600  # The longest that an authorization may stay open, and so that an intent can be in doubt.
+DEPOSIT_WAIT_MS = 20_000
+MAX_PENDING = 256
+
+_LOOK_EVERY_MS = 2000
+_RESEND_AFTER_MS = 30_000
+_UNCHECKED = "the books have not been compared with the chain yet"
+
+
+class Treasury:
+    def __init__(self, books: Books, passes: Passes, chain: Chain) -> None:
+        self._books = books
+        self._passes = passes
+        self.chain = chain
+        self.frozen: str | None = _UNCHECKED  # Why nothing is paid out.
+        self.last_error: str | None = None
+        self.looked = trio.Event()  # It has tried once to compare the books with the chain.
+        self._alarm = Alarm(books.clock)
+        self._turn = trio.Lock()
+        self._booked = trio.Event()
+        self._sent_ms: dict[int, int] = {}
+
+    async def deposit(self, payer: str, amount: int, payment: str) -> Record:
+        """The pass for an x402 payment. The same payment again gives the same pass."""
+        books, transfer = self._books, self.chain.read(payment)
+        if (transfer.target, transfer.amount) != (self.chain.vault.address, amount):
+            raise BadInput("the payment is not of this amount to this hub.", "bad_payment")
+        if self._intent(transfer) is None:
+            await self._accept(payer, transfer)
+        until_ms = books.clock.steady_ms() + DEPOSIT_WAIT_MS
+        while (intent := self._intent(transfer)) is not None:
+            if (intent["payer"], intent["amount"]) != (payer, amount):
+                raise CannotDo("replayed", "this payment was made for another pass.")
+            if record := self._passes.issued_for(self._payment(intent)):
+                return record
+            if intent["state"] == "void":
+                break
+            if books.clock.steady_ms() >= until_ms:
+                raise CannotDo(
+                    "pending", "the chain has not confirmed the payment yet. Send it again to wait on."
+                )
+            await books.clock.sleep(until_ms - books.clock.steady_ms(), self._booked)
+        raise CannotDo("payment_failed", "the payment expired or was cancelled, and nothing was taken.")
+
+    def notice(self) -> None:
+        self._alarm.ring()
+
+    async def run(self) -> None:
+        while True:
+            await self._attend()
+            self.looked.set()
+            pending = self.frozen is _UNCHECKED or self.last_error or self._sent_ms
+            await self._alarm.sleep(_LOOK_EVERY_MS if pending else 60_000)
+
+    async def _attend(self) -> None:
+        """Book what the chain has decided, and send what it has not seen."""
+        try:
+            async with self._turn:
+                block = await self._book_outcomes()
+                if self.frozen is _UNCHECKED:
+                    await self._reconcile(block, accept_surplus=self._books.fact("surplus") is None)
+                if not self.frozen:
+                    self._authorise_payouts(block)
+                await self._send()
+            self.last_error = None
+        except CannotDo as error:
+            if str(error) != self.last_error:
+                log.warning("the treasury will try again: %s", error)
+            self.last_error = str(error)
+
+    async def unfreeze(self) -> None:
+        """The operator's word that whatever the vault has too much is nobody's deposit."""
+        async with self._turn:
+            await self._reconcile(await self._book_outcomes(), accept_surplus=True)
+        if self.frozen:
+            raise CannotDo(
+                "frozen", f"{self.frozen}. Send the difference to {self.chain.vault.address} first."
+            )
+        self.notice()
+
+    async def _accept(self, payer: str, transfer: Transfer) -> None:
+        if transfer.source == self.chain.vault.address:
+            raise BadInput("the hub's own address cannot fund a key.", "bad_payment")
+        if transfer.valid_before_s > self._books.clock.now_ms() // 1000 + VALID_FOR_S:
+            raise BadInput("the payment must expire within an hour.", "bad_payment")
+        if self._books.fact("surplus") is None:
+            raise CannotDo("chain_unreachable", f"{_UNCHECKED}. Try again in a moment.")
+        block = await self.chain.confirmed()  # First, so that no use of it can fall before this block unseen.
+        await self.chain.verify(transfer)
+        if self._intent(transfer) is None:
+            pending = self._pending()
+            if len(pending) >= MAX_PENDING or sum(row["source"] == transfer.source for row in pending) >= 4:
+                raise CannotDo("busy", "too many payments are waiting for the chain. Try again later.")
+            with self._books.sql.atomic():
+                self._intend(transfer, block, payer=payer)
+            self.notice()
+
+    def _authorise_payouts(self, block: Block) -> None:
+        books = self._books
+        for row in books.sql.rows(
+            "SELECT withdrawals.*, address FROM withdrawals JOIN payees ON key = payee "
+            "WHERE state = 'waiting' AND usable_ms <= ? ORDER BY number LIMIT ?",
+            [
+                books.clock.now_ms(),
+                max(0, MAX_PENDING - sum(bool(row["withdrawal"]) for row in self._pending())),
+            ],
+        ):
+            # From the withdrawal alone, so that even a hub restored from a backup cannot pay it twice.
+            nonce = "0x" + hashlib.sha256(f"{books.key} {row['payee']} {row['nonce']}".encode()).hexdigest()
+            valid_before_s = max(block.at_s, books.clock.now_ms() // 1000) + VALID_FOR_S
+            transfer = self.chain.authorise(row["address"], row["amount"], nonce, valid_before_s)
+            with books.sql.atomic():
+                self._intend(transfer, block, withdrawal=row["number"])
+                books.sql.write("UPDATE withdrawals SET state = 'sending' WHERE number = ?", [row["number"]])
+
+    async def _send(self) -> None:
+        clock, failure = self._books.clock, None
+        for row in self._pending():
+            rested = (
+                clock.steady_ms() - self._sent_ms.get(row["number"], -_RESEND_AFTER_MS) >= _RESEND_AFTER_MS
+            )
+            if rested and not (self.frozen and row["withdrawal"]):
+                self._sent_ms[row["number"]] = clock.steady_ms()
+                try:
+                    await self.chain.send(_transfer(row))
+                    self.notice()
+                except CannotDo as error:  # One that the token refuses must not hold up the others.
+                    failure = error
+        if failure:
+            raise failure
+
+    async def _book_outcomes(self) -> Block:
+        block = await self.chain.confirmed()
+        for row in self._pending():
+            outcome = await self.chain.outcome(_transfer(row), row["since"], block)
+            if outcome is not True:
+                with self._books.sql.atomic():
+                    self._book(row, outcome or None)
+                self._sent_ms.pop(row["number"], None)
+                booked, self._booked = self._booked, trio.Event()
+                booked.set()
+        return block
+
+    def _book(self, row: sqlite3.Row, proof: Proof | None) -> None:
+        books, number = self._books, row["withdrawal"]
+        books.sql.write(
+            'UPDATE intents SET state = ?, block = ?, "transaction" = ? WHERE number = ?',
+            ["done" if proof else "void", *(proof or (None, None)), row["number"]],
+        )
+        if number is None:
+            if proof:
+                self._passes.issue(
+                    row["payer"], row["amount"], self._payment(row) | {"tx": proof.transaction}
+                )
+            return
+        ((payee, text),) = books.sql.rows("SELECT payee, record FROM withdrawals WHERE number = ?", [number])
+        state, target = ("sent", OUTSIDE) if proof else ("returned", Account(payee, Pocket.FREE))
+        books.sql.write("UPDATE withdrawals SET state = ? WHERE number = ?", [state, number])
+        books.move(state, number, Account(payee, Pocket.LEAVING), target, row["amount"])
+        if proof:
+            record = Record.from_text(text).to_json()
+            books.tell(SENT, payee, row["nonce"], record=record, payTo=row["target"], tx=proof.transaction)
+
+    async def _reconcile(self, block: Block, *, accept_surplus: bool) -> None:
+        """Every intent has been booked as of this block, so the two must agree to the micro-dollar."""
+        books = self._books
+        if block.number < (books.sql.rows("SELECT max(block) FROM intents")[0][0] or 0):
+            raise CannotDo("chain_unreachable", "the chain's node is behind what this hub has seen.")
+        held, owed = await self.chain.balance(block), -books.balance(OUTSIDE)
+        if accept_surplus and held >= owed:
+            with books.sql.atomic():
+                books.set_fact("surplus", held - owed)
+        expected = owed + int(books.fact("surplus") or 0)
+        self.frozen = None
+        if held != expected:
+            self.frozen = f"the vault holds {short_usd(held)}, but the books say {short_usd(expected)}"
+            log.error("payouts are frozen: %s", self.frozen)
+
+    def _intend(self, transfer: Transfer, block: Block, **purpose: object) -> None:
+        self._books.sql.insert(
+            "intents", {**purpose, **transfer._asdict(), "since": block.number, "state": "pending"}
+        )
+
+    def _intent(self, transfer: Transfer) -> sqlite3.Row | None:
+        statement = "SELECT * FROM intents WHERE source = ? AND nonce = ?"
+        return next(iter(self._books.sql.rows(statement, [transfer.source, transfer.nonce])), None)
+
+    def _pending(self) -> list[sqlite3.Row]:
+        return self._books.sql.rows("SELECT * FROM intents WHERE state = 'pending' ORDER BY number")
+
+    def _payment(self, row: sqlite3.Row) -> dict[str, str]:
+        return {
+            "source": "x402",
+            "network": self.chain.vault.network,
+            "from": row["source"],
+            "nonce": row["nonce"],
+        }
+
+
+def _transfer(row: sqlite3.Row) -> Transfer:
+    return Transfer(*(row[name] for name in Transfer._fields))

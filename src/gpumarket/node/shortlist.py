@@ -1,0 +1,75 @@
+"""The book as this buyer may use it: without sellers that it cannot pay, has blocked or does not trust."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import trio
+
+from gpumarket.market.ask import Ask
+from gpumarket.market.book import Book
+from gpumarket.market.index import Match
+from gpumarket.market.misses import Misses, explain
+from gpumarket.market.request import Request
+from gpumarket.node.standings import Standings
+from gpumarket.node.world import World
+from gpumarket.ports.hub import MAX_BATCH
+
+_ADVICE = {
+    "payment": "paid only through a hub that this node does not use. `up --hub URL` joins one.",
+    "block": "blocked. `gpumarket unblock KEY` undoes that.",
+    "--min-reliability": "of a lower reliability, or of none yet.",
+}
+
+
+class Shortlist:
+    def __init__(self, world: World, book: Book, standings: Standings) -> None:
+        self._world = world
+        self._book = book
+        self._standings = standings
+
+    async def best(
+        self, request: Request, limit: int | None = None, skip: Callable[[Ask], bool] | None = None
+    ) -> list[Match]:
+        def is_out(ask: Ask) -> bool:
+            return bool(self._obstacle(ask) or (skip and skip(ask)))
+
+        now_ms = self._world.clock.now_ms()
+        if request.min_reliability is None:
+            return self._book.best(request, now_ms, limit, is_out)
+        matches, found = self._book.best(request, now_ms, None, is_out), list[Match]()
+        for at in range(0, len(matches), MAX_BATCH):
+            some = matches[at : at + MAX_BATCH]
+            await self._standings.refresh(match.ask.seller for match in some)
+            await trio.lowlevel.checkpoint()
+            found += [match for match in some if self._is_reliable(match.ask, request)]
+            if limit and len(found) >= limit:
+                break
+        return found[:limit]
+
+    async def explain(self, request: Request) -> Misses:
+        now_ms = self._world.clock.now_ms()
+        hidden = Counter(
+            self._obstacle(match.ask)
+            or (None if self._is_reliable(match.ask, request) else "--min-reliability")
+            for match in self._book.best(request, now_ms)
+        )
+        # This reads the whole book, which must not hold up vouchers. Offers never change, so a thread may.
+        misses = await trio.to_thread.run_sync(explain, self._book.offers(now_ms), request)
+        removed = [(rule, hidden[rule]) for rule in _ADVICE if hidden[rule]]
+        told = [
+            f"{n} {'matches, but is' if n == 1 else 'match, but are'} {_ADVICE[rule]}" for rule, n in removed
+        ]
+        return replace(misses, removed=misses.removed + removed, nearest=(told + misses.nearest)[:3])
+
+    def shares_hub(self, ask: Ask) -> bool:
+        return self._world.hub is not None and self._world.hub.key in ask.hubs
+
+    def _obstacle(self, ask: Ask) -> str | None:
+        if ask.seller in self._standings.blocked:
+            return "block"
+        return None if ask.takes_ious_from(self._world.identity.key) or self.shares_hub(ask) else "payment"
+
+    def _is_reliable(self, ask: Ask, request: Request) -> bool:
+        least = request.min_reliability
+        return least is None or (self._standings.of(ask.seller).reliability or 0) >= least

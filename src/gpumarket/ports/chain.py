@@ -1,0 +1,56 @@
+"""The chain on which a USDC hub's money moves, always as an EIP-3009 authorization."""
+
+from typing import NamedTuple, Protocol
+
+from gpumarket.lease.hub_record import Vault
+
+
+class Transfer(NamedTuple):
+    """A signed order to the token. It is carried out at most once, however often and by whom it is sent."""
+
+    source: str
+    target: str
+    amount: int
+    nonce: str
+    valid_before_s: int
+    payment: str  # The whole of it, as x402 puts it in a header.
+
+
+class Block(NamedTuple):
+    number: int
+    at_s: int
+
+
+class Proof(NamedTuple):
+    block: int
+    transaction: str
+
+
+class Chain(Protocol):
+    """Each call raises `CannotDo` if the chain does not answer."""
+
+    vault: Vault
+
+    def demand(self, url: str, amount: int) -> str:
+        """The PAYMENT-REQUIRED header that asks for this amount."""
+
+    def read(self, payment: str) -> Transfer:
+        """Raises `BadInput` unless it has the shape of an authorization of this token on this network."""
+
+    def authorise(self, target: str, amount: int, nonce: str, valid_before_s: int) -> Transfer:
+        """Signs a transfer out of the vault, and sends nothing."""
+
+    async def verify(self, transfer: Transfer) -> None:
+        """Raises `BadInput` unless the token would carry it out now."""
+
+    async def send(self, transfer: Transfer) -> None:
+        """Tries to have it carried out. Only `outcome` says whether it was."""
+
+    async def confirmed(self) -> Block:
+        """The latest block that is deep enough to believe."""
+
+    async def outcome(self, transfer: Transfer, since: int, at: Block) -> Proof | bool:
+        """Its proof if it was carried out between the two blocks. Otherwise, whether it still may be."""
+
+    async def balance(self, at: Block) -> int:
+        """What the vault holds."""

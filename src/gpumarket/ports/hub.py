@@ -1,0 +1,34 @@
+"""A node's line to its hub. Calls and answers are JSON values, and every call may be repeated."""
+
+from enum import StrEnum
+from typing import Protocol
+
+from gpumarket.lease.hub_record import Kind
+
+
+class Call(StrEnum):
+    """A GET's argument goes into its path, and a POST's is its body."""
+
+    RECORD = "GET /.well-known/openswarm-hub.json"
+    HOLD = "POST /holds"
+    REDEEM = "POST /vouchers"
+    PASS = "GET /passes/{id}"
+    REGISTER = "POST /payees"
+    ACCOUNT = "GET /payees/{id}"
+    WITHDRAW = "POST /withdrawals"
+    PAYER = "GET /payers/{id}/standing"
+    STANDINGS = "POST /standings"
+
+
+MAX_BATCH = 256  # Of vouchers to redeem, or of keys to look up.
+UNREACHABLE = "hub_unreachable"
+
+
+class HubLine(Protocol):
+    url: str
+    key: str
+    kind: Kind
+    ca_file: str | None  # What its TLS certificate is checked against, if not the usual authorities.
+
+    async def call(self, call: Call, argument: object, timeout_ms: int) -> object:
+        """Raises `CannotDo` with the hub's code. With `UNREACHABLE`, the call may or may not have been made."""

@@ -1,0 +1,94 @@
+"""The hub kind: the line to a hub over HTTP, and pinning its key."""
+
+import json
+import ssl
+from urllib.parse import quote
+
+import httpx
+import trio
+
+from gpumarket.lease.hub_record import HubTerms, Kind
+from gpumarket.ports.hub import UNREACHABLE, Call
+from gpumarket.records.errors import BadInput, CannotDo, printable
+from gpumarket.records.fields import Fields
+from gpumarket.settlement.webhook import check_url
+
+_MAX_ANSWER_BYTES = 4 * 2**20
+
+
+def read_hub_url(text: str) -> str:
+    url = httpx.URL(check_url(text.strip()))
+    if url.query or url.fragment or url.userinfo:
+        raise BadInput("a hub's URL has no query, fragment or password.")
+    return str(url).rstrip("/")
+
+
+def tls_context(url: str, ca_file: str | None) -> ssl.SSLContext | bool:
+    if not url.startswith("https:"):
+        return False  # Loading certificates takes longer than any call.
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    except OSError as error:
+        raise BadInput(f"{ca_file} is not a certificate in PEM: {error.strerror or error}.") from None
+
+
+def refusal_in(url: str, status: int, body: bytes) -> CannotDo:
+    """What an answer that is no success means. A proxy's page, or a failure of the hub, is no refusal."""
+    try:
+        problem = Fields(json.loads(body))
+        code, detail = problem.text("code", 32), printable(problem.text("detail", 1000))
+        if status < 500 and code.isidentifier():
+            return CannotDo(code, detail)
+    except (ValueError, RecursionError):
+        detail = "Is it a hub?"
+    return CannotDo(UNREACHABLE, f"the hub at {url} answered {status}. {detail}")
+
+
+class HttpHubLine:
+    def __init__(self, url: str, key: str, kind: Kind, ca_file: str | None = None) -> None:
+        self.url = url
+        self.key = key
+        self.kind = kind
+        self.ca_file = ca_file
+        limits = httpx.Limits(keepalive_expiry=3)  # Before the hub hangs up on an idle connection.
+        self._http = httpx.AsyncClient(verify=tls_context(url, ca_file), limits=limits, trust_env=False)
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(1, shield=True):  # type: ignore[call-arg]
+            await self._http.aclose()
+
+    async def call(self, call: Call, argument: object, timeout_ms: int) -> object:
+        method, path = call.split()
+        url = self.url + path.replace("{id}", quote(str(argument), safe=":"))
+        body, cause = argument if method == "POST" else None, f"not within {timeout_ms / 1000:g} s"
+        with trio.move_on_after(timeout_ms / 1000):
+            try:
+                try:
+                    return await self._fetch(method, url, body)
+                except (httpx.RemoteProtocolError, httpx.ReadError):  # A connection from before a restart.
+                    return await self._fetch(method, url, body)
+            except (httpx.HTTPError, OSError, ValueError, RecursionError, trio.BrokenResourceError) as error:
+                cause = printable(str(error) or str(error.__cause__ or "") or type(error).__name__)[:200]
+        raise CannotDo(UNREACHABLE, f"the hub at {self.url} did not answer: {cause.rstrip('.')}.")
+
+    async def _fetch(self, method: str, url: str, body: object) -> object:
+        data, headers = bytearray(), {"accept-encoding": "identity"}
+        async with self._http.stream(method, url, json=body, headers=headers, timeout=None) as response:
+            async for chunk in response.aiter_raw():
+                data += chunk
+                if len(data) > _MAX_ANSWER_BYTES:
+                    raise ValueError("its answer is too long")
+        if not response.is_success:
+            raise refusal_in(self.url, response.status_code, bytes(data))
+        return json.loads(data)
+
+
+async def look_up(url: str, ca_file: str | None) -> tuple[str, HubTerms]:
+    """The key and terms of whatever hub answers there now."""
+    line = HttpHubLine(url, "", Kind.CREDIT, ca_file)
+    try:
+        return HubTerms.verified(await line.call(Call.RECORD, None, 10_000))
+    except CannotDo as error:
+        raise (error if error.code == UNREACHABLE else CannotDo("no_hub", f"{url} is not a hub.")) from None
+    finally:
+        await line.aclose()

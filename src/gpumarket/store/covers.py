@@ -1,0 +1,52 @@
+"""The columns of a lease that the hub's answers fill. Saving a lease leaves them alone, and the reverse."""
+
+from gpumarket.lease.cover import Cover
+from gpumarket.lease.hold import Hold
+from gpumarket.lease.meter import Stopwatch
+from gpumarket.lease.receipt import Receipt
+from gpumarket.records.record import Record
+from gpumarket.store.database import Sql
+
+
+class CoverRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def get(self, lease_id: str) -> Cover:
+        for hold, boot, origin_ms, receipt, cleared_ms, due in self._sql.rows(
+            "SELECT hold, hold_boot, hold_origin_ms, receipt, cleared_ms, due FROM leases WHERE id = ?",
+            [lease_id],
+        ):
+            return Cover(
+                hold=Hold.read(Record.from_text(hold)) if hold else None,
+                asked=Stopwatch(boot or "", origin_ms or 0),
+                receipt=Receipt.read(Record.from_text(receipt)) if receipt else None,
+                cleared_ms=cleared_ms,
+                due=bool(due),
+            )
+        return Cover()
+
+    def save(self, lease_id: str, cover: Cover) -> None:
+        hold, receipt = cover.hold, cover.receipt
+        self._sql.write(
+            "UPDATE leases SET hold = ?, hold_closed = ?, hold_boot = ?, hold_origin_ms = ?, "
+            "receipt = ?, redeemed = ?, fee = ?, cleared_ms = ? WHERE id = ?",
+            [
+                *(hold and hold.record.to_text(), cover.closed, cover.asked.boot, cover.asked.origin_ms),
+                *((receipt.record.to_text(), receipt.total, receipt.fee) if receipt else (None, 0, 0)),
+                *(cover.cleared_ms, lease_id),
+            ],
+        )
+
+    def due(self, hub: str) -> list[str]:
+        """The leases of which this hub has yet to hear something, the oldest first."""
+        return [
+            row[0]
+            for row in self._sql.rows("SELECT id FROM leases WHERE due AND hub = ? ORDER BY number", [hub])
+        ]
+
+    def due_counts(self) -> dict[str, int]:
+        return {
+            row[0]: row[1]
+            for row in self._sql.rows("SELECT hub, count(*) FROM leases WHERE due GROUP BY hub")
+        }

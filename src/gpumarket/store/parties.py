@@ -1,0 +1,30 @@
+"""What this node knows of others from its own dealings: how their leases went, and whom it has blocked."""
+
+from gpumarket.lease.standing import Counts
+from gpumarket.store.database import Sql
+
+
+class PartyRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def history(self, seller: str) -> Counts:
+        statement = (
+            "SELECT outcome, count(*) FROM leases WHERE counterparty = ? AND outcome IS NOT NULL GROUP BY 1"
+        )
+        return Counts(**{row[0]: row[1] for row in self._sql.rows(statement, [seller])})
+
+    def starting_with(self, prefix: str) -> list[str]:
+        statement = (
+            "SELECT DISTINCT counterparty FROM leases WHERE counterparty >= ? AND counterparty < ? LIMIT 2"
+        )
+        return [row[0] for row in self._sql.rows(statement, [prefix, prefix + "~"])]
+
+    def blocked(self) -> set[str]:
+        return {row[0] for row in self._sql.rows("SELECT key FROM blocks")}
+
+    def set_blocked(self, key: str, is_blocked: bool) -> None:
+        statement = (
+            "INSERT OR IGNORE INTO blocks VALUES (?)" if is_blocked else "DELETE FROM blocks WHERE key = ?"
+        )
+        self._sql.write(statement, [key])
