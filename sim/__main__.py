@@ -3,6 +3,7 @@
 import multiprocessing
 import resource
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -62,14 +63,23 @@ def sweep(
     """Run many seeds, of 20 to 50 peers each, with faults."""
     base = Plan(minutes=minutes, scenario=Scenario.load(scenario))
     plans = [replace(base, seed=seed, peers=20 + seed % 31) for seed in range(first, first + seeds)]
-    leases, broken = [], []
+    leases, broken, at_hubs = [], [], Counter[str]()
     with multiprocessing.get_context("fork").Pool(jobs) as pool:
         for plan, report in zip(plans, pool.imap(_report_of, plans), strict=True):
             leases.append(report["leases"])
+            at_hubs.update(
+                {f"hub_{name}": report["hub"][name] for name in ("holds", "crashes") if report["hub"]}
+            )
             if report["violations"]:
                 broken.append(plan.seed)
                 _explain(report["violations"][:1], _command(plan, scenario))
-    outcome = {"seeds": seeds, "leases": sum(leases), "fewest_leases": min(leases), "broken_seeds": broken}
+    outcome = {
+        "seeds": seeds,
+        "leases": sum(leases),
+        "fewest_leases": min(leases),
+        **at_hubs,
+        "broken_seeds": broken,
+    }
     print_json(outcome) if as_json else print_pairs(outcome.items())
     raise typer.Exit(bool(broken))
 

@@ -1,7 +1,9 @@
 """Dishonest peers. Each is a real node whose words are changed on their way out."""
 
+import json
 from collections import deque
 from contextlib import suppress
+from random import Random
 from typing import TYPE_CHECKING, Any
 
 from gpumarket.lease.messages import LEASE_PROTOCOL
@@ -9,7 +11,9 @@ from gpumarket.market.ask import write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.pricing import Size
 from gpumarket.node.sync import SYNC_PROTOCOL
+from gpumarket.ports.hub import Call
 from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, read_usd
 from gpumarket.records.packing import join_list, pack, unpack
 from gpumarket.records.record import Record
@@ -135,6 +139,27 @@ class Overstater(Cheat):
             said["end"] = self._signed(said["end"], ms=said["servedMs"])
 
 
+class Embezzler(Cheat):
+    """Shows the hub vouchers and leases that it has changed, signed itself, or shown before."""
+
+    async def act(self) -> None:
+        hub, random = self.machine.hub, self._random
+        for lease in self.machine.store.leases.newest(3):
+            if hub and lease.voucher:
+                voucher, more_ms = lease.voucher.record.to_json(), lease.signed_ms + 60_000
+                more = {"ms": more_ms, "usd": format_usd(lease.agreement.value(more_ms))}
+                claims = [voucher, voucher, {**voucher, **more}, self._signed(voucher, **more)]
+                claims += [
+                    mutated(lease.voucher.record.to_json(), random),
+                    {"voucher": voucher, "servedMs": more_ms},
+                ]
+                record = lease.agreement.record.to_json()
+                leases = (record, self._signed(record, nonce=random.randbytes(8).hex()))
+                for call, argument in ((Call.REDEEM, claims), (Call.HOLD, random.choice(leases))):
+                    with suppress(CannotDo):
+                        await hub.call(call, json.loads(json.dumps(argument, default=repr)), 2000)
+
+
 class Vandal(Cheat):
     """Sends damaged messages on every protocol, and more offers than a seller may have."""
 
@@ -187,19 +212,19 @@ class Vandal(Cheat):
         random = self._random
         with suppress(ValueError):
             if random.random() < 0.7:
-                return pack(self._mutated(unpack(data)))
+                return pack(mutated(unpack(data), random))
         at = random.randrange(len(data) + 1)
         return data[:at] + random.randbytes(1) + data[at + random.choice([1, len(data)]) :]
 
-    def _mutated(self, value: object) -> object:
-        """The same message with one value, at any depth, replaced by one of another kind."""
-        random = self._random
-        if isinstance(value, dict | list) and value and random.random() < 0.85:
-            key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
-            value[key] = self._mutated(value[key])
-            return value
-        return random.choice([None, -1, 2**63, 1.5, "", "x" * 300, b"\x00", [], {}, [[]], True])
+
+def mutated(value: object, random: Random) -> Any:
+    """The same message with one value, at any depth, replaced by one of another kind."""
+    if isinstance(value, dict | list) and value and random.random() < 0.85:
+        key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value[key] = mutated(value[key], random)
+        return value
+    return random.choice([None, -1, 2**63, 1.5, "", "x" * 300, b"\x00", [], {}, [[]], True])
 
 
 AS_BUYERS = (Replayer, Understater, Freeloader, Vandal)
-AS_SELLERS = (Replayer, Equivocator, Idler, Overstater, Vandal)
+AS_SELLERS = (Replayer, Equivocator, Idler, Overstater, Embezzler, Vandal)

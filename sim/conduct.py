@@ -1,6 +1,5 @@
 """How a simulated node behaves on the wire. An honest one is only watched."""
 
-import traceback
 from typing import TYPE_CHECKING, Any
 
 import msgpack
@@ -46,9 +45,7 @@ class Honest:
         return data
 
     def failed(self, error: Exception) -> None:
-        trace = "".join(traceback.format_exception(error))[-2000:]
-        self._evidence.failures.append((self._evidence.now_ms(), self.machine.key, trace))
-        self._evidence.tell(self.machine.key, f"fails with {error!r}")
+        self._evidence.fail(self.machine.key, error)
 
     def _claim(self, lease: str, said: dict[str, Any]) -> None:
         self._evidence.claim(

@@ -3,11 +3,14 @@
 import hashlib
 import json
 import sqlite3
+import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from sim.hub_evidence import HubEvidence
 
 Json = dict[str, Any]
 
@@ -32,6 +35,7 @@ class Sighting:
     served_ms: int
     billed_ms: int
     paid: int
+    redeemed: int
     cards: tuple[str, ...]
     voucher_text: str | None
     end_text: str | None
@@ -130,6 +134,7 @@ class Evidence:
     refusals: Counter[str] = field(default_factory=Counter)
     peaks: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)  # The size, and when.
     story: list[Happening] = field(default_factory=list)
+    hub: HubEvidence | None = None
     calm_from_ms: int = 0
     # Filled in once faults have stopped and the market has had time to settle.
     final_looks: list[Look] | None = None
@@ -162,6 +167,10 @@ class Evidence:
     def tell(self, node: str, text: str, lease: str | None = None) -> None:
         self.absorb(node, f"{lease} {text}".encode())
         self.story.append(Happening(self.now_ms(), node, lease, text))
+
+    def fail(self, node: str, error: Exception) -> None:
+        self.failures.append((self.now_ms(), node, "".join(traceback.format_exception(error))[-2000:]))
+        self.tell(node, f"fails with {error!r}")
 
     def trouble(self, node: str, kind: str, other: str | None = None) -> Trouble:
         self.troubles[node].append(trouble := Trouble(node, kind, self.now_ms(), other=other))
@@ -200,6 +209,7 @@ class Evidence:
             served_ms=row["served_ms"],
             billed_ms=row["billed_ms"],
             paid=row["paid"],
+            redeemed=row["redeemed"],
             cards=tuple((row["cards"] or "").replace(",", " ").split()),
             voucher_text=_same(row["voucher"], before and before.voucher_text),
             end_text=row["seller_end"] or row["buyer_end"],

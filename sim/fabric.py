@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 GOSSIP_GRAIN_MS = 20  # Gossip arrives on these boundaries, so that one wake-up delivers much of it.
 
+_SLOW_MS = 500  # A message later than this counts as trouble, for the checker of promise 6.
+
 
 @dataclass
 class Weather:
@@ -71,6 +73,16 @@ class Fabric:
         if weather.duplication and draw() < weather.duplication:
             delays_ms.append(weather.least_delay_ms + int(draw() ** 4 * weather.straggle_ms))
         return delays_ms
+
+    def send(
+        self, sender: str, receiver: str, timeout_ms: int, call: Callable[..., None], *arguments: object
+    ) -> None:
+        """A request or an answer: `call` happens each time that a copy arrives."""
+        delays_ms = self.delays_ms(sender, receiver)
+        if not delays_ms or min(delays_ms) > _SLOW_MS:
+            self.on_loss(sender, receiver, timeout_ms)
+        for delay_ms in delays_ms:
+            self.at(true_ms() + delay_ms, call, *arguments)
 
     def link(self, one: str, other: str) -> None:
         """Keep these two connected whenever they can be, as `--peer` does."""

@@ -1,12 +1,14 @@
 """What goes wrong in a run. Each fault mends itself, also when the run cuts it short."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from random import Random
 
 import trio
 
 from sim.fabric import Weather
+from sim.host import Host
+from sim.hub import HubHost
 from sim.machine import Machine
 from sim.market import Market
 from sim.scenario import Faults
@@ -45,11 +47,21 @@ class Misfortune:
             async with trio.open_nursery() as nursery:
                 for name, strike in strikes.items():
                     nursery.start_soon(self._keep_striking, nursery, name, strike)
+                if market.hub:
+                    nursery.start_soon(self._keep_striking_hub, market.hub, rates.hub_crash, [self._crash])
+                    others = (
+                        self._sleep,
+                        self._clock_jump,
+                        self._full_disk,
+                        self._cut_off_hub,
+                        self._chain_trouble,
+                    )
+                    nursery.start_soon(self._keep_striking_hub, market.hub, rates.hub_trouble, others)
                 await trio.sleep_forever()
         finally:
             market.fabric.weather = Weather()
-            for machine in market.machines:
-                machine.set_clock_error(0)
+            for host in filter(None, [*market.machines, market.hub]):
+                host.set_clock_error(0)
 
     async def _keep_striking(
         self, nursery: trio.Nursery, name: str, strike: Callable[[Machine], Awaitable[None]]
@@ -70,11 +82,32 @@ class Misfortune:
                 self._busy.add((name, machine.key))
                 nursery.start_soon(once, machine)
 
+    async def _keep_striking_hub(
+        self, hub: HubHost, per_hour: float, strikes: Sequence[Callable[[HubHost], Awaitable[None]]]
+    ) -> None:
+        while per_hour:
+            await trio.sleep(self._random.expovariate(per_hour / 3600))
+            await self._random.choice(strikes)(hub)
+
+    async def _cut_off_hub(self, hub: HubHost) -> None:
+        machines = self._market.machines
+        sides: list[Sequence[Host]] = [[hub], self._random.sample(machines, len(machines) // 2)]
+        self._random.shuffle(sides)
+        with self._market.partition(sides[0], sides[1], one_way=self._random.random() < 0.5):
+            await self._a_while()
+
+    async def _chain_trouble(self, hub: HubHost) -> None:
+        hub.chain.is_down, hub.chain.loss = self._random.random() < 0.5, 0.7
+        try:
+            await self._a_while()
+        finally:
+            hub.chain.is_down, hub.chain.loss = False, 0
+
     async def _a_while(self) -> None:
         """Often short, often near a credit window, and sometimes past it."""
         await trio.sleep(self._random.uniform(0, self._random.choice([2, 10, 40, 130, 200])))
 
-    async def _crash(self, machine: Machine) -> None:
+    async def _crash(self, machine: Host) -> None:
         random, life = self._random, machine.lives
         if not machine.is_up:
             return
@@ -91,20 +124,20 @@ class Misfortune:
             await self._a_while()
             await machine.start()
 
-    async def _sleep(self, machine: Machine) -> None:
+    async def _sleep(self, machine: Host) -> None:
         machine.sleep()
         try:
             await self._a_while()
         finally:
             machine.wake()
 
-    async def _clock_jump(self, machine: Machine) -> None:
+    async def _clock_jump(self, machine: Host) -> None:
         most_ms = self._random.choice([10_000, 120_000, 7_200_000])
         machine.set_clock_error(self._random.randint(-most_ms, most_ms))
         await self._a_while()
-        machine.set_clock_error(self._skews_ms[machine.key])
+        machine.set_clock_error(self._skews_ms.get(machine.key, 0))
 
-    async def _full_disk(self, machine: Machine) -> None:
+    async def _full_disk(self, machine: Host) -> None:
         machine.set_disk_full(True)
         try:
             await self._a_while()

@@ -9,9 +9,12 @@ from typing import Any, TypeVar
 
 import trio
 
+from gpumarket.lease.hub_record import HubTerms
 from sim.clock import true_ms, virtual_time
 from sim.evidence import Evidence, Json
 from sim.fabric import Fabric
+from sim.host import Host
+from sim.hub import HubHost
 from sim.machine import Machine
 
 T = TypeVar("T")
@@ -34,7 +37,14 @@ class Market:
         self.fabric = Fabric(Random(f"{seed} fabric"))
         self.fabric.on_loss = self._note_loss
         self.machines: list[Machine] = []
+        self.hub: HubHost | None = None
         nursery.start_soon(self.fabric.run)
+
+    async def add_hub(self, *, usdc: bool = False, **terms: Any) -> HubHost:
+        """A running hub, which every machine that is made from now on uses. It takes `fee_bps` and `hold_ms`."""
+        self.hub = HubHost(self.fabric, self.evidence, self.nursery, self.seed, HubTerms(**terms), usdc)
+        await self.hub.start()
+        return self.hub
 
     def machine(self, name: str | None = None, peers: Iterable[Machine] | None = None) -> Machine:
         """A machine that is not running yet. Unless told otherwise, it knows only the first one."""
@@ -43,6 +53,7 @@ class Market:
         )
         for peer in self.machines[:1] if peers is None else peers:
             self.fabric.link(machine.key, peer.key)
+        machine.hub = self.hub.line(machine) if self.hub else None
         self.machines.append(machine)
         return machine
 
@@ -71,7 +82,7 @@ class Market:
 
     @contextmanager
     def partition(
-        self, some: Iterable[Machine], others: Iterable[Machine], one_way: bool = False
+        self, some: Iterable[Host], others: Iterable[Host], one_way: bool = False
     ) -> Iterator[None]:
         """Lose everything between two groups or, with `one_way`, only what the first sends to the second."""
         some, others = list(some), list(others)
@@ -106,5 +117,5 @@ async def open_market(seed: int = 0) -> AsyncIterator[Market]:
                 yield market
             finally:
                 nursery.cancel_scope.cancel()
-    for machine in market.machines:
-        machine.store.close()
+    for host in filter(None, [*market.machines, market.hub]):
+        host.store.close()

@@ -11,7 +11,6 @@ from sim.clock import SimClock, true_ms
 from sim.fabric import GOSSIP_GRAIN_MS, Fabric
 
 _STRIKES = 3
-_SLOW_MS = 500  # A message later than this counts as trouble, for the checker of promise 6.
 
 
 class Tap(Protocol):
@@ -112,18 +111,13 @@ class MemoryNetwork:
             on_answer(None)
         else:
             data = self._tap.request(peer, protocol, data)
-            self._send(peer, timeout_ms, self._arrive, peer, protocol, data, on_answer, timeout_ms)
+            self._fabric.send(
+                self.key, peer, timeout_ms, self._arrive, peer, protocol, data, on_answer, timeout_ms
+            )
         await self.clock.sleep(timeout_ms, arrived)
         if not answers or answers[0] is None:
             raise NoAnswer("it hung up" if answers else f"nothing came within {timeout_ms / 1000:g} s")
         return answers[0]
-
-    def _send(self, peer: str, timeout_ms: int, call: Callable[..., None], *arguments: object) -> None:
-        delays_ms = self._fabric.delays_ms(self.key, peer)
-        if not delays_ms or min(delays_ms) > _SLOW_MS:
-            self._fabric.on_loss(self.key, peer, timeout_ms)
-        for delay_ms in delays_ms:
-            self._fabric.at(true_ms() + delay_ms, call, *arguments)
 
     def _arrive(
         self,
@@ -163,8 +157,12 @@ class MemoryNetwork:
             self._tap.failed(error)
         if not self._closed:
             fits = answer is not None and len(answer) <= MAX_FRAME_BYTES
-            self._send(
-                peer, timeout_ms, on_answer, self._tap.answer(protocol, data, answer or b"") if fits else None
+            self._fabric.send(
+                self.key,
+                peer,
+                timeout_ms,
+                on_answer,
+                self._tap.answer(protocol, data, answer or b"") if fits else None,
             )
 
     def _spread(self, message: _Message, peers: "Sequence[str] | dict[str, None]", now_ms: int) -> None:

@@ -7,11 +7,13 @@ from random import Random
 import trio
 
 from gpumarket.lease.lease import Lease
-from gpumarket.records.errors import CannotDo
+from gpumarket.records.errors import BadInput, CannotDo
+from sim.chain import address_of
 from sim.evidence import Json
+from sim.hub import HubHost
 from sim.machine import Machine
 from sim.market import offer
-from sim.scenario import BuyerKind, SellerKind
+from sim.scenario import BuyerKind, SellerKind, Span
 
 _MAX_RETRIES = 60
 
@@ -69,11 +71,43 @@ class Owner:
                     await machine.release(lease)
 
 
+class Purse:
+    """A user's money at the hub. It is topped up in small amounts, so that it often runs out."""
+
+    def __init__(self, machine: Machine, hub: HubHost, top_up_usd: Span, random: Random) -> None:
+        self._machine = machine
+        self._hub = hub
+        self._top_up_usd = top_up_usd
+        self._random = random
+
+    async def run(self) -> None:
+        """Now and then it withdraws all that is free, also in the middle of a lease."""
+        machine = self._machine
+
+        async def withdraw() -> None:
+            await machine.node.wallet.register(address_of(machine.key))
+            await machine.node.wallet.withdraw(None, nonce)
+
+        while self._hub.terms.vault:
+            await trio.sleep(self._random.expovariate(1 / 300))
+            nonce = self._random.randbytes(8).hex()
+            for _ in range(2):  # As a program does that did not get the answer.
+                with suppress(CannotDo):
+                    await machine.call(withdraw)
+
+    async def top_up(self, times: int) -> None:
+        usd, ref = f"{self._top_up_usd.draw(self._random) * times:.6f}", self._random.randbytes(8).hex()
+        for _ in range(2):
+            with suppress(CannotDo, BadInput):
+                await self._hub.fund(self._machine.key, usd, ref)
+
+
 class Renter:
     """Rents again and again. Like a careful program, it repeats a call under the same key until it is answered."""
 
-    def __init__(self, machine: Machine, kind: BuyerKind, random: Random) -> None:
+    def __init__(self, machine: Machine, kind: BuyerKind, random: Random, purse: Purse | None) -> None:
         self._machine = machine
+        self._purse = purse
         self._kind = kind
         self._random = random
 
@@ -93,7 +127,7 @@ class Renter:
 
     async def _rent(self, request: Json) -> Lease | None:
         key = self._random.randbytes(8).hex()
-        for _ in range(_MAX_RETRIES):
+        for attempt in range(_MAX_RETRIES):
             try:
                 lease = await self._machine.rent(key=key, **request)
                 if self._random.random() < 0.9:  # Otherwise the answer was lost on its way to the program.
@@ -101,6 +135,8 @@ class Renter:
             except CannotDo as error:
                 if error.code in ("no_match", "refused"):
                     return None
+                if error.code == "insufficient_funds" and self._purse:
+                    await self._purse.top_up(2 ** min(attempt, 6))
             await trio.sleep(2)
         return None
 

@@ -12,6 +12,9 @@ from gpumarket.records.money import format_usd
 from sim.checks import check
 from sim.checks.finding import micro_usd
 from sim.evidence import Evidence, Json
+from sim.hub_evidence import Flow, HubEvidence
+
+_HUB = "{holds} holds, ${redeemed_usd} redeemed, ${paid_out_usd} paid out, {crashes} crashes"
 
 
 class Sale(NamedTuple):
@@ -42,6 +45,9 @@ def waits_ms(evidence: Evidence) -> list[int | None]:
     waits: dict[str, int | None] = {}
     for rent in evidence.rents:
         asked.setdefault(rent.key, rent.asked_ms)
+        if rent.error == "insufficient_funds":  # The wait begins anew once its user has added money.
+            del asked[rent.key]
+            continue
         if (
             rent.node not in evidence.dishonest
             and rent.answered_ms is not None
@@ -65,7 +71,7 @@ def summarise(evidence: Evidence) -> Json:
     faults = Counter(trouble.kind for troubles in evidence.troubles.values() for trouble in troubles)
     return {
         "trace": evidence.trace,
-        "peers": len(evidence.names),
+        "peers": len(evidence.names) - bool(evidence.hub),
         "dishonest": len(evidence.dishonest),
         "calm_after_s": (evidence.now_ms() - evidence.calm_from_ms) / 1000,
         "requests": len(waits),
@@ -77,6 +83,7 @@ def summarise(evidence: Evidence) -> Json:
         "served_ms": sum(last.served_ms for last in sellers),
         "unpaid_ms": sum(last.served_ms - last.billed_ms for last in sellers),
         "earned_usd": format_usd(sum(last.paid for last in sellers)),
+        "hub": _hub_summary(evidence, evidence.hub) if evidence.hub else None,
         "prices": {
             card: {"leases": len(found)}
             | {
@@ -87,6 +94,17 @@ def summarise(evidence: Evidence) -> Json:
         },
         "faults": {kind: count for kind, count in sorted(faults.items()) if kind not in ("cut", "loss")},
         "violations": [asdict(violation) for violation in check(evidence)],
+    }
+
+
+def _hub_summary(evidence: Evidence, hub: HubEvidence) -> Json:
+    flows = [change.amount for change in hub.changes if isinstance(change, Flow)]
+    return {
+        "holds": len(hub.holds),
+        "funded_usd": format_usd(sum(amount for amount in flows if amount > 0)),
+        "redeemed_usd": format_usd(sum(history[-1].paid for history in hub.holds.values())),
+        "paid_out_usd": format_usd(-sum(amount for amount in flows if amount < 0)),
+        "crashes": sum(trouble.kind == "down" for trouble in evidence.troubles[hub.key]),
     }
 
 
@@ -106,6 +124,7 @@ def headlines(report: Json) -> list[tuple[str, object]]:
         ("endings", listed(report["endings"])),
         ("unpaid time", f"{report['unpaid_ms'] / 1000:.0f} s of {report['served_ms'] / 1000:.0f} s served"),
         ("earned", f"${report['earned_usd']}"),
+        ("hub", _HUB.format(**report["hub"]) if report["hub"] else "none"),
         ("settled", f"{report['calm_after_s']:.0f} s after the faults stopped"),
         ("violations", len(report["violations"])),
     ]

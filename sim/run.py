@@ -16,7 +16,7 @@ from sim.evidence import Evidence, Look
 from sim.faults import Misfortune
 from sim.machine import Machine
 from sim.market import Market, open_market
-from sim.people import Owner, Renter
+from sim.people import Owner, Purse, Renter
 from sim.scenario import Faults, Scenario
 
 CALM_WITHIN_S = 600
@@ -56,6 +56,12 @@ def simulate(plan: Plan) -> Evidence:
 
 async def _simulate(plan: Plan) -> Evidence:
     async with open_market(plan.seed) as market:
+        kind, random = plan.scenario.hub, Random(f"{plan.seed} hub terms")
+        if kind.share:
+            hold_ms, fee_bps = int(60_000 * random.choice(kind.hold_minutes)), random.randint(0, kind.fee_bps)
+            await market.add_hub(
+                usdc=random.random() < kind.usdc, hold_ms=hold_ms, fee_bps=fee_bps, least_transfer=100
+            )
         people = _populate(market, plan)
         for machine in market.machines:
             await machine.start()
@@ -71,7 +77,7 @@ async def _simulate(plan: Plan) -> Evidence:
     return market.evidence
 
 
-def _populate(market: Market, plan: Plan) -> list[Owner | Renter]:
+def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
     random, scenario = Random(f"{plan.seed} people"), plan.scenario
     # A small market gets more than its share of buyers, or too little would happen in it.
     buyers = min(
@@ -81,7 +87,7 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter]:
     cheating = set(
         random.sample(range(plan.peers), min(_MOST_CHEATS, round(plan.peers * plan.rates.dishonest)))
     )
-    people: list[Owner | Renter] = []
+    people: list[Owner | Renter | Purse] = []
     following: list[Machine] = []
     honest: list[Machine] = []
     everyone_follows = plan.all_follow or plan.peers <= ALL_FOLLOW_UP_TO
@@ -94,9 +100,14 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter]:
         machine.follows = everyone_follows or number in buying
         following += [machine] * machine.follows
         own = Random(f"{plan.seed} person {number}")
+        purse = None
+        if market.hub and own.random() < scenario.hub.share:
+            people.append(purse := Purse(machine, market.hub, scenario.hub.top_up_usd, own))
+        else:
+            machine.hub = None
         if number in buying:
             wants = random.choices(scenario.buyers, [kind.weight for kind in scenario.buyers])[0]
-            people.append(Renter(machine, wants, own))
+            people.append(Renter(machine, wants, own, purse))
         else:
             has = random.choices(scenario.sellers, [kind.weight for kind in scenario.sellers])[0]
             people.append(Owner(machine, has, own))
@@ -133,6 +144,9 @@ def measure(machine: Machine) -> None:
 async def calm_down(market: Market) -> None:
     """Start every node, release every lease, and wait until nothing is left to do or the time is up."""
     evidence = market.evidence
+    if market.hub:
+        market.hub.store.at_commit = lambda _: None
+        await market.hub.start()
     for machine in market.machines:
         machine.store.at_commit = lambda _: None
         if isinstance(machine.conduct, Cheat):
@@ -147,11 +161,15 @@ async def calm_down(market: Market) -> None:
         ]
         if (
             evidence.is_settled()
-            and not any(m.store.outbox.counts() for m in honest)
+            and not any(m.store.outbox.counts() or m.store.covers.due_counts() for m in honest)
+            and not (market.hub and market.hub.is_busy)
             and _books_agree(evidence, honest)
         ):
-            return
-    _books_agree(evidence, honest)
+            break
+    else:
+        _books_agree(evidence, honest)
+    if market.hub:
+        market.hub.close_the_books()
 
 
 async def _release_all(machine: Machine) -> None:

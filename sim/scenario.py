@@ -94,6 +94,23 @@ class BuyerKind:
 
 
 @dataclass(frozen=True)
+class HubKind:
+    share: float  # Of the machines, those that use it. With 0 there is none.
+    usdc: float  # The chance that it keeps USDC.
+    fee_bps: int  # The most.
+    hold_minutes: Span  # Each run takes one end or the other.
+    top_up_usd: Span
+
+    @classmethod
+    def read(cls, table: Fields) -> Self:
+        table.only([field.name for field in fields(cls)])
+        table = Fields({**_table(DEFAULT)["hub"], **table.raw}, table.path)
+        share, usdc = (float(table.number(key, 1)) for key in ("share", "usdc"))
+        spans = (Span.read(table, key) for key in ("hold_minutes", "top_up_usd"))
+        return cls(share, usdc, table.integer("fee_bps", 0, 10_000), *spans)
+
+
+@dataclass(frozen=True)
 class Faults:
     delay_ms: float = 0
     loss: float = 0
@@ -106,6 +123,8 @@ class Faults:
     failing_hook: float = 0
     partition: float = 0
     one_way_partition: float = 0
+    hub_crash: float = 0
+    hub_trouble: float = 0
     clock_skew_s: float = 0
     dishonest: float = 0
 
@@ -126,6 +145,7 @@ class Scenario:
     buyer_share: float
     sellers: list[SellerKind]
     buyers: list[BuyerKind]
+    hub: HubKind
     faults: Faults
 
     @classmethod
@@ -143,6 +163,7 @@ class Scenario:
                 buyer_share=float(table.number("buyer_share", 1)),
                 sellers=[SellerKind.read(group) for group in groups["sellers"]],
                 buyers=[BuyerKind.read(group) for group in groups["buyers"]],
+                hub=HubKind.read(table.block("hub")),
                 faults=Faults.read(table.block("faults")),
             )
 

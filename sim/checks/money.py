@@ -13,6 +13,7 @@ from sim.checks.finding import (
     micro_usd,
     value_of,
 )
+from sim.checks.hub import the_hub_pays_what_was_signed_and_funded
 from sim.evidence import Evidence, Json, Sighting
 
 _STALL_MS = 5000  # A shorter freeze counts as served.
@@ -82,6 +83,7 @@ def a_seller_serves_one_window_unpaid(evidence: Evidence) -> Iterator[Finding]:
 
 
 def money_is_conserved(evidence: Evidence) -> Iterator[Finding]:
+    yield from the_hub_pays_what_was_signed_and_funded(evidence)
     earned = spent = 0
     for last in evidence.finals():
         record, voucher = evidence.records[last.lease], last.voucher

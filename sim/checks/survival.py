@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from sim.checks.finding import Finding, both_honest, clear_spans, honest_histories
+from sim.checks.finding import Finding, both_honest, clear_spans, honest_histories, value_of
+from sim.checks.hub import had_a_wrong_clock, ran_short
 from sim.evidence import Evidence, Json, Sighting
 
 _ORDER = ["proposed", "reserved", "starting", "running", "ended"]
@@ -61,10 +62,32 @@ def _ended_without_cause(
     blocked = [(t.start_ms, t.end_ms) for t in troubles if t.kind != "clock"]
     began_ms = max(first.at_ms - record["creditWindowMs"], next(s.at_ms for s in sellers if s.started))
     clear_ms = max(clear_spans(began_ms, first.at_ms, blocked))
-    if clear_ms > record["voucherEveryMs"] + _ROUND_MS + evidence.slack_ms:
+    if clear_ms > record["voucherEveryMs"] + _ROUND_MS + evidence.slack_ms and not _hold_ran_out(
+        evidence, record, first, blocked
+    ):
         yield Finding.of(
             first, f"it ended as {first.reason}, although nothing was wrong for {clear_ms:.0f} ms"
         )
+
+
+def _hold_ran_out(evidence: Evidence, record: Json, end: Sighting, blocked: list[tuple[int, float]]) -> bool:
+    """Either the buyer's money did, or for all of the hold's reach the seller had no chance to redeem."""
+    hub = evidence.hub
+    if hub is None or not (holds := hub.holds.get(end.lease)):
+        return False
+    most = max(seen.covers for seen in holds)
+    if ran_short(record, holds) and value_of(record, end.served_ms + 1) > most:
+        return True
+    ends = (record["seller"], hub.key)
+    cut = [
+        (t.start_ms, t.end_ms) for node in ends for t in evidence.troubles[node] if t.other in (None, *ends)
+    ]
+    began_ms = max(end.at_ms - holds[0].reach_ms, holds[0].at_ms)
+    clear_ms = max(clear_spans(began_ms, end.at_ms, blocked + cut))
+    is_due = end.at_ms - holds[0].at_ms >= holds[0].reach_ms - _ROUND_MS or ran_short(record, holds[:1])
+    return had_a_wrong_clock(evidence, hub) or (
+        is_due and clear_ms <= record["voucherEveryMs"] + 2 * _ROUND_MS
+    )
 
 
 def _disagreements(evidence: Evidence) -> Iterator[Finding]:

@@ -72,9 +72,9 @@ class HoldRows:
         statement = "SELECT count(*) FROM holds INDEXED BY holds_active WHERE active AND payer = ?"
         return int(self._sql.rows(statement, [payer])[0][0])
 
-    def add(self, agreement: Agreement, now_ms: int, reach_ms: int, fee_bps: int) -> HoldRow:
+    def add(self, agreement: Agreement, opened_ms: int, reach_ms: int, fee_bps: int) -> HoldRow:
         number = self._sql.insert("leases", {"id": agreement.id, "record": agreement.record.to_text()})
-        row = HoldRow(number, agreement, now_ms, reach_ms, fee_bps)
+        row = HoldRow(number, agreement, opened_ms, reach_ms, fee_bps)
         fixed = {
             name: getattr(row, name) for name in ("number", "opened_ms", "reach_ms", "fee_bps", "active")
         }

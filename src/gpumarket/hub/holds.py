@@ -41,7 +41,9 @@ class Holds:
         self._admit(agreement)
         with books.sql.atomic():
             reach = reach_ms(agreement, books.terms.hold_ms)
-            row = self.rows.add(agreement, books.clock.now_ms(), reach, books.terms.fee_bps)
+            # The earlier of two clocks, or else setting right one that was ahead would hold up the seller's pay.
+            opened_ms = min(books.clock.now_ms(), agreement.record.created_ms)
+            row = self.rows.add(agreement, opened_ms, reach, books.terms.fee_bps)
             self.extend(row)
             self.rows.save(row)
             hold = self.signed(row)

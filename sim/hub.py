@@ -1,0 +1,175 @@
+"""A simulated computer with the real hub, its operator's controls, and the line that nodes have to it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+
+import trio
+
+from gpumarket.hub.audit import audit
+from gpumarket.hub.books import Books
+from gpumarket.hub.hub import Hub
+from gpumarket.lease.hub_record import HubTerms
+from gpumarket.ports.chain import Transfer
+from gpumarket.ports.hub import UNREACHABLE, Call
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.money import read_usd, typed_usd
+from sim.chain import VAULT, SimChain, address_of, write_transfer
+from sim.clock import EPOCH_MS, true_ms
+from sim.disk import hub_disk
+from sim.evidence import Evidence
+from sim.fabric import Fabric
+from sim.host import Host
+from sim.hub_evidence import HubEvidence
+
+_Answer = str | CannotDo
+
+
+class HubHost(Host):
+    def __init__(
+        self,
+        fabric: Fabric,
+        evidence: Evidence,
+        nursery: trio.Nursery,
+        seed: int,
+        terms: HubTerms,
+        usdc: bool,
+    ) -> None:
+        super().__init__("hub", fabric, evidence, nursery, seed)
+        self.terms = replace(terms, vault=VAULT if usdc else None)
+        self.seen = evidence.hub = HubEvidence(self.key, terms.fee_bps, evidence.now_ms)
+        self.store = hub_disk(self.seen)
+        self.chain = SimChain(fabric, self.clock, Random(f"{seed} chain"))
+        self.chain.on_send, self.chain.on_mined = self._check_intent, self._note_transfer
+        self._granted: set[str] = set()
+
+    @property
+    def hub(self) -> Hub:
+        self._alive()
+        return self._hub
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether money is on its way in or out."""
+        states = "SELECT state FROM intents UNION SELECT state FROM withdrawals"
+        return any(row[0] in ("pending", "waiting") for row in self.store.rows(states))
+
+    def line(self, caller: Host) -> "SimHubLine":
+        return SimHubLine(self, caller, self._fabric)
+
+    async def fund(self, key: str, usd: str, ref: str | None = None) -> None:
+        """By a grant, or by a payment on the chain. With the same `ref` it may be repeated."""
+        amount, ref = typed_usd(usd), ref or self.random.randbytes(8).hex()
+
+        async def inside() -> None:
+            if treasury := self.hub.treasury:
+                # Payments that share a `ref` are the same one, so its deadline is on a fixed grid.
+                deadline_s = (EPOCH_MS + true_ms()) // 1_800_000 * 1800 + 3000
+                await treasury.deposit(
+                    key,
+                    amount,
+                    write_transfer(address_of(key), VAULT.address, amount, ref, deadline_s).payment,
+                )
+                return
+            try:
+                self.hub.passes.credit(key, amount, ref)
+            finally:  # Also when the hub died before it could say so.
+                if ref not in self._granted and self.store.rows(
+                    "SELECT 1 FROM passes WHERE record LIKE ?", [f'%"{ref}"%']
+                ):
+                    self._granted.add(ref)
+                    self.seen.flow(key, amount)
+
+        await self.call(inside)
+
+    def balance(self, key: str) -> tuple[int, int]:
+        """What is free, and what is held."""
+        account = self.hub.payees.account(key)
+        return read_usd(str(account["balanceUsd"])), read_usd(str(account["heldUsd"]))
+
+    def close_the_books(self) -> None:
+        seen = self.seen
+        seen.complaints += [(true_ms(), problem) for problem in audit(self.store.connection).problems]
+        rows = self.store.rows(
+            "SELECT owner, sum(balance) FROM accounts WHERE pocket != 'outside' GROUP BY owner"
+        )
+        seen.balances = None if self.is_busy else {row[0]: row[1] for row in rows}
+        if self.is_up and self.hub.treasury and (self.hub.treasury.frozen or self.is_busy):
+            seen.complaints.append((true_ms(), f"transfers are stuck: {self.hub.treasury.frozen}"))
+
+    def receive(self, life: int, call: Call, text: str, reply: Callable[[_Answer], None]) -> None:
+        """A request is for one process, as its connection is."""
+        if self._life is None or life != self.lives:
+            reply(CannotDo(UNREACHABLE, "the hub did not answer: the connection was refused."))
+        else:
+            self._life.nursery.start_soon(self._answer, call, text, reply)
+
+    async def _answer(self, call: Call, text: str, reply: Callable[[_Answer], None]) -> None:
+        await self.clock.awake()
+        answer: _Answer
+        try:
+            found = self._hub.answer(call, json.loads(text))
+            answer = json.dumps(found)
+        except (BadInput, CannotDo) as error:
+            found, answer = None, CannotDo(UNREACHABLE if error.code == "storage" else error.code, str(error))
+        if not self.is_dead:
+            self.seen.hear(found)
+            self.evidence.absorb(self.key, str(answer).encode())
+            reply(answer)
+
+    async def _run(self, nursery: trio.Nursery, on_ready: Callable[[], None]) -> None:
+        self._hub = Hub(
+            Books(self.store, self.identity, self.clock, self.terms), self.chain if self.terms.vault else None
+        )
+        on_ready()
+        await self._hub.run()
+
+    def _unplug(self) -> None:
+        """Its answers and its transactions each check that it lives."""
+
+    def _check_intent(self, transfer: Transfer) -> bool:
+        if not self.store.rows("SELECT 1 FROM intents WHERE nonce = ?", [transfer.nonce]):
+            self.seen.complaints.append((true_ms(), "it sent a transfer that it had not committed"))
+        return not self.is_dead
+
+    def _note_transfer(self, transfer: Transfer) -> None:
+        for key in self.evidence.names:
+            if address_of(key) in (transfer.source, transfer.target):
+                self.seen.flow(key, transfer.amount if transfer.target == VAULT.address else -transfer.amount)
+
+
+class SimHubLine:
+    url = "sim://hub"
+    ca_file: str | None = None
+
+    def __init__(self, host: HubHost, caller: Host, fabric: Fabric) -> None:
+        self.key = host.key
+        self.kind = host.terms.kind
+        self._host = host
+        self._caller = caller
+        self._fabric = fabric
+
+    async def call(self, call: Call, argument: object, timeout_ms: int) -> object:
+        host, caller, send = self._host, self._caller, self._fabric.send
+        answers: list[_Answer] = []
+        arrived = trio.Event()
+
+        def on_answer(answer: _Answer) -> None:
+            answers.append(answer)
+            arrived.set()
+
+        def reply(answer: _Answer) -> None:
+            send(host.key, caller.key, timeout_ms, on_answer, answer)
+
+        if not caller.is_dead:
+            if call is Call.WITHDRAW and isinstance(argument, dict):
+                host.seen.withdrawn[caller.key, argument["nonce"]] = read_usd(argument["usd"])
+            send(
+                caller.key, host.key, timeout_ms, host.receive, host.lives, call, json.dumps(argument), reply
+            )
+        await caller.clock.sleep(timeout_ms, arrived)
+        answer = answers[0] if answers else CannotDo(UNREACHABLE, "the hub did not answer in time.")
+        if isinstance(answer, CannotDo):
+            raise answer
+        return json.loads(answer)
