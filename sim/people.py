@@ -96,7 +96,11 @@ class Purse:
                     await machine.call(withdraw)
 
     async def top_up(self, times: int) -> None:
-        usd, ref = f"{self._top_up_usd.draw(self._random) * times:.6f}", self._random.randbytes(8).hex()
+        hours = max(self._hub.terms.hold_ms, 240_000) / 3_600_000
+        usd, ref = (
+            f"{self._top_up_usd.draw(self._random) * hours * times:.6f}",
+            self._random.randbytes(8).hex(),
+        )
         for _ in range(2):
             with suppress(CannotDo, BadInput):
                 await self._hub.fund(self._machine.key, usd, ref)
@@ -119,6 +123,8 @@ class Renter:
             limits: Json = random.choice(
                 [{}, {"term_ms": int(hold_s * 1000) + 1}, {"budget": f"{0.000001 + hold_s * 0.3 / 3600:.6f}"}]
             )
+            if self._purse and random.random() < 0.8:
+                await self._purse.top_up(1)
             if lease := await self._rent({**self._kind.request, **limits}):
                 await trio.sleep(hold_s * random.uniform(0.8, 1.3))
                 while not await self._release(lease):
