@@ -1,3 +1,5 @@
+import os
+
 from hypothesis import settings
 
 pytest_plugins = ["sim.fixture", "tests.support.daemons"]
@@ -5,3 +7,14 @@ pytest_plugins = ["sim.fixture", "tests.support.daemons"]
 # The same examples every time, and no verdict that depends on how busy the machine is.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if os.environ.get("GPUMARKET_NO_SKIPS") and terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line("GPUMARKET_NO_SKIPS is set, so a skipped test fails the run.", red=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("GPUMARKET_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = 1

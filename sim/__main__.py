@@ -5,6 +5,7 @@ import resource
 import time
 from collections import Counter
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 
 from gpumarket.cli.main import run_command
 from gpumarket.cli.options import AsJson
-from gpumarket.cli.output import advise, print_json, print_pairs, print_table
+from gpumarket.cli.output import advise, print_json, print_pairs, print_table, say
 from sim.checks import Violation
 from sim.evidence import Evidence, Json
 from sim.page import render_page
@@ -27,6 +28,11 @@ Minutes = Annotated[float, typer.Option(min=0.1, max=10_000, help="Time with fau
 ScenarioFile = Annotated[Path, typer.Option("--scenario", help="A scenario in TOML.", show_default=False)]
 Html = Annotated[Path | None, typer.Option(help="Also write a page of charts here.")]
 WithFaults = Annotated[bool, typer.Option(help="Without faults, it shows the market on a good day.")]
+
+
+class Bench(StrEnum):
+    MATCHING = "matching"
+    REDEMPTION = "redemption"
 
 
 @app.command()
@@ -111,21 +117,29 @@ def swarm(
 
 @app.command()
 def bench(
-    quick: Annotated[
-        bool, typer.Option("--quick", help="A fiftieth of the size: only to see that it runs.")
-    ] = False,
+    only: Annotated[Bench | None, typer.Argument(help="Without it, all of them.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Much smaller: only to see that it runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure matching in a book of 100,000 asks, beside SQLite."""
+    """Measure matching beside SQLite, and a hub's redemptions beside a bare HTTP handler."""
     from sim.bench.matching import measure_matching
+    from sim.bench.redemption import measure_redemption
 
-    matching = measure_matching(*((2000, 200) if quick else (100_000, 3000)))
+    found: Json = {}
+    if only in (None, Bench.MATCHING):
+        found["matching"] = measure_matching(*((2000, 200) if quick else (100_000, 3000)))
+    if only in (None, Bench.REDEMPTION):
+        found["redemption"] = measure_redemption(*((10, 2) if quick else (200, 25)))
     if as_json:
-        print_json({"matching": matching})
+        print_json(found)
         return
-    rows = [(kind, *figures.values()) for kind, figures in matching.pop("kinds").items()]
-    print_pairs(matching.items())
-    print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)
+    for name, figures in found.items():
+        rows = [(kind, *each.values()) for kind, each in figures.pop("kinds", {}).items()]
+        say(f"
+{name}")
+        print_pairs(figures.items())
+        if rows:
+            print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)
 
 
 def _report_of(plan: Plan) -> Json:

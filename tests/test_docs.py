@@ -11,12 +11,15 @@ from gpumarket.records.jsontext import load_json
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("protocol/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
+COMMANDS = dict(typer.main.get_command(app).commands)
+for group in ("hub", "wallet"):
+    COMMANDS |= {f"{group} {name}": command for name, command in COMMANDS[group].commands.items()}
 
 
-@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_and_option_is_documented(name):
     assert re.search(rf"(`|gpumarket ){name}\b", MANUAL)
-    for parameter in typer.main.get_command(app).commands[name].params:
+    for parameter in COMMANDS[name].params:
         assert all(flag in MANUAL for flag in parameter.opts if flag.startswith("--"))
 
 

@@ -23,6 +23,7 @@ from sim.cheats import Freeloader, Overstater, Vandal
 from sim.checks import check
 from sim.market import offer, open_market
 from sim.run import calm_down, measure
+from tests.support.planting import wrap
 
 
 async def story():
@@ -67,11 +68,6 @@ async def story():
         await attempt(buyer, gpu="L4", key="l", term_ms=200_000)
         await calm_down(market)
         return check(market.evidence)
-
-
-def wrap(monkeypatch, owner, name, wrapper):
-    original = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args, **more: wrapper(original, *args, **more))
 
 
 def sells_what_is_leased(patch):

@@ -53,6 +53,10 @@ class Daemon:
         self.client = Client.of(self.home)
         return self
 
+    def hub_up(self, *args):
+        self.hub = self.json("hub", "up", *args)
+        return self
+
     def sell(self, offers, *args):
         path = self.home.path.with_suffix(".json")
         path.write_text(dump_json(offers))
@@ -63,11 +67,12 @@ class Daemon:
         headers = {"authorization": f"Bearer {api['token']}"}
         return httpx.Client(base_url=api["url"], headers=headers, trust_env=False, timeout=60)
 
-    def kill(self):
-        if pid := holder(self.home.path, "node"):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-            wait_for(lambda: holder(self.home.path, "node") is None)
+    def kill(self, daemons=("node", "hub")):
+        for name in daemons:
+            if pid := holder(self.home.path, name):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                wait_for(lambda name=name: holder(self.home.path, name) is None)
 
 
 def _daemons(folder):

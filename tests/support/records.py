@@ -9,7 +9,7 @@ from gpumarket.records.keys import Identity
 from sim.market import offer
 
 NOW = 1_800_000_000_000
-SELLER, BUYER, STRANGER = (Identity(bytes([n]) * 32) for n in (1, 2, 3))
+SELLER, BUYER, STRANGER, HUB = (Identity(bytes([n]) * 32) for n in (1, 2, 3, 4))
 
 
 def parsed(written):
@@ -31,8 +31,8 @@ def ask(written=None, *, seller=SELLER, seq=1, now=NOW, life=180_000, free=None,
     )
 
 
-def agreement(usd="3.6", term_ms=None, budget=None, nonce="n"):
-    chosen = ask(offer(usd=usd))
+def agreement(usd="3.6", term_ms=None, budget=None, nonce="n", *, hub=None, seller=SELLER, now=NOW):
+    chosen = ask(offer(usd=usd), seller=seller)
     size = chosen.offer.pricing.stated
     match = Match(chosen.offer.pricing.rate(size), size, chosen, chosen.offer)
-    return Agreement.propose(BUYER, match, Limits(term_ms, budget), NOW, nonce)
+    return Agreement.propose(BUYER, match, Limits(term_ms, budget), now, nonce, hub)

@@ -44,6 +44,22 @@ def refusal_in(url: str, status: int, body: bytes) -> CannotDo:
     return CannotDo(UNREACHABLE, f"the hub at {url} answered {status}. {detail}")
 
 
+def _cause_of(error: BaseException) -> str:
+    """httpx wraps a refused connection or a bad certificate in errors that say nothing."""
+    for _ in range(8):
+        inner = (
+            error.exceptions[0]
+            if isinstance(error, BaseExceptionGroup)
+            else error.__cause__ or error.__context__
+        )
+        error = inner or error
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}). If it is your own, name it with --hub-ca"
+    if isinstance(error, ConnectionRefusedError):
+        return "nothing listens there"
+    return printable(str(error) or type(error).__name__)[:200]
+
+
 class HttpHubLine:
     def __init__(self, url: str, key: str, kind: Kind, ca_file: str | None = None) -> None:
         self.url = url
@@ -68,7 +84,7 @@ class HttpHubLine:
                 except (httpx.RemoteProtocolError, httpx.ReadError):  # A connection from before a restart.
                     return await self._fetch(method, url, body)
             except (httpx.HTTPError, OSError, ValueError, RecursionError, trio.BrokenResourceError) as error:
-                cause = printable(str(error) or str(error.__cause__ or "") or type(error).__name__)[:200]
+                cause = _cause_of(error)
         raise CannotDo(UNREACHABLE, f"the hub at {self.url} did not answer: {cause.rstrip('.')}.")
 
     async def _fetch(self, method: str, url: str, body: object) -> object:

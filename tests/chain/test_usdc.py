@@ -1,0 +1,135 @@
+"""A USDC hub against a real chain, through the real commands and the official x402 client."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from gpumarket.lease.payout import PAYER_HEADER, pass_path, sign_pass_request
+from gpumarket.records.money import read_usd
+from sim.market import offer
+from tests.support.daemons import wait_for
+from tests.support.records import BUYER, STRANGER
+
+
+@pytest.fixture
+def hub(daemon, chain):
+    hub = daemon("hub")
+    hub.vault, key_file = chain.account(gas=10**19)
+    return hub.hub_up(
+        "--rpc", chain.url, "--token", chain.token.address, "--gas-key", key_file, "--fee-bps", 250
+    )
+
+
+def payment_for(url, account):
+    from x402 import x402ClientSync
+    from x402.http.utils import decode_payment_required_header, encode_payment_signature_header
+    from x402.mechanisms.evm.exact.client import ExactEvmScheme
+
+    demand = httpx.get(url, trust_env=False)
+    assert demand.status_code == 402
+    client = x402ClientSync().register("eip155:31337", ExactEvmScheme(account)).set_spend_controls(False)
+    payload = client.create_payment_payload(
+        decode_payment_required_header(demand.headers["payment-required"])
+    )
+    return encode_payment_signature_header(payload)
+
+
+def pay(url, payment, payer=BUYER):
+    headers = {"payment-signature": payment, PAYER_HEADER: sign_pass_request(payer, url)}
+    return httpx.get(url, headers=headers, trust_env=False, timeout=60)
+
+
+def test_money_goes_from_a_buyers_key_file_to_a_sellers_address(daemon, chain, hub):
+    (payer, key_file), (payee, _) = chain.account(tokens=100_000_000), chain.account()
+    seller = daemon("seller").up("--hub", hub.hub["url"])
+    buyer = daemon("buyer").up("--hub", hub.hub["url"], peer=seller)
+    seller.sell(offer(usd="360"), "--voucher-every", "200ms")
+    assert "too few tokens" in buyer.run("wallet", "fund", "101", "--key-file", key_file, code=1).stderr
+    funded = buyer.json("wallet", "fund", "$20", "--key-file", key_file)
+    assert (funded["balance_usd"], funded["address"]) == ("20.000000", payer.address)
+    assert (chain.tokens_of(payer), chain.tokens_of(hub.vault)) == (80_000_000, 20_000_000)
+
+    wait_for(lambda: buyer.client.search({}))
+    buyer.json("rent", "--for", "1s")
+    wait_for(lambda: all(node.client.leases()[0]["settled"] for node in (buyer, seller)))
+    assert "no payout address" in seller.run("wallet", "withdraw", code=1).stderr
+    seller.json("wallet", "address", payee.address)
+    for _ in range(2):
+        assert seller.json("wallet", "withdraw", "--ref", "once")["state"] == "sent"
+    assert "sent" in buyer.run("wallet", "withdraw").stdout
+
+    assert [chain.tokens_of(each) for each in (payer, payee, hub.vault)] == [99_900_000, 97_500, 2500]
+    ledger = seller.json("ledger")
+    assert [read_usd(ledger[f"{name}_usd"]) for name in ("earned", "redeemed", "fees", "paid_out")] == [
+        100_000,
+        100_000,
+        2500,
+        97_500,
+    ]
+    assert hub.json("hub", "audit").items() >= {"balanced": True, "fees_usd": "0.002500"}.items()
+    assert "grants no credit" in hub.run("hub", "credit", buyer.status["key"], "1", code=1).stderr
+
+
+def test_a_payment_buys_one_pass_for_one_key(chain, hub):
+    payer, _ = chain.account(tokens=9_000_000)
+    url, others = (hub.hub["url"] + pass_path(who.key, 2_000_000) for who in (BUYER, STRANGER))
+    payment = payment_for(url, payer)
+    assert pay(url, payment, STRANGER).json()["code"] == "forged"
+    assert pay(url.replace("cap=2", "cap=3"), payment).json()["code"] == "bad_payment"
+    assert {pay(url, junk).json()["code"] for junk in ("x", "e30=", "W10=", payment[:-40])} == {"bad_payment"}
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda _: pay(url, payment), range(4)))
+    assert len({answer.text for answer in answers}) == 1
+    assert answers[0].json()["capUsd"] == "2.000000"
+    assert pay(others, payment, STRANGER).json()["code"] == "replayed"
+    assert chain.tokens_of(payer) == 7_000_000
+
+
+def test_a_payment_that_is_mined_while_the_hub_is_dead_is_booked_once(chain, hub):
+    payer, _ = chain.account(tokens=9_000_000)
+    url = hub.hub["url"] + pass_path(BUYER.key, 2_000_000)
+    payment = payment_for(url, payer)
+    chain.rpc("evm_setAutomine", False)
+    with ThreadPoolExecutor(1) as pool:
+        cut_off = pool.submit(pay, url, payment)
+        wait_for(lambda: chain.rpc("txpool_status")["pending"] != "0x0")
+        hub.kill()
+        assert isinstance(cut_off.exception(), httpx.TransportError)
+    chain.rpc("evm_mine")
+    assert hub.hub_up().hub["frozen"] is None
+    assert hub.json("hub", "audit").items() >= {"balanced": True, "issued_usd": "2.000000"}.items()
+    assert pay(url, payment).json()["capUsd"] == "2.000000"
+    assert chain.tokens_of(payer) == 7_000_000
+
+
+def test_a_hub_restored_from_an_old_backup_pays_nothing_out(daemon, chain, hub, tmp_path):
+    payer, key_file = chain.account(tokens=9_000_000)
+    buyer = daemon("buyer").up("--hub", hub.hub["url"])
+    buyer.json("wallet", "fund", "5", "--key-file", key_file)
+    hub.json("hub", "backup", tmp_path / "copy")
+    buyer.json("wallet", "withdraw", "3")
+    hub.kill()
+    shutil.rmtree(hub.home.path)
+    (tmp_path / "copy").rename(hub.home.path)
+
+    assert hub.hub_up().hub["frozen"] == "the vault holds 2.00, but the books say 5.00"
+    assert buyer.json("wallet", "withdraw", "1")["state"] == "waiting"
+    assert "Send the difference" in hub.run("hub", "unfreeze", code=1).stderr
+    assert chain.tokens_of(payer) == 7_000_000
+    chain.do(chain.token.functions.mint(hub.vault.address, 3_000_001))
+    assert hub.json("hub", "unfreeze")["frozen"] is None
+    wait_for(lambda: chain.tokens_of(payer) == 8_000_000)
+
+
+def test_the_two_kinds_of_hub_never_mix(daemon, chain, hub):
+    hub.run("hub", "down")
+    undone = hub.run("hub", "up", "--rpc", "none", "--token", "none", "--gas-key", "none", code=2)
+    assert "cannot change to credit" in undone.stderr
+    _, key_file = chain.account()
+    usdc = ("hub", "up", "--rpc", chain.url, "--gas-key", key_file, "--token")
+    credit = daemon("credit").hub_up()
+    credit.run("hub", "down")
+    assert "keeps credit" in credit.run(*usdc, chain.token.address, code=2).stderr
+    assert "no EIP-3009 token" in daemon("new").run(*usdc, hub.vault.address, code=2).stderr

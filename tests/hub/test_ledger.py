@@ -1,0 +1,293 @@
+"""The hub's calls, one at a time, on a clock that the test sets."""
+
+import sqlite3
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumarket.hub.audit import audit
+from gpumarket.hub.books import Books
+from gpumarket.hub.hub import Hub
+from gpumarket.hub.schema import migrations
+from gpumarket.lease.end import End, Reason
+from gpumarket.lease.hold import Hold
+from gpumarket.lease.hub_record import HubTerms
+from gpumarket.lease.payout import write_payee, write_withdrawal
+from gpumarket.lease.receipt import Receipt
+from gpumarket.lease.voucher import Voucher
+from gpumarket.ports.hub import Call
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.money import read_usd
+from gpumarket.records.record import Record
+from gpumarket.records.units import HOUR_MS
+from gpumarket.store.database import Sql
+from tests.support.records import BUYER, HUB, NOW, SELLER, STRANGER, agreement
+
+
+class Desk:
+    """A lease here costs a micro-dollar a millisecond, unless the test says otherwise."""
+
+    def __init__(self, funds=10_000_000, **terms):
+        self.now = NOW
+        self.sql = Sql(None, migrations)
+        self.hub = Hub(Books(self.sql, HUB, SimpleNamespace(now_ms=lambda: self.now), HubTerms(**terms)))
+        self.grant = self.hub.passes.credit(BUYER.key, funds, "first")
+
+    def open(self, **more):
+        lease = agreement(**{"hub": HUB.key, "now": self.now, **more})
+        self.hub.answer(Call.HOLD, lease.record.signed_by(SELLER).to_json())
+        return lease
+
+    def redeem(self, lease, total_ms=None, end=None, **more):
+        claim = {"voucher": total_ms and voucher(lease, total_ms), **more}
+        if end:
+            claim["end"] = End.write(SELLER, lease, *end, NOW).record.to_json()
+        return self.hub.answer(Call.REDEEM, claim)
+
+    def has(self, who):
+        account = self.hub.answer(Call.ACCOUNT, who.key)
+        assert audit(self.sql.connection).problems == []
+        return read_usd(account["balanceUsd"]), read_usd(account["heldUsd"])
+
+    def lapse(self):
+        self.now += 2 * HOUR_MS
+        self.hub.holds.lapse(HOUR_MS)
+
+    def refusal(self, call, argument):
+        before = self.sql.rows("SELECT count(*) FROM transfers")[0][0]
+        try:
+            code = self.hub.answer(call, argument)["code"]
+        except (BadInput, CannotDo) as error:
+            code = error.code
+        assert self.sql.rows("SELECT count(*) FROM transfers")[0][0] == before
+        return code
+
+
+def voucher(lease, total_ms, signer=BUYER, **changes):
+    written = Voucher.write(BUYER, lease, total_ms, NOW).record.to_json()
+    return Record.read({**written, **changes, "sigs": []}).signed_by(signer).to_json()
+
+
+@pytest.fixture
+def desk():
+    return Desk()
+
+
+def test_a_hold_takes_an_hours_rent_once_and_moves_on_with_each_redemption(desk):
+    lease = desk.open()
+    desk.open()
+    assert desk.has(BUYER) == (6_400_000, 3_600_000)
+    desk.now += 10_000
+    answer = desk.redeem(lease, 10_000)
+    hold, receipt = Hold.verified(answer["hold"], lease), Receipt.verified(answer["receipt"], lease)
+    assert (hold.covers, hold.serve_for_ms, hold.redeem_by_ms) == (3_610_000, HOUR_MS, desk.now + 5_400_000)
+    assert (receipt.status, receipt.total) == ("accepted", 10_000)
+    assert (desk.has(BUYER), desk.has(SELLER)) == ((6_390_000, 3_600_000), (10_000, 0))
+
+
+def test_a_hold_stays_within_the_budget(desk):
+    lease = desk.open(budget=5000)
+    desk.now += 4000
+    desk.redeem(lease, 4000)
+    assert desk.has(BUYER) == (9_995_000, 1000)
+
+
+def test_a_bad_voucher_is_refused_with_its_code_and_moves_nothing(desk):
+    lease = desk.open(term_ms=60_000)
+    desk.now += 60_000
+    assert desk.hub.answer(Call.REDEEM, voucher(lease, 20_000))["accepted"] == {
+        "ms": 20_000,
+        "usd": "0.020000",
+    }
+    cases = [
+        ("replayed", voucher(lease, 20_000)),
+        ("stale", voucher(lease, 10_000)),
+        ("forged", voucher(lease, 30_000, SELLER)),
+        ("forged", {**voucher(lease, 25_000), "ms": 30_000, "usd": "0.030000"}),
+        ("forged", {**voucher(lease, 30_000), "sigs": []}),
+        ("forged", voucher(lease, 30_000, payee=STRANGER.key)),
+        ("overstated", voucher(lease, 30_000, usd="0.030001")),
+        ("overstated", voucher(lease, 60_001)),
+        ("unknown_lease", voucher(agreement(hub=STRANGER.key), 30_000)),
+        ("bad_input", {"end": End.write(BUYER, lease, Reason.RELEASED, 0, NOW).record.to_json()}),
+        *(
+            ("bad_input", junk)
+            for junk in ({}, "text", {"voucher": []}, voucher(lease, 30_000, pad="x" * 3000))
+        ),
+    ]
+    assert [desk.refusal(Call.REDEEM, claim) for _, claim in cases] == [code for code, _ in cases]
+
+
+def test_a_bad_voucher_spoils_no_other_in_its_list(desk):
+    lease = desk.open()
+    desk.now += 9000
+    answers = desk.hub.answer(
+        Call.REDEEM, [7, voucher(lease, 9000, SELLER), voucher(lease, 5000), voucher(lease, 5000)]
+    )
+    assert [answer.get("code") for answer in answers] == ["bad_input", "forged", None, "replayed"]
+    assert answers[3]["receipt"] == answers[2]
+    assert desk.refusal(Call.REDEEM, [{}] * 257) == "too_large"
+
+
+def test_a_bad_lease_is_refused_with_its_code_and_holds_nothing(desk):
+    def signed(signer=SELLER, **more):
+        return agreement(**{"hub": HUB.key, **more}).record.signed_by(signer).to_json()
+
+    cases = [
+        ("wrong_hub", signed(hub=STRANGER.key)),
+        ("wrong_hub", signed(hub=None)),
+        ("forged", signed(STRANGER)),
+        ("forged", {**signed(), "usdPerHour": "9.000000"}),
+        ("stale", signed(now=NOW - HOUR_MS)),
+        ("insufficient_funds", signed(usd="10.000001")),
+        ("bad_input", desk.grant.to_json()),
+    ]
+    assert [desk.refusal(Call.HOLD, lease) for _, lease in cases] == [code for code, _ in cases]
+
+
+def test_prepaid_time_is_held_but_paid_no_faster_than_it_passes_and_no_further_than_the_end(desk):
+    lease = desk.open()
+    desk.now += 1000
+    assert desk.redeem(lease, 2 * HOUR_MS)["receipt"]["status"] == "partial"
+    assert (desk.has(SELLER), desk.has(BUYER)) == ((1000, 0), (2_800_000, 7_199_000))
+    desk.now += HOUR_MS
+    desk.redeem(lease, 2 * HOUR_MS, servedMs=3000)
+    assert desk.has(SELLER) == (3000, 0)
+    desk.redeem(lease, 2 * HOUR_MS, end=(Reason.RECLAIMED, 5000))
+    desk.redeem(lease, 2 * HOUR_MS, end=(Reason.RECLAIMED, 9000))
+    assert (desk.has(SELLER), desk.has(BUYER)) == ((5000, 0), (9_995_000, 0))
+
+
+def test_what_was_served_stays_held_after_the_end_for_a_voucher_that_comes_late(desk):
+    lease = desk.open()
+    desk.now += 30_000
+    assert desk.redeem(lease, 20_000, end=(Reason.UNPAID, 30_000))["hold"]["closed"]
+    assert desk.has(BUYER) == (9_970_000, 10_000)
+    assert desk.hub.answer(Call.PAYER, BUYER.key)["unpaid"] == 1
+    assert desk.redeem(lease, 30_000)["hold"]["closed"]
+    assert (desk.has(BUYER), desk.hub.answer(Call.PAYER, BUYER.key)["unpaid"]) == ((9_970_000, 0), 0)
+
+
+def test_a_hold_lapses_only_after_the_hub_has_been_there_to_redeem_it(desk):
+    desk.open()
+    desk.now += 9 * HOUR_MS
+    desk.hub.holds.lapse(HOUR_MS // 4)
+    assert desk.has(BUYER)[1] == 3_600_000
+    desk.hub.holds.lapse(1)
+    assert desk.has(BUYER) == (10_000_000, 0)
+
+
+def test_after_a_lapse_a_voucher_is_paid_only_from_what_no_other_lease_holds():
+    desk = Desk(3_601_000)
+    late = desk.open()
+    desk.lapse()
+    desk.open()
+    assert desk.redeem(late, 50_000)["receipt"]["status"] == "cap-exceeded"
+    assert (desk.has(SELLER), desk.has(BUYER)) == ((1000, 0), (0, 3_600_000))
+
+
+def test_an_end_that_overtakes_its_lease_keeps_a_hold_from_opening(desk):
+    lease = agreement(hub=HUB.key)
+    assert Hold.verified(desk.redeem(lease, end=(Reason.FAILED, 0))["hold"], lease).closed
+    assert desk.refusal(Call.HOLD, lease.record.signed_by(SELLER).to_json()) == "closed"
+
+
+def test_a_strangers_end_keeps_no_hold_from_opening(desk):
+    end = End.write(STRANGER, agreement(hub=HUB.key), Reason.FAILED, 0, NOW)
+    desk.hub.answer(Call.REDEEM, {"end": end.record.to_json()})
+    desk.open()
+    assert desk.has(BUYER)[1] == 3_600_000
+
+
+@given(
+    st.integers(0, 10_000),
+    st.integers(1, 9_999_999),
+    st.lists(st.integers(1, HOUR_MS), min_size=1, max_size=6),
+)
+def test_the_fee_and_the_pay_depend_on_the_total_alone(fee_bps, rate, totals_ms):
+    desk = Desk(20_000_000, fee_bps=fee_bps)
+    lease = desk.open(usd=f"{rate}e-6")
+    desk.now += HOUR_MS
+    for total_ms in totals_ms:
+        desk.redeem(lease, total_ms)
+    desk.redeem(lease, end=(Reason.RELEASED, max(totals_ms)))
+    total = max(totals_ms) * rate // HOUR_MS
+    assert (desk.has(BUYER), desk.has(SELLER)) == (
+        (20_000_000 - total, 0),
+        (total - total * fee_bps // 10_000, 0),
+    )
+
+
+def test_standing_counts_only_leases_on_which_money_moved(desk):
+    ends = [
+        (Reason.RELEASED, 1000),
+        (Reason.TERM, 1000),
+        (Reason.RECLAIMED, 1000),
+        (Reason.RELEASED, 0),
+        None,
+    ]
+    for number, end in enumerate(ends):
+        lease = desk.open(usd="0.36", nonce=str(number))
+        desk.now += 1000
+        desk.redeem(lease, 1000, end)
+    desk.lapse()
+    assert desk.hub.answer(Call.STANDINGS, {"keys": [SELLER.key, STRANGER.key]}) == {
+        SELLER.key: {"finished": 2, "dropped": 2, "buyers": 1},
+        STRANGER.key: {"finished": 0, "dropped": 0, "buyers": 0},
+    }
+
+
+def test_a_grant_or_a_collection_is_made_once_for_each_reference():
+    desk = Desk(fee_bps=1000)
+    assert desk.hub.passes.credit(BUYER.key, 10_000_000, "first") == desk.grant
+    with pytest.raises(BadInput, match="another grant"):
+        desk.hub.passes.credit(BUYER.key, 5, "first")
+    lease = desk.open()
+    desk.now += 5000
+    desk.redeem(lease, 5000)
+    assert desk.hub.passes.collect(STRANGER.key, "a") == desk.hub.passes.collect(STRANGER.key, "a")
+    assert desk.has(STRANGER) == (500, 0)
+    assert desk.hub.answer(Call.PASS, desk.grant.id)["spentUsd"] == "0.005000"
+
+
+def test_credit_never_leaves_the_hub(desk):
+    assert (
+        desk.refusal(Call.REGISTER, write_payee(BUYER, HUB.key, "0x" + "a" * 40, NOW).to_json())
+        == "wrong_kind"
+    )
+    assert (
+        desk.refusal(Call.WITHDRAW, write_withdrawal(BUYER, HUB.key, 10**6, "n", NOW).to_json())
+        == "wrong_kind"
+    )
+
+
+@pytest.mark.parametrize("statement", ["UPDATE transfers SET amount = 1", "DELETE FROM transfers"])
+def test_the_ledger_is_append_only(desk, statement):
+    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+        desk.sql.connection.execute(statement)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE accounts SET balance = balance + 1 WHERE pocket = 'free'",
+        "INSERT INTO transfers SELECT NULL, at_ms, why, subject, source, target, 1 FROM transfers WHERE why = 'rent'",
+        "UPDATE passes SET record = replace(record, '10.000000', '11.000000')",
+        "INSERT INTO passes SELECT NULL, 'a', 'b', payer, amount, record FROM passes",
+        "UPDATE holds SET voucher = replace(voucher, '5000', '6000')",
+        "UPDATE holds SET receipt = NULL",
+        "UPDATE holds SET voucher = NULL",
+        "UPDATE holds SET covers = covers + 1",
+        "UPDATE leases SET record = '{'",
+        "DELETE FROM holds",
+    ],
+)
+def test_the_audit_finds_tampering(desk, statement):
+    lease = desk.open()
+    desk.now += 5000
+    desk.redeem(lease, 5000)
+    with desk.sql.atomic():
+        assert desk.sql.write(statement)
+    assert audit(desk.sql.connection).problems
