@@ -135,8 +135,7 @@ def bench(
         return
     for name, figures in found.items():
         rows = [(kind, *each.values()) for kind, each in figures.pop("kinds", {}).items()]
-        say(f"
-{name}")
+        say(f"\n{name}")
         print_pairs(figures.items())
         if rows:
             print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)
