@@ -70,7 +70,7 @@ class SimChain:
         await self._call()
         block, used = self.mined.get((transfer.source, transfer.nonce), (0, None))
         if used and since < block <= at.number:
-            return used == transfer and Proof(block, transfer.nonce)
+            return (used == transfer or used.source == VAULT.address) and Proof(block, transfer.nonce)
         return at.at_s < transfer.valid_before_s
 
     async def balance(self, at: Block) -> int:

@@ -95,8 +95,8 @@ class HubHost(Host):
             "SELECT owner, sum(balance) FROM accounts WHERE pocket != 'outside' GROUP BY owner"
         )
         seen.balances = None if self.is_busy else {row[0]: row[1] for row in rows}
-        if self.is_up and self.hub.treasury and (self.hub.treasury.frozen or self.is_busy):
-            seen.complaints.append((true_ms(), f"transfers are stuck: {self.hub.treasury.frozen}"))
+        if self.is_up and self.hub.treasury and (self.hub.books.frozen or self.is_busy):
+            seen.complaints.append((true_ms(), f"transfers are stuck: {self.hub.books.frozen}"))
 
     def receive(self, life: int, call: Call, text: str, reply: Callable[[_Answer], None]) -> None:
         """A request is for one process, as its connection is."""

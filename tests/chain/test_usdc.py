@@ -1,5 +1,7 @@
 """A USDC hub against a real chain, through the real commands and the official x402 client."""
 
+import base64
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -79,6 +81,10 @@ def test_a_payment_buys_one_pass_for_one_key(chain, hub):
     assert pay(url, payment, STRANGER).json()["code"] == "forged"
     assert pay(url.replace("cap=2", "cap=3"), payment).json()["code"] == "bad_payment"
     assert {pay(url, junk).json()["code"] for junk in ("x", "e30=", "W10=", payment[:-40])} == {"bad_payment"}
+    for field, value in (("validBefore", 1e999), ("validAfter", None), ("nonce", "0x1"), ("from", 7)):
+        twisted = json.loads(base64.b64decode(payment))
+        twisted["payload"]["authorization"][field] = value
+        assert pay(url, base64.b64encode(json.dumps(twisted).encode())).json()["code"] == "bad_payment"
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda _: pay(url, payment), range(4)))
     assert len({answer.text for answer in answers}) == 1
@@ -87,20 +93,19 @@ def test_a_payment_buys_one_pass_for_one_key(chain, hub):
     assert chain.tokens_of(payer) == 7_000_000
 
 
-def test_a_payment_that_is_mined_while_the_hub_is_dead_is_booked_once(chain, hub):
-    payer, _ = chain.account(tokens=9_000_000)
-    url = hub.hub["url"] + pass_path(BUYER.key, 2_000_000)
-    payment = payment_for(url, payer)
+def test_a_payment_that_is_mined_while_the_hub_is_dead_is_booked_once(daemon, chain, hub):
+    payer, key_file = chain.account(tokens=9_000_000)
+    buyer = daemon("buyer").up("--hub", hub.hub["url"])
     chain.rpc("evm_setAutomine", False)
     with ThreadPoolExecutor(1) as pool:
-        cut_off = pool.submit(pay, url, payment)
+        funding = pool.submit(buyer.json, "wallet", "fund", "2", "--key-file", key_file)
         wait_for(lambda: chain.rpc("txpool_status")["pending"] != "0x0")
+        assert buyer.client.wallet()["arriving_usd"] == "2.000000"
         hub.kill()
-        assert isinstance(cut_off.exception(), httpx.TransportError)
-    chain.rpc("evm_mine")
-    assert hub.hub_up().hub["frozen"] is None
+        chain.rpc("evm_mine")
+        assert hub.hub_up().hub["frozen"] is None
+        assert funding.result()["balance_usd"] == "2.000000"
     assert hub.json("hub", "audit").items() >= {"balanced": True, "issued_usd": "2.000000"}.items()
-    assert pay(url, payment).json()["capUsd"] == "2.000000"
     assert chain.tokens_of(payer) == 7_000_000
 
 

@@ -103,7 +103,7 @@ def test_the_public_gets_problems_and_none_of_the_operators_routes(hub):
             http.post("/credits", json=grant, headers=token),
             http.post(operator["url"] + "/credits", json=grant),
             http.post("/vouchers", content=b"[" * 100_000),
-            http.post("/vouchers", content=b" " * (2**20 + 1)),
+            http.post("/vouchers", content=b" " * (2**21 + 1)),
             http.post("/vouchers", json={"type": "gpumarket.voucher", "lease": "sha256:" + "0" * 64}),
             http.post("/holds", content=b"\xff\xfe"),
             http.get("/payees/nobody"),
@@ -153,7 +153,10 @@ def test_a_node_pins_the_key_of_a_hub_that_it_reached_over_tls(hub, daemon, tmp_
     node.run("down")
     own.run("hub", "down")
     assert f"{own.hub['key']} is pinned" in node.run(*up, hub.hub["url"], code=1).stderr
-    assert node.up().status["hub"]["key"] == own.hub["key"]  # Although that hub is down.
+    assert "is not a hub" in node.run(*up, hub.hub["url"] + "/typo", code=1).stderr
+    assert (
+        node.up("--hub", own.hub["url"]).status["hub"]["key"] == own.hub["key"]
+    )  # Although that hub is down.
 
 
 @pytest.mark.parametrize(

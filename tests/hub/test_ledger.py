@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 from gpumarket.hub.audit import audit
 from gpumarket.hub.books import Books
 from gpumarket.hub.hub import Hub
+from gpumarket.hub.routes import MAX_BODY_BYTES
 from gpumarket.hub.schema import migrations
+from gpumarket.lease.agreement import MAX_OWN_BYTES, MAX_OWN_DEPTH
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.hold import Hold
 from gpumarket.lease.hub_record import HubTerms
 from gpumarket.lease.payout import write_payee, write_withdrawal
 from gpumarket.lease.receipt import Receipt
 from gpumarket.lease.voucher import Voucher
-from gpumarket.ports.hub import Call
+from gpumarket.ports.hub import MAX_BATCH, Call
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import read_usd
 from gpumarket.records.record import Record
@@ -111,7 +113,7 @@ def test_a_bad_voucher_is_refused_with_its_code_and_moves_nothing(desk):
         ("overstated", voucher(lease, 30_000, usd="0.030001")),
         ("overstated", voucher(lease, 60_001)),
         ("unknown_lease", voucher(agreement(hub=STRANGER.key), 30_000)),
-        ("bad_input", {"end": End.write(BUYER, lease, Reason.RELEASED, 0, NOW).record.to_json()}),
+        ("bad_input", {"end": End.write(STRANGER, lease, Reason.RELEASED, 0, NOW).record.to_json()}),
         *(
             ("bad_input", junk)
             for junk in ({}, "text", {"voucher": []}, voucher(lease, 30_000, pad="x" * 3000))
@@ -168,6 +170,26 @@ def test_what_was_served_stays_held_after_the_end_for_a_voucher_that_comes_late(
     assert desk.hub.answer(Call.PAYER, BUYER.key)["unpaid"] == 1
     assert desk.redeem(lease, 30_000)["hold"]["closed"]
     assert (desk.has(BUYER), desk.hub.answer(Call.PAYER, BUYER.key)["unpaid"]) == ((9_970_000, 0), 0)
+
+
+def test_after_the_buyers_end_a_seller_cannot_keep_the_hold_alive_by_redeeming_drop_by_drop(desk):
+    lease = desk.open()
+    desk.hub.answer(Call.REDEEM, {"end": End.write(BUYER, lease, Reason.LOST, 0, NOW).record.to_json()})
+    desk.now += HOUR_MS
+    hold = Hold.verified(desk.redeem(lease, 10_000, servedMs=1)["hold"], lease)
+    assert (hold.covers, hold.redeem_by_ms, hold.closed) == (3_600_000, NOW + 5_400_000, False)
+    desk.redeem(lease, 10_000)
+    assert desk.has(SELLER) == (10_000, 0)  # The buyer's end takes nothing from the seller.
+
+
+def test_the_largest_claims_that_a_seller_accepts_fit_into_one_call():
+    lease, deep = agreement(), []
+    for _ in range(MAX_OWN_DEPTH):
+        deep = [deep]
+    for padding in (deep, "\x01" * 400):
+        with pytest.raises(BadInput):
+            Voucher.verified(voucher(lease, 1, pad=padding), lease)
+    assert MAX_BATCH * (2 * MAX_OWN_BYTES + 100) < MAX_BODY_BYTES
 
 
 def test_a_hold_lapses_only_after_the_hub_has_been_there_to_redeem_it(desk):
@@ -249,6 +271,8 @@ def test_a_grant_or_a_collection_is_made_once_for_each_reference():
     desk.redeem(lease, 5000)
     assert desk.hub.passes.collect(STRANGER.key, "a") == desk.hub.passes.collect(STRANGER.key, "a")
     assert desk.has(STRANGER) == (500, 0)
+    with pytest.raises(BadInput, match="another grant"):
+        desk.hub.passes.collect(SELLER.key, "a")
     assert desk.hub.answer(Call.PASS, desk.grant.id)["spentUsd"] == "0.005000"
 
 

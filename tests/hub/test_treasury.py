@@ -1,5 +1,6 @@
 """Deposits and payouts on the simulated chain, where crashes and days cost nothing."""
 
+import sqlite3
 from contextlib import suppress
 from functools import partial
 
@@ -46,7 +47,7 @@ async def test_a_crash_at_any_commit_moves_each_amount_once(market, hub, user, m
     await trio.sleep(200)
     await hub.start()
     await trio.sleep(200)
-    assert (hub.lives, hub.is_busy, hub.hub.treasury.frozen) == (2, False, None)
+    assert (hub.lives, hub.is_busy, hub.hub.books.frozen) == (2, False, None)
     assert (hub.balance(user.key), hub.chain.held()) == ((4_000_000, 0), 4_000_000)
 
 
@@ -103,7 +104,25 @@ async def test_payouts_wait_until_the_chain_has_answered_once(market, hub, user)
     await hub.start()
     await user.node.wallet.withdraw(None)
     await trio.sleep(60)
-    assert "not been compared" in hub.hub.treasury.frozen
+    assert "not been compared" in hub.hub.books.frozen
     hub.chain.is_down = False
     await market.until(lambda: not hub.is_busy)
     assert hub.chain.held() == 0
+
+
+async def test_a_withdrawal_that_was_waiting_in_a_backup_is_not_paid_again(market, hub, user):
+    hub.chain.is_down = True
+    await user.node.wallet.withdraw(3_000_000)
+    hub.store.connection.backup(backup := sqlite3.connect(":memory:"))
+    hub.chain.is_down = False
+    await market.until(lambda: not hub.is_busy)
+    hub.crash()
+    await trio.sleep(600)
+    backup.backup(hub.store.connection)
+    await hub.start()
+    await trio.sleep(2 * 3600)
+    assert (hub.hub.books.frozen, hub.balance(user.key), hub.chain.held()) == (
+        None,
+        (2_000_000, 0),
+        2_000_000,
+    )

@@ -5,12 +5,14 @@ from decimal import Decimal
 import pytest
 import trio
 
+from gpumarket.hub.redemption import Redemption
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
 from gpumarket.node.shortlist import Shortlist
 from gpumarket.node.wallet import Wallet
-from gpumarket.records.errors import CannotDo
+from gpumarket.records.errors import BadInput, CannotDo
 from sim.market import offer
+from tests.support.planting import wrap
 
 
 @pytest.fixture
@@ -116,6 +118,42 @@ async def test_too_little_balance_is_said_before_any_card_is_reserved(market, hu
     assert (error.code, seller.leases(), buyer.leases()) == ("insufficient_funds", [], [])
     assert "needs $3.60 at the hub, for 1h of rent, and $1.00 is free: $2.60 too little" in str(error)
     assert (await buyer.rent(budget="1")).agreement.hub == hub.key
+
+
+async def test_a_cheap_ask_that_wants_too_large_a_hold_is_passed_over(market, hub, seller, buyer):
+    await market.add("greedy", sells=offer(usd="1"), credit_window_ms=86_400_000)
+    assert (await buyer.rent()).agreement.seller == seller.key
+
+
+async def test_a_buyer_whose_seller_vanishes_gets_a_receipt_and_the_rest_of_its_money(
+    market, hub, seller, buyer
+):
+    lease = await buyer.rent()
+    await trio.sleep(35)
+    seller.crash()
+    await trio.sleep(2 * 3600)
+    paid = buyer.lease(lease).paid
+    assert (buyer.store.covers.get(lease.id).receipt.total, hub.balance(buyer.key)) == (
+        paid,
+        (10_000_000 - paid, 0),
+    )
+
+
+async def test_a_claim_that_the_hub_will_not_take_holds_up_no_other(market, hub, buyer, monkeypatch):
+    rig = await market.add("rig", sells=offer("T4", "1", cards=3))
+    leases = [await buyer.rent(gpu="T4") for _ in range(3)]
+
+    def redeem(original, self, claims):
+        if leases[0].id in str(claims):
+            raise BadInput("no.")
+        return original(self, claims)
+
+    wrap(monkeypatch, Redemption, "redeem", redeem)
+    hub.crash()
+    await trio.sleep(15)
+    await hub.start()
+    await trio.sleep(60)
+    assert [bool(rig.store.covers.get(lease.id).receipt) for lease in leases] == [False, True, True]
 
 
 async def test_a_seller_starts_nothing_without_a_hold(market, hub, seller, monkeypatch):

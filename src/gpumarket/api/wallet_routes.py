@@ -26,6 +26,8 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
             "kind": wallet.hub.kind,
             "balance_usd": format_usd(statement.free),
             "held_usd": format_usd(statement.held),
+            "arriving_usd": format_usd(statement.arriving),
+            "frozen": statement.frozen,
             "leaving_usd": format_usd(statement.leaving),
             "paid_out_usd": format_usd(statement.paid_out),
             "address": statement.address and checksummed(statement.address),

@@ -24,7 +24,7 @@ def print_ledger(ledger: shapes.LedgerJson) -> None:
             f"{entry['count']} x {entry['gpu']}",
             format_duration(entry["billed_ms"]),
             ("+" if entry["role"] == "seller" else "-") + entry["paid_usd"],
-            "IOU" if not entry["hub"] else "paid" if entry["redeemed_usd"] == entry["paid_usd"] else "due",
+            _how_far(entry),
         )
         for entry in ledger["entries"]
     ]
@@ -44,6 +44,14 @@ def print_ledger(ledger: shapes.LedgerJson) -> None:
         totals.append(("unpaid", f"{ledger['unpaid_usd']} (served, with no voucher yet)"))
     print_pairs(totals)
     print_note(ledger["notice"])
+
+
+def _how_far(entry: shapes.EntryJson) -> str:
+    if not entry["hub"]:
+        return "IOU"
+    if entry["redeemed_usd"] == entry["paid_usd"]:
+        return "paid"
+    return "due" if entry["role"] == "seller" else "signed"  # A buyer gets its receipt only at the end.
 
 
 def print_ledger_csv(ledger: shapes.LedgerJson) -> None:
@@ -70,11 +78,11 @@ def print_wallet(wallet: shapes.WalletJson) -> None:
         address, usable_at = wallet["address"] or "none yet", wallet["address_usable_at"]
         if usable_at and datetime.fromisoformat(usable_at) > datetime.now(UTC):
             address += f", from {_minute(usable_at)}"
-        pairs += [
-            ("leaving", wallet["leaving_usd"]),
-            ("paid out", wallet["paid_out_usd"]),
-            ("address", address),
-        ]
+        moving = (("arriving", wallet["arriving_usd"]), ("leaving", wallet["leaving_usd"]))
+        pairs += [pair for pair in moving if read_usd(pair[1])]
+        pairs += [("paid out", wallet["paid_out_usd"]), ("address", address)]
+        if wallet["frozen"]:
+            pairs.append(("payouts", "frozen, until the hub's books agree with the chain"))
     print_pairs(pairs)
     if wallet["holds"]:
         say()

@@ -28,7 +28,9 @@ def show(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand is None:
         found = client_of(context).wallet()
         (print_json if as_json else print_wallet)(found)
-        if not as_json and not read_usd(found["balance_usd"]) and not found["holds"]:
+        if not as_json and not any(
+            map(read_usd, (found["balance_usd"], found["held_usd"], found["arriving_usd"]))
+        ):
             grant = "ask the hub's operator to run `gpumarket hub credit KEY USD` with the key above"
             advise(
                 f"To rent, {grant if found['kind'] == 'credit' else 'fund it with `gpumarket wallet fund`'}."
@@ -69,7 +71,7 @@ def fund(
         vault,
         signed["ca_file"],
     )
-    record = buy_pass(order, account, lambda: advise("Waiting for the chain."))
+    record = buy_pass(order, account, lambda: advise("Waiting for the hub and the chain."))
     try:
         found = client.wallet()
         if not found["address"]:
@@ -119,7 +121,7 @@ def withdraw(
         raise CannotDo("payout_failed", "the hub could not send it, and it is back in the balance.")
     if sent["state"] != "sent":
         advise(
-            "It is set aside, and the hub sends it when it can. After a change of address, that takes 24 h."
+            "It is set aside, and the hub sends it when it can. `gpumarket wallet` shows what it waits for."
         )
 
 

@@ -232,7 +232,9 @@ class WalletJson(TypedDict):
     kind: str
     balance_usd: str
     held_usd: str
+    arriving_usd: str
     leaving_usd: str
+    frozen: bool
     paid_out_usd: str
     address: str | None
     address_usable_at: str | None

@@ -24,7 +24,7 @@ from gpumarket.net.network import Libp2pNetwork, open_network
 from gpumarket.node.node import Node, open_node
 from gpumarket.node.world import World
 from gpumarket.ports.settlement import Hook
-from gpumarket.records.errors import CannotDo, within
+from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.settlement.command import CommandHook, split_command
 from gpumarket.settlement.hub import HttpHubLine, look_up
 from gpumarket.settlement.plugins import load_kind
@@ -42,7 +42,7 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
     settings, counts = Settings.load(home, changes), Counter[str]()
     _check_addresses(settings)
     hooks = _hooks(home, settings, changes)
-    hub = await _pinned_hub(settings, changes)
+    hub = await _pinned_hub(settings, _saved(home))
     identity = load_identity(home.path / "node.key")
     ports: dict[str, int] = {}
     with (
@@ -119,26 +119,27 @@ def _hooks(home: Home, settings: Settings, changes: Mapping[str, object]) -> dic
         return hooks | dict(load_kind(setting, home.path) for setting in settings.settle)
 
 
-async def _pinned_hub(settings: Settings, changes: Mapping[str, object]) -> HttpHubLine | None:
-    """The hub is asked who it is only when it is named, so that a bare `up` works while it is down."""
+def _saved(home: Home) -> Settings | None:
+    try:
+        return Settings.load(home, {})
+    except BadInput:  # A setting that this very start mends.
+        return None
+
+
+async def _pinned_hub(settings: Settings, saved: Settings | None) -> HttpHubLine | None:
+    """The hub is asked who it is only when a setting of it is new, so that a node starts while it is down."""
     url, key, kind = settings.hub, settings.hub_key, settings.hub_kind
     if url is None:
         return None
-    if key is None or kind is None or changes.keys() & {"hub", "hub_key"}:
-        try:
-            found, terms = await look_up(url, settings.hub_ca)
-        except CannotDo:
-            if key is None or kind is None or "hub_key" in changes:
-                raise
-            log.warning("the hub does not answer, so its pinned key stands")
-        else:
-            if key not in (None, found):
-                raise CannotDo(
-                    "wrong_hub",
-                    f"the hub at {url} has the key {found}, but {key} is pinned. "
-                    "If you mean to change hubs, give the new key with --hub-key.",
-                )
-            key, kind = found, terms.kind
+    if key is None or kind is None or saved is None or (url, key) != (saved.hub, saved.hub_key):
+        found, terms = await look_up(url, settings.hub_ca)
+        if key not in (None, found):
+            raise CannotDo(
+                "wrong_hub",
+                f"the hub at {url} has the key {found}, but {key} is pinned. "
+                "If you mean to change hubs, give the new key with --hub-key.",
+            )
+        key, kind = found, terms.kind
     return HttpHubLine(url, key, kind, settings.hub_ca)
 
 

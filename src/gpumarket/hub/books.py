@@ -50,6 +50,9 @@ class Books:
         self.terms = terms
         self.outbox = Outbox(sql, clock, "webhook", hook) if hook else None
         self._stay_the_same_hub()
+        # What the treasury last knew: a block that is no later than now, and why it pays nothing out.
+        self.block: int = sql.rows("SELECT max(block) FROM intents")[0][0] or 0
+        self.frozen: str | None = None
 
     def balance(self, account: Account) -> int:
         rows = self.sql.rows("SELECT balance FROM accounts WHERE owner = ? AND pocket = ?", account)

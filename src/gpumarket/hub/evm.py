@@ -102,7 +102,10 @@ class EvmChain:
                 raise ValueError
             signed = ExactEIP3009Payload.from_dict(sent.payload)
             order = signed.authorization
-            if not re.fullmatch("0x[0-9a-fA-F]{64}", order.nonce) or not 0 < int(order.valid_before) < 2**53:
+            numbers = (order.value, order.valid_after, order.valid_before)
+            if not all(re.fullmatch("[0-9]{1,15}", str(number)) for number in numbers):
+                raise ValueError
+            if not re.fullmatch("0x[0-9a-fA-F]{64} 0x([0-9a-fA-F]{2})+", f"{order.nonce} {signed.signature}"):
                 raise ValueError
             return self._transfer(signed)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
@@ -228,12 +231,15 @@ class EvmChain:
         )
 
     def _proof(self, transfer: Transfer, used: Any) -> Proof | bool:
-        """The token logs the transfer right after the use of its nonce."""
+        """The token logs the transfer right after the use of its nonce. The vault's own nonces need no check."""
+        proof = Proof(used["blockNumber"], Web3.to_hex(used["transactionHash"]))
+        if transfer.source == self.vault.address:
+            return proof
         topics = [_MOVED, _word(transfer.source), _word(transfer.target)]
         wanted = (used["logIndex"] + 1, self.vault.token, topics, transfer.amount.to_bytes(32))
         for entry in self._web3.eth.get_transaction_receipt(used["transactionHash"])["logs"]:
             if (entry["logIndex"], entry["address"].lower(), list(entry["topics"]), entry["data"]) == wanted:
-                return Proof(used["blockNumber"], Web3.to_hex(used["transactionHash"]))
+                return proof
         return False
 
 

@@ -10,7 +10,18 @@ from gpumarket.records.record import Record
 from gpumarket.store.database import Sql
 
 _FINISHED = (Reason.RELEASED, Reason.COMPLETED, Reason.TERM, Reason.BUDGET)
-_CHANGING = ("seq", "covers", "paid_ms", "paid", "redeem_by_ms", "closed", "voucher", "receipt", "end")
+_CHANGING = (
+    "seq",
+    "covers",
+    "paid_ms",
+    "paid",
+    "redeem_by_ms",
+    "closed",
+    "stopped",
+    "voucher",
+    "receipt",
+    "end",
+)
 
 
 @dataclass
@@ -26,6 +37,7 @@ class HoldRow:
     paid: int = 0
     redeem_by_ms: int = 0
     closed: bool = False
+    stopped: bool = False  # The buyer has ended the lease, so the hold is not extended any more.
     # The texts of the records that account for `paid`, and of the seller's end.
     voucher: str | None = None
     receipt: str | None = None

@@ -8,14 +8,13 @@ from gpumarket.lease.agreement import LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End
 from gpumarket.lease.events import TYPE_PREFIX
 from gpumarket.lease.hold import HOLD_TYPE, first_hold, reach_ms
-from gpumarket.market.ask import MAX_ASK_BYTES
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd, short_usd
-from gpumarket.records.packing import pack
 from gpumarket.records.record import Record
 from gpumarket.records.units import format_instant
 
 MAX_HOLDS_PER_PAYER = 4096
+MAX_LEASE_BYTES = 32_768
 
 _MAX_FORESTALLED = 50_000
 
@@ -32,8 +31,8 @@ class Holds:
         books = self._books
         with within("lease"):
             agreement = Agreement.read(small_record(value, LEASE_TYPE))
-            if len(pack(agreement.record.body.get("ask"))) > MAX_ASK_BYTES:
-                raise BadInput(f"its ask has more than {MAX_ASK_BYTES} bytes.")
+            if len(agreement.record.to_text()) > MAX_LEASE_BYTES:
+                raise BadInput(f"it has more than {MAX_LEASE_BYTES} bytes as JSON.")
             agreement.record.require_signers(agreement.buyer, agreement.seller)
             books.require_mine(agreement.record)
         if row := self.rows.get(agreement.id):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gpumarket.hub.books import FEES, OUTSIDE, Account, Books, Pocket
 from gpumarket.lease.payout import PASS_TYPE
 from gpumarket.records.errors import BadInput, CannotDo, quoted
-from gpumarket.records.money import MAX_MICRO_USD, format_usd
+from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd
 from gpumarket.records.record import Record
 from gpumarket.records.units import format_instant
 
@@ -27,7 +27,7 @@ class Passes:
         """Move the fees into the balance of a key, which can spend or withdraw them."""
         payment = {"source": "fees", "nonce": reference}
         if earlier := self.issued_for(payment):
-            return earlier
+            return self.issue(payer, read_usd(str(earlier.body["capUsd"])), payment)
         if not (amount := self._books.balance(FEES)):
             raise CannotDo("insufficient_funds", "there are no fees to collect.")
         with self._books.sql.atomic():

@@ -33,6 +33,7 @@ class Payees:
             [key],
         )
         paid_out = rows("SELECT sum(amount) FROM withdrawals WHERE payee = ? AND state = 'sent'", [key])[0][0]
+        arriving = rows("SELECT sum(amount) FROM intents WHERE state = 'pending' AND payer = ?", [key])[0][0]
         withdrawals = rows(f"{_WITHDRAWALS} ORDER BY withdrawals.number DESC LIMIT {MAX_LISTED}", [key])
         return {
             "key": key,
@@ -40,6 +41,8 @@ class Payees:
             "balanceUsd": format_usd(books.balance(Account(key, Pocket.FREE))),
             "heldUsd": format_usd(books.balance(Account(key, Pocket.HELD))),
             "leavingUsd": format_usd(books.balance(Account(key, Pocket.LEAVING))),
+            "arrivingUsd": format_usd(arriving or 0),
+            "frozen": bool(books.frozen),
             "paidOutUsd": format_usd(paid_out or 0),
             "payTo": payee and payee["address"],
             "payToFrom": payee and format_instant(payee["usable_ms"]),
@@ -91,7 +94,13 @@ class Payees:
             books.require_fresh(record)
             self._admit(key, amount)
             with books.sql.atomic():
-                row = {"payee": key, "nonce": nonce, "amount": amount, "state": "waiting"}
+                row = {
+                    "payee": key,
+                    "nonce": nonce,
+                    "amount": amount,
+                    "since": books.block,
+                    "state": "waiting",
+                }
                 number = books.sql.insert("withdrawals", {**row, "record": record.to_text()})
                 books.move(
                     "withdrawal", number, Account(key, Pocket.FREE), Account(key, Pocket.LEAVING), amount

@@ -22,7 +22,7 @@ Answer = dict[str, Any]
 
 
 class Claim(NamedTuple):
-    """A bare voucher, or an envelope with any of `voucher`, `servedMs` and the seller's `end`."""
+    """A bare voucher, or an envelope with any of `voucher`, `servedMs` and either side's `end`."""
 
     lease: str
     voucher: object
@@ -61,10 +61,17 @@ class Redemption:
                 return self._without_hold(claim)
             agreement = row.agreement
             voucher = None if claim.voucher is None else Voucher.verified(claim.voucher, agreement)
-            end = None if claim.end is None else End.verified(claim.end, agreement, agreement.seller)
+            by_buyer = (
+                Fields({"end": claim.end}).block("end").raw.get("by") == agreement.buyer != agreement.seller
+            )
+            party = agreement.buyer if by_buyer else agreement.seller
+            end = None if claim.end is None else End.verified(claim.end, agreement, party)
         except BadInput as error:
             return {"code": error.code, "detail": str(error)}
-        return self._settle(row, claim, voucher, end)
+        if by_buyer and not row.stopped:
+            row.stopped = True
+            self._holds.rows.save(row)
+        return self._settle(row, claim, voucher, None if by_buyer else end)
 
     def _without_hold(self, claim: Claim) -> Answer:
         answer: Answer = {"code": "unknown_lease", "detail": "this hub has no hold for that lease."}
@@ -92,7 +99,7 @@ class Redemption:
         if end and not row.end:
             self._holds.close(row, end)
         elif voucher and row.paid_ms > paid_ms:
-            if not row.closed:
+            if not (row.closed or row.stopped):
                 self._holds.extend(row, voucher.ms)
             self._holds.rows.save(row)
         if claim.is_bare and "code" not in answer:

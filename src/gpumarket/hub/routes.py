@@ -20,7 +20,7 @@ from gpumarket.store.outbox import OutboxRows
 from gpumarket.web.bodies import answer, answer_errors_as_problems, problem, read_json
 from gpumarket.web.token import require_token
 
-MAX_BODY_BYTES = 2**20
+MAX_BODY_BYTES = 2**21  # Enough for a full list of the largest claims.
 
 _MALFORMED = ("bad_input", "forged", "overstated")
 
@@ -88,7 +88,7 @@ def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
                 "fee_bps": terms.fee_bps,
                 "hold_ms": terms.hold_ms,
                 "vault": terms.vault and terms.vault._asdict(),
-                "frozen": treasury and treasury.frozen,
+                "frozen": books.frozen,
                 "chain_error": treasury and treasury.last_error,
                 "events_waiting": sum(OutboxRows(books.sql).counts().values()),
                 "webhook_error": books.outbox and books.outbox.last_error,

@@ -37,8 +37,9 @@ def m001_ledger(db: Database) -> None:
             number INTEGER PRIMARY KEY REFERENCES leases, payer TEXT NOT NULL, payee TEXT NOT NULL,
             opened_ms INTEGER NOT NULL, reach_ms INTEGER NOT NULL, fee_bps INTEGER NOT NULL,
             seq INTEGER NOT NULL, covers INTEGER NOT NULL, paid_ms INTEGER NOT NULL, paid INTEGER NOT NULL,
-            redeem_by_ms INTEGER NOT NULL, closed INTEGER NOT NULL, active INTEGER NOT NULL, outcome TEXT,
-            voucher TEXT, receipt TEXT, "end" TEXT, CHECK (paid <= covers))""",
+            redeem_by_ms INTEGER NOT NULL, closed INTEGER NOT NULL, stopped INTEGER NOT NULL,
+            active INTEGER NOT NULL, outcome TEXT, voucher TEXT, receipt TEXT, "end" TEXT,
+            CHECK (paid <= covers))""",
         "CREATE INDEX holds_active ON holds (payer) WHERE active",
         "CREATE INDEX holds_payee ON holds (payee, outcome, payer) WHERE outcome IS NOT NULL",
         "CREATE INDEX holds_payer ON holds (payer, outcome)",
@@ -46,7 +47,7 @@ def m001_ledger(db: Database) -> None:
             key TEXT PRIMARY KEY, address TEXT NOT NULL, usable_ms INTEGER NOT NULL, record TEXT NOT NULL)""",
         """CREATE TABLE withdrawals (
             number INTEGER PRIMARY KEY, payee TEXT NOT NULL, nonce TEXT NOT NULL, amount INTEGER NOT NULL,
-            state TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (payee, nonce))""",
+            since INTEGER NOT NULL, state TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (payee, nonce))""",
         "CREATE INDEX withdrawals_waiting ON withdrawals (number) WHERE state = 'waiting'",
         # Each transfer on the chain, written before it is sent: a deposit for `payer`, or a withdrawal.
         """CREATE TABLE intents (

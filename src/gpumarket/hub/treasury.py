@@ -15,6 +15,7 @@ from gpumarket.hub.passes import Passes
 from gpumarket.ports.chain import Block, Chain, Proof, Transfer
 from gpumarket.ports.clock import Alarm
 from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.fields import MAX_INTEGER
 from gpumarket.records.money import short_usd
 from gpumarket.records.record import Record
 
@@ -35,7 +36,7 @@ class Treasury:
         self._books = books
         self._passes = passes
         self.chain = chain
-        self.frozen: str | None = _UNCHECKED  # Why nothing is paid out.
+        books.frozen = _UNCHECKED
         self.last_error: str | None = None
         self.looked = trio.Event()  # It has tried once to compare the books with the chain.
         self._alarm = Alarm(books.clock)
@@ -72,7 +73,7 @@ class Treasury:
         while True:
             await self._attend()
             self.looked.set()
-            pending = self.frozen is _UNCHECKED or self.last_error or self._sent_ms
+            pending = self._books.frozen is _UNCHECKED or self.last_error or self._sent_ms
             await self._alarm.sleep(_LOOK_EVERY_MS if pending else 60_000)
 
     async def _attend(self) -> None:
@@ -80,9 +81,9 @@ class Treasury:
         try:
             async with self._turn:
                 block = await self._book_outcomes()
-                if self.frozen is _UNCHECKED:
+                if self._books.frozen is _UNCHECKED:
                     await self._reconcile(block, accept_surplus=self._books.fact("surplus") is None)
-                if not self.frozen:
+                if not self._books.frozen:
                     self._authorise_payouts(block)
                 await self._send()
             self.last_error = None
@@ -95,9 +96,9 @@ class Treasury:
         """The operator's word that whatever the vault has too much is nobody's deposit."""
         async with self._turn:
             await self._reconcile(await self._book_outcomes(), accept_surplus=True)
-        if self.frozen:
+        if self._books.frozen:
             raise CannotDo(
-                "frozen", f"{self.frozen}. Send the difference to {self.chain.vault.address} first."
+                "frozen", f"{self._books.frozen}. Send the difference to {self.chain.vault.address} first."
             )
         self.notice()
 
@@ -115,26 +116,40 @@ class Treasury:
             if len(pending) >= MAX_PENDING or sum(row["source"] == transfer.source for row in pending) >= 4:
                 raise CannotDo("busy", "too many payments are waiting for the chain. Try again later.")
             with self._books.sql.atomic():
-                self._intend(transfer, block, payer=payer)
+                self._intend(transfer, block.number, payer=payer)
             self.notice()
 
     def _authorise_payouts(self, block: Block) -> None:
-        books = self._books
-        for row in books.sql.rows(
+        room = MAX_PENDING - sum(bool(row["withdrawal"]) for row in self._pending())
+        for row in self._waiting(self._books.clock.now_ms())[: max(0, room)]:
+            with self._books.sql.atomic():
+                self._intend_payout(row, self._payout(row, block))
+
+    async def _find_forgotten_payouts(self, block: Block) -> None:
+        """A withdrawal that was waiting when a backup was made may have been sent since."""
+        for row in self._waiting():
+            transfer = self._payout(row, block)
+            if isinstance(proof := await self.chain.outcome(transfer, row["since"], block), Proof):
+                with self._books.sql.atomic():
+                    self._intend_payout(row, transfer)
+                    self._book(self._pending()[-1], proof)
+
+    def _payout(self, row: sqlite3.Row, block: Block) -> Transfer:
+        # From the withdrawal alone, so that the token refuses to pay it twice whatever the hub has forgotten.
+        nonce = "0x" + hashlib.sha256(f"{self._books.key} {row['payee']} {row['nonce']}".encode()).hexdigest()
+        valid_before_s = max(block.at_s, self._books.clock.now_ms() // 1000) + VALID_FOR_S
+        return self.chain.authorise(row["address"], row["amount"], nonce, valid_before_s)
+
+    def _intend_payout(self, row: sqlite3.Row, transfer: Transfer) -> None:
+        self._intend(transfer, row["since"], withdrawal=row["number"])
+        self._books.sql.write("UPDATE withdrawals SET state = 'sending' WHERE number = ?", [row["number"]])
+
+    def _waiting(self, usable_by_ms: int = MAX_INTEGER) -> list[sqlite3.Row]:
+        return self._books.sql.rows(
             "SELECT withdrawals.*, address FROM withdrawals JOIN payees ON key = payee "
-            "WHERE state = 'waiting' AND usable_ms <= ? ORDER BY number LIMIT ?",
-            [
-                books.clock.now_ms(),
-                max(0, MAX_PENDING - sum(bool(row["withdrawal"]) for row in self._pending())),
-            ],
-        ):
-            # From the withdrawal alone, so that even a hub restored from a backup cannot pay it twice.
-            nonce = "0x" + hashlib.sha256(f"{books.key} {row['payee']} {row['nonce']}".encode()).hexdigest()
-            valid_before_s = max(block.at_s, books.clock.now_ms() // 1000) + VALID_FOR_S
-            transfer = self.chain.authorise(row["address"], row["amount"], nonce, valid_before_s)
-            with books.sql.atomic():
-                self._intend(transfer, block, withdrawal=row["number"])
-                books.sql.write("UPDATE withdrawals SET state = 'sending' WHERE number = ?", [row["number"]])
+            "WHERE state = 'waiting' AND usable_ms <= ? ORDER BY number",
+            [usable_by_ms],
+        )
 
     async def _send(self) -> None:
         clock, failure = self._books.clock, None
@@ -142,7 +157,7 @@ class Treasury:
             rested = (
                 clock.steady_ms() - self._sent_ms.get(row["number"], -_RESEND_AFTER_MS) >= _RESEND_AFTER_MS
             )
-            if rested and not (self.frozen and row["withdrawal"]):
+            if rested and not (self._books.frozen and row["withdrawal"]):
                 self._sent_ms[row["number"]] = clock.steady_ms()
                 try:
                     await self.chain.send(_transfer(row))
@@ -154,6 +169,7 @@ class Treasury:
 
     async def _book_outcomes(self) -> Block:
         block = await self.chain.confirmed()
+        self._books.block = block.number
         for row in self._pending():
             outcome = await self.chain.outcome(_transfer(row), row["since"], block)
             if outcome is not True:
@@ -189,19 +205,20 @@ class Treasury:
         books = self._books
         if block.number < (books.sql.rows("SELECT max(block) FROM intents")[0][0] or 0):
             raise CannotDo("chain_unreachable", "the chain's node is behind what this hub has seen.")
+        await self._find_forgotten_payouts(block)
         held, owed = await self.chain.balance(block), -books.balance(OUTSIDE)
         if accept_surplus and held >= owed:
             with books.sql.atomic():
                 books.set_fact("surplus", held - owed)
         expected = owed + int(books.fact("surplus") or 0)
-        self.frozen = None
+        self._books.frozen = None
         if held != expected:
-            self.frozen = f"the vault holds {short_usd(held)}, but the books say {short_usd(expected)}"
-            log.error("payouts are frozen: %s", self.frozen)
+            self._books.frozen = f"the vault holds {short_usd(held)}, but the books say {short_usd(expected)}"
+            log.error("payouts are frozen: %s", self._books.frozen)
 
-    def _intend(self, transfer: Transfer, block: Block, **purpose: object) -> None:
+    def _intend(self, transfer: Transfer, since: int, **purpose: object) -> None:
         self._books.sql.insert(
-            "intents", {**purpose, **transfer._asdict(), "since": block.number, "state": "pending"}
+            "intents", {**purpose, **transfer._asdict(), "since": since, "state": "pending"}
         )
 
     def _intent(self, transfer: Transfer) -> sqlite3.Row | None:

@@ -42,7 +42,9 @@ class Statement(NamedTuple):
     free: int
     held: int
     leaving: int
+    arriving: int  # Deposits that the chain has not confirmed yet.
     paid_out: int
+    frozen: bool  # The hub pays nothing out for now.
     address: str | None
     usable_ms: int | None  # From when payouts go to that address.
     hold_ms: int
@@ -57,6 +59,8 @@ class Statement(NamedTuple):
             free=fields.parsed("balanceUsd", read_usd),
             held=fields.parsed("heldUsd", read_usd),
             leaving=fields.parsed("leavingUsd", read_usd),
+            arriving=fields.parsed("arrivingUsd", read_usd),
+            frozen=fields.flag("frozen"),
             paid_out=fields.parsed("paidOutUsd", read_usd),
             address=fields.parsed("payTo", read_address) if "payTo" in fields else None,
             usable_ms=fields.parsed("payToFrom", read_instant) if "payToFrom" in fields else None,

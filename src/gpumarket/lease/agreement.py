@@ -16,6 +16,7 @@ from gpumarket.records.units import HOUR_MS, format_instant, read_instant
 LEASE_TYPE = "gpumarket.lease"
 ACCEPT_WITHIN_MS = 60_000
 MAX_OWN_BYTES = 2048
+MAX_OWN_DEPTH = 8
 MAX_TERM_MS = 10 * 365 * 24 * HOUR_MS
 
 
@@ -113,9 +114,13 @@ def _time_for(amount: int, rate: int) -> int:
 
 
 def small_record(value: object, of_type: str) -> Record:
-    """A record from the other side. They are stored, so they may not be padded."""
-    record = Record.read(value, of_type)
-    own = {key: item for key, item in record.to_json().items() if (of_type, key) != (LEASE_TYPE, "ask")}
-    if len(pack(own)) > MAX_OWN_BYTES:
+    """A record from the other side. It is stored, and handed on inside lists, so it may not be padded or deep."""
+    if of_type == LEASE_TYPE:
+        record = Record.read(value, of_type)
+        size = len(pack({key: item for key, item in record.to_json().items() if key != "ask"}))
+    else:
+        record = Record.read(value, of_type, MAX_OWN_DEPTH)
+        size = len(record.to_text())
+    if size > MAX_OWN_BYTES:
         raise BadInput(f"it has more than {MAX_OWN_BYTES} bytes.")
     return record

@@ -5,7 +5,7 @@ from typing import Self
 
 from gpumarket.lease.hold import Hold
 from gpumarket.lease.meter import Stopwatch
-from gpumarket.lease.receipt import Receipt, Status
+from gpumarket.lease.receipt import Receipt
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +13,7 @@ class Cover:
     hold: Hold | None = None
     asked: Stopwatch = Stopwatch()  # Runs from when that hold was asked for.  # noqa: RUF009
     receipt: Receipt | None = None
-    cleared_ms: int = 0  # Billed time that the hub has paid, or has found no money for.
+    cleared_ms: int = 0  # Billed time that needs no more claims.
     due: bool = False  # Whether the hub had yet to hear something when this was read from the store.
 
     @property
@@ -23,8 +23,10 @@ class Cover:
     def with_hold(self, hold: Hold, asked: Stopwatch) -> Self:
         return replace(self, hold=hold, asked=asked) if hold.supersedes(self.hold) else self
 
-    def with_receipt(self, receipt: Receipt, claimed_ms: int) -> Self:
+    def with_receipt(self, receipt: Receipt) -> Self:
         if self.receipt and receipt.total_ms < self.receipt.total_ms:
             return self
-        cleared_ms = claimed_ms if receipt.status == Status.CAP_EXCEEDED else receipt.total_ms
-        return replace(self, receipt=receipt, cleared_ms=max(self.cleared_ms, cleared_ms))
+        return replace(self, receipt=receipt).cleared(receipt.total_ms)
+
+    def cleared(self, total_ms: int) -> Self:
+        return replace(self, cleared_ms=max(self.cleared_ms, total_ms))

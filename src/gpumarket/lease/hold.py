@@ -39,7 +39,10 @@ class Hold:
         return (self.redeem_by_ms - self.record.created_ms) * 2 // 3
 
     def supersedes(self, other: "Hold | None") -> bool:
-        return other is None or (self.closed, self.seq) > (other.closed, other.seq)
+        if other is None or self.closed != other.closed:
+            return other is None or self.closed
+        # Either will do, since a hub's `seq` goes back with a restored backup, and its time with a wrong clock.
+        return self.seq > other.seq or self.record.created_ms > other.record.created_ms
 
 
 def hubs_record(value: object, of_type: str, agreement: Agreement) -> Record:

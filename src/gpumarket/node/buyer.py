@@ -93,9 +93,15 @@ class Buyer:
         failures: dict[str, str] = {}
         shunned = {own_key}
         cannot_pay: CannotDo | None = None
+        # A hold grows with the rate and the credit window. Rates only rise down the list, so once one hold is
+        # too much, so is that of every ask whose window is as long.
+        too_long_ms = float("inf")
+
+        def may_afford(ask: Ask) -> bool:
+            return ask.offer is not None and ask.offer.terms.credit_window_ms < too_long_ms
 
         def skip(ask: Ask) -> bool:
-            if cannot_pay and not ask.takes_ious_from(own_key):
+            if not (may_afford(ask) or ask.takes_ious_from(own_key)):
                 return True
             return ask.seller in shunned or ask.id in tried_asks or tries[ask.key] >= _TRIES_PER_OFFER
 
@@ -104,9 +110,10 @@ class Buyer:
             if match is None:
                 break
             try:
-                agreement = await self._proposal(match, limits, use_hub=cannot_pay is None)
-            except CannotDo as error:  # Every later ask costs as much or more, so only IOUs are left to try.
+                agreement = await self._proposal(match, limits, use_hub=may_afford(match.ask))
+            except CannotDo as error:
                 cannot_pay = error
+                too_long_ms = match.offer.terms.credit_window_ms if error.code == "insufficient_funds" else 0
                 continue
             seller = match.ask.seller
             tries[match.ask.key] += 1

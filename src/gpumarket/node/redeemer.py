@@ -13,20 +13,22 @@ from gpumarket.lease.cover import Cover
 from gpumarket.lease.hold import Hold
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Stopwatch
-from gpumarket.lease.receipt import Receipt
+from gpumarket.lease.receipt import Receipt, Status
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
 from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubLine
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import short_id
+from gpumarket.records.units import HOUR_MS
 
 log = logging.getLogger(__name__)
 
 _OPEN_WITHIN_MS = 3000
 _REDEEM_WITHIN_MS = 5000
 _LONGEST_RETRY_MS = 5000  # Well within the time that a hub waits, once it is back, before holds lapse.
-_LONGEST_REFUSED_MS = 60_000
+_LONGEST_REFUSED_MS = 600_000
+_WAIT_FOR_FUNDS_MS = 7 * 24 * HOUR_MS  # After a lapse, the buyer may have money again later.
 
 
 class Redeemer:
@@ -38,6 +40,8 @@ class Redeemer:
         self._heard = trio.Event()
         self._resting_until_ms: dict[str, int] = {}
         self._refusals: dict[str, int] = {}
+        self._failures = 0
+        self._batch = MAX_BATCH
 
     async def open(self, countersigned: Agreement) -> None:
         """Returns once a hold is on the disk. Otherwise it raises `CannotDo`, with the hub's code."""
@@ -62,24 +66,26 @@ class Redeemer:
         """Wait a moment for the hub to have heard all of this lease, so that the wallet shows it."""
         clock = self._world.clock
         until_ms = clock.steady_ms() + within_ms
-        while self._world.hub and self._world.store.covers.get(lease.id).due and not self.last_error:
+        while self._world.hub and self._world.store.covers.get(lease.id).due and not self._failures:
             if clock.steady_ms() >= until_ms:
                 return
             await clock.sleep(until_ms - clock.steady_ms(), self._heard)
 
     async def run(self) -> None:
-        hub, clock, failures = self._world.hub, self._world.clock, 0
+        hub, clock = self._world.hub, self._world.clock
         while hub:
             try:
                 wait_ms = await self._round(hub)
-                failures = 0
+                self._failures = 0
             except CannotDo as error:
                 self._note(str(error))
-                failures += 1
+                self._failures += 1
             heard, self._heard = self._heard, trio.Event()
             heard.set()
-            if failures:
-                await clock.sleep(min(500 * failures, _LONGEST_RETRY_MS) * self._world.random.uniform(0.5, 1))
+            if self._failures:
+                await clock.sleep(
+                    min(500 * self._failures, _LONGEST_RETRY_MS) * self._world.random.uniform(0.5, 1)
+                )
             else:
                 await self._alarm.sleep(wait_ms)
 
@@ -91,7 +97,7 @@ class Redeemer:
             key: ms for key, ms in self._resting_until_ms.items() if ms > steady_ms
         }
         self._refusals = {key: self._refusals[key] for key in due if key in self._refusals}
-        ready = [key for key in due if key not in resting][:MAX_BATCH]
+        ready = [key for key in due if key not in resting][: self._batch]
         if not ready:
             self.last_error = self.last_error if self._refusals else None
             return min((resting[key] for key in due), default=float("inf")) - steady_ms
@@ -108,10 +114,15 @@ class Redeemer:
                     for lease, answer in zip(leases, answers, strict=True)
                 }
             )
-        except CannotDo:
+        except CannotDo as error:
+            # Ever shorter lists find the one claim, if any, that the hub or a proxy before it will not take.
+            self._batch = max(1, len(leases) // 2)
             for lease in leases:
                 resting.pop(lease.id, None)
+            if len(leases) == 1 and error.code not in (UNREACHABLE, "storage"):
+                self._rest(leases[0], str(error))
             raise
+        self._batch = MAX_BATCH
         self.last_error = self.last_error if self._refusals else None
         return 0
 
@@ -123,21 +134,26 @@ class Redeemer:
             if "hold" in fields:
                 cover = cover.with_hold(Hold.verified(fields.raw["hold"], lease.agreement), asked)
             if "receipt" in fields:
-                cover = cover.with_receipt(
-                    Receipt.verified(fields.raw["receipt"], lease.agreement), lease.billed_ms
-                )
+                cover = cover.with_receipt(Receipt.verified(fields.raw["receipt"], lease.agreement))
             why = printable(fields.text("detail", 1000)) if "detail" in fields else why
         except BadInput as error:
             why = f"its answer is wrong: {error}"
-        is_paid = lease.role is Role.BUYER or cover.cleared_ms >= lease.billed_ms
-        if is_paid and (cover.closed or not lease.ended):
+        is_unfunded = cover.receipt is not None and cover.receipt.status == Status.CAP_EXCEEDED
+        is_old = self._world.clock.now_ms() - lease.updated_ms > _WAIT_FOR_FUNDS_MS
+        if lease.role is Role.BUYER or (is_unfunded and is_old):
+            cover = cover.cleared(lease.billed_ms)
+        if cover.cleared_ms >= lease.billed_ms and (cover.closed or not lease.seller_end):
             self._refusals.pop(lease.id, None)
         else:
-            self._refusals[lease.id] = count = self._refusals.get(lease.id, 0) + 1
-            rest_ms = min(1000 * count, _LONGEST_REFUSED_MS)
-            self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + rest_ms
-            self._note(f"the hub has not settled the lease {short_id(lease.id)}: {why}")
+            self._rest(lease, "its hold lapsed, and the buyer has too little left." if is_unfunded else why)
         return cover
+
+    def _rest(self, lease: Lease, why: str) -> None:
+        self._refusals[lease.id] = count = self._refusals.get(lease.id, 0) + 1
+        self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + min(
+            1000 * count, _LONGEST_REFUSED_MS
+        )
+        self._note(f"the hub has not settled the lease {short_id(lease.id)}: {why}")
 
     def _save(self, covers: dict[str, Cover]) -> None:
         store = self._world.store
@@ -157,8 +173,9 @@ class Redeemer:
 
 
 def _claim(lease: Lease) -> dict[str, object]:
+    end = lease.seller_end or lease.buyer_end
     return {
         "voucher": lease.voucher and lease.voucher.record.to_json(),
         "servedMs": lease.billed_ms,
-        "end": lease.seller_end and lease.seller_end.record.to_json(),
+        "end": end and end.record.to_json(),
     }

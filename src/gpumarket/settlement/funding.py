@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,6 +10,7 @@ import httpx
 
 from gpumarket.lease.hub_record import Vault
 from gpumarket.lease.payout import PASS_TYPE, PAYER_HEADER
+from gpumarket.ports.hub import UNREACHABLE
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd
 from gpumarket.records.record import Record
@@ -17,9 +19,10 @@ from gpumarket.settlement.hub import refusal_in, tls_context
 if TYPE_CHECKING:
     from eth_account.signers.local import LocalAccount
 
-_TRIES = 12
+_TRIES = 20
+_PAUSE_S = 3
 _LONGEST_VALIDITY_S = 900
-_IN_DOUBT = "It is taken at most once, and may yet arrive: look at `gpumarket wallet` before you pay again."
+_IN_DOUBT = "The payment may yet arrive: `gpumarket wallet` shows it then. Look before you pay again."
 
 
 class Order(NamedTuple):
@@ -41,23 +44,23 @@ def buy_pass(order: Order, account: "LocalAccount", on_wait: Callable[[], None])
         try:
             demand = http.get(order.url, headers=headers)
         except httpx.HTTPError as error:
-            raise CannotDo("hub_unreachable", f"the hub did not answer: {error}. Nothing was paid.") from None
+            raise CannotDo(UNREACHABLE, f"the hub did not answer: {error}. Nothing was paid.") from None
         if "payment-required" not in demand.headers:
             raise refusal_in(order.url, demand.status_code, demand.content)
         headers["PAYMENT-SIGNATURE"] = _payment(order, account, demand.headers["payment-required"])
-        for _ in range(_TRIES):
+        for _ in range(_TRIES):  # The same payment is safe to send again, and a new one is not.
             try:
                 response = http.get(order.url, headers=headers)
+                if response.is_success:
+                    return _verified(response.content, order)
+                refusal = refusal_in(order.url, response.status_code, response.content)
             except httpx.HTTPError as error:
-                raise CannotDo("in_doubt", f"the hub hung up on the payment: {error}. {_IN_DOUBT}") from None
-            if response.is_success:
-                return _verified(response.content, order)
-            if (refusal := refusal_in(order.url, response.status_code, response.content)).code != "pending":
-                raise (
-                    refusal if response.status_code < 500 else CannotDo("in_doubt", f"{refusal} {_IN_DOUBT}")
-                )
+                refusal = CannotDo(UNREACHABLE, f"the hub did not answer: {error}.")
+            if refusal.code not in ("pending", UNREACHABLE):
+                raise refusal
             on_wait()
-    raise CannotDo("in_doubt", f"the chain has not confirmed the payment. {_IN_DOUBT}")
+            time.sleep(_PAUSE_S)
+    raise CannotDo("in_doubt", f"{refusal} {_IN_DOUBT}")
 
 
 def _require_privacy(url: httpx.URL) -> None:

@@ -26,9 +26,10 @@ def m001_leases(db: Database) -> None:
             voucher TEXT, buyer_end TEXT, seller_end TEXT, hold TEXT, receipt TEXT, record TEXT NOT NULL,
             due INTEGER AS (hub IS NOT NULL AND CASE role
                 WHEN 'seller' THEN billed_ms > cleared_ms OR NOT (open OR hold_closed)
-                ELSE seller_end IS NOT NULL AND NOT (open OR hold_closed) END))""",
+                ELSE iif(seller_end IS NULL, buyer_end IS NOT NULL AND billed_ms > cleared_ms,
+                    NOT (open OR hold_closed)) END))""",
         # `due` is whether the hub has yet to hear something. A seller redeems as it goes, and closes every hold
-        # that it may have opened. A buyer only hands in the seller's end, which frees its own money.
+        # that it may have opened. A buyer only hands in an end, which frees its own money.
         "CREATE INDEX leases_due ON leases (hub) WHERE due",
         "CREATE INDEX leases_outcome ON leases (counterparty, outcome) WHERE outcome IS NOT NULL",
         "CREATE TABLE blocks (key TEXT PRIMARY KEY)",
