@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,10 @@ HERE = Path(__file__).parent
 
 class Anvil:
     def __init__(self, url, folder):
+        limit = sys.getrecursionlimit()
         from web3 import Web3
 
+        sys.setrecursionlimit(limit)  # See `load_account`.
         self.url, self.folder, self.web3 = url, folder, Web3(Web3.HTTPProvider(url))
         self.web3.eth.default_account = self.web3.eth.accounts[0]
         order = {

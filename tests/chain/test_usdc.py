@@ -81,6 +81,8 @@ def test_a_payment_buys_one_pass_for_one_key(chain, hub):
     assert pay(url, payment, STRANGER).json()["code"] == "forged"
     assert pay(url.replace("cap=2", "cap=3"), payment).json()["code"] == "bad_payment"
     assert {pay(url, junk).json()["code"] for junk in ("x", "e30=", "W10=", payment[:-40])} == {"bad_payment"}
+    deep = httpx.post(hub.hub["url"] + "/vouchers", content=b"[" * 10**6, trust_env=False)
+    assert deep.json()["code"] == "bad_input"
     for field, value in (("validBefore", 1e999), ("validAfter", None), ("nonce", "0x1"), ("from", 7)):
         twisted = json.loads(base64.b64decode(payment))
         twisted["payload"]["authorization"][field] = value

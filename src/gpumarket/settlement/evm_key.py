@@ -1,6 +1,7 @@
 """The key of an EVM account, in a file. Everything that needs the `usdc` extra begins by loading one."""
 
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,11 +14,16 @@ if TYPE_CHECKING:
 
 def load_account(path: Path) -> "LocalAccount":
     """No complaint ever quotes the file."""
+    limit = sys.getrecursionlimit()
     try:
+        import py_ecc  # noqa: F401
         import x402  # noqa: F401
         from eth_account import Account
     except ImportError:
         raise CannotDo("no_extra", "USDC needs an extra. Install it: pip install 'gpumarket[usdc]'") from None
+    finally:
+        # py_ecc raises it past what the stack can take, and then deeply nested JSON kills the process.
+        sys.setrecursionlimit(limit)
     try:
         with path.open("rb") as file:
             digits = decode_text(file.read(1024)).strip().lower().removeprefix("0x")
