@@ -38,7 +38,7 @@ def test_a_seed_gives_the_same_trace_in_a_fresh_process():
 
 
 def test_a_violation_gives_the_seed_and_the_events_that_led_to_it(monkeypatch):
-    monkeypatch.setattr(Agreement, "value", lambda *_: 1)
+    monkeypatch.setattr(Agreement, "value", lambda self, total_ms: -(-total_ms * self.rate // 3_600_000))
     done = CliRunner().invoke(app, ["run", "--seed", "7", "--peers", "4", "--minutes", "1", "--no-faults"])
     assert done.exit_code == 1
     assert all(
