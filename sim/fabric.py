@@ -97,6 +97,9 @@ class Fabric:
             del self._cuts[sender, receiver]
         self._mend(sender, receiver)
 
+    def is_cut(self, one: str, other: str) -> bool:
+        return bool(self._cuts[one, other] or self._cuts[other, one])
+
     def refresh(self, key: str) -> None:
         """Bring a node's connections into line, after it has started, stopped, slept or woken."""
         for other in self._wanted.get(key, ()):

@@ -1,14 +1,25 @@
 """The network port in memory. tests/net/test_contract.py holds it and the libp2p adapter to one behaviour."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Protocol
 
 import trio
 
-from gpumarket.ports.network import MAX_FRAME_BYTES, MAX_GOSSIP_BYTES, Handler, Judge, NoAnswer, Verdict
+from gpumarket.ports.network import (
+    MAX_FRAME_BYTES,
+    MAX_GOSSIP_BYTES,
+    Handler,
+    Judge,
+    NoAnswer,
+    Stream,
+    StreamHandler,
+    Verdict,
+)
 from sim.clock import SimClock, true_ms
 from sim.fabric import GOSSIP_GRAIN_MS, Fabric
+from sim.streams import MemoryStream
 
 _STRIKES = 3
 
@@ -48,6 +59,7 @@ class MemoryNetwork:
         self._links: dict[str, None] = {}
         self._peers: dict[str, None] = {}
         self._handlers: dict[str, Handler] = {}
+        self._stream_handlers: dict[str, StreamHandler] = {}
         self._judge: Judge = lambda _peer, _data: Verdict.IGNORE
         self._on_join: Callable[[str], None] = lambda _: None
         self._strikes: Counter[str] = Counter()
@@ -118,6 +130,40 @@ class MemoryNetwork:
         if not answers or answers[0] is None:
             raise NoAnswer("it hung up" if answers else f"nothing came within {timeout_ms / 1000:g} s")
         return answers[0]
+
+    def serve_streams(self, protocol: str, handler: StreamHandler) -> None:
+        self._stream_handlers[protocol] = handler
+
+    @asynccontextmanager
+    async def open_stream(
+        self, peer: str, protocol: str, *, addrs: Sequence[str] = ()
+    ) -> AsyncIterator[Stream]:
+        def is_connected() -> bool:
+            is_up = all(end and not (end._closed or end.clock.frozen) for end in (self, server))
+            return is_up and not self._fabric.is_cut(self.key, peer)
+
+        await self.clock.sleep(self._fabric.weather.most_delay_ms)
+        server = (
+            self._fabric.networks.get(peer) if peer in self._links or f"/memory/{peer}" in addrs else None
+        )
+        if not (server and is_connected() and protocol in server._stream_handlers):
+            raise NoAnswer("it hung up")
+        ours, theirs = MemoryStream(self.clock, is_connected), MemoryStream(server.clock, is_connected)
+        ours.other, theirs.other = theirs, ours
+        server._nursery.start_soon(server._serve_stream, self.key, protocol, theirs)
+        try:
+            yield ours
+        finally:
+            ours.end()
+
+    async def _serve_stream(self, peer: str, protocol: str, stream: MemoryStream) -> None:
+        try:
+            with suppress(NoAnswer):
+                await self._stream_handlers[protocol](peer, stream)
+        except Exception as error:
+            self._tap.failed(error)
+        finally:
+            stream.end()
 
     def _arrive(
         self,

@@ -110,6 +110,10 @@ def _a_seller_is_covered_and_paid(
     final = holds[-1]
     if not final.closed:
         yield Finding(evidence.now_ms(), last.node, last.lease, "its hold is still open")
+    if record["buyer"] in evidence.dishonest and last.paid <= last.redeemed <= final.paid <= value_of(
+        record, last.served_ms
+    ):
+        return  # The buyer may have shown the hub a voucher that it kept from the seller.
     if last.redeemed != final.paid or (
         final.paid != last.paid and not _lapsed(evidence, hub, holds, last.paid)
     ):

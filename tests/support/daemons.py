@@ -31,12 +31,22 @@ def wait_for(look, within_s=60):
 class Daemon:
     def __init__(self, folder: Path):
         self.home = Home(folder)
+        self.prefix = []  # Such as a command that enters a network namespace.
 
     def command(self, *args):
-        return [sys.executable, "-m", "gpumarket", "--home", str(self.home.path), *map(str, args)]
+        return [
+            *self.prefix,
+            sys.executable,
+            "-m",
+            "gpumarket",
+            "--home",
+            str(self.home.path),
+            *map(str, args),
+        ]
 
     def run(self, *args, code=0, env=None, **how):
         env = {**os.environ, "COLUMNS": "80", "GPUMARKET_DEBUG": "1", **(env or {})}
+        how = how if "input" in how else {"stdin": subprocess.DEVNULL, **how}
         done = subprocess.run(
             self.command(*args), capture_output=True, text=True, timeout=120, env=env, **how
         )
@@ -45,7 +55,8 @@ class Daemon:
         return done
 
     def json(self, *args, **how):
-        return json.loads(self.run(*args, "--json", **how).stdout)
+        at = args.index("--") if "--" in args else len(args)
+        return json.loads(self.run(*args[:at], "--json", *args[at:], **how).stdout)
 
     def up(self, *args, peer=None, **how):
         peers = ("--peer", peer.status["addrs"][0]) if peer else ()

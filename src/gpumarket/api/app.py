@@ -6,6 +6,8 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Response
 
+from gpumarket.api.job_routes import add_job_routes
+from gpumarket.api.job_sockets import add_job_sockets
 from gpumarket.api.lease_routes import add_lease_routes
 from gpumarket.api.market_routes import add_market_routes
 from gpumarket.api.wallet_routes import add_wallet_routes
@@ -49,6 +51,7 @@ def build_app(
             "asks": node.book.on_sale,
             "offers": len(node.listings.listed()),
             "leases": len(node.serving.live()) + len(node.buyer.live()),
+            "jobs": node.hosting.running() if node.hosting else 0,
             "settlement": "hub" if hub else "direct",
             "hub": _hub_json(hub, due.pop(hub.key, 0), node.redeemer.last_error) if hub else None,
             "stranded": due,
@@ -67,7 +70,9 @@ def build_app(
     add_market_routes(router, node)
     add_lease_routes(router, node)
     add_wallet_routes(router, node)
+    add_job_routes(router, node)
     app.include_router(router)
+    add_job_sockets(app, node, token)
     return app
 
 

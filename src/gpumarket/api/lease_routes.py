@@ -5,10 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from gpumarket.client import shapes, views
-from gpumarket.lease.agreement import MAX_TERM_MS, Limits
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.run import read_limits
 from gpumarket.market.request import Request as MarketRequest
-from gpumarket.market.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd
@@ -42,10 +41,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
     async def rent(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Rent the best match. With the same Idempotency-Key again, the answer is the same lease."""
         body = await read_body(request, shapes.RentJson)
-        term_ms = body.integer("term_ms", 1, MAX_TERM_MS) if "term_ms" in body else None
-        if (budget := typed_amount(body, "budget")) == 0:
-            body.refuse("budget", "above 0")
-        lease = await node.buyer.rent(MarketRequest.read(body), Limits(term_ms, budget), idempotency_key)
+        lease = await node.buyer.rent(MarketRequest.read(body), read_limits(body), idempotency_key)
         return answer(shown(lease))
 
     @router.get("/leases", response_model=list[shapes.LeaseJson])

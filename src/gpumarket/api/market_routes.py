@@ -6,10 +6,12 @@ import trio
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.client import shapes, views
+from gpumarket.market.images import read_pattern, read_registry
 from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.offer import MAX_ALLOWED, Offer
 from gpumarket.market.request import Request as MarketRequest
+from gpumarket.market.terms import MAX_NOTICE_MS, MAX_PATTERNS, JobTerms
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
@@ -24,7 +26,12 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
     world, listings = node.world, node.listings
 
     def offers_answer(offers: list[Offer], status: int = 200) -> Response:
-        return answer([views.offer_json(offer, listings.free(offer.id)) for offer in offers], status)
+        published = {offer.id: offer for offer in (*offers, *listings.listed())}
+        parts = [
+            (published[o.id], listings.free(o.id), listings.devices(o.id), listings.obstacles.get(o.id))
+            for o in offers
+        ]
+        return answer([views.offer_json(*each) for each in parts], status)
 
     def shown(match: Match) -> shapes.MatchJson:
         pays = world.hub.kind if world.hub and node.shortlist.shares_hub(match.ask) else "iou"
@@ -71,7 +78,13 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
             terms, body.block("labels").raw, [*map(typed_key, body.texts("allow", MAX_ALLOWED))]
         )
         offers = offers_to_sell(body.raw["offers"], choices, world.clock.now_ms())
-        listings.sell(offers)
+        if devices := body.texts("devices", 1024):
+            registries = [*map(read_registry, body.texts("registries", 32))]
+            await node.job_offers.sell(offers, devices, _job_terms(body), registries)
+        elif any(body.raw.get(key) for key in ("egress", "images", "registries")):
+            raise BadInput("an offer runs jobs only if each of its cards is named with --device.")
+        else:
+            listings.sell(offers)
         return offers_answer(offers)
 
     @router.delete("/offers", response_model=list[shapes.OfferJson])
@@ -93,3 +106,13 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
             raise BadInput(f"several offers start with {quoted(id)}, such as {some}.", "ambiguous_id")
         listings.unsell([found[0].id])
         return offers_answer(found)
+
+
+def _job_terms(body: Fields) -> JobTerms:
+    usual = JobTerms()
+    return JobTerms(
+        disk_mb=body.integer("job_disk_mb", 1, 2**30) if "job_disk_mb" in body else usual.disk_mb,
+        notice_ms=body.integer("notice_ms", 0, MAX_NOTICE_MS) if "notice_ms" in body else usual.notice_ms,
+        egress=body.flag("egress"),
+        images=tuple(map(read_pattern, body.texts("images", MAX_PATTERNS))),
+    )

@@ -1,6 +1,6 @@
 """Commands for renting, and for leases and what they cost."""
 
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -23,21 +23,12 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import typed_duration_ms
 
-_Newest = Annotated[int | None, limit_option("Only the newest so many.")]
+Newest = Annotated[int | None, limit_option("Only the newest so many.")]
+Term = Annotated[str | None, text_option("--for", "DURATION", "End after this much time: 2h.")]
+Budget = Annotated[str | None, text_option("--budget", "USD", "End when this much is spent.")]
 
 
-@takes_request
-def rent(
-    context: typer.Context,
-    request: RequestJson,
-    term: Annotated[str | None, text_option("--for", "DURATION", "End after this much time: 2h.")] = None,
-    budget: Annotated[str | None, text_option("--budget", "USD", "End when this much is spent.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Take the best match, and return the running lease. The node pays for it until it ends.
-
-    Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
-    """
+def limits_of(term: str | None, budget: str | None) -> dict[str, Any]:
     from gpumarket.lease.agreement import MAX_TERM_MS
 
     limits = given(
@@ -47,7 +38,22 @@ def rent(
         raise BadInput("--for must be above 0, and at most 10 years.")
     if limits.get("budget") == exact_usd("0"):
         raise BadInput("--budget must be above 0.")
-    client = client_of(context)
+    return limits
+
+
+@takes_request
+def rent(
+    context: typer.Context,
+    request: RequestJson,
+    term: Term = None,
+    budget: Budget = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take the best match, and return the running lease. The node pays for it until it ends.
+
+    Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
+    """
+    limits, client = limits_of(term, budget), client_of(context)
     try:
         lease = client.rent(cast(RentJson, {**request, **limits}))
     except (KeyboardInterrupt, CannotDo) as error:
@@ -61,10 +67,11 @@ def rent(
         raise
     _show(lease, as_json)
     if lease["state"] != "ended":
+        advise(f"To use it: gpumarket run --lease {short_id(lease['id'])} --image IMAGE -- COMMAND")
         advise(f"To stop paying: gpumarket release {short_id(lease['id'])}")
 
 
-def leases(context: typer.Context, limit: _Newest = None, as_json: AsJson = False) -> None:
+def leases(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:
     """Show all leases, bought and sold, ended ones too.
 
     Example: gpumarket leases --limit 10
@@ -91,12 +98,15 @@ def release(
     _show(ended, as_json)
     if ended["role"] == "buyer" and not ended["settled"]:
         who = "hub" if ended["end"] and ended["end"]["by"] == ended["seller"] and ended["hub"] else "seller"
-        advise(f"The {who} has not confirmed yet. The node keeps telling it, and pays for no time after now.")
+        bound = "what it prepaid" if ended["record"].get("prepayMs") else "now"
+        advise(
+            f"The {who} has not confirmed yet. The node keeps telling it, and pays for no time after {bound}."
+        )
 
 
 def ledger(
     context: typer.Context,
-    limit: _Newest = None,
+    limit: Newest = None,
     as_csv: Annotated[
         bool, typer.Option("--csv", help="Print a row for each lease, for a spreadsheet.")
     ] = False,

@@ -12,6 +12,8 @@ from gpumarket.cli import (
     hub_commands,
     lease_commands,
     node_commands,
+    reach_commands,
+    run_commands,
     search_commands,
     sell_commands,
     verify_command,
@@ -27,12 +29,22 @@ _COMMANDS = {
     "The node": (node_commands.demo, node_commands.up, node_commands.down, node_commands.status),
     "Selling": (sell_commands.sell, sell_commands.unsell, sell_commands.offers),
     "Buying": (search_commands.search, search_commands.prices, lease_commands.rent, lease_commands.release),
+    "Jobs": (
+        run_commands.jobs,
+        run_commands.logs,
+        run_commands.stop,
+        reach_commands.cp,
+        reach_commands.forward,
+    ),
     "Trust": (block_commands.block, block_commands.unblock),
     "Records": (lease_commands.leases, lease_commands.ledger, verify_command.verify),
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+    if _panel == "Buying":
+        app.command(cls=run_commands.RunCommand, rich_help_panel="Jobs")(run_commands.run)
+        app.command("exec", rich_help_panel="Jobs")(reach_commands.execute)
 app.add_typer(wallet_commands.wallet, name="wallet", rich_help_panel="Money")
 app.add_typer(hub_commands.hub, name="hub", rich_help_panel="Money")
 

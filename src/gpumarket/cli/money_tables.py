@@ -49,7 +49,7 @@ def print_ledger(ledger: shapes.LedgerJson) -> None:
 def _how_far(entry: shapes.EntryJson) -> str:
     if not entry["hub"]:
         return "IOU"
-    if entry["redeemed_usd"] == entry["paid_usd"]:
+    if read_usd(entry["redeemed_usd"]) >= read_usd(entry["paid_usd"]):
         return "paid"
     return "due" if entry["role"] == "seller" else "signed"  # A buyer gets its receipt only at the end.
 

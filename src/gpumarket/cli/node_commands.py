@@ -57,6 +57,9 @@ def up(
     ask_ttl: Annotated[
         str | None, text_option("--ask-ttl", "DURATION", "How long an ask lives. At first, 3m.")
     ] = None,
+    image_cache: Annotated[
+        str | None, text_option("--image-cache", "SIZE", "For the images of buyers' jobs. At first, 50GB.")
+    ] = None,
     foreground: Foreground = False,
     as_json: AsJson = False,
 ) -> None:
@@ -66,7 +69,7 @@ def up(
 
     Example: gpumarket up --market lab --peer /ip4/192.0.2.1/tcp/4001/p2p/12D3KooW...
     """  # noqa: E501
-    changes = given(listen=listen, market=market, api=api, ask_ttl=ask_ttl)
+    changes = given(listen=listen, market=market, api=api, ask_ttl=ask_ttl, image_cache=image_cache)
     changes |= removable(
         peers=peer or None, publish=publish, hook=hook, webhook=webhook, settle=settle or None
     )

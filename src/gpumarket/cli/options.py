@@ -33,6 +33,7 @@ def _check_ref(text: str | None) -> str | None:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value in place of a table.")]
+Job = Annotated[str, typer.Argument(help="The start of its id, or of its lease's.", show_default=False)]
 Foreground = Annotated[bool, typer.Option("--foreground", help="Stay in this terminal until Ctrl-C.")]
 Ref = Annotated[
     str | None,
@@ -142,6 +143,9 @@ def _request(
         str | None,
         _wanted("--min-reliability", "SHARE", "Of its leases, the seller finished this many: 90%."),
     ] = None,
+    jobs: Annotated[
+        bool, typer.Option("--jobs", help="Only sellers that run jobs for you.", rich_help_panel="Request")
+    ] = False,
     use: Annotated[list[str] | None, _wanted("--use", "K=V", "The label K must equal V.")] = None,
 ) -> RequestJson:
     from gpumarket.market.request import Request
@@ -160,6 +164,7 @@ def _request(
         cuda=cuda,
         max_price=typed("--max-price", max_price, exact_usd),
         min_reliability=typed("--min-reliability", min_reliability, _share),
+        jobs=jobs or None,
         in_stock=in_stock or None,
         affinities=[*(affinities or ()), *equalities] or None,
     )

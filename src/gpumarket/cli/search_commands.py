@@ -43,8 +43,10 @@ def search(
 
     Example: gpumarket search --count 2 --vram 80GB --interconnect nvlink --max-price 4
     """
-    if sources and request.get("min_reliability"):
-        raise BadInput("a descriptor says nothing of standing, so --min-reliability cannot go with --from.")
+    if sources and (request.get("min_reliability") or request.get("jobs")):
+        raise BadInput(
+            "a descriptor cannot be rented from, so --min-reliability and --jobs cannot go with --from."
+        )
     most = limit or (None if as_json else _TABLE_ROWS + 1)
     client = client_of(context) if with_market or not sources else None
     catalogs = _catalogs(sources)

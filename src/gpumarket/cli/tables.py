@@ -29,7 +29,11 @@ def print_status(status: shapes.StatusJson) -> None:
         *(("unreachable", why) for why in status["unreachable"].values()),
         ("book", f"{counted(status['asks'], 'ask')} with a free card"),
         ("selling", counted(status["offers"], "offer")),
-        ("leases", f"{status['leases']} live"),
+        (
+            "leases",
+            f"{status['leases']} live"
+            + (f", {counted(status['jobs'], 'job')} here" if status["jobs"] else ""),
+        ),
     ]
     if hub := status["hub"]:
         pairs += [("settlement", f"{MONEY[hub['kind']]}, at {hub['url']}"), ("hub key", hub["key"])]
@@ -134,10 +138,17 @@ def _trend(history: Sequence[shapes.PastJson]) -> str:
 
 def print_offers(offers: Sequence[shapes.OfferJson]) -> None:
     rows = [
-        (o["id"], o["gpu"], o["cards"], o["free"], f"{usd(o['usd_per_hour'])} for {o['count']}")
+        (
+            o["id"],
+            o["gpu"],
+            o["cards"],
+            o["free"],
+            f"{usd(o['usd_per_hour'])} for {o['count']}",
+            "yes" if o["jobs"] else "no",
+        )
         for o in offers
     ]
-    print_table(("OFFER", "CARD", ">CARDS", ">FREE", ">USD/H"), rows, wrapping="CARD")
+    print_table(("OFFER", "CARD", ">CARDS", ">FREE", ">USD/H", "JOBS"), rows, wrapping="CARD")
 
 
 def print_leases(leases: Sequence[shapes.LeaseJson]) -> None:

@@ -1,12 +1,15 @@
 """A blocking client of one node's API."""
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 from urllib.parse import quote, urlencode
 
 from gpumarket.client import shapes
 from gpumarket.client.connection import TIMEOUT_S, Connection
 from gpumarket.records.errors import BadInput
+
+if TYPE_CHECKING:
+    from gpumarket.client.session import Session
 
 
 class Client(Connection):
@@ -29,7 +32,7 @@ class Client(Connection):
         return cast(list[shapes.OfferJson], self._call("GET", "/v1/offers"))
 
     def sell(self, order: shapes.SellJson) -> list[shapes.OfferJson]:
-        return cast(list[shapes.OfferJson], self._call("POST", "/v1/offers", order))
+        return cast(list[shapes.OfferJson], self._call("POST", "/v1/offers", order, timeout_s=None))
 
     def unsell(self, offer_id: str | None = None) -> list[shapes.OfferJson]:
         path = "/v1/offers" if offer_id is None else f"/v1/offers/{_segment(offer_id)}"
@@ -50,6 +53,27 @@ class Client(Connection):
 
     def ledger(self, limit: int | None = None) -> shapes.LedgerJson:
         return cast(shapes.LedgerJson, self._call("GET", "/v1/ledger" + _limit(limit)))
+
+    def run(self, order: shapes.RunJson, key: str | None = None) -> shapes.JobJson:
+        return cast(shapes.JobJson, self._call("POST", "/v1/jobs", order, key=key))
+
+    def jobs(self, limit: int | None = None) -> list[shapes.JobJson]:
+        return cast(list[shapes.JobJson], self._call("GET", "/v1/jobs" + _limit(limit)))
+
+    def job(self, job_id: str) -> shapes.JobJson:
+        return cast(shapes.JobJson, self._call("GET", f"/v1/jobs/{_segment(job_id)}"))
+
+    def cancel_job(self, job_id: str) -> shapes.JobJson:
+        return cast(shapes.JobJson, self._call("DELETE", f"/v1/jobs/{_segment(job_id)}"))
+
+    def log(self, job_id: str, start: str = "0.0") -> shapes.LogJson:
+        return cast(shapes.LogJson, self._call("GET", f"/v1/jobs/{_segment(job_id)}/log?from={start}"))
+
+    def session(self, job_id: str, action: str, order: Mapping[str, object]) -> "Session":
+        from gpumarket.client.session import Session
+
+        url = self._http.base_url.join(f"/v1/jobs/{_segment(job_id)}/{action}")
+        return Session("ws" + str(url).removeprefix("http"), self._http.headers["authorization"], order)
 
     def wallet(self) -> shapes.WalletJson:
         return cast(shapes.WalletJson, self._call("GET", "/v1/wallet"))

@@ -26,6 +26,9 @@ class RequestJson(TypedDict, total=False):
     in_stock: bool
     affinities: list[str]
     min_reliability: Share
+    jobs: bool
+    egress: bool
+    image: str
 
 
 class SearchJson(RequestJson, total=False):
@@ -37,12 +40,28 @@ class RentJson(RequestJson, total=False):
     budget: str
 
 
+class RunJson(RentJson, total=False):
+    command: list[str]
+    env: dict[str, str]
+    inputs: str  # Absolute paths on the node's machine.
+    outputs: str
+    prepay_ms: int
+    retry: bool
+    lease: str
+
+
 class SellJson(TypedDict):
     offers: Json | list[Json]
     voucher_every_ms: NotRequired[int]
     credit_window_ms: NotRequired[int]
     labels: NotRequired[dict[str, str]]
     allow: NotRequired[list[str]]
+    devices: NotRequired[list[str]]
+    egress: NotRequired[bool]
+    images: NotRequired[list[str]]
+    registries: NotRequired[list[str]]
+    notice_ms: NotRequired[int]
+    job_disk_mb: NotRequired[int]
 
 
 class PinnedHubJson(TypedDict):
@@ -72,6 +91,7 @@ class StatusJson(TypedDict):
     asks: int
     offers: int
     leases: int
+    jobs: int  # That it is running for others.
     settlement: str
     hub: PinnedHubJson | None
     stranded: dict[str, int]  # Leases that wait for a hub which this node no longer uses, by its key.
@@ -153,6 +173,9 @@ class OfferJson(TypedDict):
     count: int
     usd_per_hour: str
     on_sale: bool
+    jobs: bool
+    devices: list[str]
+    no_jobs: str | None  # Why it runs none, although it has devices.
 
 
 class LeaseJson(TypedDict):
@@ -179,6 +202,48 @@ class LeaseJson(TypedDict):
     redeemed_usd: str
     hold: Json | None
     receipt: Json | None
+
+
+class ProgressJson(TypedDict):
+    what: str  # image, inputs, checkpoint, results or files.
+    done: int
+    total: int | None
+
+
+class HappeningJson(TypedDict):
+    at: str
+    state: str
+    detail: str
+
+
+class JobJson(TypedDict):
+    id: str
+    state: str
+    reason: str | None
+    detail: str | None
+    exit_code: int | None
+    image: str
+    command: list[str]
+    lease: str | None
+    leases: list[str]
+    billed_ms: int
+    paid_usd: str
+    progress: ProgressJson | None
+    trouble: str | None
+    results: str | None
+    checkpoint: str | None
+    finished: bool
+    events: list[HappeningJson]
+
+
+class OutputJson(TypedDict):
+    channel: int  # 1 or 2, or 0 for a gap where output was dropped.
+    base64: str
+
+
+class LogJson(TypedDict):
+    output: list[OutputJson]
+    next: str
 
 
 class EntryJson(TypedDict):

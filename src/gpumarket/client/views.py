@@ -123,7 +123,7 @@ def _depth_json(row: CardPrices | None) -> DepthJson:
     return {"offers": offers, "cards": cards, "low_usd": low, "median_usd": median, "high_usd": high}
 
 
-def offer_json(offer: Offer, free: Size) -> OfferJson:
+def offer_json(offer: Offer, free: Size, devices: list[str], no_jobs: str | None) -> OfferJson:
     pricing = offer.pricing
     smallest = pricing.size_for(1) or pricing.stated
     return {
@@ -136,6 +136,9 @@ def offer_json(offer: Offer, free: Size) -> OfferJson:
         "count": smallest.cards,
         "usd_per_hour": format_usd(pricing.rate(smallest) or 0),
         "on_sale": not offer.hidden,
+        "jobs": offer.jobs is not None,
+        "devices": devices,
+        "no_jobs": no_jobs,
     }
 
 

@@ -19,6 +19,7 @@ from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.saved import on_kept_port
 from gpumarket.daemon.settings import Settings
+from gpumarket.machine.sandbox import PodmanSandbox
 from gpumarket.net.addresses import read_listen, read_peer
 from gpumarket.net.network import Libp2pNetwork, open_network
 from gpumarket.node.node import Node, open_node
@@ -73,6 +74,8 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 hooks=hooks,
                 ask_ttl_ms=settings.ask_ttl_ms,
                 hub=hub,
+                sandbox=PodmanSandbox(home.path, identity.key, settings.image_cache_mb),
+                job_folder=home.path / "jobs",
                 counts=counts,
             )
             async with open_node(world) as node, trio.open_nursery() as nursery:

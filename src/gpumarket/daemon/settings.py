@@ -11,10 +11,16 @@ from gpumarket.market.ask import MAX_LIFE_MS, read_market
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
-from gpumarket.records.units import typed_duration_ms
+from gpumarket.records.units import typed_duration_ms, typed_size_mb
 from gpumarket.settlement.hub import read_hub_url
 
-_DEFAULTS = {"market": "public", "listen": "/ip4/0.0.0.0/tcp/0", "api": "127.0.0.1:0", "ask_ttl": "3m"}
+_DEFAULTS = {
+    "market": "public",
+    "listen": "/ip4/0.0.0.0/tcp/0",
+    "api": "127.0.0.1:0",
+    "ask_ttl": "3m",
+    "image_cache": "50GB",
+}
 _HUB_KEYS = ("hub", "hub_key", "hub_kind", "hub_ca")
 _KEYS = (*_DEFAULTS, "peers", "publish", "hook", "hook_folder", "webhook", "settle", "ports", *_HUB_KEYS)
 
@@ -26,6 +32,7 @@ class Settings:
     api: tuple[str, int]
     publish: tuple[str, int] | None
     ask_ttl_ms: int
+    image_cache_mb: int
     peers: tuple[str, ...]
     hook: str | None
     hook_folder: str
@@ -51,6 +58,7 @@ class Settings:
             api=fields.parsed("api", read_host_port),
             publish=fields.parsed("publish", read_host_port) if "publish" in fields else None,
             ask_ttl_ms=fields.parsed("ask_ttl", _read_ttl_ms),
+            image_cache_mb=fields.parsed("image_cache", typed_size_mb),
             peers=fields.texts("peers", 64),
             hook=fields.text("hook", 8192) if "hook" in fields else None,
             hook_folder=fields.text("hook_folder", 4096) if "hook_folder" in fields else ".",

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from gpumarket.market.ask import read_ask
 from gpumarket.market.index import Match
+from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
 from gpumarket.market.terms import PaymentTerms
 from gpumarket.records.errors import BadInput
@@ -22,10 +24,12 @@ MAX_TERM_MS = 10 * 365 * 24 * HOUR_MS
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """Where the buyer wants a lease to stop by itself."""
+    """How the buyer wants a lease to run, and where it is to stop by itself."""
 
     term_ms: int | None = None
     budget: int | None = None  # Micro-dollars.
+    for_job: bool = False  # It is billed from when its container runs, and ends when that does.
+    prepay_ms: int = 0  # How far ahead the buyer signs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +63,8 @@ class Agreement:
             **match.offer.terms.to_json(),
             "termMs": limits.term_ms,
             "budgetUsd": None if limits.budget is None else format_usd(limits.budget),
+            **({"job": True} if limits.for_job else {}),
+            **({"prepayMs": limits.prepay_ms} if limits.prepay_ms else {}),
             "hub": hub,
             "nonce": nonce,
             "acceptBy": format_instant(now_ms + ACCEPT_WITHIN_MS),
@@ -85,6 +91,8 @@ class Agreement:
             limits=Limits(
                 term_ms=fields.integer("termMs", 1, MAX_TERM_MS) if "termMs" in fields else None,
                 budget=fields.parsed("budgetUsd", read_usd) if "budgetUsd" in fields else None,
+                for_job=fields.flag("job"),
+                prepay_ms=fields.integer("prepayMs", 0, MAX_TERM_MS) if "prepayMs" in fields else 0,
             ),
             accept_by_ms=accept_by_ms,
             hub=fields.parsed("hub", read_key) if "hub" in fields else None,
@@ -93,6 +101,11 @@ class Agreement:
     @property
     def id(self) -> str:
         return self.record.id
+
+    @property
+    def offer(self) -> Offer | None:
+        """As the ask inside it stated it."""
+        return read_ask(pack(self.record.body.get("ask"))).offer
 
     def value(self, duration_ms: int) -> int:
         """Micro-dollars for this much time. It is always applied to a total, so rounding never adds up."""

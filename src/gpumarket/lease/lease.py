@@ -69,11 +69,21 @@ class Lease:
     def unpaid(self) -> int:
         return self.agreement.value(self.served_ms) - self.paid
 
+    @property
+    def most_ms(self) -> int:
+        """The most that a buyer's ended lease can still come to."""
+        if self.seller_end:
+            return self.served_ms if self.started_ms is not None else 0
+        return max(self.signed_ms, self.buyer_end.ms if self.buyer_end else 0)
+
     def payable_ms(self, elapsed_ms: int) -> int:
-        """The most that a buyer may sign for: served, really passed, within its limits and before its end."""
+        """The most that a buyer may sign for: served, really passed, within its limits and before its end.
+
+        While the lease runs, what the buyer chose to prepay comes on top."""
         if self.started_ms is None:
             return 0
-        payable_ms = min(self.served_ms, elapsed_ms, self.agreement.cap_ms)
+        ahead_ms = 0 if self.ended else self.agreement.limits.prepay_ms
+        payable_ms = min(min(self.served_ms, elapsed_ms) + ahead_ms, self.agreement.cap_ms)
         return min(payable_ms, self.buyer_end.ms) if self.buyer_end else payable_ms
 
     def grant(self, countersigned: Record) -> Self:

@@ -31,4 +31,5 @@ def outcome_for_buyer(lease: Lease) -> str | None:
     was_released = lease.buyer_end is not None and lease.buyer_end.reason == Reason.RELEASED
     if was_released or lease.reason == Reason.COMPLETED or lease.served_ms >= lease.agreement.cap_ms:
         return "finished" if lease.served_ms else None
-    return None if lease.reason == Reason.UNPAID else "dropped"
+    never_ran = lease.reason == Reason.FAILED and lease.agreement.limits.for_job  # As with a mistyped image.
+    return None if lease.reason == Reason.UNPAID or never_ran else "dropped"

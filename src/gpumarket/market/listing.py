@@ -9,11 +9,11 @@ from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.descriptor import Descriptor, describe_offer
 from gpumarket.market.labels import STANDARD_KEYS, typed_labels
 from gpumarket.market.offer import Offer, offer_id, parse_offer
-from gpumarket.market.terms import TERMS_KEY, PaymentTerms
+from gpumarket.market.terms import TERMS_KEY, JobTerms, PaymentTerms
 from gpumarket.market.tidy import tidy_offer
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
-from gpumarket.records.jsontext import dump_json
+from gpumarket.records.jsontext import dump_json, load_json
 from gpumarket.records.units import format_instant
 
 
@@ -60,12 +60,10 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
             "name": written.raw.get("name") or identifier,
             "model": "p2p",
             "updated": written.raw.get("updated") or updated,
-            TERMS_KEY: {**own.raw, **terms.to_json(), **allow, "source": "declared"},
+            TERMS_KEY: {**own.raw, **terms.to_json(), **allow, "jobs": False, "source": "declared"},
         }
     )
-    if (size := len(text.encode())) > MAX_OFFER_BYTES:
-        raise BadInput(f"it takes {size} bytes, but an ask can carry {MAX_OFFER_BYTES}. Shorten it.")
-    offer = parse_offer(text)
+    offer = _parsed(text)
     if offer.obstacle:
         raise BadInput(offer.obstacle)
     for key, (value,) in typed_labels(Fields({"labels": choices.labels})).items():
@@ -80,3 +78,15 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
                 f"the label {key} follows from the offer, as {quoted(offer.labels[key][0])}. Change that."
             )
     return offer
+
+
+def with_jobs(offer: Offer, terms: JobTerms | None) -> Offer:
+    written = Fields(load_json(offer.text))
+    own = {**written.block(TERMS_KEY).raw, "jobs": terms.to_json() if terms else False}
+    return _parsed(dump_json({**written.raw, TERMS_KEY: own}))
+
+
+def _parsed(text: str) -> Offer:
+    if (size := len(text.encode())) > MAX_OFFER_BYTES:
+        raise BadInput(f"it takes {size} bytes, but an ask can carry {MAX_OFFER_BYTES}. Shorten it.")
+    return parse_offer(text)

@@ -7,7 +7,7 @@ from gpumarket.market.gpu import Gpu
 from gpumarket.market.labels import Labels, derived_labels, slug, typed_labels
 from gpumarket.market.price_blocks import read_pricing
 from gpumarket.market.pricing import Pricing
-from gpumarket.market.terms import TERMS_KEY, PaymentTerms
+from gpumarket.market.terms import TERMS_KEY, JobTerms, PaymentTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
@@ -31,7 +31,8 @@ class Offer:
     disk_gb: int | None
     labels: Labels
     terms: PaymentTerms
-    allowed: tuple[str, ...]  # Keys that may pay in IOUs although the seller has a hub.
+    allowed: tuple[str, ...]  # Keys that may pay in IOUs although the seller has a hub, and may run jobs.
+    jobs: JobTerms | None
 
     @property
     def hidden(self) -> bool:
@@ -39,7 +40,7 @@ class Offer:
 
     def same_goods(self, other: "Offer") -> bool:
         """Whether a buyer who chose `other` would get what it chose, price aside."""
-        mine, theirs = ((o.id, o.gpu, o.disk_gb, o.labels, o.terms) for o in (self, other))
+        mine, theirs = ((o.id, o.gpu, o.disk_gb, o.labels, o.terms, o.jobs) for o in (self, other))
         return mine == theirs
 
 
@@ -84,6 +85,7 @@ def read_offer(fields: Fields, text: str) -> Offer:
         labels={**typed_labels(fields), **derived_labels(fields, gpu)},
         terms=PaymentTerms.read(fields.block(TERMS_KEY)),
         allowed=tuple(map(read_key, fields.block(TERMS_KEY).texts("allow", MAX_ALLOWED))),
+        jobs=JobTerms.read(own.block("jobs")) if (own := fields.block(TERMS_KEY)).raw.get("jobs") else None,
     )
 
 

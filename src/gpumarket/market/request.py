@@ -7,6 +7,7 @@ from typing import Self
 
 from gpumarket.market.affinity import Affinity
 from gpumarket.market.gpu import ACCESS_MODES, INTERCONNECTS
+from gpumarket.market.images import Image
 from gpumarket.market.names import CardName, parse_name
 from gpumarket.market.price_blocks import MAX_CARDS
 from gpumarket.records.errors import BadInput, quoted, within
@@ -29,7 +30,11 @@ class Request:
     max_rate: int | None = None  # Micro-dollars an hour, for the whole lease.
     in_stock: bool = False
     affinities: tuple[Affinity, ...] = ()
-    min_reliability: Fraction | None = None  # The book knows no standings, so its caller applies this one.
+    # These depend on who is asking, so the book's caller applies them.
+    min_reliability: Fraction | None = None
+    jobs: bool = False
+    egress: bool = False
+    image: Image | None = None
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
@@ -54,6 +59,9 @@ class Request:
             ram_mb=amount("ram_mb"),
             disk_gb=amount("disk_gb"),
             max_rate=typed_amount(fields, "max_price"),
+            jobs=fields.flag("jobs") or fields.flag("egress") or "image" in fields,
+            egress=fields.flag("egress"),
+            image=fields.parsed("image", Image.parse) if "image" in fields else None,
             in_stock=fields.flag("in_stock"),
             affinities=(*rules, *(fields.parsed("cuda", _cuda_rules) if "cuda" in fields else ())),
             min_reliability=(fields.number("min_reliability", 1) or None)

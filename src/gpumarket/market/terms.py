@@ -1,13 +1,16 @@
-"""A seller's terms of payment, which sit in its offer under the key `gpumarket`."""
+"""A seller's terms for payment and for jobs, which sit in its offer under the key `gpumarket`."""
 
 from dataclasses import dataclass
 from typing import Self
 
+from gpumarket.market.images import read_pattern
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.units import HOUR_MS, format_duration
 
 TERMS_KEY = "gpumarket"
+MAX_NOTICE_MS = 600_000
+MAX_PATTERNS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +35,30 @@ class PaymentTerms:
 
     def to_json(self) -> dict[str, int]:
         return {"voucherEveryMs": self.voucher_every_ms, "creditWindowMs": self.credit_window_ms}
+
+
+@dataclass(frozen=True, slots=True)
+class JobTerms:
+    """What a seller that runs jobs gives each one."""
+
+    vcpu_each: int = 1  # For each card, where the lease's size does not say.
+    ram_mb_each: int = 1024
+    disk_mb: int = 20_480
+    notice_ms: int = 10_000  # From SIGTERM to the kill.
+    egress: bool = False
+    images: tuple[str, ...] = ()  # Patterns. With none, any image.
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        return cls(
+            vcpu_each=fields.integer("vcpuEach", 1, 4096),
+            ram_mb_each=fields.integer("ramMbEach", 1, 2**30),
+            disk_mb=fields.integer("diskMb", 1, 2**30),
+            notice_ms=fields.integer("noticeMs", 0, MAX_NOTICE_MS),
+            egress=fields.flag("egress"),
+            images=tuple(map(read_pattern, fields.texts("images", MAX_PATTERNS))),
+        )
+
+    def to_json(self) -> dict[str, object]:
+        sizes = {"vcpuEach": self.vcpu_each, "ramMbEach": self.ram_mb_each, "diskMb": self.disk_mb}
+        return {**sizes, "noticeMs": self.notice_ms, "egress": self.egress, "images": list(self.images)}

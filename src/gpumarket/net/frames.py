@@ -5,15 +5,14 @@ from libp2p.utils.varint import encode_varint_prefixed
 
 from gpumarket.records.errors import BadInput
 
-_CHUNK_BYTES = 65_536
-
 
 class Frames:
     """Reads in chunks. libp2p reads a length byte by byte, and sends a window update for each."""
 
-    def __init__(self, stream: INetStream, max_bytes: int) -> None:
+    def __init__(self, stream: INetStream, max_bytes: int, chunk_bytes: int = 65_536) -> None:
         self.stream = stream
         self._max_bytes = max_bytes
+        self._chunk_bytes = chunk_bytes
         self._buffer = bytearray()
 
     async def write(self, data: bytes) -> None:
@@ -22,7 +21,7 @@ class Frames:
     async def read(self) -> bytes:
         """Raises `BadInput` for a frame past the limit, before any of it is read."""
         while (frame := self._take()) is None:
-            chunk = await self.stream.read(_CHUNK_BYTES)
+            chunk = await self.stream.read(self._chunk_bytes)
             if not chunk:
                 raise EOFError
             self._buffer += chunk

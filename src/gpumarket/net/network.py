@@ -5,7 +5,7 @@ import os
 import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import trio
 from libp2p.tools.anyio_service import background_trio_service
@@ -16,7 +16,8 @@ from gpumarket.net.calls import Calls
 from gpumarket.net.dialer import Dialer
 from gpumarket.net.gossip import Gossip
 from gpumarket.net.host import GuardedHost, QuietSwarm
-from gpumarket.ports.network import Handler, Judge
+from gpumarket.net.streams import Streams
+from gpumarket.ports.network import Handler, Judge, Stream, StreamHandler
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity
 
@@ -46,6 +47,7 @@ class Libp2pNetwork:
         self.gossip = Gossip(self.host, topic_of(market), set(map(peer_id_of, self._kept)), counts)
         self.dialer = Dialer(self.host.swarm)
         self._calls = Calls(self.host, self.dialer, nursery, counts)
+        self._streams = Streams(self.host, self.dialer, nursery, counts)
         self.listening: Endpoint | None = None
 
     async def listen(self, endpoint: Endpoint) -> int:
@@ -90,6 +92,14 @@ class Libp2pNetwork:
         return await self._calls.request(
             peer, protocol, data, [*self._kept.get(peer, ()), *addrs], timeout_ms
         )
+
+    def serve_streams(self, protocol: str, handler: StreamHandler) -> None:
+        self._streams.serve(protocol, handler)
+
+    def open_stream(
+        self, peer: str, protocol: str, *, addrs: Sequence[str] = ()
+    ) -> AbstractAsyncContextManager[Stream]:
+        return self._streams.open(peer, protocol, [*self._kept.get(peer, ()), *addrs])
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -67,8 +68,10 @@ class Buyer:
     def live(self) -> list[Lease]:
         return [payer.lease for payer in self._payers.values() if not payer.lease.ended]
 
-    async def rent(self, request: Request, limits: Limits, key: str | None = None) -> Lease:
-        """The running lease. With the same `key` again it is the same lease, in whatever state it is by then."""
+    async def rent(
+        self, request: Request, limits: Limits, key: str | None = None, avoid: Collection[str] = ()
+    ) -> Lease:
+        """The running lease, or one that waits for its job. With the same `key` again it is the same lease."""
         intent = _KEYED + key if key else f"rent:{self._nonce()}"
         lock = self._intents.setdefault(intent, trio.Lock())
         async with lock:
@@ -76,9 +79,15 @@ class Buyer:
             if self._world.store.leases.wish_of(intent) not in (None, wish):
                 raise BadInput("this Idempotency-Key was used for another request.", "idempotency_mismatch")
             earlier = self._world.store.leases.of_intent(intent)
-            if earlier and (lease := await self._outcome(earlier)).started_ms is not None:
+            if earlier and _is_of_use(lease := await self._outcome(earlier)):
                 return lease
-            return await self._shop(request, limits, intent, wish)
+            return await self._shop(request, limits, intent, wish, avoid)
+
+    def has_lease_for(self, key: str) -> bool:
+        return self._world.store.leases.of_intent(_KEYED + key) is not None
+
+    def payer(self, lease_id: str) -> Payer | None:
+        return self._payers.get(lease_id)
 
     async def release(self, lease: Lease) -> Lease:
         payer = self._payers.get(lease.id)
@@ -86,12 +95,14 @@ class Buyer:
             raise CannotDo("not_granted", "this lease is still being proposed. Try again in a moment.")
         return await payer.release() if payer else lease
 
-    async def _shop(self, request: Request, limits: Limits, intent: str, wish: str) -> Lease:
+    async def _shop(
+        self, request: Request, limits: Limits, intent: str, wish: str, avoid: Collection[str]
+    ) -> Lease:
         own_key = self._world.identity.key
         tries: Counter[AskKey] = Counter()
         tried_asks: set[str] = set()
         failures: dict[str, str] = {}
-        shunned = {own_key}
+        shunned = {own_key, *avoid}
         cannot_pay: CannotDo | None = None
         # A hold grows with the rate and the credit window. Rates only rise down the list, so once one hold is
         # too much, so is that of every ask whose window is as long.
@@ -131,7 +142,7 @@ class Buyer:
                 self._silent_until_ms[seller] = self._world.clock.steady_ms() + _SILENT_FOR_MS
         if cannot_pay:
             raise cannot_pay
-        if not failures and await self._shortlist.best(request, 1):
+        if not failures and not avoid and await self._shortlist.best(request, 1):
             raise CannotDo(
                 "no_match", "only this node's own asks match, and a node does not rent from itself."
             )
@@ -176,7 +187,7 @@ class Buyer:
             raise
         self._drive(lease)
         lease = await self._outcome(lease)
-        if lease.started_ms is None:
+        if not _is_of_use(lease):
             if lease.reason == Reason.RELEASED:
                 raise CannotDo("released", "the lease was released before it started.")
             raise NoAnswer("it reserved the cards, but did not start.")
@@ -218,7 +229,7 @@ class Buyer:
         payer = self._payers.get(lease.id)
         if payer and payer.lease.state is State.STARTING:
             await payer.past_starting.wait()
-        if payer and payer.lease.state is State.STARTING:
+        if payer and payer.lease.state is State.STARTING and not payer.awaits_job:
             raise StoreError("the lease could not be saved, and is given up unpaid. Is the disk full?")
         return payer.lease if payer else lease
 
@@ -233,6 +244,10 @@ class Buyer:
 
     def _nonce(self) -> str:
         return self._world.random.randbytes(16).hex()
+
+
+def _is_of_use(lease: Lease) -> bool:
+    return lease.started_ms is not None or not lease.ended
 
 
 def _wish(request: Request, limits: Limits) -> str:

@@ -14,9 +14,11 @@ log = logging.getLogger(__name__)
 
 
 class Journal:
-    def __init__(self, world: World, on_change: Callable[[Lease | None, Lease], None]) -> None:
+    def __init__(self, world: World) -> None:
         self._world = world
-        self._on_change = on_change
+        self.watchers: list[
+            Callable[[Lease | None, Lease], None]
+        ] = []  # Told of each change once it is committed.
         self.outboxes = [Outbox(world.store, world.clock, name, hook) for name, hook in world.hooks.items()]
 
     def commit(self, old: Lease | None, new: Lease, also: Callable[[], None] | None = None) -> Lease:
@@ -43,7 +45,8 @@ class Journal:
             for event in events:
                 outbox.notice(event.subject)
         for old, new in stamped:
-            self._on_change(old, new)
+            for watcher in self.watchers:
+                watcher(old, new)
             if new.granted and (old is None or old.state is not new.state):
                 log.info("lease %s as %s: %s %s", short_id(new.id), new.role, new.state, new.reason or "")
         return [new for _, new in stamped]

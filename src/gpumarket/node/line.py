@@ -1,5 +1,8 @@
 """The buyer's line to its sellers."""
 
+from collections.abc import Sequence
+
+from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.messages import LEASE_PROTOCOL, Refusal, Report, read_answer
 from gpumarket.market.ask import Ask
@@ -11,6 +14,11 @@ from gpumarket.records.errors import BadInput
 TIMEOUT_MS = 5000
 
 
+def addrs_of(feed: Feed, agreement: Agreement) -> Sequence[str]:
+    """The book knows where the seller is now. The lease knows where it was."""
+    return feed.book.addrs_of(agreement.seller) or agreement.record.fields.block("ask").texts("addrs", 16)
+
+
 class Line:
     def __init__(self, world: World, feed: Feed) -> None:
         self._world = world
@@ -19,15 +27,15 @@ class Line:
     async def call(self, lease: Lease, message: bytes, timeout_ms: int | None = None) -> Report:
         """Raises `Refusal`, or `NoAnswer`, which an answer that makes no sense amounts to."""
         agreement = lease.agreement
-        # The book knows where the seller is now. The lease knows where it was.
-        addrs = self._feed.book.addrs_of(agreement.seller) or agreement.record.fields.block("ask").texts(
-            "addrs", 16
-        )
         # Several attempts must fit into a credit window, or one lost message could end a lease.
         timeout_ms = timeout_ms or max(1000, min(TIMEOUT_MS, agreement.terms.credit_window_ms // 4))
         network = self._world.network
         answer = await network.request(
-            agreement.seller, LEASE_PROTOCOL, message, addrs=addrs, timeout_ms=timeout_ms
+            agreement.seller,
+            LEASE_PROTOCOL,
+            message,
+            addrs=addrs_of(self._feed, agreement),
+            timeout_ms=timeout_ms,
         )
         try:
             report = read_answer(answer, lease)

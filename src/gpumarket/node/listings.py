@@ -1,10 +1,12 @@
 """The offers that this node sells, and the asks that keep them in other people's books."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from gpumarket.market.ask import MAX_LIFE_MS, Ask, write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER, REMEMBER_MS
+from gpumarket.market.listing import with_jobs
 from gpumarket.market.offer import Offer, parse_offer
 from gpumarket.market.pricing import Size
 from gpumarket.node.feed import Feed
@@ -16,8 +18,18 @@ from gpumarket.store.offers import OfferRow
 
 log = logging.getLogger(__name__)
 
+UNTRIED = "the sandbox has not been tried yet."
+
 _RETRY_MS = 1000
 _WATCH_CLOCK_MS = 5000
+
+
+class Backing(NamedTuple):
+    """What an offer needs on this machine to run jobs."""
+
+    devices: Sequence[str] = ()
+    registries: Sequence[str] = ()
+    obstacle: str | None = None
 
 
 class Listings:
@@ -26,7 +38,9 @@ class Listings:
         self._feed = feed
         self._leased = leased
         self._rows = {row.id: row for row in world.store.offers.all()}
-        self._offers = {row.id: parse_offer(row.text) for row in self._rows.values()}
+        # Until a trial has shown that the sandbox holds, an ask says that it runs no jobs.
+        self.obstacles = {row.id: UNTRIED for row in self._rows.values() if row.devices}
+        self._offers = {row.id: self._as_published(row) for row in self._rows.values()}
         self._asks: dict[str, Ask] = {}
         now_ms = world.clock.now_ms()
         self._changed = {row.id: None for row in self._rows.values() if row.listed or row.expires_ms > now_ms}
@@ -45,7 +59,19 @@ class Listings:
         offer = self.on_sale(offer_id)
         return offer.pricing.free_after(self._leased(offer_id)) if offer else Size(0)
 
-    def sell(self, offers: Sequence[Offer]) -> None:
+    def devices(self, offer_id: str) -> list[str]:
+        return self._rows[offer_id].devices.split() if offer_id in self._rows else []
+
+    def registries(self, offer_id: str) -> list[str]:
+        return self._rows[offer_id].registries.split() if offer_id in self._rows else []
+
+    def set_obstacle(self, offer_id: str, obstacle: str | None) -> None:
+        self.obstacles.pop(offer_id, None)
+        self.obstacles |= {offer_id: obstacle} if obstacle else {}
+        self._offers[offer_id] = self._as_published(self._rows[offer_id])
+        self.touch(offer_id)
+
+    def sell(self, offers: Sequence[Offer], backings: Mapping[str, Backing] | None = None) -> None:
         """List all of these or none. An id that is listed already is replaced, and its leases go on."""
         total = len(self._rows.keys() | {offer.id for offer in offers})
         if total > MAX_OFFERS_PER_SELLER:
@@ -53,11 +79,19 @@ class Listings:
                 f"that makes {total} offers, but one node may have {MAX_OFFERS_PER_SELLER}. "
                 "Offers that were withdrawn count for about 20 minutes, as they do in buyers' books."
             )
-        blank = OfferRow("", "", True)
-        self._save(self._rows.get(o.id, blank)._replace(id=o.id, text=o.text, listed=True) for o in offers)
+        blank, backed = OfferRow("", "", True), {o.id: (backings or {}).get(o.id, Backing()) for o in offers}
+        self._save(
+            self._rows.get(offer.id, blank)._replace(
+                id=offer.id,
+                text=offer.text,
+                listed=True,
+                devices=" ".join(backed[offer.id].devices),
+                registries=" ".join(backed[offer.id].registries),
+            )
+            for offer in offers
+        )
         for offer in offers:
-            self._offers[offer.id] = offer
-            self.touch(offer.id)
+            self.set_obstacle(offer.id, backed[offer.id].obstacle)
         self._announce_changes()
 
     def unsell(self, offer_ids: Sequence[str]) -> None:
@@ -97,6 +131,10 @@ class Listings:
             self._changed.update(dict.fromkeys(offer.id for offer in self.listed()))
             self._forget_withdrawn()
 
+    def _as_published(self, row: OfferRow) -> Offer:
+        offer = parse_offer(row.text)
+        return with_jobs(offer, None) if row.id in self.obstacles else offer
+
     def _clock_offset_ms(self) -> int:
         return self._world.clock.now_ms() - self._world.clock.steady_ms()
 
@@ -121,7 +159,7 @@ class Listings:
         return write_ask(
             world.identity,
             market=world.market,
-            offer_text=row.text,
+            offer_text=self._offers[row.id].text,
             free=self.free(row.id),
             seq=max(row.seq + 1, now_ms),  # The time carries it past a restored backup.
             now_ms=now_ms,
@@ -144,7 +182,7 @@ class Listings:
                     self._world.store.offers.delete(offer_id)
             except StoreError:
                 return
-            for table in (self._rows, self._offers, self._asks, self._changed):
+            for table in (self._rows, self._offers, self._asks, self._changed, self.obstacles):
                 table.pop(offer_id, None)
 
     def _save(self, rows: Iterable[OfferRow]) -> None:

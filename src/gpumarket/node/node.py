@@ -1,5 +1,6 @@
 """A node: the feed, the seller and the buyer under one nursery."""
 
+import logging
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,14 +9,18 @@ from itertools import chain
 import trio
 
 from gpumarket.lease.end import Reason
+from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.node.buyer import Buyer
 from gpumarket.node.feed import Feed
+from gpumarket.node.hosting import Hosting
+from gpumarket.node.job_offers import JobOffers
 from gpumarket.node.journal import Journal
 from gpumarket.node.payer import RELEASE_WAIT_MS
 from gpumarket.node.price_history import record_prices
 from gpumarket.node.redeemer import Redeemer
+from gpumarket.node.runs import Runs
 from gpumarket.node.seller import Seller
 from gpumarket.node.serving import Serving
 from gpumarket.node.shortlist import Shortlist
@@ -25,6 +30,8 @@ from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.keys import KEY_PREFIX
+
+log = logging.getLogger(__name__)
 
 
 class Node:
@@ -37,12 +44,20 @@ class Node:
         self.standings = Standings(world)
         self.shortlist = Shortlist(world, self.book, self.standings)
         self.redeemer = Redeemer(world)
-        self.journal = Journal(world, self.redeemer.notice)
+        self.journal = Journal(world)
         self.serving = Serving(world, self.feed, self.journal)
         self.redeemer.on_cover = self.serving.cover
         self.listings = self.serving.listings
         self.buyer = Buyer(world, self.feed, self.journal, self.shortlist, nursery)
         seller = Seller(world, self.serving, self.journal, self.redeemer, self.standings)
+        self.runs = Runs(world, self.feed, self.buyer, nursery)
+        self.job_offers = JobOffers(world, self.listings)
+        self.journal.watchers += [self.redeemer.notice, self.runs.notice]
+        self.hosting = Hosting(world, world.sandbox, self.serving, nursery) if world.sandbox else None
+        if self.hosting:
+            self.journal.watchers.append(self.hosting.notice)
+            world.network.serve(JOB_PROTOCOL, self.hosting.answer)
+            world.network.serve_streams(STREAM_PROTOCOL, self.hosting.serve_stream)
         world.network.receive(self.feed.judge, self.sync.on_join)
         world.network.serve(SYNC_PROTOCOL, self.sync.answer)
         world.network.serve(LEASE_PROTOCOL, seller.answer)
@@ -54,6 +69,8 @@ class Node:
             self.listings.run,
             self.buyer.run,
             self.redeemer.run,
+            self.runs.prune,
+            self.job_offers.run,
             *outboxes,
         ):
             nursery.start_soon(run)
@@ -111,8 +128,23 @@ class Node:
         await self.feed.flush()
 
 
+async def _sweep(world: World) -> bool:
+    """Before anything is listed, so that no card is sold from under a container that nobody remembers."""
+    try:
+        if world.sandbox:
+            await world.sandbox.sweep([job.lease_id for job in world.store.hosted.all()])
+    except CannotDo as error:
+        log.warning("containers cannot be looked for, so no jobs are offered yet: %s", error)
+        return False
+    return True
+
+
 @asynccontextmanager
 async def open_node(world: World) -> AsyncIterator[Node]:
+    is_swept = await _sweep(world)
     async with trio.open_nursery() as nursery:
-        yield Node(world, nursery)
+        node = Node(world, nursery)
+        if is_swept:
+            await node.job_offers.try_sandbox()
+        yield node
         nursery.cancel_scope.cancel()

@@ -1,11 +1,13 @@
 """Drives one of the buyer's leases, from "start" until both sides agree on its end and its amount."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import trio
 
 from gpumarket.lease.end import End, Reason
+from gpumarket.lease.job import START_WITHIN_MS as JOB_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Code, Refusal, Report, update_message
 from gpumarket.lease.table import State
@@ -33,12 +35,15 @@ class Payer:
         self._journal = journal
         self._line = line
         self.lease = lease
+        self.on_paid: Callable[[], None] = lambda: None  # The seller has been handed a voucher.
         self.past_starting = trio.Event()
         self._alarm = Alarm(world.clock)
         self._acknowledged_ms = 0
         self._stuck_since_ms: int | None = None
         self._releasing = 0
         self._unwanted = False
+        self.awaits_job = False  # The seller has taken "start", and bills once the job's container runs.
+        self._start_by_ms = world.clock.steady_ms() + JOB_WITHIN_MS + START_WITHIN_MS
         # Only the wall clock can tell how long a reboot took, and it may have been set meanwhile. No honest
         # seller served more than a credit window in that time, so no more than that is counted.
         down_ms = max(0, min(world.clock.now_ms() - lease.updated_ms, self._window_ms))
@@ -70,9 +75,20 @@ class Payer:
             if not self.lease.settled:
                 await self._alarm.sleep(wait_ms)
 
+    @property
+    def is_prepaid(self) -> bool:
+        """Whether the seller holds a voucher for time that is still to come."""
+        return (
+            self._acknowledged_ms > self.lease.served_ms
+            or self._acknowledged_ms == self.lease.agreement.cap_ms
+        )
+
+    def nudge(self) -> None:
+        self._alarm.ring()
+
     def give_up(self) -> None:
         """For a lease that is starting, and that nobody waits for any more. It ends as soon as that can be saved."""
-        self._unwanted = True
+        self._unwanted, self.awaits_job = True, False
         self.past_starting.set()
 
     async def release(self) -> Lease:
@@ -83,7 +99,7 @@ class Payer:
             try:
                 report = await self._exchange(RELEASE_WAIT_MS)
                 # With a fresh report the bill is final. Without one, the seller may claim up to this moment.
-                self._end(Reason.RELEASED, self.lease.signed_ms if report else asked_ms)
+                self._end(Reason.RELEASED, self.lease.billed_ms if report else asked_ms)
             finally:
                 self._releasing -= 1
             if report:
@@ -99,8 +115,17 @@ class Payer:
         report = await self._exchange()
         if report and not self.lease.settled and self.lease.signed_ms > self._acknowledged_ms:
             report = await self._exchange(only_paying=True)
+            self.on_paid()
         lease = self.lease
-        if lease.state is not before.state or lease.signed_ms > before.signed_ms:
+        is_preparing = lease.state is State.STARTING and self.awaits_job and began_ms < self._start_by_ms
+        if report and is_preparing:
+            self._stuck_since_ms = None
+            return RETRY_MS
+        if (
+            lease.state is not before.state
+            or lease.signed_ms > before.signed_ms
+            or lease.billed_ms > before.billed_ms
+        ):
             self._stuck_since_ms = None
             if report and not lease.ended:
                 left_ms = lease.agreement.cap_ms - lease.served_ms
@@ -111,7 +136,8 @@ class Payer:
         if self._stuck_since_ms is None:
             self._stuck_since_ms = clock.steady_ms()
         stuck_ms = began_ms - self._stuck_since_ms
-        if not lease.ended and stuck_ms >= self._patience_ms:
+        # Prepaid time is for a buyer that is itself away, so silence within it ends nothing.
+        if not lease.ended and stuck_ms >= self._patience_ms and self._elapsed_ms >= lease.signed_ms:
             self._end(Reason.LOST, self._elapsed_ms)
         elif (
             lease.ended
@@ -123,7 +149,7 @@ class Payer:
         return min(max(retry_ms, stuck_ms // 10), _LONGEST_RETRY_MS) if lease.ended else retry_ms
 
     async def _exchange(self, timeout_ms: int | None = None, *, only_paying: bool = False) -> Report | None:
-        sent = self.lease
+        sent, sent_ms = self.lease, self._world.clock.steady_ms()
         start = sent.state is State.STARTING and not self._releasing
         message = update_message(sent, start=start, with_voucher=sent.signed_ms > self._acknowledged_ms)
         try:
@@ -136,6 +162,16 @@ class Payer:
                 self._commit(replace(self.lease, settled=True))
             return None
         self._acknowledged_ms = report.signed_ms
+        if (
+            report.state is self.lease.state is State.STARTING
+            and sent.agreement.limits.for_job
+            and not self._unwanted
+        ):
+            self._stopwatch = self._stopwatch._replace(
+                origin_ms=sent_ms
+            )  # No time before this can be billed.
+            self.awaits_job = True
+            self.past_starting.set()
         if report.end or not only_paying:  # Or else each voucher would bring on one more, for a millisecond.
             self._commit(self._after(report))
         return report
@@ -157,9 +193,8 @@ class Payer:
             lease = lease.end(Role.SELLER, replace(report.end, ms=min(report.end.ms, lease.served_ms)))
         if report.higher_voucher and lease.started_ms is not None:  # This node was restored from a backup.
             lease = lease.pay(report.higher_voucher)
-            behind_ms = max(
-                0, lease.signed_ms - self._elapsed_ms
-            )  # Its own signature shows that this time passed.
+            # Its own signature shows that this time passed.
+            behind_ms = max(0, lease.signed_ms - lease.agreement.limits.prepay_ms - self._elapsed_ms)
             self._stopwatch = self._stopwatch._replace(origin_ms=self._stopwatch.origin_ms - behind_ms)
         if (payable_ms := lease.payable_ms(self._elapsed_ms)) > lease.signed_ms:
             lease = lease.pay(
@@ -174,7 +209,7 @@ class Payer:
         if not lease.ended:
             # A lease that was never seen to run costs nothing, since the buyer may now rent elsewhere.
             most_ms = (
-                0 if lease.started_ms is None else max(lease.signed_ms, min(most_ms, lease.agreement.cap_ms))
+                0 if lease.started_ms is None else max(lease.billed_ms, min(most_ms, lease.agreement.cap_ms))
             )
             end = End.write(world.identity, lease.agreement, reason, most_ms, world.clock.now_ms())
             self._commit(lease.end(Role.BUYER, end))

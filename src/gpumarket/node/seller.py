@@ -7,6 +7,7 @@ import trio
 
 from gpumarket.lease.agreement import ACCEPT_WITHIN_MS, LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End, Reason
+from gpumarket.lease.job import NO_JOBS, runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import MAX_REQUEST_BYTES, Code, Refusal, report_message
 from gpumarket.lease.table import State
@@ -110,6 +111,8 @@ class Seller:
             code, detail = Code.CHANGED, "the offer has changed."
         elif not self._takes_payment(offer, agreement):
             code, detail = Code.UNPAYABLE, "this seller is paid only as its ask says."
+        elif agreement.limits.for_job and not runs_jobs_for(offer, agreement):
+            code, detail = Code.UNPAYABLE, NO_JOBS
         elif not size.fits_in(self._listings.free(offer.id)):
             code, detail = Code.TAKEN, "another buyer was first."
         elif self._reservations_of(agreement.buyer) >= MAX_RESERVATIONS_PER_BUYER:

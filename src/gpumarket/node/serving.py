@@ -7,6 +7,7 @@ from functools import partial
 from gpumarket.lease.agreement import MAX_TERM_MS
 from gpumarket.lease.cover import Cover
 from gpumarket.lease.end import End, Reason, cap_reason
+from gpumarket.lease.job import START_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Meter
 from gpumarket.lease.table import State
@@ -35,11 +36,13 @@ _BUYER_REASONS = (Reason.RELEASED, Reason.LOST, Reason.FAILED)
 class _Live:
     lease: Lease
     meter: Meter
-    # On the steady clock: when a reservation lapses, or a finished term stops waiting.
+    # On the steady clock: when a lease that does not run yet lapses, or a finished term stops waiting.
     deadline_ms: int | None
     # How far the hub's hold reaches on the meter, and until when on the steady clock.
     covered_ms: int = MAX_TERM_MS
     covered_until_ms: float = float("inf")
+    start_by_ms: int | None = None  # For a job's container to run.
+    finished: Reason | None = None  # Its job is over, so the meter has stopped and it ends as soon as it can.
 
 
 class Serving:
@@ -49,12 +52,12 @@ class Serving:
         self._alarm = Alarm(world.clock)
         self._live: dict[str, _Live] = {}
         self._until_prune = 0
+        self._occupied: dict[str, Lease] = {}
         self.listings = Listings(world, feed, self._leased)
         steady_ms = world.clock.steady_ms()
         for lease in world.store.leases.open(Role.SELLER):
-            deadline_ms = {State.PROPOSED: steady_ms, State.RESERVED: steady_ms + RESERVATION_MS}.get(
-                lease.state
-            )
+            waits_ms = {State.PROPOSED: 0, State.RESERVED: RESERVATION_MS, State.STARTING: _window_ms(lease)}
+            deadline_ms = steady_ms + waits_ms[lease.state] if lease.state in waits_ms else None
             self._live[lease.id] = _Live(lease, Meter(lease.served_ms, steady_ms, in_doubt=True), deadline_ms)
             self.cover(lease.id, world.store.covers.get(lease.id))
 
@@ -108,12 +111,39 @@ class Serving:
             return self._commit(old, self._ended_by_buyer(new, end))
         if reason := self._due(live, new):
             return self._commit(old, self._ended(new, reason))
-        if not (start and old.state is State.RESERVED):
-            return self._commit(old, new)
-        new = self._commit(old, new.start().run(clock.now_ms()))
-        live.meter, live.deadline_ms = Meter(0, clock.steady_ms()), None
-        self._alarm.ring()
+        if start and old.state is State.RESERVED and not old.agreement.limits.for_job:
+            return self._run(live, new.start())
+        new = self._commit(old, new.start() if start and old.state is State.RESERVED else new)
+        if (
+            new.state is State.STARTING
+        ):  # Nothing is billed yet, so the buyer must show that it is still there.
+            live.deadline_ms = clock.steady_ms() + _window_ms(new)
         return new
+
+    def begin_billing(self, lease_id: str) -> None:
+        """Its container runs."""
+        if (live := self._live.get(lease_id)) and live.lease.state is State.STARTING:
+            self._run(live, live.lease)
+
+    def finish(self, lease_id: str, reason: Reason) -> None:
+        """Its job is over. The bill is fixed at once, even if the end cannot be saved yet."""
+        if (live := self._live.get(lease_id)) and not live.finished:
+            self._advance(live)
+            live.finished = reason
+            self.tick()
+
+    def paid_until_ms(self, lease_id: str) -> int:
+        """On the steady clock: when it ends if nothing more is paid."""
+        live, steady_ms = self._live[lease_id], self._world.clock.steady_ms()
+        left_ms = min(_limit_ms(live.lease), live.covered_ms) - live.meter.total_ms
+        return int(min(steady_ms + left_ms, live.covered_until_ms))
+
+    def set_occupied(self, lease: Lease, is_occupied: bool) -> None:
+        """While a container of it may exist, its cards are not free, even if it has ended."""
+        self._occupied.pop(lease.id, None)
+        self._occupied |= {lease.id: lease} if is_occupied else {}
+        if not is_occupied:
+            self.listings.touch(lease.agreement.offer_id)
 
     def end(self, old: Lease, reason: Reason) -> Lease:
         """End a lease from the seller's side."""
@@ -146,13 +176,29 @@ class Serving:
             return TICK_MS
         return min((self._next_due_ms(live) for live in self._live.values()), default=float("inf"))
 
+    def _run(self, live: _Live, starting: Lease) -> Lease:
+        new = self._commit(live.lease, starting.run(self._world.clock.now_ms()))
+        live.meter, live.deadline_ms = Meter(0, self._world.clock.steady_ms()), None
+        self._alarm.ring()
+        return new
+
     def _advance(self, live: _Live) -> None:
         # By the committed lease: a voucher that then cannot be saved must not have extended the credit.
-        if live.lease.state is State.RUNNING:
-            live.meter.advance(self._world.clock.steady_ms(), min(_limit_ms(live.lease), live.covered_ms))
+        lease = live.lease
+        if lease.state is State.RUNNING and not live.finished:
+            live.meter.advance(self._world.clock.steady_ms(), min(_limit_ms(lease), live.covered_ms))
+            if lease.agreement.limits.prepay_ms and live.meter.total_ms <= lease.signed_ms:
+                live.meter.confirm()  # A buyer that prepaid may be asleep, and has not given up.
 
     def _due(self, live: _Live, lease: Lease) -> Reason | None:
         steady_ms, agreement = self._world.clock.steady_ms(), lease.agreement
+        if live.finished:
+            return live.finished
+        if lease.state is State.STARTING:
+            live.start_by_ms = live.start_by_ms or steady_ms + START_WITHIN_MS
+            # A hold moves on only once vouchers come, so enough of it must be left for the first one.
+            if steady_ms >= min(live.start_by_ms, live.covered_until_ms - _window_ms(lease) // 2):
+                return Reason.FAILED
         if lease.state is not State.RUNNING:
             return Reason.LOST if steady_ms >= (live.deadline_ms or 0) else None
         if live.meter.total_ms < min(_limit_ms(lease), live.covered_ms) and steady_ms < live.covered_until_ms:
@@ -192,16 +238,21 @@ class Serving:
         return lease
 
     def _leased(self, offer_id: str) -> list[Size]:
-        return [lease.agreement.size for lease in self.live() if lease.agreement.offer_id == offer_id]
+        leases = {**self._occupied, **{lease.id: lease for lease in self.live()}}.values()
+        return [lease.agreement.size for lease in leases if lease.agreement.offer_id == offer_id]
 
     def _hold_cards(self, lease: Lease) -> None:
-        self._world.store.leases.hold_cards(lease)
+        self._world.store.leases.hold_cards(lease, self.listings.devices(lease.agreement.offer_id))
         self._until_prune -= 1
         if self._until_prune < 0:
             self._until_prune = _PRUNE_EVERY
             self._world.store.leases.prune_idle(KEEP_IDLE_LEASES)
 
 
+def _window_ms(lease: Lease) -> int:
+    return lease.agreement.terms.credit_window_ms
+
+
 def _limit_ms(lease: Lease) -> int:
     """How far the meter may run: one credit window past the voucher, and never past the term or budget."""
-    return min(lease.signed_ms + lease.agreement.terms.credit_window_ms, lease.agreement.cap_ms)
+    return min(lease.signed_ms + _window_ms(lease), lease.agreement.cap_ms)

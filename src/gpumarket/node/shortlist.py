@@ -18,6 +18,10 @@ from gpumarket.ports.hub import MAX_BATCH
 _ADVICE = {
     "payment": "paid only through a hub that this node does not use. `up --hub URL` joins one.",
     "block": "blocked. `gpumarket unblock KEY` undoes that.",
+    "jobs": "not set up to run jobs.",
+    "trust": "open for jobs only through a hub, or to keys named with `sell --allow KEY`.",
+    "--egress": "closed to the internet.",
+    "--image": "restricted to other images.",
     "--min-reliability": "of a lower reliability, or of none yet.",
 }
 
@@ -32,7 +36,7 @@ class Shortlist:
         self, request: Request, limit: int | None = None, skip: Callable[[Ask], bool] | None = None
     ) -> list[Match]:
         def is_out(ask: Ask) -> bool:
-            return bool(self._obstacle(ask) or (skip and skip(ask)))
+            return bool(self._obstacle(ask, request) or (skip and skip(ask)))
 
         now_ms = self._world.clock.now_ms()
         if request.min_reliability is None:
@@ -50,7 +54,7 @@ class Shortlist:
     async def explain(self, request: Request) -> Misses:
         now_ms = self._world.clock.now_ms()
         hidden = Counter(
-            self._obstacle(match.ask)
+            self._obstacle(match.ask, request)
             or (None if self._is_reliable(match.ask, request) else "--min-reliability")
             for match in self._book.best(request, now_ms)
         )
@@ -65,10 +69,21 @@ class Shortlist:
     def shares_hub(self, ask: Ask) -> bool:
         return self._world.hub is not None and self._world.hub.key in ask.hubs
 
-    def _obstacle(self, ask: Ask) -> str | None:
+    def _obstacle(self, ask: Ask, request: Request) -> str | None:
+        own_key, offer = self._world.identity.key, ask.offer
         if ask.seller in self._standings.blocked:
             return "block"
-        return None if ask.takes_ious_from(self._world.identity.key) or self.shares_hub(ask) else "payment"
+        if not (ask.takes_ious_from(own_key) or self.shares_hub(ask)):
+            return "payment"
+        if not (request.jobs and offer):
+            return None
+        if offer.jobs is None:
+            return "jobs"
+        if not (self.shares_hub(ask) or own_key in offer.allowed):
+            return "trust"
+        if request.egress and not offer.jobs.egress:
+            return "--egress"
+        return "--image" if request.image and not request.image.fits(offer.jobs.images) else None
 
     def _is_reliable(self, ask: Ask, request: Request) -> bool:
         least = request.min_reliability

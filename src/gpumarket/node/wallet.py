@@ -42,8 +42,9 @@ class Wallet:
     async def require_funds(self, agreement: Agreement) -> None:
         """Only the hub's hold decides. This is so that a buyer who cannot pay hears why, and ties up no card."""
         statement = await self.statement()
-        if (needed := first_hold(agreement, statement.hold_ms)) > statement.free:
-            ahead = format_duration(min(reach_ms(agreement, statement.hold_ms), agreement.cap_ms))
+        ahead_ms = max(statement.hold_ms, agreement.limits.prepay_ms)
+        if (needed := first_hold(agreement, ahead_ms)) > statement.free:
+            ahead = format_duration(min(reach_ms(agreement, ahead_ms), agreement.cap_ms))
             mend = (
                 "Add to it with `gpumarket wallet fund`"
                 if self.hub.kind == "usdc"

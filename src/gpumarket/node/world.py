@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from random import Random
 
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.hub import HubLine
+from gpumarket.ports.machine import Sandbox
 from gpumarket.ports.network import Network
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.keys import Identity
@@ -24,4 +26,6 @@ class World:
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     ask_ttl_ms: int = 180_000
     hub: HubLine | None = None
+    sandbox: Sandbox | None = None
+    job_folder: Path = Path("jobs")  # For the logs and checkpoints of the jobs that it orders.
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.

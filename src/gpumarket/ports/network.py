@@ -1,6 +1,7 @@
 """The network of one market. Peers are named by their keys."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from enum import Enum
 from typing import Protocol
 
@@ -20,6 +21,18 @@ Handler = Callable[[str, bytes], Awaitable[bytes]]
 
 class NoAnswer(Exception):
     """A request may or may not have arrived. Every request is safe to send again."""
+
+
+class Stream(Protocol):
+    """Frames of up to `MAX_FRAME_BYTES`, both ways. Each call raises `NoAnswer` once it is closed or broken."""
+
+    async def send(self, data: bytes) -> None:
+        """It waits for as long as the other end does not read."""
+
+    async def receive(self) -> bytes: ...
+
+
+StreamHandler = Callable[[str, Stream], Awaitable[None]]
 
 
 class Network(Protocol):
@@ -42,3 +55,11 @@ class Network(Protocol):
         self, peer: str, protocol: str, data: bytes, *, addrs: Sequence[str] = (), timeout_ms: int
     ) -> bytes:
         """One request and its answer, each up to `MAX_FRAME_BYTES`. Dials if it must, or raises `NoAnswer`."""
+
+    def serve_streams(self, protocol: str, handler: StreamHandler) -> None:
+        """The handler is given the caller's proven key. What it sent before it returns is still delivered."""
+
+    def open_stream(
+        self, peer: str, protocol: str, *, addrs: Sequence[str] = ()
+    ) -> AbstractAsyncContextManager[Stream]:
+        """Dials if it must, or raises `NoAnswer`. Leaving by an exception drops what is still on its way."""

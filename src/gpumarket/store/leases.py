@@ -1,6 +1,7 @@
 """Leases, the cards that they hold, and the intents that they serve."""
 
 import sqlite3
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumarket.lease.agreement import Agreement
@@ -76,14 +77,37 @@ class LeaseRows:
             changes = ", ".join(f"{name} = :{name}" for name in row if name != "id")
             self._sql.write(f"UPDATE leases SET {changes} WHERE id = :id", row)
         if new.ended:
-            self._sql.write("DELETE FROM cards WHERE lease_id = ?", [new.id])
+            self.free_cards(new.id)
 
-    def hold_cards(self, lease: Lease) -> None:
-        """Give the lease the lowest positions of its offer that no other lease holds."""
+    def hold_cards(self, lease: Lease, devices: Sequence[str] = ()) -> None:
+        """Give the lease the lowest positions of its offer, and the first of its devices, that no other holds."""
         offer_id, count = lease.agreement.offer_id, lease.agreement.size.cards
-        held = {row[0] for row in self._sql.rows("SELECT position FROM cards WHERE offer_id = ?", [offer_id])}
-        for position in [n for n in range(len(held) + count) if n not in held][:count]:
-            self._sql.write("INSERT INTO cards VALUES (?, ?, ?)", [offer_id, position, lease.id])
+        rows = self._sql.rows("SELECT position, device FROM cards WHERE offer_id = ?", [offer_id])
+        positions, held = {row[0] for row in rows}, {row[1] for row in rows}
+        spare = (device for device in devices if device not in held)
+        for position in [n for n in range(len(positions) + count) if n not in positions][:count]:
+            self._sql.write(
+                "INSERT INTO cards VALUES (?, ?, ?, ?)", [offer_id, position, lease.id, next(spare, None)]
+            )
+
+    def free_cards(self, lease_id: str) -> None:
+        """Once the lease has ended, and no container of it is left."""
+        self._sql.write(
+            "DELETE FROM cards WHERE lease_id = :id AND NOT (SELECT open FROM leases WHERE id = :id) "
+            "AND NOT EXISTS (SELECT 1 FROM hosted WHERE lease_id = :id AND occupying)",
+            {"id": lease_id},
+        )
+
+    def devices_of(self, lease_id: str) -> tuple[str, ...]:
+        statement = "SELECT device FROM cards WHERE lease_id = ? AND device IS NOT NULL ORDER BY position"
+        return tuple(row[0] for row in self._sql.rows(statement, [lease_id]))
+
+    def held_devices(self) -> dict[str, str]:
+        """Each with the offer under which a lease holds it."""
+        return {
+            row[0]: row[1]
+            for row in self._sql.rows("SELECT device, offer_id FROM cards WHERE device IS NOT NULL")
+        }
 
     def cards_of(self, lease_id: str) -> list[int]:
         rows = self._sql.rows("SELECT position FROM cards WHERE lease_id = ? ORDER BY position", [lease_id])
@@ -102,7 +126,8 @@ class LeaseRows:
         )
         for is_owed in (False, True):
             self._sql.write(
-                f"DELETE FROM leases WHERE number IN ({idle} ORDER BY number DESC LIMIT -1 OFFSET ?)",
+                f"DELETE FROM leases WHERE number IN ({idle} ORDER BY number DESC LIMIT -1 OFFSET ?) "
+                "AND id NOT IN (SELECT lease_id FROM hosted)",
                 [is_owed, keep],
             )
 

@@ -55,3 +55,20 @@ def m002_prices(db: Database) -> None:
             low INTEGER NOT NULL, median INTEGER NOT NULL, high INTEGER NOT NULL,
             PRIMARY KEY (grain_ms, at_ms, card)) WITHOUT ROWID"""
     )
+
+
+@migrations()
+def m003_jobs(db: Database) -> None:
+    for statement in (
+        "ALTER TABLE offers ADD COLUMN devices TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE offers ADD COLUMN registries TEXT NOT NULL DEFAULT ''",
+        # A lease keeps its devices even if its offer is replaced, and this keeps them from any other lease.
+        "ALTER TABLE cards ADD COLUMN device TEXT",
+        "CREATE UNIQUE INDEX cards_device ON cards (device)",
+        "CREATE TABLE hosted (lease_id TEXT PRIMARY KEY, occupying INTEGER NOT NULL, text TEXT NOT NULL)",
+        """CREATE TABLE runs (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, finished INTEGER NOT NULL,
+            "order" TEXT NOT NULL, text TEXT NOT NULL)""",
+        "CREATE INDEX runs_unfinished ON runs (number) WHERE NOT finished",
+    ):
+        db.execute(statement)

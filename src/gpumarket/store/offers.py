@@ -11,6 +11,9 @@ class OfferRow(NamedTuple):
     listed: bool  # False from `unsell` until every book has forgotten it.
     seq: int = 0
     expires_ms: int = 0
+    # These stay on this machine. Each is words with spaces between.
+    devices: str = ""
+    registries: str = ""
 
 
 class OfferRows:
@@ -21,7 +24,7 @@ class OfferRows:
         return [OfferRow(*row) for row in self._sql.rows("SELECT * FROM offers ORDER BY id")]
 
     def save(self, row: OfferRow) -> None:
-        self._sql.write("INSERT OR REPLACE INTO offers VALUES (?, ?, ?, ?, ?)", row)
+        self._sql.write("INSERT OR REPLACE INTO offers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def delete(self, offer_id: str) -> None:
         self._sql.write("DELETE FROM offers WHERE id = ?", [offer_id])

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpumarket.store.covers import CoverRows
 from gpumarket.store.database import Sql
+from gpumarket.store.jobs import HostedRows, RunRows
 from gpumarket.store.leases import LeaseRows
 from gpumarket.store.migrations import migrations
 from gpumarket.store.offers import OfferRows
@@ -18,6 +19,8 @@ class Store(Sql):
         self.leases = LeaseRows(self)
         self.covers = CoverRows(self)
         self.parties = PartyRows(self)
+        self.hosted = HostedRows(self)
+        self.runs = RunRows(self)
         self.offers = OfferRows(self)
         self.prices = PriceRows(self)
         self.outbox = OutboxRows(self)

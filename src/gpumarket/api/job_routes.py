@@ -1,0 +1,107 @@
+"""Routes for ordering jobs and following them."""
+
+import base64
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from gpumarket.api.lease_routes import IdempotencyKey, Limit
+from gpumarket.client import shapes
+from gpumarket.lease.run import Order, Run
+from gpumarket.node.attempt import Attempt
+from gpumarket.node.node import Node
+from gpumarket.records.errors import BadInput, quoted
+from gpumarket.records.money import format_usd
+from gpumarket.records.units import format_instant
+from gpumarket.web.bodies import answer, read_body, takes
+
+_From = Annotated[
+    str, Query(alias="from", pattern=r"^[0-9]{1,3}\.[0-9]{1,16}$", description="An earlier `next`.")
+]
+
+
+def add_job_routes(router: APIRouter, node: Node) -> None:
+    runs, store = node.runs, node.world.store
+
+    def shown(run: Run) -> shapes.JobJson:
+        leases = list(filter(None, map(store.leases.get, run.leases)))
+        attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
+        status, checkpoint = run.status, runs.checkpoint(run)
+        return {
+            "id": run.id,
+            "state": status.state,
+            "reason": status.cause,
+            "detail": status.detail,
+            "exit_code": status.exit_code,
+            "image": str(run.order.spec.image),
+            "command": list(run.order.spec.command),
+            "lease": run.leases[-1] if run.leases and not run.allowance else None,
+            "leases": list(run.leases),
+            "billed_ms": sum(lease.billed_ms for lease in leases),
+            "paid_usd": format_usd(sum(lease.paid for lease in leases)),
+            "progress": _progress(attempt) if attempt else None,
+            "trouble": (attempt.trouble or attempt.checkpoint_trouble) if attempt else None,
+            "results": run.results,
+            "checkpoint": str(checkpoint) if checkpoint else None,
+            "finished": run.finished,
+            "events": [
+                {"at": format_instant(at_ms), "state": state, "detail": text}
+                for at_ms, state, text in run.events
+            ],
+        }
+
+    @router.post("/jobs", response_model=shapes.JobJson, openapi_extra=takes(shapes.RunJson))
+    async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+        """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
+        body = await read_body(request, shapes.RunJson)
+        order = Order.read(body)
+        if order.inputs and not Path(order.inputs).exists():
+            raise BadInput(f"--in: there is nothing at {quoted(order.inputs)}.")
+        if order.outputs:
+            try:  # Now, and not once the job has been paid for.
+                Path(order.outputs).mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise BadInput(
+                    f"--out: {quoted(order.outputs)} cannot be a folder: {error.strerror}."
+                ) from None
+        return answer(
+            shown(runs.submit(body, node.lease(order.lease) if order.lease else None, idempotency_key))
+        )
+
+    @router.get("/jobs", response_model=list[shapes.JobJson])
+    async def jobs(limit: Limit = None) -> Response:
+        """The jobs that this node has ordered, oldest first."""
+        return answer([shown(run) for run in reversed(store.runs.newest(limit))])
+
+    @router.get("/jobs/{id}", response_model=shapes.JobJson)
+    async def job(id: str) -> Response:
+        """One job, named by the start of its id or of one of its leases' ids."""
+        return answer(shown(runs.find(id)))
+
+    @router.delete("/jobs/{id}", response_model=shapes.JobJson)
+    async def cancel(id: str) -> Response:
+        """Stop a job, and end the lease that was rented for it."""
+        return answer(shown(await runs.cancel(runs.find(id))))
+
+    @router.get("/jobs/{id}/log", response_model=shapes.LogJson)
+    async def log(id: str, start: _From = "0.0") -> Response:
+        """The next part of its output, from the node's own copy. It is empty when there is no more yet."""
+        run, (attempt, offset) = runs.find(id), map(int, start.split("."))
+        while not (chunks := runs.log(run, attempt).read(offset, 2**20)) and attempt < len(run.leases) - 1:
+            attempt, offset = attempt + 1, 0
+        output: list[shapes.OutputJson] = (
+            [{"channel": 0, "base64": ""}] if chunks and chunks[0].offset > offset else []
+        )
+        output += [
+            {"channel": chunk.channel, "base64": base64.b64encode(chunk.data).decode()} for chunk in chunks
+        ]
+        return answer(shapes.LogJson(output=output, next=f"{attempt}.{chunks[-1].end if chunks else offset}"))
+
+
+def _progress(attempt: Attempt) -> shapes.ProgressJson | None:
+    if attempt.transfer:
+        what, progress = attempt.transfer
+        return {"what": what, "done": progress.done, "total": progress.total}
+    pulled = attempt.status.pulled
+    return None if pulled is None else {"what": "image", "done": pulled, "total": None}

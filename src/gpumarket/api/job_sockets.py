@@ -1,0 +1,164 @@
+"""WebSockets into a job, each of which lasts as long as what it does: a copy, a forwarded port or a shell.
+
+The client's first message is its order, in JSON. An error comes back as `code` and `detail`.
+"""
+
+import hmac
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+from fastapi import FastAPI, WebSocket, WebSocketDisconnect
+
+from gpumarket.jobs.relay import BROKEN, read_terminal, relay, together
+from gpumarket.jobs.sending import Progress
+from gpumarket.jobs.wire import CHUNK_BYTES
+from gpumarket.lease.job import JobState, read_command
+from gpumarket.node.job_line import PASSING, JobLine
+from gpumarket.node.node import Node
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import load_json
+from gpumarket.web.server import bind
+
+MAX_FORWARDED = (
+    32  # Connections at a time. Further ones wait, so that logs and checkpoints still get streams.
+)
+
+_COPY_TRIES = 60
+
+
+class _Session:
+    def __init__(self, node: Node, socket: WebSocket, job: str, forwarded: trio.CapacityLimiter) -> None:
+        self._runs = node.runs
+        self._socket = socket
+        self._job = node.runs.find(job).id
+        self._forwarded = forwarded
+
+    async def copy(self, order: Fields) -> None:
+        local, remote, progress = Path(order.text("local", 4096)), order.text("remote", 4096), Progress()
+        if not local.is_absolute() or "\0" in str(local):
+            order.refuse("local", "an absolute path")
+
+        async def report() -> None:
+            while True:
+                await trio.sleep(0.2)
+                await self._socket.send_json(
+                    {"what": "files", "done": progress.done, "total": progress.total}
+                )
+
+        async def move() -> None:
+            for tries_left in reversed(range(_COPY_TRIES)):
+                line = self._line()
+                try:
+                    await (
+                        line.put(local, remote, progress)
+                        if order.flag("put")
+                        else line.get(remote, local, progress)
+                    )
+                    break
+                except (NoAnswer, CannotDo) as error:
+                    if not tries_left or (isinstance(error, CannotDo) and error.code not in PASSING):
+                        raise
+                await trio.sleep(1)
+
+        await _until_one_ends(move, report, self._hang_up)
+        copied = {"files": progress.files, "bytes": progress.total, "moved": progress.moved}
+        await self._socket.send_json({**copied, "left_out": progress.left_out})
+
+    async def forward(self, order: Fields) -> None:
+        port = order.integer("port", 1, 65_535)
+
+        async def carry(connection: trio.SocketStream) -> None:
+            try:
+                async with self._forwarded, self._line().open("forward", port=port) as wire:
+                    await wire.hear()
+                    await relay(wire, connection)
+            except NoAnswer:
+                pass
+            except CannotDo as error:
+                with suppress(WebSocketDisconnect, RuntimeError):
+                    await self._socket.send_json({"warning": str(error)})
+
+        async def job_ends() -> None:
+            while not self._runs.find(self._job).state.is_final:
+                await trio.sleep(1)
+
+        if (state := self._runs.find(self._job).state).is_final:
+            raise CannotDo("not_running", f"the job is {state}.")
+        with await bind("127.0.0.1", order.integer("local_port", 0, 65_535)) as listener:
+            await self._socket.send_json({"port": port, "local_port": listener.getsockname()[1]})
+            listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
+            await _until_one_ends(partial(trio.serve_listeners, carry, listeners), job_ends, self._hang_up)
+
+    async def exec(self, order: Fields) -> None:
+        """Binary messages are its input, and an empty one the end of that. Output has its channel in front."""
+        run, socket = self._runs.find(self._job), self._socket
+        if run.state is not JobState.RUNNING:
+            raise CannotDo("not_running", f"the job is {run.state}.")
+
+        def size(fields: Fields) -> dict[str, int]:
+            return (
+                dict(zip(("rows", "columns"), read_terminal(fields), strict=True)) if "rows" in fields else {}
+            )
+
+        async def feed() -> None:
+            while (message := await socket.receive())["type"] == "websocket.receive":
+                if (data := message.get("bytes")) is None:
+                    await wire.tell(**size(Fields(load_json(message["text"]))))
+                for at in range(0, len(data) or 1, CHUNK_BYTES) if data is not None else ():
+                    await wire.put((data or b"")[at : at + CHUNK_BYTES])
+
+        async def show() -> None:
+            while not isinstance(found := await wire.next(), Fields):
+                await socket.send_bytes(found)
+            await socket.send_json({"exit_code": found.integer("exitCode", 0, 255)})
+
+        async with self._line().open("exec", command=list(read_command(order)), **size(order)) as wire:
+            await _until_one_ends(feed, show)
+
+    def _line(self) -> JobLine:
+        return self._runs.line(self._runs.find(self._job))
+
+    async def _hang_up(self) -> None:
+        while (await self._socket.receive())["type"] == "websocket.receive":
+            pass
+
+
+def add_job_sockets(app: FastAPI, node: Node, token: str) -> None:
+    forwarded = trio.CapacityLimiter(MAX_FORWARDED)
+
+    @app.websocket("/v1/jobs/{id}/{action}")
+    async def session(socket: WebSocket, id: str, action: str) -> None:
+        is_owner = hmac.compare_digest(
+            socket.headers.get("authorization", "").encode(), f"Bearer {token}".encode()
+        )
+        if not is_owner or action not in ("copy", "forward", "exec"):
+            await socket.close()
+            return
+        with suppress(WebSocketDisconnect, RuntimeError, KeyError, *BROKEN):  # The client has gone.
+            await socket.accept()
+            try:
+                order = Fields(load_json(await socket.receive_text()))
+                await getattr(_Session(node, socket, id, forwarded), action)(order)
+            except (BadInput, CannotDo) as error:
+                await socket.send_text(json.dumps({"code": error.code, "detail": str(error)}))
+            except NoAnswer as error:
+                await socket.send_json(
+                    {"code": "no_answer", "detail": f"the seller did not answer: {error}."}
+                )
+            await socket.close()
+
+
+async def _until_one_ends(*tasks: Callable[[], Awaitable[object]]) -> None:
+    async def run(task: Callable[[], Awaitable[object]]) -> None:
+        with suppress(WebSocketDisconnect):
+            await task()
+        scope.cancel()
+
+    with trio.CancelScope() as scope:
+        await together(*(partial(run, task) for task in tasks))

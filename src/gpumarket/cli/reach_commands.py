@@ -1,0 +1,164 @@
+"""Commands that reach into a job: its shell, its files and its ports."""
+
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpumarket.cli.job_screen import Meter, Output
+from gpumarket.cli.options import AsJson, Job, client_of
+from gpumarket.cli.output import advise, counted, print_json, say
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.jsontext import dump_json
+
+if TYPE_CHECKING:
+    from gpumarket.client.session import Session
+
+_IN_A_JOB = re.compile(r"((?:sha256:)?[0-9a-f]{1,64}):(.*)", re.DOTALL)
+
+
+def execute(
+    context: typer.Context,
+    job: Job,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND]", help="Without one, a shell.")
+    ] = None,
+    terminal: Annotated[
+        bool | None,
+        typer.Option("--tty/--no-tty", "-t/-T", help="A terminal. By default, if you are at one."),
+    ] = None,
+) -> None:
+    """Run a further command in a running job, and exit with its code.
+
+    Example: gpumarket exec 3f9a -- nvidia-smi
+    """
+    if terminal is None:
+        terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    order = {
+        "command": command or ["sh", "-c", "exec $(command -v bash || echo sh)"],
+        **(_size() if terminal else {}),
+    }
+    outputs = {1: Output(sys.stdout), 2: Output(sys.stderr)}
+    with (
+        closing(client_of(context).session(job, "exec", order)) as session,
+        _raw(session) if terminal else nullcontext(),
+    ):
+        threading.Thread(target=_feed, args=[session], daemon=True).start()
+        for message in session:
+            if isinstance(message, dict):
+                raise typer.Exit(message["exit_code"])
+            if terminal:
+                sys.stdout.buffer.write(message[1:])
+                sys.stdout.buffer.flush()
+            else:
+                outputs[2 if message[:1] == b"\2" else 1].write(message[1:])
+    raise CannotDo("no_answer", "the job has stopped.")
+
+
+def cp(
+    context: typer.Context,
+    source: Annotated[
+        str, typer.Argument(help="A file or folder here, or JOB:/out/PATH.", show_default=False)
+    ],
+    target: Annotated[str, typer.Argument(help="The same, on the other side.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """Copy to or from a job's /in, /out or /checkpoint. Run again, it goes on where it was cut off.
+
+    What a folder holds goes into the target. Every file is verified.
+
+    Example: gpumarket cp 3f9a:/out/model.pt .
+    """
+    there = [_IN_A_JOB.fullmatch(text) for text in (source, target)]
+    if not (found := there[0] or there[1]) or all(there) or not (source and target):
+        raise BadInput(
+            "one of the two must be in a job, written like 3f9a:/out, and the other on this machine."
+        )
+    local = Path(source if there[1] else target).expanduser().absolute()
+    if there[0] and target.endswith("/"):
+        local.mkdir(parents=True, exist_ok=True)
+    remote = found[2] if found[2].startswith("/") else f"/in/{found[2]}"
+    if there[1] and remote.endswith("/") and local.is_file():
+        remote += local.name
+    order = {"put": bool(there[1]), "local": str(local), "remote": remote}
+    with closing(client_of(context).session(found[1], "copy", order)) as session, closing(Meter()) as meter:
+        for message in session:
+            meter.show(message if "what" in message else None)
+            if "files" in message:
+                print_json(message) if as_json else say(
+                    f"Copied {counted(message['files'], 'file')}, {message['bytes']:,} bytes."
+                )
+                if message["left_out"]:
+                    advise(
+                        f"Left out, as special files or links that lead outside: {', '.join(message['left_out'])}"
+                    )
+
+
+def forward(
+    context: typer.Context,
+    job: Job,
+    ports: Annotated[
+        str, typer.Argument(metavar="[LOCAL:]PORT", help="The job's port. LOCAL 0 picks a free one.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Make a port of a job one on this machine's loopback, until Ctrl-C or the job's end.
+
+    Example: gpumarket forward 3f9a 8888
+    """
+    found = re.fullmatch("(?:([0-9]{1,5}):)?([0-9]{1,5})", ports)
+    if not found:
+        raise BadInput(f"{quoted(ports)} is not a port, or two with a colon between.")
+    order = {"local_port": int(found[1] or found[2]), "port": int(found[2])}
+    with closing(client_of(context).session(job, "forward", order)) as session, suppress(KeyboardInterrupt):
+        for message in session:
+            if "warning" in message:
+                advise(f"A connection failed: {message['warning']}")
+            else:
+                say(
+                    dump_json(message)
+                    if as_json
+                    else f"127.0.0.1:{message['local_port']} leads to the job's port {found[2]}."
+                )
+        advise("The job has ended.")
+
+
+def _feed(session: "Session") -> None:
+    with suppress(OSError):
+        while data := os.read(0, 65_536):
+            session.send(data)
+    session.send(b"")
+
+
+def _size() -> dict[str, int]:
+    import shutil
+
+    columns, rows = shutil.get_terminal_size()
+    return {"rows": rows, "columns": columns}
+
+
+@contextmanager
+def _raw(session: "Session") -> Iterator[None]:
+    """Every key goes to the job, Ctrl-C too."""
+    import termios
+    import tty
+
+    # In a thread, since the signal may come while this one is sending.
+    signal.signal(
+        signal.SIGWINCH, lambda *_: threading.Thread(target=session.send, args=[_size()], daemon=True).start()
+    )
+    saved = termios.tcgetattr(0) if sys.stdin.isatty() else None
+    if saved:
+        tty.setraw(0, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        if saved:
+            termios.tcsetattr(0, termios.TCSADRAIN, saved)

@@ -1,0 +1,47 @@
+"""One of the API's WebSockets into a job."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.sync.client import connect
+
+from gpumarket.records.errors import BadInput, CannotDo
+
+
+class Session:
+    def __init__(self, url: str, authorization: str, order: Mapping[str, object]) -> None:
+        try:
+            # No pings: a node that is held up by a slow seller is not gone.
+            self._socket = connect(
+                url,
+                additional_headers={"authorization": authorization},
+                proxy=None,
+                compression=None,
+                ping_interval=None,
+            ).__enter__()
+        except (OSError, WebSocketException):
+            raise CannotDo("no_node", "the node does not answer. Start it with `gpumarket up`.") from None
+        self.send(order)
+
+    def send(self, message: bytes | Mapping[str, object]) -> None:
+        with suppress(ConnectionClosed):  # Reading says why.
+            self._socket.send(message if isinstance(message, bytes) else json.dumps(message))
+
+    def __iter__(self) -> Iterator[Any]:
+        """Bytes, or JSON objects. An error is raised."""
+        try:
+            for message in self._socket:
+                found = message if isinstance(message, bytes) else json.loads(message)
+                if isinstance(found, dict) and (code := found.get("code")):
+                    raise (
+                        BadInput(found["detail"]) if code == "bad_input" else CannotDo(code, found["detail"])
+                    )
+                yield found
+        except ConnectionClosed:
+            raise CannotDo("no_answer", "the node hung up. See its node.log.") from None
+
+    def close(self) -> None:
+        self._socket.close()

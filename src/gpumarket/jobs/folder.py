@@ -1,0 +1,182 @@
+"""A folder whose contents a stranger decides, and may be changing. No path or link leads out of it.
+
+Each step of a path is opened from the one before, and never through a link. A job's keeper uses this, so it
+imports only the standard library and this package's errors.
+"""
+
+import fcntl
+import os
+import signal
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from gpumarket.records.errors import BadInput, quoted
+
+MAX_DEPTH = 64
+PARTIAL = ".gpumarket-part-"
+
+Parts = tuple[str, ...]
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_BUSY_FOR_NS = 5 * 10**9
+
+
+class Entry(NamedTuple):
+    path: Parts  # From where the walk began.
+    kind: str  # folder, file, link or other.
+    size: int = 0
+    mtime_ns: int = 0
+    executable: bool = False
+    target: str = ""
+
+    @classmethod
+    def of(cls, path: Parts, found: os.stat_result, target: str = "") -> "Entry":
+        if stat.S_ISREG(found.st_mode):
+            return cls(path, "file", found.st_size, max(0, found.st_mtime_ns), bool(found.st_mode & 0o100))
+        return cls(
+            path, "folder" if stat.S_ISDIR(found.st_mode) else "link" if target else "other", target=target
+        )
+
+
+def read_parts(text: str) -> Parts:
+    parts = tuple(part for part in text.split("/") if part not in ("", "."))
+    if ".." in parts or "\0" in text or len(parts) > MAX_DEPTH or text.startswith("/"):
+        raise BadInput(f"the path {quoted(text)} leaves its folder, or is more than {MAX_DEPTH} deep.")
+    return parts
+
+
+def stays_inside(link: Entry) -> bool:
+    """Whether its target goes up no further than the top, and only then down.
+
+    A ".." further on could follow another link. Without one, a chain of such links stays inside as each does."""
+    steps = [step for step in link.target.split("/") if step not in ("", ".")]
+    ups = steps.count("..")
+    is_relative = bool(link.target) and not link.target.startswith("/") and "\0" not in link.target
+    return is_relative and ups < len(link.path) and steps[:ups] == [".."] * ups
+
+
+class Folder:
+    """What lies at `base` under `root`. That may be a single file, or nothing yet. Only `root` is trusted."""
+
+    def __init__(self, root: Path, base: Parts) -> None:
+        self._root = root
+        self._base = base
+
+    @classmethod
+    def at(cls, path: Path) -> "Folder":
+        """A path of this machine's own user, whose links are followed as far as the path itself goes."""
+        path = path.resolve()
+        return cls(path.parent, (path.name or ".",))
+
+    def within(self, name: str) -> "Folder":
+        return Folder(self._root, (*self._base, name))
+
+    @contextmanager
+    def parent(self, path: Parts, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """The open folder that holds this path, and its name there."""
+        *steps, name = *self._base, *path
+        if create:
+            self._root.mkdir(parents=True, exist_ok=True)
+        fd = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for step in steps:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(step, dir_fd=fd)
+                fd, outer = os.open(step, _FOLDER, dir_fd=fd), fd
+                os.close(outer)
+            yield fd, name
+        finally:
+            os.close(fd)
+
+    def find(self, path: Parts = ()) -> Entry | None:
+        try:
+            with self.parent(path) as (fd, name):
+                return _entry(fd, name, path)
+        except FileNotFoundError:
+            return None
+
+    def walk(self) -> Iterator[Entry]:
+        """The top first, and each folder before what it holds, in order of name."""
+        with self.parent(()) as (fd, name):
+            yield from _walk(fd, name, ())
+
+    def open(self, path: Parts) -> BinaryIO:
+        with self.parent(path) as (fd, name):
+            return open_file(fd, name, os.O_RDONLY)
+
+    def remove(self, entry: Entry) -> None:
+        with self.parent(entry.path) as (fd, name):
+            (os.rmdir if entry.kind == "folder" else os.unlink)(name, dir_fd=fd)
+
+    def link_to(self, other: "Folder", path: Parts) -> None:
+        """Make this path in another folder the very same file, at no cost in space."""
+        with self.parent(path) as (source, name), other.parent(path, create=True) as (target, _):
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=target)
+            os.link(name, name, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
+
+    def is_being_written(self, entry: Entry, now_ns: int) -> bool:
+        """Whether it changed a moment ago, and some process still has it open for writing."""
+        if entry.kind != "file" or entry.mtime_ns < now_ns - _BUSY_FOR_NS:
+            return False
+        with self.open(entry.path) as file:
+            # The kernel grants a read lease only on a file that has no writer. One that comes in this instant
+            # would be announced with SIGIO, which kills, so a signal that is ignored takes its place.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            try:
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+        return False
+
+
+def fills(folders: Iterable[str | Path], limit: int) -> bool:
+    """Whether they take this many bytes of the disk, or hide how much they take."""
+    used, waiting = 0, list(folders)
+    while waiting and used < limit:
+        try:
+            with os.scandir(waiting.pop()) as entries:
+                for entry in entries:
+                    with suppress(FileNotFoundError):
+                        found = entry.stat(follow_symlinks=False)
+                        used += max(4096, found.st_blocks * 512)
+                        waiting += [entry.path] * stat.S_ISDIR(found.st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            return True
+    return used >= limit
+
+
+def open_file(folder_fd: int, name: str, flags: int) -> BinaryIO:
+    """A plain file, and not a link, or a pipe that would block for ever."""
+    fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder_fd)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(0, "it is not a plain file", name)
+    return os.fdopen(fd, "r+b" if flags & os.O_RDWR else "rb")
+
+
+def _entry(folder_fd: int, name: str, path: Parts) -> Entry:
+    found = os.stat(name, dir_fd=folder_fd, follow_symlinks=False)
+    return Entry.of(path, found, os.readlink(name, dir_fd=folder_fd) if stat.S_ISLNK(found.st_mode) else "")
+
+
+def _walk(folder_fd: int, name: str, path: Parts) -> Iterator[Entry]:
+    entry = _entry(folder_fd, name, path)
+    if entry.kind != "folder" or len(path) >= MAX_DEPTH:
+        yield entry._replace(kind="other") if entry.kind == "folder" else entry
+        return
+    fd = os.open(name, _FOLDER, dir_fd=folder_fd)
+    try:
+        yield entry
+        for inner in sorted(os.listdir(fd)):  # noqa: PTH208
+            if not inner.startswith(PARTIAL):
+                with suppress(FileNotFoundError):
+                    yield from _walk(fd, inner, (*path, inner))
+    finally:
+        os.close(fd)

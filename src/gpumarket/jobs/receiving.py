@@ -1,0 +1,147 @@
+"""The receiving half of a transfer. A file gets its name only when it is whole and its hash is right."""
+
+import ctypes
+import hashlib
+import os
+from contextlib import suppress
+
+import trio
+
+from gpumarket.jobs.folder import PARTIAL, Entry, Folder, Parts, open_file, read_parts, stays_inside
+from gpumarket.jobs.sending import MAX_BATCH, MAX_LEFT_OUT, Progress, digest_of_start, naming_the_file, shown
+from gpumarket.jobs.wire import Wire, read_bytes
+from gpumarket.records.errors import BadInput, CannotDo, printable
+from gpumarket.records.fields import Fields
+
+_ENTRY_BYTES = 4096  # What an empty file or a folder counts as, so that a limit bounds their number too.
+_FLUSH_EVERY_BYTES = 32 * 2**20  # Or else a commit to the database waits for all that has piled up.
+
+
+class Receiver:
+    """`limit` is the most bytes to take. `basis` is an earlier copy, whose unchanged files need not travel."""
+
+    def __init__(
+        self, wire: Wire, folder: Folder, progress: Progress, limit: int, basis: Folder | None = None
+    ) -> None:
+        self._wire = wire
+        self._folder = folder
+        self._progress = progress
+        self._limit = limit
+        self._basis = basis
+        self._size = 0
+        self.paths: set[Parts] | None = None  # Set it to a set, to have all that was listed noted there.
+
+    async def run(self, name: str | None = None, *, durably: bool = False) -> None:
+        """A single file is taken only if it has a `name`, which it gets when it is put into a folder."""
+        wire, progress = self._wire, self._progress
+        with naming_the_file():
+            progress.total, progress.done, progress.files = (await wire.hear()).integer("total"), 0, 0
+            self._count(progress.total)
+            self._size = 0
+            while "entries" in (message := await wire.hear()):
+                batch = [self._entry(Fields(item), name) for item in message.items("entries", MAX_BATCH)]
+                offsets = [self._prepare(entry) for entry in batch]
+                await wire.tell(offsets=offsets)
+                for entry, offset in zip(batch, offsets, strict=True):
+                    if offset is None:
+                        progress.done += entry.size
+                    else:
+                        await self._receive_file(entry, offset)
+                    progress.files += entry.kind == "file"
+            progress.left_out = [*map(printable, message.texts("leftOut", MAX_LEFT_OUT))]
+            if durably and progress.moved:
+                with self._folder.parent(()) as (fd, _):
+                    await trio.to_thread.run_sync(_sync_file_system, fd)
+            await wire.tell()
+
+    def _entry(self, fields: Fields, name: str | None) -> Entry:
+        entry = Entry(
+            path=read_parts(os.fsdecode(read_bytes(fields, "path"))),
+            kind=fields.choice("kind", ("folder", "file", "link")),
+            size=fields.integer("size"),
+            mtime_ns=fields.integer("mtime", 0, 2**34) * 10**9 + fields.integer("ns", 0, 10**9 - 1),
+            executable=fields.flag("x"),
+            target=os.fsdecode(read_bytes(fields, "target")),
+        )
+        if entry.kind == "link" and not stays_inside(entry):
+            raise BadInput(f"the link {shown(entry)} leads out of its folder.")
+        if not entry.path and entry.kind == "file":
+            if name is None:
+                raise BadInput("a folder was asked for, and a file was sent.")
+            if not self._size and (there := self._folder.find()) and there.kind == "folder":
+                self._folder = self._folder.within(name)
+        self._count(max(entry.size, _ENTRY_BYTES))
+        if self.paths is not None:
+            self.paths.add(entry.path)
+        return entry
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > self._limit:
+            raise CannotDo(
+                "too_large", f"the files take more than the {self._limit // 2**20} MiB that the job may have."
+            )
+
+    def _prepare(self, entry: Entry) -> int | None:
+        """Makes a folder or a link. For a file, returns how much of it is here already, unless all is."""
+        with self._folder.parent(entry.path, create=True) as (fd, name):
+            there = self._folder.find(entry.path)
+            if there and (there.kind == "folder") != (entry.kind == "folder"):
+                raise CannotDo("file", f"{shown(entry)} is a folder on one side, and not on the other.")
+            if there and (there == entry or entry.kind == "folder"):
+                return None
+            if entry.kind == "folder":
+                os.mkdir(name, dir_fd=fd)
+            elif entry.kind == "link":
+                if there:
+                    os.unlink(name, dir_fd=fd)
+                os.symlink(entry.target, name, dir_fd=fd)
+            elif self._basis and self._basis.find(entry.path) == entry:
+                self._basis.link_to(self._folder, entry.path)
+            else:
+                with suppress(FileNotFoundError):
+                    return min(entry.size, os.stat(_partial(name), dir_fd=fd, follow_symlinks=False).st_size)
+                return 0
+        return None
+
+    async def _receive_file(self, entry: Entry, offset: int) -> None:
+        progress = self._progress
+        with (
+            self._folder.parent(entry.path) as (fd, name),
+            open_file(fd, _partial(name), os.O_RDWR | os.O_CREAT) as file,
+        ):
+            file.truncate(offset)
+            digest, left, unflushed = await digest_of_start(file, offset), entry.size - offset, 0
+            progress.done += offset
+            while left > 0:
+                data = await self._wire.take()
+                if len(data) > left:
+                    raise BadInput(f"{shown(entry)} is longer than it was said to be.")
+                digest.update(data)
+                file.write(data)
+                left -= len(data)
+                progress.done += len(data)
+                progress.moved += len(data)
+                if (unflushed := unflushed + len(data)) > _FLUSH_EVERY_BYTES:
+                    await trio.to_thread.run_sync(os.fsync, file.fileno())
+                    unflushed = 0
+            if read_bytes(await self._wire.hear(), "sha256") != digest.digest():
+                os.unlink(_partial(name), dir_fd=fd)  # It may be the start of an older version.
+                raise CannotDo("changed", f"{shown(entry)} did not arrive as it was sent.")
+            file.flush()
+            os.fchmod(file.fileno(), 0o755 if entry.executable else 0o644)
+            os.utime(file.fileno(), ns=(entry.mtime_ns, entry.mtime_ns))
+            os.rename(_partial(name), name, src_dir_fd=fd, dst_dir_fd=fd)
+
+
+def _partial(name: str) -> str:
+    return PARTIAL + hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
+def _sync_file_system(fd: int) -> None:
+    """One call, since a sync for each of many small files takes minutes."""
+    if syncfs := getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None):
+        if syncfs(fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    else:
+        os.sync()

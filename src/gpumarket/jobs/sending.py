@@ -1,0 +1,130 @@
+"""The sending half of a transfer. It is told how much of each file the other side has, and sends the rest."""
+
+import hashlib
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import trio
+
+from gpumarket.jobs.folder import Entry, Folder, stays_inside
+from gpumarket.jobs.wire import CHUNK_BYTES, Wire
+from gpumarket.records.errors import BadInput, CannotDo, printable
+
+MAX_BATCH = 256
+MAX_LEFT_OUT = 10  # That are named.
+
+_BATCH_BYTES = 128 * 1024
+
+
+@dataclass
+class Progress:
+    total: int = 0
+    done: int = 0
+    moved: int = 0  # The part of `done` that was not there before.
+    files: int = 0
+    left_out: list[str] = field(default_factory=list)  # Special files, and links that lead outside.
+
+
+async def send(wire: Wire, folder: Folder, progress: Progress, listing: list[Entry] | None = None) -> None:
+    """With a `listing`, the files must be exactly as it says. Otherwise one that grows is sent as it was."""
+    with naming_the_file():
+        progress.done = progress.files = 0
+        progress.total = sum(
+            [entry.size async for entry in paced(folder.walk() if listing is None else listing)]
+        )
+        await wire.tell(total=progress.total)
+        for batch in _batches(folder.walk() if listing is None else listing, progress):
+            await wire.tell(entries=[_packed(entry) for entry in batch])
+            offsets = (await wire.hear()).items("offsets", MAX_BATCH)
+            if len(offsets) != len(batch):
+                raise BadInput("the other side did not answer for each file.")
+            for entry, offset in zip(batch, offsets, strict=True):
+                if isinstance(offset, int) and entry.kind == "file" and 0 <= offset <= entry.size:
+                    await _send_file(wire, folder, entry, offset, progress, exactly=listing is not None)
+                else:
+                    progress.done += entry.size
+                progress.files += entry.kind == "file"
+        await wire.tell(leftOut=progress.left_out)
+        await wire.hear()
+
+
+async def paced(entries: Iterable[Entry]) -> AsyncIterator[Entry]:
+    """A walk that lets vouchers through."""
+    for number, entry in enumerate(entries):
+        if number % 256 == 255:
+            await trio.lowlevel.checkpoint()
+        yield entry
+
+
+async def digest_of_start(file: BinaryIO, length: int) -> "hashlib._Hash":
+    digest = hashlib.sha256()
+    while length > 0 and (data := file.read(min(length, 2**20))):
+        digest.update(data)
+        length -= len(data)
+        await trio.lowlevel.checkpoint()
+    return digest
+
+
+@contextmanager
+def naming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        name = printable(os.path.basename(os.fsdecode(error.filename or "")))  # noqa: PTH119
+        code = "not_found" if isinstance(error, FileNotFoundError) else "file"
+        raise CannotDo(code, f"{name or 'a file'}: {(error.strerror or '').lower()}.") from None
+
+
+def shown(entry: Entry) -> str:
+    return printable("/".join(entry.path))[:200] or "the file"
+
+
+async def _send_file(
+    wire: Wire, folder: Folder, entry: Entry, offset: int, progress: Progress, *, exactly: bool
+) -> None:
+    with folder.open(entry.path) as file:
+        digest, left = await digest_of_start(file, offset), entry.size - offset
+        progress.done += offset
+        while left and (data := file.read(min(left, CHUNK_BYTES))):
+            digest.update(data)
+            await wire.put(data)
+            left -= len(data)
+            progress.done += len(data)
+            progress.moved += len(data)
+        now = Entry.of(entry.path, os.fstat(file.fileno()))
+    if left or (now != entry and (exactly or now.size <= entry.size)):
+        raise CannotDo("changed", f"{shown(entry)} changed while it was being copied.")
+    await wire.tell(sha256=digest.digest())
+
+
+def _batches(entries: Iterable[Entry], progress: Progress) -> Iterator[list[Entry]]:
+    batch: list[Entry] = []
+    size = 0
+    progress.left_out.clear()
+    for entry in entries:
+        if entry.kind == "other" or (entry.kind == "link" and not stays_inside(entry)):
+            progress.left_out += [shown(entry)][: MAX_LEFT_OUT - len(progress.left_out)]
+            continue
+        batch.append(entry)
+        size += len(os.fsencode("/".join((*entry.path, entry.target)))) + 100
+        if len(batch) == MAX_BATCH or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _packed(entry: Entry) -> dict[str, object]:
+    seconds, nanoseconds = divmod(entry.mtime_ns, 10**9)
+    names = {"path": os.fsencode("/".join(entry.path)), "target": os.fsencode(entry.target)}
+    return {
+        **names,
+        "kind": entry.kind,
+        "size": entry.size,
+        "mtime": seconds,
+        "ns": nanoseconds,
+        "x": entry.executable,
+    }

@@ -1,0 +1,145 @@
+"""A job as the two sides speak of it: what is to run, and how it stands."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.end import Reason
+from gpumarket.market.images import Image
+from gpumarket.market.offer import Offer
+from gpumarket.records.errors import BadInput, printable, quoted
+from gpumarket.records.fields import Fields
+from gpumarket.records.packing import pack
+from gpumarket.records.units import HOUR_MS
+
+JOB_PROTOCOL = "/gpumarket/job/1.0.0"
+STREAM_PROTOCOL = "/gpumarket/job-stream/1.0.0"
+FOLDERS = ("in", "out", "checkpoint")
+START_WITHIN_MS = 30 * 60_000  # For the image and the inputs to arrive, while nothing is billed.
+KEEP_RESULTS_MS = 24 * HOUR_MS
+MAX_SPEC_BYTES = 65_536
+NO_JOBS = "the offer runs no jobs, or only for buyers who pay through its hub or whom it allows."
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (JobState.PENDING, JobState.RUNNING)
+
+
+class Cause(StrEnum):
+    """Why a job failed. A lease's `term`, `budget`, `unpaid` and `lost` are causes too."""
+
+    IMAGE = "image"  # There is no such image, or it may not be used.
+    COMMAND = "command"  # It could not be started.
+    EXIT = "exit"  # It exited with a code other than 0.
+    MEMORY = "memory"
+    DISK = "disk"
+    PREEMPTED = "preempted"
+    STALLED = "stalled"  # Its image or its inputs did not arrive in time.
+    SANDBOX = "sandbox"  # The seller's machine is at fault.
+
+
+_AFTER: dict[str, tuple[str, str]] = {
+    Reason.RECLAIMED: (Cause.PREEMPTED, "the seller took its cards back."),
+    Reason.TERM: (Reason.TERM, "its time was up."),
+    Reason.BUDGET: (Reason.BUDGET, "its budget was spent."),
+    Reason.UNPAID: (Reason.UNPAID, "it was no longer paid for."),
+    Reason.FAILED: (Cause.STALLED, "it did not start in time."),
+    Reason.LOST: (Reason.LOST, "the seller was gone or out of reach."),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    image: Image
+    command: tuple[str, ...] = ()  # With none, the image's own.
+    env: tuple[tuple[str, str], ...] = ()
+    egress: bool = False
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        env = fields.block("env").raw
+        for name in env:
+            if not (isinstance(name, str) and re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,127}", name)):
+                raise BadInput(f"env: {quoted(name)} is not a variable's name.")
+        values = _words(list(env.values()), "env")
+        command = read_command(fields)
+        spec = cls(
+            fields.parsed("image", Image.parse),
+            command,
+            tuple(zip(env, values, strict=True)),
+            fields.flag("egress"),
+        )
+        if len(pack(spec.to_json())) > MAX_SPEC_BYTES:
+            raise BadInput(f"the command and the environment may have {MAX_SPEC_BYTES} bytes together.")
+        return spec
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "image": str(self.image),
+            "command": list(self.command),
+            "env": dict(self.env),
+            "egress": self.egress,
+        }
+
+
+class JobStatus(NamedTuple):
+    state: JobState = JobState.PENDING
+    cause: str | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    has_inputs: bool = False
+    pulled: int | None = None  # Bytes of its image so far, while that is being fetched.
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        if "cause" in fields and not re.fullmatch("[a-z_]+", fields.text("cause", 32)):
+            fields.refuse("cause", "one lower-case word")
+        return cls(
+            state=JobState(fields.choice("state", tuple(JobState))),
+            cause=fields.maybe("cause", fields.text),
+            detail=printable(fields.text("detail", 1000)) if "detail" in fields else None,
+            exit_code=fields.integer("exitCode", 0, 255) if "exitCode" in fields else None,
+            has_inputs=fields.flag("hasInputs"),
+            pulled=fields.maybe("pulled", fields.integer),
+        )
+
+    def to_json(self) -> dict[str, object]:
+        told = {
+            "state": self.state.value,
+            "cause": self.cause and str(self.cause),
+            "detail": (self.detail or "")[:1000] or None,
+        }
+        return {**told, "exitCode": self.exit_code, "hasInputs": self.has_inputs, "pulled": self.pulled}
+
+
+def status_after(reason: str | None) -> JobStatus:
+    """Of a job that was stopped because its lease ended for this reason."""
+    if reason == Reason.RELEASED:
+        return JobStatus(JobState.CANCELLED)
+    return JobStatus(JobState.FAILED, *_AFTER.get(reason or "", _AFTER[Reason.LOST]))
+
+
+def runs_jobs_for(offer: Offer, agreement: Agreement) -> bool:
+    """Keys are free, so a stranger's code runs only if it has money at stake or the seller knows it."""
+    return offer.jobs is not None and (agreement.hub is not None or agreement.buyer in offer.allowed)
+
+
+def read_command(fields: Fields) -> tuple[str, ...]:
+    return _words(fields.items("command", 4096), "command")
+
+
+def _words(values: list[object], name: str) -> tuple[str, ...]:
+    for value in values:
+        if not isinstance(value, str) or re.search("[\\x00\\ud800-\\udfff]", value):
+            raise BadInput(f"{name}: {quoted(value)} must be text, with no NUL.")
+    return tuple(map(str, values))

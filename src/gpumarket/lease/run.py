@@ -1,0 +1,97 @@
+"""What each side keeps of a job: the buyer across all of its leases, and a seller for one of them."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple, Self
+
+from gpumarket.lease.agreement import MAX_TERM_MS, Limits
+from gpumarket.lease.job import JobSpec, JobState, JobStatus
+from gpumarket.market.request import Request, typed_amount
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+
+_ON_A_HELD_LEASE = ("lease", "image", "command", "env", "egress", "inputs", "outputs")
+
+
+def read_limits(fields: Fields) -> Limits:
+    if (budget := typed_amount(fields, "budget")) == 0:
+        fields.refuse("budget", "above 0")
+    return Limits(fields.integer("term_ms", 1, MAX_TERM_MS) if "term_ms" in fields else None, budget)
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What its user asked for."""
+
+    spec: JobSpec
+    request: Request
+    limits: Limits  # For all of its leases together.
+    prepay_ms: int
+    inputs: str | None  # Folders on the node's machine.
+    outputs: str | None
+    retry: bool
+    lease: str | None  # One that is held already, and that outlives the job.
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        def folder(key: str) -> str:
+            if not PurePath(path := fields.text(key, 4096)).is_absolute() or "\0" in path:
+                fields.refuse(key, "an absolute path")
+            return path
+
+        if "lease" in fields and (
+            more := [key for key, value in fields.raw.items() if value and key not in _ON_A_HELD_LEASE]
+        ):
+            raise BadInput(
+                f"a lease that is held has its cards and its limits, so {more[0]} cannot go with it."
+            )
+        return cls(
+            spec=JobSpec.read(fields),
+            request=Request.read(fields),
+            limits=read_limits(fields),
+            prepay_ms=fields.integer("prepay_ms", 1, MAX_TERM_MS) if "prepay_ms" in fields else 0,
+            inputs=fields.maybe("inputs", folder),
+            outputs=fields.maybe("outputs", folder),
+            retry=fields.flag("retry"),
+            lease=fields.maybe("lease", fields.text),
+        )
+
+
+class Happening(NamedTuple):
+    at_ms: int
+    state: str
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    number: int
+    id: str
+    order: Order
+    status: JobStatus = JobStatus()  # noqa: RUF009
+    leases: tuple[str, ...] = ()
+    # What the lease that it is looking for may cost, which is what earlier ones have left. None while it has one.
+    allowance: tuple[int | None, int | None] | None = None
+    cancelled: bool = False
+    # Of /out: "waiting" to be fetched, "fetched", "left" at the seller since no folder was named, or "lost".
+    results: str | None = None
+    finished: bool = False  # The node has nothing more to do for it.
+    events: tuple[Happening, ...] = ()
+
+    @property
+    def state(self) -> JobState:
+        return self.status.state
+
+
+@dataclass(frozen=True, slots=True)
+class Hosted:
+    lease_id: str
+    number: int  # The buyer's. A later job on the same lease has a higher one.
+    spec: JobSpec
+    status: JobStatus = JobStatus()  # noqa: RUF009
+    image_id: str | None = None
+    occupying: bool = False  # A container of it may exist, so its cards are not free.
+    cancelled: bool = False
+    keep_until_ms: int | None = (
+        None  # For its files, once it and its lease are over. 0 once they are fetched.
+    )

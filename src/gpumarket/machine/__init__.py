@@ -1,0 +1,1 @@
+"""The seller's machine: the sandbox in which jobs run."""

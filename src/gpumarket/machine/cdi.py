@@ -1,0 +1,49 @@
+"""What the names of CDI devices stand for. One card often has several, such as its index, its UUID and "all"."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import permutations
+from pathlib import Path
+
+import yaml
+
+from gpumarket.records.errors import BadInput, quoted
+
+_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
+
+
+def read_device(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w.-]*/[A-Za-z][\w.-]*=[A-Za-z0-9][\w.:-]*", text, re.ASCII):
+        raise BadInput(f"{quoted(text)} is not a CDI device. Write it like nvidia.com/gpu=0.")
+    if text.endswith("=all"):
+        raise BadInput(f"{quoted(text)} may be several cards. Name each one, like nvidia.com/gpu=0.")
+    return text
+
+
+def check_distinct(devices: Sequence[str]) -> None:
+    """Slices of a card share some of its nodes, but each has others of its own."""
+    nodes = known_devices()
+    for name in devices:
+        read_device(name)
+    for one, other in permutations(devices, 2):
+        if one == other:
+            raise BadInput(f"the device {one} is named twice, or backs another offer already.")
+        if nodes.get(one) and nodes[one] <= nodes.get(other, frozenset()):
+            raise BadInput(f"{other} includes the card {one}, and no card may be sold twice.")
+
+
+def known_devices() -> dict[str, frozenset[str]]:
+    """Each with the paths at which a container gets its device nodes."""
+    found = {}
+    for path in (
+        path for folder in _FOLDERS for kind in ("json", "yaml") for path in sorted(folder.glob(f"*.{kind}"))
+    ):
+        # podman passes over a spec that it cannot read too.
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
+            spec = (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_text())
+            for device in spec["devices"]:
+                nodes = device["containerEdits"].get("deviceNodes") or ()
+                found[f"{spec['kind']}={device['name']}"] = frozenset(node["path"] for node in nodes)
+    return found

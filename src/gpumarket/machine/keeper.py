@@ -1,0 +1,134 @@
+"""The process that keeps one container: it starts it, records its output, and ends it at its limits.
+
+It outlives the daemon, so that a job dies at its paid deadline whatever has become of that. The two talk through
+files in the job's folder: the daemon writes `deadline`, and this holds `keeper.lock` and at last writes `exit`.
+"""
+
+import json
+import os
+import selectors
+import signal
+import struct
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpumarket.jobs.folder import Folder, fills
+from gpumarket.jobs.log import MAX_DATA_BYTES, STDERR, STDOUT, Chunk, Log
+
+DEADLINE = struct.Struct("qq")  # When to send SIGTERM, on the boot clock, and how much later to kill. In ms.
+MAX_LOG_BYTES_A_SECOND = (
+    4 * 2**20
+)  # A job that writes faster waits, so that its output costs the seller little.
+
+_TICK_S = 0.05
+_RESERVE_BYTES = 2**30
+
+
+class Keeper:
+    def __init__(self, folder: Path, order: dict[str, Any]) -> None:
+        self._folder = folder
+        self._order = order
+        self._container = os.pidfd_open(order["pid"])
+        self._cause: str | None = None
+        self._torn = False
+        self._free_at_first = self._free_bytes()
+
+    def run(self) -> None:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        child = subprocess.Popen(self._order["command"], **pipes)  # type: ignore[call-overload]
+        recorder = threading.Thread(target=self._record, args=[child], daemon=True)
+        recorder.start()
+        threading.Thread(target=self._watch_disk, daemon=True).start()
+        try:
+            self._wait(child)
+        finally:
+            self._signal(signal.SIGKILL)
+        recorder.join(5)
+        code = child.returncode
+        if self._cause is None and code < 0:
+            self._cause = "lost"
+        # podman's own OOMKilled is false on cgroup v1, but conmon leaves this file where it was started.
+        elif self._cause is None and code and (code == 137 or (self._folder / "oom").exists()):
+            self._cause = "memory"
+        elif self._cause is None and code and self._is_over_its_disk():
+            self._cause = "disk"
+        draft = self._folder / "exit.draft"
+        draft.write_text(
+            json.dumps({"code": code if code >= 0 else None, "cause": self._cause, "torn": self._torn})
+        )
+        draft.replace(self._folder / "exit")
+
+    def _wait(self, child: "subprocess.Popen[bytes]") -> None:
+        warned_ms: int | None = None
+        with (self._folder / "deadline").open("rb") as file:
+            while child.poll() is None:
+                deadline_ms, notice_ms = DEADLINE.unpack(os.pread(file.fileno(), DEADLINE.size, 0))
+                now_ms = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
+                if warned_ms is None and now_ms >= deadline_ms:
+                    warned_ms = now_ms
+                    if self._signal(signal.SIGTERM):
+                        self._cause = self._cause or "stopped"
+                if warned_ms is not None and now_ms >= warned_ms + notice_ms:
+                    self._kill()
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(30)
+                    child.kill()
+                time.sleep(_TICK_S)
+
+    def _kill(self) -> None:
+        checkpoint, until_s = Folder(self._folder, ("checkpoint",)), time.monotonic() + 1
+        with suppress(OSError):
+            for entry in checkpoint.walk():
+                if time.monotonic() > until_s or checkpoint.is_being_written(entry, time.time_ns()):
+                    self._torn = True
+                    break
+        self._signal(signal.SIGKILL)  # To the first process of its namespace, and so to all of them.
+
+    def _signal(self, number: int) -> bool:
+        try:
+            signal.pidfd_send_signal(self._container, number)
+        except ProcessLookupError:
+            return False
+        return True
+
+    def _record(self, child: "subprocess.Popen[bytes]") -> None:
+        log, offset, selector = Log(self._folder / "log"), 0, selectors.DefaultSelector()
+        for pipe, channel in ((child.stdout, STDOUT), (child.stderr, STDERR)):
+            selector.register(pipe or 0, selectors.EVENT_READ, channel)
+        while selector.get_map():
+            for key, _ in selector.select():
+                if not (data := os.read(key.fd, MAX_DATA_BYTES)):
+                    selector.unregister(key.fd)
+                    continue
+                with suppress(OSError):
+                    log.append(chunk := Chunk(offset, key.data, data))
+                offset = chunk.end
+                time.sleep(max(0.002, len(data) / MAX_LOG_BYTES_A_SECOND))
+
+    def _watch_disk(self) -> None:
+        """A quota on a container's files needs XFS. Looking takes at most a tenth of the time."""
+        while True:
+            began_s = time.monotonic()
+            if self._is_over_its_disk():
+                self._cause = self._cause or "disk"
+                self._kill()
+                return
+            time.sleep(max(0.5, 9 * (time.monotonic() - began_s)))
+
+    def _is_over_its_disk(self) -> bool:
+        limit, free = self._order["disk_bytes"], self._free_bytes()
+        if free < _RESERVE_BYTES and self._free_at_first - free > limit:
+            return True  # Files that were deleted but are still open are in no folder.
+        return fills(self._order["watched"], limit)
+
+    def _free_bytes(self) -> int:
+        return min(found.f_bavail * found.f_frsize for found in map(os.statvfs, self._order["file_systems"]))
+
+
+if __name__ == "__main__":
+    Keeper(Path.cwd(), json.load(sys.stdin)).run()

@@ -1,0 +1,286 @@
+"""The sandbox port on podman. A container is set up, shown to be confined, and only then handed to its keeper."""
+
+import fcntl
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import trio
+
+from gpumarket.lease.job import FOLDERS, Cause, JobSpec
+from gpumarket.machine import cdi, netns
+from gpumarket.machine.egress import serve_proxy
+from gpumarket.machine.images import Images
+from gpumarket.machine.keeper import DEADLINE
+from gpumarket.machine.podman import (
+    LEASE_LABEL,
+    NODE_LABEL,
+    PROXY_PORT,
+    confinement,
+    job_arguments,
+    podman,
+    podman_command,
+)
+from gpumarket.machine.proof import missing_limits
+from gpumarket.machine.shell import open_shell
+from gpumarket.market.images import Image
+from gpumarket.ports.machine import Allotment, Exit, Shell
+from gpumarket.records.errors import CannotDo, suggestion
+from gpumarket.records.keys import short_id
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.05
+_RUN_WITHIN_S = 60
+
+
+class PodmanSandbox:
+    def __init__(self, home: Path, key: str, cache_mb: int) -> None:
+        self._root = home / "sandbox"
+        self._key = key
+        self._images = Images(home / "images.json", cache_mb)
+        self._listeners: dict[str, socket.socket] = {}
+        self._keepers: dict[str, subprocess.Popen[bytes]] = {}
+
+    def share(self, cards: int) -> tuple[int, int]:
+        """Half of the machine, so that its owner keeps the other half."""
+        vcpu, ram_mb = os.cpu_count() or 1, psutil.virtual_memory().total // 2**20
+        return max(1, vcpu // 2 // cards), max(64, ram_mb // 2 // cards)
+
+    def check_devices(self, devices: Sequence[str]) -> None:
+        cdi.check_distinct(devices)
+
+    async def obstacle(self, devices: Sequence[str]) -> str | None:
+        if sys.platform != "linux":
+            return "jobs run only on Linux."
+        known = cdi.known_devices()
+        for device in devices:
+            if device not in known:
+                mend = (
+                    "" if known else " For NVIDIA: sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
+                )
+                return f"no CDI spec names the device {device}.{suggestion(device, known)}{mend}"
+        try:
+            with _system_errors():
+                try:
+                    await self._trial(tuple(devices))
+                except CannotDo as error:
+                    if "CDI" in str(error):
+                        return f"{error}. podman 4 cannot read the newest CDI specs, and podman 5 can."
+                    await self._trial(())  # A driver's hooks may need more than the trial's empty image.
+        except CannotDo as error:
+            return str(error)
+        return None
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        if not self._root.exists():  # This node has never made a container, and need not have podman.
+            return
+        kept = {self._container(job) for job in keep}
+        listed = await podman(
+            "ps", "--all", f"--filter=label={NODE_LABEL}={self._key}", "--format={{.Names}}"
+        )
+        for name in set(listed.split()) - kept:
+            log.warning("removing the container %s, which belongs to no job", name)
+            await podman("rm", "--force", "--time=0", name)
+        for folder in set(self._root.iterdir()) - {self._path(job) for job in keep}:
+            await _remove_tree(folder)
+
+    def folder(self, job: str) -> Path:
+        folder = self._path(job)
+        for name in FOLDERS:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        return folder
+
+    async def pull(
+        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
+    ) -> str:
+        with _system_errors():
+            return await self._images.fetch(job, image, self.folder(job), registries, on_bytes)
+
+    def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
+        with _system_errors():  # In place, so that it works on a full disk.
+            fd = os.open(self._path(job) / "deadline", os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.pwrite(fd, DEADLINE.pack(steady_ms, notice_ms), 0)
+            finally:
+                os.close(fd)
+
+    async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
+        with _system_errors():
+            folder, name = self.folder(job), self._container(job)
+            if (folder / "keeper.lock").exists():
+                return
+            (folder / "hosts").write_text("127.0.0.1 localhost job\n::1 localhost\n")
+            try:
+                pid, layer = await self._set_up(
+                    name, job, allotment, job_arguments(folder, image_id, spec), folder
+                )
+            except CannotDo as error:
+                if any(
+                    words in str(error)
+                    for words in ("invoke a command", "exec: ", "no command or entrypoint")
+                ):
+                    raise CannotDo(Cause.COMMAND, str(error).rpartition("container process: ")[2]) from None
+                raise
+            process = Path(f"/proc/{pid}")
+            waiting = (process / "cmdline").read_bytes()
+            network = {"pid": pid, "inode": (process / "ns/net").stat().st_ino, "egress": spec.egress}
+            (folder / "network").write_text(json.dumps(network))
+            if spec.egress:  # Before it runs, since its first act may be a download.
+                self._listeners[job] = await self._listen(job)
+            watched = [layer, *(str(folder / each) for each in FOLDERS)]
+            self._start_keeper(job, pid, allotment.disk_mb * 2**20, watched)
+            with trio.move_on_after(_RUN_WITHIN_S), suppress(OSError):
+                while (process / "cmdline").read_bytes() == waiting and self._is_kept(job):
+                    await trio.sleep(_POLL_S / 5)
+
+    async def attend(self, job: str) -> Exit:
+        async with trio.open_nursery() as nursery:
+            with suppress(CannotDo, OSError):
+                if job in self._listeners or json.loads((self._path(job) / "network").read_bytes())["egress"]:
+                    nursery.start_soon(serve_proxy, self._listeners.pop(job, None) or await self._listen(job))
+            while self._is_kept(job):
+                await trio.sleep(_POLL_S)
+            nursery.cancel_scope.cancel()
+        try:
+            return Exit(**json.loads((self._path(job) / "exit").read_bytes()))
+        except (OSError, ValueError):
+            return Exit(None, "lost", torn=True)
+
+    async def remove(self, job: str) -> None:
+        await podman("rm", "--force", "--ignore", "--time=0", self._container(job))
+        if listener := self._listeners.pop(job, None):
+            listener.close()
+        if keeper := self._keepers.pop(job, None):
+            await trio.to_thread.run_sync(keeper.wait)
+
+    async def erase(self, job: str) -> None:
+        await _remove_tree(self._path(job))
+        self._images.wanted.pop(job, None)
+        with suppress(CannotDo, OSError):
+            await self._images.trim()
+
+    async def connect(self, job: str, port: int) -> trio.SocketStream:
+        for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with suppress(OSError), trio.socket.from_stdlib_socket(await self._socket(job, family)) as made:
+                await made.connect((host, port))
+                return trio.SocketStream(made.dup())
+        raise CannotDo("no_port", f"nothing in the job listens on port {port}.")
+
+    def execute(
+        self, job: str, command: Sequence[str], terminal: tuple[int, int] | None
+    ) -> AbstractAsyncContextManager[Shell]:
+        return open_shell(self._container(job), command, terminal)
+
+    async def _trial(self, devices: tuple[str, ...]) -> None:
+        """It needs no image, since its one program is never run."""
+        self._root.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="trial-", dir=self._root) as place:
+            (Path(place) / "never").touch(0o700)
+            name = f"gpumarket-{short_id(self._key)}-{Path(place).name}"
+            try:
+                await self._set_up(
+                    name, "", Allotment(devices, 1, 64, 1), ["--rootfs", place, "/never"], self._root
+                )
+            finally:
+                with trio.CancelScope(shield=True):
+                    await podman("rm", "--force", "--ignore", "--time=0", name)
+
+    async def _set_up(
+        self, name: str, job: str, allotment: Allotment, rest: list[str], cwd: Path
+    ) -> tuple[int, str]:
+        """Returns its first process, which waits to be started, and the folder of what it writes to its image."""
+        labels = (f"--label={NODE_LABEL}={self._key}", f"--label={LEASE_LABEL}={job}")
+        await podman("create", "--replace", f"--name={name}", *labels, *confinement(allotment), *rest)
+        await podman("init", name, cwd=cwd)
+        (found,) = json.loads(await podman("container", "inspect", name))
+        pid, layer = found["State"]["Pid"], (found["GraphDriver"]["Data"] or {}).get("UpperDir", "")
+        missing = missing_limits(pid, allotment) + ["disk"] * (found["Driver"] != "overlay")
+        if missing:
+            raise CannotDo(
+                Cause.SANDBOX,
+                f"podman does not limit {', '.join(missing)} here. Without root it needs cgroup v2 with cpu, "
+                "memory and pids delegated, and it always needs the overlay storage driver.",
+            )
+        return pid, layer
+
+    def _start_keeper(self, job: str, pid: int, disk_bytes: int, watched: list[str]) -> None:
+        """Its lock is taken here and inherited, so that at no moment does a live keeper look dead."""
+        folder = self._path(job)
+        command = [*podman_command(), "start", "--attach", "--sig-proxy=false", self._container(job)]
+        order = {"pid": pid, "command": command, "disk_bytes": disk_bytes, "watched": watched}
+        order["file_systems"] = [str(folder), str(Path(watched[0]).parents[1])]
+        (folder / "order").write_text(json.dumps(order))
+        with (folder / "keeper.lock").open("w") as lock, (folder / "order").open() as stdin:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._keepers[job] = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gpumarket.machine.keeper"],
+                stdin=stdin,
+                stdout=subprocess.DEVNULL,
+                cwd=folder,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+
+    def _is_kept(self, job: str) -> bool:
+        try:
+            with (self._path(job) / "keeper.lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
+
+    async def _listen(self, job: str) -> socket.socket:
+        listener = await self._socket(job, socket.AF_INET)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("127.0.0.1", PROXY_PORT))
+        listener.listen(128)
+        return listener
+
+    async def _socket(self, job: str, family: int) -> socket.socket:
+        network = json.loads((self._path(job) / "network").read_bytes())
+        command = [
+            sys.executable,
+            "-I",
+            "-S",
+            netns.__file__,
+            *map(str, (network["pid"], network["inode"], int(family))),
+        ]
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            if (
+                await trio.run_process(command, stdin=theirs, stderr=subprocess.DEVNULL, check=False)
+            ).returncode:
+                raise OSError(0, "the job's network cannot be entered")
+            made = socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        made.set_inheritable(False)
+        return made
+
+    def _path(self, job: str) -> Path:
+        return self._root / job.partition(":")[2][:32]
+
+    def _container(self, job: str) -> str:
+        return f"gpumarket-{self._path(job).name}"
+
+
+@contextmanager
+def _system_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotDo(Cause.SANDBOX, f"the seller's machine failed: {error.strerror or error}.") from None
+
+
+async def _remove_tree(path: Path) -> None:
+    """A job may have taken away its own permissions, or nested folders deeper than Python's rmtree can go."""
+    for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+        if path.exists():
+            await trio.run_process([*command, "--", str(path)], stderr=subprocess.DEVNULL, check=False)

@@ -1,0 +1,122 @@
+"""Long-lived libp2p streams, for files, logs, terminals and ports."""
+
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+import trio
+from libp2p.abc import INetStream
+from libp2p.custom_types import TProtocol
+from libp2p.utils.varint import encode_varint_prefixed
+
+from gpumarket.net.addresses import key_of, peer_id_of
+from gpumarket.net.dialer import Dialer
+from gpumarket.net.frames import Frames
+from gpumarket.net.host import GuardedHost
+from gpumarket.ports.network import MAX_FRAME_BYTES, NoAnswer, Stream, StreamHandler
+
+log = logging.getLogger(__name__)
+
+# Together these stay within what a connection buffers, and leave it streams for vouchers and gossip.
+MAX_STREAMS_PER_PEER = 40
+WINDOW_BYTES = 768 * 1024
+OPEN_WITHIN_S = 10
+LINGER_S = 120
+
+
+class FrameStream:
+    def __init__(self, stream: INetStream) -> None:
+        self._stream = stream
+        self._frames = Frames(stream, MAX_FRAME_BYTES, WINDOW_BYTES)
+        self._sending = trio.Lock()
+        self._muxed: Any = stream.muxed_stream  # type: ignore[attr-defined]
+        # libp2p grows a window to 16 MiB, so that a few streams whose readers pause would fill the connection.
+        self._muxed.target_recv_window = WINDOW_BYTES
+        self._muxed._apply_autotune_epoch = lambda _: 0
+
+    async def send(self, data: bytes) -> None:
+        rest, muxed, nap_s = memoryview(encode_varint_prefixed(data)), self._muxed, 0.0005
+        try:
+            async with self._sending:
+                while rest:
+                    # libp2p gives up on a reader that pauses for 5 s, so it is never handed more than fits.
+                    if (room := muxed.send_window) > 0:
+                        await self._stream.write(bytes(rest[:room]))
+                        rest = rest[room:]
+                    elif muxed.closed or muxed.conn.event_shutting_down.is_set():
+                        raise EOFError
+                    else:
+                        await trio.sleep(nap_s := min(nap_s * 1.5, 0.1))
+        except Exception as error:
+            raise NoAnswer("it hung up") from error
+
+    async def receive(self) -> bytes:
+        try:
+            return await self._frames.read()
+        except Exception as error:
+            raise NoAnswer("it hung up") from error
+
+    async def end(self, *, gently: bool) -> None:
+        """A reset would drop what the other end has not read yet, so a gentle end waits for it to close too."""
+        if gently:
+            with trio.move_on_after(LINGER_S), suppress(Exception):
+                await self._muxed.close()
+                while await self._stream.read(WINDOW_BYTES):
+                    pass
+        with suppress(Exception):
+            await self._stream.reset()
+
+
+class Streams:
+    def __init__(
+        self, host: GuardedHost, dialer: Dialer, nursery: trio.Nursery, counts: Counter[str]
+    ) -> None:
+        self._host = host
+        self._dialer = dialer
+        self._nursery = nursery
+        self._counts = counts
+        self._turns: WeakValueDictionary[str, trio.Semaphore] = WeakValueDictionary()
+
+    def serve(self, protocol: str, handler: StreamHandler) -> None:
+        async def handle(raw: INetStream) -> None:
+            stream, gently = FrameStream(raw), False
+            try:
+                await handler(key_of(raw.muxed_conn.peer_id) or "", stream)
+                gently = True
+            except* NoAnswer:
+                pass
+            except* Exception:
+                log.exception("a stream on %s failed", protocol)
+                self._counts["internal_errors"] += 1
+            await stream.end(gently=gently)
+
+        self._host.set_stream_handler(TProtocol(protocol), handle)
+
+    @asynccontextmanager
+    async def open(self, peer: str, protocol: str, addrs: Sequence[str]) -> AsyncIterator[Stream]:
+        async def end() -> None:
+            try:
+                if stream:
+                    await stream.end(gently=gently)
+            finally:
+                turns.release()
+
+        turns = self._turns.setdefault(peer, trio.Semaphore(MAX_STREAMS_PER_PEER))
+        stream, gently = None, False
+        await turns.acquire()
+        try:
+            with trio.move_on_after(OPEN_WITHIN_S):
+                await self._dialer.connect(peer, addrs)
+                try:
+                    stream = FrameStream(await self._host.new_stream(peer_id_of(peer), [TProtocol(protocol)]))
+                except Exception as error:
+                    raise NoAnswer(f"it does not take {protocol}, or hung up") from error
+            if stream is None:
+                raise NoAnswer(f"nothing came within {OPEN_WITHIN_S} s")
+            yield stream
+            gently = True
+        finally:
+            self._nursery.start_soon(end)

@@ -1,0 +1,207 @@
+"""Drives one job on the seller, from its image to the deletion of its files.
+
+Each step is saved before the next, and can be taken again, so a restart takes it up where it was.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import trio
+
+from gpumarket.lease.end import Reason
+from gpumarket.lease.job import KEEP_RESULTS_MS, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.run import Hosted
+from gpumarket.market.terms import JobTerms
+from gpumarket.node.serving import GRACE_MS, TICK_MS, Serving
+from gpumarket.node.world import World
+from gpumarket.ports.clock import Alarm
+from gpumarket.ports.machine import Allotment, Exit, Sandbox
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+_SLACK_MS = GRACE_MS + TICK_MS  # So that a daemon that lives ends the lease before the keeper ends the job.
+
+
+class HostedJob:
+    def __init__(self, world: World, sandbox: Sandbox, serving: Serving, job: Hosted, lease: Lease) -> None:
+        self._world = world
+        self._sandbox = sandbox
+        self._serving = serving
+        self.job = job
+        self.lease = lease
+        offer = lease.agreement.offer
+        self.terms = (offer and offer.jobs) or JobTerms()
+        self.pulled: int | None = None
+        self.torn = (
+            True  # Whether its checkpoint may have been left half written. It is until its exit says not.
+        )
+        self.streams: set[trio.CancelScope] = set()
+        self.erased = trio.Event()
+        self._alarm = Alarm(world.clock)
+        self._preparing = trio.CancelScope()
+        if job.occupying:
+            serving.set_occupied(lease, True)
+
+    @property
+    def status(self) -> JobStatus:
+        return self.job.status._replace(pulled=self.pulled)
+
+    @property
+    def _is_unwanted(self) -> bool:
+        return self.lease.ended or self.job.cancelled
+
+    def notice(self, lease: Lease) -> None:
+        self.lease = lease
+        if self._is_unwanted:
+            self._preparing.cancel()
+            self._alarm.ring()
+
+    def change(self, **changes: Any) -> None:
+        store, new = self._world.store, replace(self.job, **changes)
+        if new != self.job:
+            with store.atomic():
+                store.hosted.save(new)
+                store.leases.free_cards(new.lease_id)
+            self.job = new
+            self._alarm.ring()
+            self.notice(self.lease)
+
+    async def run(self, on_gone: Callable[[], None]) -> None:
+        """It lasts as long as its lease does, so that a late copy of its order cannot start it again."""
+        while True:
+            try:
+                await self._see_through()
+                return on_gone()
+            except CannotDo as error:
+                log.warning(
+                    "the job of the lease %s will be attended again: %s", short_id(self.lease.id), error
+                )
+                await self._world.clock.sleep(TICK_MS)
+
+    async def _see_through(self) -> None:
+        lease_id, clock = self.lease.id, self._world.clock
+        if not self.status.state.is_final:
+            status = await self._work()
+            if self.lease.agreement.limits.for_job:
+                self._serving.finish(lease_id, _reason_for(status))
+            self.change(status=status)
+        if self.lease.agreement.limits.for_job:
+            self._serving.finish(lease_id, _reason_for(self.status))
+        if self.job.occupying:
+            self.torn = (await self._sandbox.attend(lease_id)).torn
+            await self._sandbox.remove(lease_id)
+            self.change(occupying=False)
+            self._serving.set_occupied(self.lease, False)
+        while self.job.keep_until_ms is None or clock.now_ms() < self.job.keep_until_ms:
+            if self.lease.ended and self.job.keep_until_ms is None:
+                self.change(keep_until_ms=clock.now_ms() + KEEP_RESULTS_MS)
+            await self._alarm.sleep(60_000)
+        for stream in self.streams:
+            stream.cancel()
+        await self._sandbox.erase(lease_id)
+        self.erased.set()
+        while not self.lease.ended:
+            await self._alarm.sleep()
+        with self._world.store.atomic():
+            self._world.store.hosted.delete(lease_id)
+
+    async def _work(self) -> JobStatus:
+        try:
+            if not self.job.occupying:
+                await self._prepare()
+            if self.job.occupying and not self._is_unwanted and self.status.state is JobState.PENDING:
+                self._set_deadline()
+                await self._sandbox.start(
+                    self.lease.id, self.job.image_id or "", self.job.spec, self._allotment()
+                )
+        except StoreError:
+            raise
+        except CannotDo as error:
+            return JobStatus(JobState.FAILED, error.code, str(error))
+        if not self.job.occupying:
+            return self._stopped(None)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_running)
+            exited = await self._sandbox.attend(self.lease.id)
+            nursery.cancel_scope.cancel()
+        self.torn = exited.torn
+        return self._outcome(exited)
+
+    async def _prepare(self) -> None:
+        def on_bytes(count: int) -> None:
+            self.pulled = count
+
+        registries = self._serving.listings.registries(self.lease.agreement.offer_id)
+        self._preparing = trio.CancelScope()
+        self.notice(self.lease)
+        with self._preparing:
+            try:
+                on_bytes(0)
+                image_id = await self._sandbox.pull(self.lease.id, self.job.spec.image, registries, on_bytes)
+            finally:
+                self.pulled = None
+            while not self.job.status.has_inputs:
+                await self._alarm.sleep()
+            if not self._is_unwanted:
+                self.change(image_id=image_id, occupying=True)
+                self._serving.set_occupied(self.lease, True)
+
+    async def _keep_running(self) -> None:
+        while True:
+            try:
+                self._set_deadline()
+                if not self._is_unwanted:
+                    self._serving.begin_billing(self.lease.id)
+                    self.change(status=self.job.status._replace(state=JobState.RUNNING))
+            except CannotDo as error:
+                log.warning("a job goes on, but its state cannot be saved: %s", error)
+            await self._alarm.sleep(TICK_MS)
+
+    def _set_deadline(self) -> None:
+        """A buyer that lets go wants no notice."""
+        is_let_go = self.job.cancelled or self.lease.reason == Reason.RELEASED
+        deadline_ms = 0 if self._is_unwanted else self._serving.paid_until_ms(self.lease.id) + _SLACK_MS
+        self._sandbox.set_deadline(self.lease.id, deadline_ms, 0 if is_let_go else self.terms.notice_ms)
+
+    def _allotment(self) -> Allotment:
+        size, terms = self.lease.agreement.size, self.terms
+        devices = self._world.store.leases.devices_of(self.lease.id)
+        vcpu, ram_mb = (
+            size.vcpu or terms.vcpu_each * size.cards,
+            size.ram_mb or terms.ram_mb_each * size.cards,
+        )
+        return Allotment(devices, vcpu, ram_mb, terms.disk_mb)
+
+    def _outcome(self, exited: Exit) -> JobStatus:
+        if exited.cause is None:
+            failure = (JobState.FAILED, Cause.EXIT, f"it exited with {exited.code}.")
+            return (
+                JobStatus(*failure, exited.code)
+                if exited.code
+                else JobStatus(JobState.COMPLETED, exit_code=0)
+            )
+        if exited.cause == Cause.MEMORY:
+            detail = f"it was killed, as happens past its {self._allotment().ram_mb} MiB of memory."
+        elif exited.cause == Cause.DISK:
+            detail = f"it filled its {self.terms.disk_mb} MiB of disk."
+        else:
+            return self._stopped(exited.code)
+        return JobStatus(JobState.FAILED, exited.cause, detail, exited.code)
+
+    def _stopped(self, code: int | None) -> JobStatus:
+        return status_after(Reason.RELEASED if self.job.cancelled else self.lease.reason)._replace(
+            exit_code=code
+        )
+
+
+def _reason_for(status: JobStatus) -> Reason:
+    """A lease is completed when its job has run its course, well or badly, and failed when that never began."""
+    if status.cause in (None, Cause.EXIT, Cause.MEMORY, Cause.DISK):
+        return Reason.COMPLETED
+    return Reason.LOST if status.cause == Reason.LOST else Reason.FAILED

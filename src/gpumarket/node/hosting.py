@@ -1,0 +1,217 @@
+"""The seller's side of the job protocols. Only a lease's buyer is told anything, or even that there is a job."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from gpumarket.jobs.checkpoint import send_snapshot
+from gpumarket.jobs.folder import Folder, fills, read_parts
+from gpumarket.jobs.log import Log
+from gpumarket.jobs.receiving import Receiver
+from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
+from gpumarket.jobs.sending import Progress, naming_the_file, send
+from gpumarket.jobs.wire import Wire, refusal_of
+from gpumarket.lease.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.run import Hosted
+from gpumarket.lease.table import State
+from gpumarket.node.hosted_job import HostedJob
+from gpumarket.node.serving import Serving
+from gpumarket.node.world import World
+from gpumarket.ports.machine import Sandbox
+from gpumarket.ports.network import Stream
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.fields import Fields
+from gpumarket.records.packing import pack, unpack
+from gpumarket.records.record import read_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+MAX_STREAMS_PER_JOB = 48
+MAX_SHELLS_PER_JOB = 8
+
+_FIRST_WORD_WITHIN_S = 10
+
+
+class Hosting:
+    def __init__(self, world: World, sandbox: Sandbox, serving: Serving, nursery: trio.Nursery) -> None:
+        self._world = world
+        self._sandbox = sandbox
+        self._serving = serving
+        self._nursery = nursery
+        self._jobs: dict[str, HostedJob] = {}
+        self._drivers: dict[str, trio.CancelScope] = {}
+        self._uploads: dict[str, trio.CancelScope] = {}
+        self._shells: list[str] = []
+        for job in world.store.hosted.all():
+            if lease := serving.find(job.lease_id):
+                self._drive(job, lease)
+
+    def running(self) -> int:
+        return sum(not hosted.status.state.is_final for hosted in self._jobs.values())
+
+    def notice(self, _old: Lease | None, new: Lease) -> None:
+        if hosted := self._jobs.get(new.id):
+            hosted.notice(new)
+
+    async def answer(self, peer: str, data: bytes) -> bytes:
+        try:
+            fields = Fields(unpack(data))
+            op = fields.choice("op", ("submit", "status", "go", "cancel", "done"))
+            hosted = await self._submit(peer, fields) if op == "submit" else self._find(peer, fields)
+            if op == "go":
+                hosted.change(status=hosted.job.status._replace(has_inputs=True))
+            elif op == "cancel":
+                hosted.change(cancelled=True)
+            elif op == "done" and hosted.status.state.is_final:
+                hosted.change(keep_until_ms=0)
+            return pack(hosted.status.to_json())
+        except StoreError:
+            return pack(refusal_of(CannotDo("busy", "the seller cannot write to its disk.")))
+        except (BadInput, CannotDo) as error:
+            return pack(refusal_of(error))
+
+    async def serve_stream(self, peer: str, stream: Stream) -> None:
+        wire = Wire(stream)
+        try:
+            with trio.move_on_after(_FIRST_WORD_WITHIN_S) as scope:
+                fields = await wire.hear()
+                hosted = self._find(peer, fields)
+                if hosted.job.keep_until_ms == 0 or hosted.erased.is_set():
+                    raise CannotDo("deleted", "the job is over, and the seller has deleted its files.")
+                if len(hosted.streams) >= MAX_STREAMS_PER_JOB:
+                    raise CannotDo("busy", f"a job may have {MAX_STREAMS_PER_JOB} streams at a time.")
+                scope.deadline = float("inf")
+                hosted.streams.add(scope)
+                try:
+                    with naming_the_file():
+                        await self._serve(wire, fields, hosted, scope)
+                finally:
+                    hosted.streams.discard(scope)
+        except (BadInput, CannotDo) as error:
+            await wire.refuse(error)
+
+    async def _serve(self, wire: Wire, fields: Fields, hosted: HostedJob, scope: trio.CancelScope) -> None:
+        op = fields.choice("op", ("log", "get", "put", "checkpoint", "exec", "forward"))
+        lease_id, state = hosted.lease.id, hosted.status.state
+        folder = self._sandbox.folder(lease_id)
+        if (op in ("exec", "forward") and state is not JobState.RUNNING) or (op == "put" and state.is_final):
+            raise CannotDo("not_running", f"the job is {state}.")
+        if op == "log":
+            is_over: Callable[[], bool] = lambda: hosted.status.state.is_final  # noqa: E731
+            await send_log(wire, Log(folder / "log"), fields.integer("offset"), is_over, self._world.clock)
+        elif op == "get":
+            await send(wire, Folder(folder, _place(fields)), Progress())
+        elif op == "put":
+            await self._take_files(wire, fields, hosted, scope)
+        elif op == "checkpoint" and state.is_final and hosted.torn:
+            await wire.tell()
+        elif op == "checkpoint":
+            await send_snapshot(wire, folder, fields.maybe("unless", fields.text))
+        elif op == "forward":
+            async with await self._sandbox.connect(lease_id, fields.integer("port", 1, 65_535)) as connection:
+                await wire.tell()
+                await relay(wire, connection)
+        else:
+            await self._run_shell(wire, fields, lease_id)
+
+    async def _take_files(
+        self, wire: Wire, fields: Fields, hosted: HostedJob, scope: trio.CancelScope
+    ) -> None:
+        """One upload at a time, so that two cannot both find room. A new one takes over from a broken one."""
+        lease_id, limit = hosted.lease.id, hosted.terms.disk_mb * 2**20
+        folder = self._sandbox.folder(lease_id)
+        self._uploads.get(lease_id, trio.CancelScope()).cancel()
+        self._uploads[lease_id] = scope
+        if await trio.to_thread.run_sync(fills, [folder / name for name in FOLDERS], limit):
+            raise CannotDo("too_large", f"the job has filled its {hosted.terms.disk_mb} MiB of disk.")
+        name = read_parts(fields.text("name", 1024))[-1:] if "name" in fields else ()
+        await Receiver(wire, Folder(folder, _place(fields)), Progress(), limit).run(*name)
+
+    async def _run_shell(self, wire: Wire, fields: Fields, lease_id: str) -> None:
+        if not (command := read_command(fields)):
+            fields.refuse("command", "a list of words")
+        if self._shells.count(lease_id) >= MAX_SHELLS_PER_JOB:
+            raise CannotDo("busy", f"a job may have {MAX_SHELLS_PER_JOB} shells at a time.")
+        self._shells.append(lease_id)
+        try:
+            async with self._sandbox.execute(
+                lease_id, command, read_terminal(fields) if "rows" in fields else None
+            ) as shell:
+                await serve_shell(wire, shell)
+        finally:
+            self._shells.remove(lease_id)
+
+    def _find(self, peer: str, fields: Fields) -> HostedJob:
+        hosted = self._jobs.get(fields.parsed("lease", read_id))
+        if (
+            hosted is None
+            or hosted.lease.agreement.buyer != peer
+            or hosted.job.number != fields.integer("job")
+        ):
+            raise _no_such_job()
+        return hosted
+
+    async def _submit(self, peer: str, fields: Fields) -> HostedJob:
+        lease_id, number = fields.parsed("lease", read_id), fields.integer("job")
+        old, lease = self._jobs.get(lease_id), self._serving.find(lease_id)
+        if lease is None or lease.agreement.buyer != peer:
+            raise _no_such_job()
+        if old and (old.job.number >= number or lease.agreement.limits.for_job):
+            return self._find(peer, fields)
+        spec = self._admitted(lease, JobSpec.read(fields))
+        if old and not old.erased.is_set():
+            if not old.status.state.is_final:
+                raise CannotDo("occupied", "another job is running on this lease.")
+            old.change(keep_until_ms=0)
+            await old.erased.wait()
+            return await self._submit(peer, fields)
+        job = Hosted(lease_id, number, spec)
+        with self._world.store.atomic():
+            self._world.store.hosted.save(job)
+        return self._drive(job, lease)
+
+    def _admitted(self, lease: Lease, spec: JobSpec) -> JobSpec:
+        offer = lease.agreement.offer
+        if lease.state not in (State.STARTING, State.RUNNING):
+            raise CannotDo("not_running", f"the lease is {lease.state}.")
+        has_devices = len(self._world.store.leases.devices_of(lease.id)) == lease.agreement.size.cards
+        if not (offer and offer.jobs and runs_jobs_for(offer, lease.agreement) and has_devices):
+            raise CannotDo("no_jobs", NO_JOBS)
+        if spec.egress and not offer.jobs.egress:
+            raise CannotDo("no_jobs", "this seller allows no egress.")
+        if not spec.image.fits(offer.jobs.images):
+            raise CannotDo(Cause.IMAGE, f"this seller runs only {', '.join(offer.jobs.images)}.")
+        return spec
+
+    def _drive(self, job: Hosted, lease: Lease) -> HostedJob:
+        async def drive(scope: trio.CancelScope) -> None:
+            with scope:
+                await hosted.run(partial(self._forget, lease.id))
+
+        self._forget(lease.id)
+        hosted = self._jobs[lease.id] = HostedJob(self._world, self._sandbox, self._serving, job, lease)
+        self._drivers[lease.id] = trio.CancelScope()
+        self._nursery.start_soon(drive, self._drivers[lease.id])
+        return hosted
+
+    def _forget(self, lease_id: str) -> None:
+        self._jobs.pop(lease_id, None)
+        self._uploads.pop(lease_id, None)
+        self._drivers.pop(lease_id, trio.CancelScope()).cancel()
+
+
+def _no_such_job() -> CannotDo:
+    return CannotDo("unknown_job", "this buyer has no such job here.")
+
+
+def _place(fields: Fields) -> tuple[str, ...]:
+    parts = read_parts((text := fields.text("path", 4096)).lstrip("/"))
+    if not parts or parts[0] not in FOLDERS:
+        raise BadInput(
+            f"{quoted(text)} is not in /in, /out or /checkpoint, which are all that can be copied."
+        )
+    return parts

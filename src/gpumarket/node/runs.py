@@ -1,0 +1,129 @@
+"""The jobs that this node has ordered."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import trio
+
+from gpumarket.jobs.checkpoint import Checkpoints, remove_tree
+from gpumarket.jobs.log import Log
+from gpumarket.lease.job import NO_JOBS, JobState, runs_jobs_for
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.run import Happening, Order, Run
+from gpumarket.lease.table import State
+from gpumarket.node.buyer import Buyer
+from gpumarket.node.feed import Feed
+from gpumarket.node.job_line import JobLine
+from gpumarket.node.runner import Runner
+from gpumarket.node.world import World
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import dump_json
+from gpumarket.records.keys import short_id
+from gpumarket.records.units import HOUR_MS
+
+KEEP_FILES_MS = 7 * 24 * HOUR_MS  # The copies of a finished job's log and checkpoint.
+
+
+class Runs:
+    def __init__(self, world: World, feed: Feed, buyer: Buyer, nursery: trio.Nursery) -> None:
+        self._world = world
+        self._feed = feed
+        self._buyer = buyer
+        self._nursery = nursery
+        self.runners: dict[str, Runner] = {}
+        for run in world.store.runs.unfinished():
+            self._drive(run)
+
+    def notice(self, _old: Lease | None, new: Lease) -> None:
+        for runner in self.runners.values() if new.role is Role.BUYER else ():
+            if runner.run.leases[-1:] == (new.id,):
+                runner.notice()
+
+    def submit(self, fields: Fields, held: Lease | None = None, key: str | None = None) -> Run:
+        """With the same `key` again it is the same job."""
+        world, order = self._world, Order.read(fields)
+        run_id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else world.random.randbytes(12).hex()
+        for earlier in world.store.runs.starting_with(run_id):
+            if earlier.order != order:
+                raise BadInput("this Idempotency-Key was used for another job.", "idempotency_mismatch")
+            return earlier
+        if held:
+            self._check_held(held)
+        events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
+        allowance = None if held else (order.limits.term_ms, order.limits.budget)
+        with world.store.atomic():
+            number = world.store.runs.add(run_id, dump_json(fields.raw))
+            run = Run(
+                number, run_id, order, leases=(held.id,) if held else (), allowance=allowance, events=events
+            )
+            world.store.runs.save(run)
+        self._drive(run)
+        return run
+
+    def find(self, prefix: str) -> Run:
+        """By the start of its id, or of the id of one of its leases."""
+        store, digits = self._world.store, prefix.strip().lower().removeprefix("sha256:")
+        if not re.fullmatch("[0-9a-f]{1,64}", digits):
+            raise BadInput(f"{quoted(prefix)} is not a job's id. `gpumarket jobs` lists them.")
+        on_leases = (store.runs.last_on(lease.id) for lease in store.leases.starting_with(f"sha256:{digits}"))
+        found = {run.id: run for run in (*store.runs.starting_with(digits), *filter(None, on_leases))}
+        if not found:
+            raise CannotDo("not_found", f"no job starts with {quoted(prefix)}. `gpumarket jobs` lists them.")
+        if len(found) > 1:
+            raise BadInput(f"several jobs start with {quoted(prefix)}. Give more of the id.", "ambiguous_id")
+        return found.popitem()[1]
+
+    async def cancel(self, run: Run) -> Run:
+        """Returns once it has stopped, or after a few seconds if its seller is out of reach."""
+        if (runner := self.runners.get(run.id)) and not runner.run.state.is_final:
+            runner.cancel()
+            for _ in range(300):
+                if not runner.run.state.is_final:
+                    await self._world.clock.sleep(50)
+        return self.find(run.id)
+
+    def line(self, run: Run) -> JobLine:
+        """To where it is now, or was last."""
+        lease = self._world.store.leases.get(run.leases[-1]) if run.leases and not run.allowance else None
+        if lease is None:
+            raise CannotDo("not_running", f"the job is {run.state}, and has no seller.")
+        return JobLine(self._world, self._feed, lease.agreement, run.number)
+
+    def log(self, run: Run, attempt: int) -> Log:
+        return Log(self._world.job_folder / run.id / f"log-{attempt}")
+
+    def checkpoint(self, run: Run) -> Path | None:
+        return Checkpoints(self._world.job_folder / run.id / "checkpoint").latest()
+
+    async def prune(self) -> None:
+        world = self._world
+        while True:
+            await world.clock.sleep(HOUR_MS)
+            for folder in sorted(world.job_folder.glob("*")):
+                for run in world.store.runs.starting_with(folder.name):
+                    if run.finished and world.clock.now_ms() - run.events[-1].at_ms > KEEP_FILES_MS:
+                        await remove_tree(folder)
+
+    def _check_held(self, lease: Lease) -> None:
+        offer = lease.agreement.offer
+        if lease.role is not Role.BUYER or lease.state is not State.RUNNING or lease.agreement.limits.for_job:
+            raise CannotDo(
+                "not_running", f"the lease {short_id(lease.id)} is not a running one that `rent` took."
+            )
+        if not (offer and runs_jobs_for(offer, lease.agreement)):
+            raise CannotDo("no_jobs", NO_JOBS)
+        if any(runner.run.leases[-1:] == (lease.id,) for runner in self.runners.values()):
+            raise CannotDo(
+                "occupied", "another job is on this lease, or its results are still being fetched."
+            )
+
+    def _drive(self, run: Run) -> None:
+        runner = self.runners[run.id] = Runner(self._world, self._feed, self._buyer, run)
+
+        async def drive() -> None:
+            await runner.drive()
+            del self.runners[run.id]
+
+        self._nursery.start_soon(drive)

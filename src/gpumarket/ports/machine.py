@@ -1,0 +1,86 @@
+"""The seller's machine: where jobs run. A job is named by its lease's id."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import trio
+
+from gpumarket.lease.job import JobSpec
+from gpumarket.market.images import Image
+
+
+class Allotment(NamedTuple):
+    """All that a job is given."""
+
+    devices: tuple[str, ...]
+    vcpu: int
+    ram_mb: int
+    disk_mb: int
+
+
+class Exit(NamedTuple):
+    code: int | None
+    # "memory", "disk", "stopped" at its deadline, or "lost" with the machine. None if it ended by itself.
+    cause: str | None = None
+    torn: bool = False  # It was killed while it was writing to its checkpoint.
+
+
+class Shell(Protocol):
+    """A further command inside a job."""
+
+    outputs: Sequence[trio.abc.ReceiveStream]  # Its standard output and error, or its terminal.
+
+    async def write(self, data: bytes) -> None:
+        """Nothing at all closes its input."""
+
+    def resize(self, rows: int, columns: int) -> None: ...
+
+    async def wait(self) -> int: ...
+
+
+class Sandbox(Protocol):
+    """Whatever fails raises `CannotDo`, with a job's `Cause` as its code."""
+
+    def share(self, cards: int) -> tuple[int, int]:
+        """The processors and MiB to give with each of so many cards, where an offer does not say."""
+
+    def check_devices(self, devices: Sequence[str]) -> None:
+        """Raises `BadInput` if two of these names give the same card."""
+
+    async def obstacle(self, devices: Sequence[str]) -> str | None:
+        """Why no job may run on these devices, unless a trial has shown that every limit holds."""
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        """Remove this node's containers and files, other than those of these jobs."""
+
+    def folder(self, job: str) -> Path:
+        """It holds the job's `in`, `out`, `checkpoint` and `log`, and is made if it is missing."""
+
+    async def pull(
+        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
+    ) -> str:
+        """Returns the image's id. `registries` are the private ones that it may come from."""
+
+    def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
+        """When it gets SIGTERM, and how much later it is killed, whether or not this process still lives."""
+
+    async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
+        """Returns once the container runs. It starts nothing if it has done so before."""
+
+    async def attend(self, job: str) -> Exit:
+        """Serves its proxy, if it has one, until it has exited."""
+
+    async def remove(self, job: str) -> None:
+        """Returns once the container is gone. The folders stay."""
+
+    async def erase(self, job: str) -> None: ...
+
+    async def connect(self, job: str, port: int) -> trio.SocketStream:
+        """To a port on the job's own loopback."""
+
+    def execute(
+        self, job: str, command: Sequence[str], terminal: tuple[int, int] | None
+    ) -> AbstractAsyncContextManager[Shell]:
+        """With a terminal of so many rows and columns, or with pipes."""

@@ -1,0 +1,80 @@
+"""Jobs: those that this node has ordered, and those that it runs for others."""
+
+import json
+import sqlite3
+
+from gpumarket.lease.job import JobSpec, JobStatus
+from gpumarket.lease.run import Happening, Hosted, Order, Run
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import load_json
+from gpumarket.store.database import Sql
+
+
+class HostedRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def all(self) -> list[Hosted]:
+        return [_hosted(row) for row in self._sql.rows("SELECT * FROM hosted ORDER BY lease_id")]
+
+    def save(self, job: Hosted) -> None:
+        rest = {name: getattr(job, name) for name in ("number", "image_id", "cancelled", "keep_until_ms")}
+        text = json.dumps({**rest, "spec": job.spec.to_json(), "status": job.status.to_json()})
+        self._sql.write("INSERT OR REPLACE INTO hosted VALUES (?, ?, ?)", [job.lease_id, job.occupying, text])
+
+    def delete(self, lease_id: str) -> None:
+        self._sql.write("DELETE FROM hosted WHERE lease_id = ?", [lease_id])
+
+
+class RunRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def add(self, run_id: str, order_text: str) -> int:
+        statement = """INSERT INTO runs (id, finished, "order", text) VALUES (?, 0, ?, '') RETURNING number"""
+        return int(self._sql.rows(statement, [run_id, order_text])[0][0])
+
+    def save(self, run: Run) -> None:
+        rest = {
+            name: getattr(run, name) for name in ("leases", "allowance", "cancelled", "results", "events")
+        }
+        text = json.dumps({**rest, "status": run.status.to_json()})
+        self._sql.write("UPDATE runs SET finished = ?, text = ? WHERE id = ?", [run.finished, text, run.id])
+
+    def starting_with(self, prefix: str) -> list[Run]:
+        return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
+
+    def last_on(self, lease_id: str) -> Run | None:
+        return next(iter(self._select("instr(text, ?) ORDER BY number DESC LIMIT 1", lease_id)), None)
+
+    def unfinished(self) -> list[Run]:
+        return self._select("NOT finished ORDER BY number")
+
+    def newest(self, limit: int | None = None) -> list[Run]:
+        return self._select("1 ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
+
+    def _select(self, condition: str, *parameters: object) -> list[Run]:
+        return [_run(row) for row in self._sql.rows(f"SELECT * FROM runs WHERE {condition}", parameters)]
+
+
+def _hosted(row: sqlite3.Row) -> Hosted:
+    kept = json.loads(row["text"])
+    kept |= {"spec": JobSpec.read(Fields(kept["spec"])), "status": JobStatus.read(Fields(kept["status"]))}
+    return Hosted(row["lease_id"], occupying=bool(row["occupying"]), **kept)
+
+
+def _run(row: sqlite3.Row) -> Run:
+    kept = json.loads(row["text"])
+    kept |= {
+        "status": JobStatus.read(Fields(kept["status"])),
+        "leases": tuple(kept["leases"]),
+        "allowance": kept["allowance"] and tuple(kept["allowance"]),
+        "events": tuple(Happening(*event) for event in kept["events"]),
+    }
+    return Run(
+        row["number"],
+        row["id"],
+        Order.read(Fields(load_json(row["order"]))),
+        finished=bool(row["finished"]),
+        **kept,
+    )
