@@ -69,11 +69,12 @@ def sweep(
     """Run many seeds, of 20 to 50 peers each, with faults."""
     base = Plan(minutes=minutes, scenario=Scenario.load(scenario))
     plans = [replace(base, seed=seed, peers=20 + seed % 31) for seed in range(first, first + seeds)]
-    leases, broken, at_hubs = [], [], Counter[str]()
+    leases, broken, counts = [], [], Counter[str]()
     with multiprocessing.get_context("fork").Pool(jobs) as pool:
         for plan, report in zip(plans, pool.imap(_report_of, plans), strict=True):
             leases.append(report["leases"])
-            at_hubs.update(
+            counts["containers"] += report["containers"]
+            counts.update(
                 {f"hub_{name}": report["hub"][name] for name in ("holds", "crashes") if report["hub"]}
             )
             if report["violations"]:
@@ -83,7 +84,7 @@ def sweep(
         "seeds": seeds,
         "leases": sum(leases),
         "fewest_leases": min(leases),
-        **at_hubs,
+        **counts,
         "broken_seeds": broken,
     }
     print_json(outcome) if as_json else print_pairs(outcome.items())

@@ -77,6 +77,26 @@ class Trouble:
     other: str | None = None
 
 
+@dataclass
+class Container:
+    node: str
+    lease: str
+    devices: tuple[str, ...]
+    start_ms: int
+    done_ms: int  # When its work would be done,
+    end_ms: int  # and when it ends as things stand.
+    cause: str | None = None
+    warned_ms: int | None = None
+
+    def stop_at(self, deadline_ms: int, notice_ms: int, now_ms: int) -> None:
+        """As a keeper does. It ignores SIGTERM, and a deadline that has passed cannot be moved."""
+        if self.end_ms > now_ms:
+            if self.warned_ms is None or self.warned_ms > now_ms:
+                self.warned_ms = deadline_ms
+            self.end_ms = min(self.done_ms, max(now_ms, self.warned_ms + notice_ms))
+            self.cause = "stopped" if self.warned_ms < self.done_ms else None
+
+
 class Claim(NamedTuple):
     """What a node told a peer or its user about a lease, beside what its ledger held at that moment."""
 
@@ -134,6 +154,9 @@ class Evidence:
     refusals: Counter[str] = field(default_factory=Counter)
     peaks: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)  # The size, and when.
     story: list[Happening] = field(default_factory=list)
+    containers: list[Container] = field(default_factory=list)
+    job_budgets: dict[tuple[str, str], int] = field(default_factory=dict)  # By the node and the job's id.
+    open_jobs: list[tuple[str, str]] = field(default_factory=list)  # The same, once all has settled.
     hub: HubEvidence | None = None
     calm_from_ms: int = 0
     # Filled in once faults have stopped and the market has had time to settle.

@@ -1,7 +1,7 @@
 """A simulated computer with a real node on a fallible clock, disk and hook, with a user's controls."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +10,12 @@ import trio
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.events import Event
 from gpumarket.lease.lease import Lease
+from gpumarket.lease.run import Run
 from gpumarket.market.book import is_on_sale
 from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
+from gpumarket.market.terms import JobTerms
 from gpumarket.node.node import Node, open_node
 from gpumarket.node.world import World
 from gpumarket.ports.hub import HubLine
@@ -29,6 +31,7 @@ from sim.evidence import Evidence, Json, Listed, Look, Rent
 from sim.fabric import Fabric
 from sim.host import Host
 from sim.network import MemoryNetwork
+from sim.sandbox import SimSandbox, empty_folder
 
 MARKET = "sim"
 
@@ -64,6 +67,8 @@ class Machine(Host):
         self.hook = SimHook(self)
         self.hooks: dict[str, Hook] = {"sim": self.hook}
         self.hub: HubLine | None = None
+        self.sandbox = SimSandbox(self.key, self.clock, self.random, evidence)
+        self.sandbox.is_dead = lambda: self.is_dead
         self.follows = True
         self.ask_ttl_ms = 180_000
         self.conduct = Honest(self)
@@ -95,11 +100,34 @@ class Machine(Host):
                 if life is self._life:
                     self.crash("stops")
 
+    def reboot(self) -> None:
+        super().reboot()
+        self.sandbox.lose_power()
+
     # What its user can do. Each raises `CannotDo`, as the commands do, while the node is down.
 
     def sell(self, offers: object, **terms: int) -> None:
         document = load_json(dump_json(offers))
         self.node.listings.sell(offers_to_sell(document, Choices(terms), self.clock.now_ms()))
+
+    async def sell_jobs(self, offer: object, allowed: Sequence[str] = (), **terms: int) -> None:
+        """One offer, with a device for each card."""
+        (made,) = offers_to_sell(
+            load_json(dump_json(offer)), Choices(terms, allowed=allowed), self.clock.now_ms()
+        )
+        devices = [f"sim/{made.id}={n}" for n in range(made.pricing.capacity.cards)]
+        await self.call(lambda: self.node.job_offers.sell([made], devices, JobTerms()))
+
+    def run_job(self, work_ms: int, pull_ms: int | str = 0, key: str | None = None, **order: Any) -> Run:
+        run = self.node.runs.submit(
+            Fields({"image": f"job:{pull_ms}", "command": [str(work_ms)], **order}), key=key
+        )
+        if run.order.limits.budget:
+            self.evidence.job_budgets[self.key, run.id] = typed_usd(order["budget"])
+        return run
+
+    def job(self, run: Run) -> Run:
+        return self.store.runs.starting_with(run.id)[0]
 
     def unsell(self) -> None:
         self.node.listings.unsell([offer.id for offer in self.node.listings.listed()])
@@ -158,7 +186,9 @@ class Machine(Host):
     async def _run(self, nursery: trio.Nursery, on_ready: Callable[[], None]) -> None:
         self._network = MemoryNetwork(self._fabric, self.key, self.clock, nursery, self.conduct, self.follows)
         parts = (self.identity, MARKET, self.clock, self.random, self._network, self.store)
-        async with open_node(World(*parts, self.hooks, self.ask_ttl_ms, self.hub)) as self._node:
+        async with open_node(
+            World(*parts, self.hooks, self.ask_ttl_ms, self.hub, self.sandbox, empty_folder() / "none")
+        ) as self._node:
             on_ready()
             await self.conduct.misbehave()
             await trio.sleep_forever()

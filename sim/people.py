@@ -38,24 +38,26 @@ class Owner:
         kind, random = self._kind, self._random
         await trio.sleep(random.uniform(0, 3))
         while True:
-            self._list()
+            await self._list()
             online_s = 60 * kind.online_minutes.draw(random) if kind.online_minutes else float("inf")
             with trio.move_on_after(online_s * random.random() if self._machine.lives == 1 else online_s):
                 while True:
                     await trio.sleep(random.expovariate(1 / 400))
-                    self._list()
+                    await self._list()
             await self._leave()
             await trio.sleep(60 * kind.offline_minutes.draw(random))
             await self._machine.start()
 
-    def _list(self) -> None:
+    async def _list(self) -> None:
         kind = self._kind
         terms = {
             "voucher_every_ms": kind.voucher_every_s * 1000,
             "credit_window_ms": kind.credit_window_s * 1000,
         }
         with suppress(CannotDo):
-            if self._machine.is_up:
+            if self._machine.is_up and kind.jobs:
+                await self._machine.sell_jobs(offer_of(kind, self._random), (), **terms)
+            elif self._machine.is_up:
                 self._machine.sell(offer_of(kind, self._random), **terms)
 
     async def _leave(self) -> None:
@@ -125,7 +127,9 @@ class Renter:
             )
             if self._purse and random.random() < 0.8:
                 await self._purse.top_up(1)
-            if lease := await self._rent({**self._kind.request, **limits}):
+            if self._purse and random.random() < self._kind.job_share:
+                await self._run_job(int(hold_s * 1000), {**self._kind.request, **limits})
+            elif lease := await self._rent({**self._kind.request, **limits}):
                 await trio.sleep(hold_s * random.uniform(0.8, 1.3))
                 while not await self._release(lease):
                     await trio.sleep(3)
@@ -145,6 +149,19 @@ class Renter:
                     await self._purse.top_up(2 ** min(attempt, 6))
             await trio.sleep(2)
         return None
+
+    async def _run_job(self, work_ms: int, order: Json) -> None:
+        """Most images arrive soon, some take longer than a credit window, and some do not exist."""
+        machine, random = self._machine, self._random
+        pull_ms = random.choice(["0", "2000", "2000", "15000", "130000", "typo"])
+        order |= {"retry": random.random() < 0.7, "prepay_ms": random.choice([None, None, 100_000])}
+        with suppress(CannotDo):
+            await machine.clock.awake()
+            run = machine.run_job(int(work_ms * random.uniform(0.5, 1.2)), pull_ms, **order)
+            with trio.move_on_after(work_ms / 1000 * random.uniform(0.5, 4)):
+                while not machine.job(run).state.is_final:
+                    await trio.sleep(1)
+            await machine.call(lambda: machine.node.runs.cancel(run))
 
     async def _release(self, lease: Lease) -> bool:
         with suppress(CannotDo):

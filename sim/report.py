@@ -83,6 +83,7 @@ def summarise(evidence: Evidence) -> Json:
         "served_ms": sum(last.served_ms for last in sellers),
         "unpaid_ms": sum(last.served_ms - last.billed_ms for last in sellers),
         "earned_usd": format_usd(sum(last.paid for last in sellers)),
+        "containers": len(evidence.containers),
         "hub": _hub_summary(evidence, evidence.hub) if evidence.hub else None,
         "prices": {
             card: {"leases": len(found)}
@@ -118,6 +119,7 @@ def headlines(report: Json) -> list[tuple[str, object]]:
         ("peers", f"{report['peers']}, {report['dishonest']} of them dishonest"),
         ("faults", listed(report["faults"])),
         ("leases", f"{report['leases']}, for {report['requests']} requests"),
+        ("containers", report["containers"]),
         ("fill rate", "-" if report["fill_rate"] is None else f"{report['fill_rate']:.1%}"),
         ("time to lease", waits if report["leases"] else "-"),
         ("refusals", listed(report["refusals"])),

@@ -162,18 +162,33 @@ async def calm_down(market: Market) -> None:
         if (
             evidence.is_settled()
             and not any(m.store.outbox.counts() or m.store.covers.due_counts() for m in honest)
+            and not _open_jobs(evidence, honest)
             and not (market.hub and market.hub.is_busy)
             and _books_agree(evidence, honest)
         ):
             break
     else:
         _books_agree(evidence, honest)
+    evidence.open_jobs = _open_jobs(evidence, honest)
     if market.hub:
         market.hub.close_the_books()
 
 
+def _open_jobs(evidence: Evidence, honest: list[Machine]) -> list[tuple[str, str]]:
+    """Jobs that still run, and those whose results an honest seller has not handed over."""
+    found = [(m.key, job.lease_id) for m in honest for job in m.store.hosted.all() if job.occupying]
+    for machine in honest:
+        for run in machine.store.runs.unfinished():
+            if not (run.state.is_final and evidence.records[run.leases[-1]]["seller"] in evidence.dishonest):
+                found.append((machine.key, run.id))
+    return found
+
+
 async def _release_all(machine: Machine) -> None:
     with suppress(CannotDo):
+        for runner in machine.node.runs.runners.values():
+            if not runner.run.state.is_final:
+                runner.cancel()
         for lease in machine.node.buyer.live():
             await machine.release(lease)
 

@@ -51,6 +51,7 @@ class SellerKind:
     offline_minutes: Span
     voucher_every_s: int
     credit_window_s: int
+    jobs: bool
 
     @classmethod
     def read(cls, table: Fields) -> Self:
@@ -70,6 +71,7 @@ class SellerKind:
             offline_minutes=Span.read(table, "offline_minutes"),
             voucher_every_s=every_s,
             credit_window_s=window_s,
+            jobs=table.flag("jobs"),
         )
 
 
@@ -79,6 +81,7 @@ class BuyerKind:
     request: Json
     lease_minutes: Span
     idle_minutes: Span
+    job_share: float  # Of its wishes, those that are jobs and not bare leases.
 
     @classmethod
     def read(cls, table: Fields) -> Self:
@@ -89,8 +92,9 @@ class BuyerKind:
         request = table.block("request")
         request.only(RequestJson.__annotations__)
         Request.read(request)
-        spans = (Span.read(table, key) for key in ("lease_minutes", "idle_minutes"))
-        return cls(table.integer("weight", 1), dict(request.raw), *spans)
+        lease, idle = (Span.read(table, key) for key in ("lease_minutes", "idle_minutes"))
+        job_share = float(table.number("job_share", 1)) if "job_share" in table else 0
+        return cls(table.integer("weight", 1), dict(request.raw), lease, idle, job_share)
 
 
 @dataclass(frozen=True)

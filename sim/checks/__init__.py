@@ -1,27 +1,27 @@
-"""One checker for each promise. They judge the evidence alone, and use none of the product's own logic."""
+"""Checkers for each promise. They judge the evidence alone, and use none of the product's own logic."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from sim.checks import books, hooks, leases, money, survival
+from sim.checks import books, hooks, hub, jobs, leases, money, survival
 from sim.checks.finding import Finding
 from sim.evidence import Evidence
 
-CHECKERS: dict[int, Callable[[Evidence], Iterator[Finding]]] = {
-    1: leases.no_card_is_leased_twice,
-    2: leases.a_lease_is_what_was_asked_at_the_signed_price,
-    3: money.a_buyer_signs_only_for_time_served,
-    4: money.a_seller_serves_one_window_unpaid,
-    5: leases.a_retry_makes_no_second_lease,
-    6: survival.what_was_acknowledged_survives,
-    7: money.money_is_conserved,
-    8: books.old_asks_stay_gone_and_books_agree,
-    9: hooks.every_event_arrives_in_order,
-    10: survival.no_peer_crashes_or_swells_a_node,
+CHECKERS: dict[int, list[Callable[[Evidence], Iterator[Finding]]]] = {
+    1: [leases.no_card_is_leased_twice, jobs.no_device_is_in_two_containers],
+    2: [leases.a_lease_is_what_was_asked_at_the_signed_price],
+    3: [money.a_buyer_signs_only_for_time_served, jobs.a_job_costs_only_its_running_time],
+    4: [money.a_seller_serves_one_window_unpaid, jobs.a_container_dies_at_its_paid_deadline],
+    5: [leases.a_retry_makes_no_second_lease],
+    6: [survival.what_was_acknowledged_survives, jobs.every_job_comes_to_an_end],
+    7: [hub.the_hub_pays_what_was_signed_and_funded, money.money_is_conserved],
+    8: [books.old_asks_stay_gone_and_books_agree],
+    9: [hooks.every_event_arrives_in_order],
+    10: [survival.no_peer_crashes_or_swells_a_node],
 }
 
-_MOST_FINDINGS = 5  # For one promise. The first is the one to study.
+_MOST_FINDINGS = 5  # For one checker. The first is the one to study.
 _MOST_EVENTS = 40
 
 
@@ -41,7 +41,8 @@ class Violation:
 def check(evidence: Evidence) -> list[Violation]:
     return [
         _explained(promise, finding, evidence)
-        for promise, checker in CHECKERS.items()
+        for promise, checkers in CHECKERS.items()
+        for checker in checkers
         for _, finding in zip(range(_MOST_FINDINGS), checker(evidence), strict=False)
     ]
 

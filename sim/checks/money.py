@@ -13,10 +13,10 @@ from sim.checks.finding import (
     micro_usd,
     value_of,
 )
-from sim.checks.hub import the_hub_pays_what_was_signed_and_funded
 from sim.evidence import Evidence, Json, Sighting
 
 _STALL_MS = 5000  # A shorter freeze counts as served.
+_START_WITHIN_MS = 1_800_000
 _END_WITHIN_MS = 4000  # The seller's tick, and its grace at the cap.
 
 
@@ -27,11 +27,12 @@ def a_buyer_signs_only_for_time_served(evidence: Evidence) -> Iterator[Finding]:
         began_ms = next((s.at_ms for s in history if s.granted), 0) - evidence.slack_ms
         for seen in history:
             served_ms = ([0, *served])[bisect_right(times, seen.at_ms + evidence.slack_ms)]
-            if seen.signed_ms > max(0, seen.at_ms - began_ms) + 1 + _unmeasured_ms(evidence, record, seen):
+            signed_ms = seen.signed_ms - record.get("prepayMs", 0)
+            if signed_ms > max(0, seen.at_ms - began_ms) + 1 + _unmeasured_ms(evidence, record, seen):
                 yield Finding.of(
                     seen, f"it signed for {seen.signed_ms} ms when {seen.at_ms - began_ms} had passed"
                 )
-            elif seen.signed_ms > served_ms and both_honest(evidence, record):
+            elif signed_ms > served_ms and both_honest(evidence, record):
                 yield Finding.of(seen, f"it signed for {seen.signed_ms} ms of {served_ms} served")
             elif _is_past_limits(record, seen.signed_ms):
                 yield Finding.of(seen, f"it signed for {seen.signed_ms} ms, past its term or budget")
@@ -76,14 +77,14 @@ def a_seller_serves_one_window_unpaid(evidence: Evidence) -> Iterator[Finding]:
             if t.kind in ("down", "starting", "asleep", "disk")
         ]
         held_ms = max(clear_spans(history[0].at_ms, ended_ms, blocked + [(at_ms, at_ms) for at_ms in steps]))
-        if held_ms > (window_ms if last.started else 10_000) + _END_WITHIN_MS + evidence.slack_ms:
+        allowed_ms = _START_WITHIN_MS if record.get("job") else window_ms if last.started else 10_000
+        if held_ms > allowed_ms + record.get("prepayMs", 0) + _END_WITHIN_MS + evidence.slack_ms:
             yield Finding(
                 ended_ms, last.node, last.lease, f"it held its cards for {held_ms:.0f} ms with no pay"
             )
 
 
 def money_is_conserved(evidence: Evidence) -> Iterator[Finding]:
-    yield from the_hub_pays_what_was_signed_and_funded(evidence)
     earned = spent = 0
     for last in evidence.finals():
         record, voucher = evidence.records[last.lease], last.voucher

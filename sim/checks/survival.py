@@ -59,6 +59,8 @@ def _ended_without_cause(
     troubles = [t for node in parties for t in evidence.troubles[node] if t.other in (None, *parties)]
     if any(t.kind == "reboot" for t in troubles) and any(t.kind == "clock" for t in troubles):
         return  # A buyer that cannot tell how long it was down errs towards paying too little.
+    if any(container.lease == first.lease and container.cause == "lost" for container in evidence.containers):
+        return  # Its container went with the power.
     blocked = [(t.start_ms, t.end_ms) for t in troubles if t.kind != "clock"]
     began_ms = max(first.at_ms - record["creditWindowMs"], next(s.at_ms for s in sellers if s.started))
     clear_ms = max(clear_spans(began_ms, first.at_ms, blocked))

@@ -27,7 +27,7 @@ class Pair:
         self.sell(self.seller, "3.6", rig.devices[:2], *terms)
 
     def sell(self, seller, usd, devices, *terms):
-        written = {**offer("T4", usd, len(devices)), "compute": {"vcpu": 1, "ram_mb": 128}}
+        written = {**offer("T4", usd, len(devices)), "compute": {"vcpu": 1, "ram_mb": 1024}}
         named = [word for device in devices for word in ("--device", device)]
         usual = (
             "--allow",

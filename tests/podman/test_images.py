@@ -19,7 +19,7 @@ from tests.support.daemons import wait_for
 
 @pytest.fixture(scope="module")
 def registry(rig, tmp_path_factory):
-    """It holds team/a, team/b and other/c, of 6 MB each, and the local store holds none of them."""
+    """It holds team/a, team/b, other/c and other/d, of 6 MB each. The local store holds none."""
     if not shutil.which("docker-registry"):
         pytest.skip("it needs docker-registry")
     folder = tmp_path_factory.mktemp("registry")
@@ -29,7 +29,7 @@ def registry(rig, tmp_path_factory):
     command = ["docker-registry", "serve", folder / "config"]
     with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         place = wait_for(lambda: re.search(r"listening on (127.0.0.1:\d+)", (folder / "log").read_text()))[1]
-        names = [f"{place}/{name}" for name in ("team/a", "team/b", "other/c")]
+        names = [f"{place}/{name}" for name in ("team/a", "team/b", "other/c", "other/d")]
         try:
             for name in names:
                 build_image(name, os.urandom(4_000_000))
@@ -101,7 +101,7 @@ async def test_a_pull_reports_its_bytes_and_gives_up_when_they_stop(registry, tm
     monkeypatch.setattr(images, "STALL_S", 6)
     with pytest.raises(CannotDo, match="nothing of the image arrived") as failure:
         await images.Images(tmp_path / "index", 100).fetch(
-            "job", Image.parse(f"{place}/other/c"), tmp_path, [f"http://{place}"], seen.append
+            "job", Image.parse(f"{place}/other/d"), tmp_path, [f"http://{place}"], seen.append
         )
     assert (failure.value.code, 1_000_000 < seen[-1] < 3_000_000, list(tmp_path.iterdir())) == (
         "stalled",

@@ -56,7 +56,7 @@ def test_a_job_is_confined_and_sees_only_its_own_device(pair):
         df -m /dev/shm | awk 'NR == 2 {print $2}'; echo $NVIDIA_VISIBLE_DEVICES $A; mknod /tmp/x c 1 5 2>&1"""
     words = ("--env", "NVIDIA_VISIBLE_DEVICES=all", "--env", "A=--privileged")
     seen = pair.buyer.run(*pair.order(script, *words), code=1).stdout.split()
-    assert seen[:9] == ["gpu1", "CapBnd:", "0" * 16, "NoNewPrivs:", "1", "lo", "64", "void", "--privileged"]
+    assert seen[:9] == ["gpu1", "CapBnd:", "0" * 16, "NoNewPrivs:", "1", "lo", "512", "void", "--privileged"]
     assert seen[-2:] == ["not", "permitted"]
     assert pair.output(first) == "gpu0\n"
     assert pair.buyer.json("stop", first["id"])["state"] == "cancelled"
@@ -123,11 +123,11 @@ def test_exec_cp_and_forward_reach_a_running_job(pair, tmp_path):
     assert [buyer.json("cp", page, f"{job}:/in")["moved"] for _ in range(2)] == [2_000_000, 0]
     buyer.run("cp", f"{job}:/in/page", tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == page.read_bytes()
-    buyer.run("exec", job, "--", "ln", "-s", "/etc", "/out/link")
-    for path in ("/out/link/passwd", "/out/../hosts", "/etc/passwd"):
-        buyer.run("cp", f"{job}:{path}", tmp_path / "stolen", code=1)
-        buyer.run("cp", page, f"{job}:{path}x", code=1)
-    assert not (tmp_path / "stolen").exists()
+    buyer.run("exec", job, "--", "ln", "-s", tmp_path, "/out/link")
+    for path, code in (("/out/link/page", 1), ("/out/../hosts", 2), ("/hosts", 2)):
+        buyer.run("cp", f"{job}:{path}", tmp_path / "stolen", code=code)
+        buyer.run("cp", page, f"{job}:{path}x", code=code)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["back", "page"]
 
     with subprocess.Popen(
         buyer.command("forward", job, "0:8080", "--json"), stdout=subprocess.PIPE

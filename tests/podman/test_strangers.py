@@ -51,15 +51,15 @@ async def test_a_third_node_can_reach_none_of_a_jobs_streams(pair, nursery):
 def home_network(rig, tmp_path):
     """A home behind a router, and beyond that the world. A web server answers at every address of both."""
     home, world = (f"gm{secrets.token_hex(4)}" for _ in range(2))
-    (tmp_path / "page").write_text("reached\n")
+    (tmp_path / "page").write_text("hello\n")
     with ExitStack() as stack:
         for name in (home, world):
             subprocess.run(["ip", "netns", "add", name], check=True)
             stack.callback(subprocess.run, ["ip", "netns", "delete", name])
         steps = {
-            home: f"link add wire type veth peer name wire netns {world}; link set lo up; link set wire up; "
-            f"addr add 192.168.77.2/24 dev wire; addr add {SELLERS_OWN}/32 dev wire; route add default via {ON_THE_LAN}",
-            world: f"link set lo up; link set wire up; addr add {ON_THE_LAN}/24 dev wire; addr add {WORLD}/32 dev lo",
+            home: f"link add w type veth peer name w netns {world}; link set lo up; link set w up; "
+            f"addr add 192.168.77.2/24 dev w; addr add {SELLERS_OWN}/32 dev w; route add default via {ON_THE_LAN}",
+            world: f"link set lo up; link set w up; addr add {ON_THE_LAN}/24 dev w; addr add {WORLD}/32 dev lo",
         }
         for name, batch in steps.items():
             subprocess.run(
@@ -89,7 +89,9 @@ def test_egress_leads_to_the_world_and_not_to_the_sellers_home(new_pair, home_ne
         f"{host}:80" for host in (SELLERS_OWN, ON_THE_LAN, "localhost", "2130706433", "[::ffff:127.0.0.1]")
     ]
     script = f"""wget -qO- http://{WORLD}/page; wget -Y off -qO- http://{WORLD}/page 2>&1 | grep -o unreachable
-        tunnel() {{ printf "CONNECT $1 HTTP/1.1\\r\\nHost: x\\r\\n\\r\\nGET /page HTTP/1.0\\r\\n\\r\\n" | nc 127.0.0.1 3128; }}
-        set -f; for place in {WORLD}:80 {WORLD}:25 {" ".join(closed)}; do tunnel $place | grep -o '403\\|reached'; done"""
+        set -f; for place in {WORLD}:80 {WORLD}:25 {" ".join(closed)}; do
+          printf "CONNECT $place HTTP/1.1\\nHost: x\\n\\nGET /page HTTP/1.0\\n\\n" |
+            nc 127.0.0.1 3128 | grep -oE '403|hello'
+        done"""
     seen = pair.buyer.run(*pair.order(script, "--egress")).stdout.split()
-    assert seen == ["reached", "unreachable", "reached", *["403"] * 6]
+    assert seen == ["hello", "unreachable", "hello", *["403"] * 6]

@@ -60,8 +60,11 @@ def confinement(allotment: Allotment) -> list[str]:
     """Nothing here comes from the buyer."""
     disk_bytes = allotment.disk_mb * 2**20
     # podman's own defaults for these are more than it may ask for on some machines.
-    files, tasks = (resource.getrlimit(kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC))
-    limits = {"nofile": min(files, 65_536), "nproc": tasks, "fsize": disk_bytes, "core": 0}
+    limits = {
+        "nofile": _at_most(resource.RLIMIT_NOFILE, 65_536),
+        "nproc": _at_most(resource.RLIMIT_NPROC, 16_384),
+    }
+    limits |= {"fsize": disk_bytes, "core": 0}
     return [
         *(
             "--network=none",
@@ -106,3 +109,8 @@ def job_arguments(folder: Path, image_id: str, spec: JobSpec) -> list[str]:
         *(f"--env={name}={value}" for name, value in env.items()),
         *("--workdir=/in", "--pull=never", "--", image_id, *spec.command),
     ]
+
+
+def _at_most(kind: int, wanted: int) -> int:
+    hard = resource.getrlimit(kind)[1]
+    return wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

@@ -1,0 +1,113 @@
+"""The sandbox port in memory. A job's command is how many ms it takes, and it outlives its daemon's crashes."""
+
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import cache
+from pathlib import Path
+from random import Random
+
+import trio
+
+from gpumarket.lease.job import FOLDERS, Cause, JobSpec
+from gpumarket.market.images import Image
+from gpumarket.ports.machine import Allotment, Exit, Shell
+from gpumarket.records.errors import CannotDo
+from sim.clock import SimClock, true_ms
+from sim.evidence import Container, Evidence
+
+
+@cache
+def _place() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="gpumarket-sim-")
+
+
+def empty_folder() -> Path:
+    """Simulated jobs have no files, so all of them share these."""
+    for name in FOLDERS:
+        (Path(_place().name) / name).mkdir(exist_ok=True)
+    return Path(_place().name)
+
+
+class SimSandbox:
+    def __init__(self, node: str, clock: SimClock, random: Random, evidence: Evidence) -> None:
+        self._node = node
+        self._clock = clock
+        self._random = random
+        self._evidence = evidence
+        self._deadlines: dict[str, tuple[int, int]] = {}
+        self.containers: dict[str, Container] = {}
+        self.is_dead: Callable[[], bool] = lambda: False
+
+    def lose_power(self) -> None:
+        for container in self.containers.values():
+            if container.end_ms > true_ms():
+                container.end_ms, container.cause = true_ms(), "lost"
+
+    def share(self, cards: int) -> tuple[int, int]:
+        return 4, 8192
+
+    def check_devices(self, devices: Sequence[str]) -> None:
+        assert len(set(devices)) == len(devices)
+
+    async def obstacle(self, devices: Sequence[str]) -> str | None:
+        return None
+
+    async def sweep(self, keep: Collection[str]) -> None:
+        assert not self.containers.keys() - set(keep), "a container was made before its job was saved"
+
+    def folder(self, job: str) -> Path:
+        return empty_folder()
+
+    async def pull(
+        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
+    ) -> str:
+        """Its tag is how many ms that takes, or else it does not exist."""
+        await self._clock.sleep(int(image.version[1:]) if image.version[1:].isdigit() else 100)
+        if not image.version[1:].isdigit():
+            raise CannotDo(Cause.IMAGE, "there is no such image.")
+        return "image"
+
+    def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
+        if not self.is_dead():
+            self._deadlines[job] = (
+                max(true_ms(), true_ms() + steady_ms - self._clock.steady_ms()),
+                notice_ms,
+            )
+            if job in self.containers:
+                self.containers[job].stop_at(*self._deadlines[job], true_ms())
+
+    async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
+        await self._clock.sleep(self._random.randrange(1000))
+        if job not in self.containers and not self.is_dead():
+            done_ms = true_ms() + int(spec.command[0])
+            self.containers[job] = made = Container(
+                self._node, job, allotment.devices, true_ms(), done_ms, done_ms
+            )
+            made.stop_at(*self._deadlines[job], true_ms())
+            self._evidence.containers.append(made)
+            self._evidence.tell(self._node, "starts a container", job)
+
+    async def attend(self, job: str) -> Exit:
+        container = self.containers.get(job)
+        while container and container.end_ms > true_ms():
+            await self._clock.sleep(min(500, container.end_ms - true_ms()))
+        cause = container.cause if container else "lost"
+        return Exit(137 if cause else 0, cause)
+
+    async def remove(self, job: str) -> None:
+        await self._clock.sleep(self._random.randrange(500))
+        if container := self.containers.get(job):
+            container.end_ms = min(container.end_ms, true_ms())
+
+    async def erase(self, job: str) -> None:
+        self.containers.pop(job, None)
+        self._deadlines.pop(job, None)
+
+    async def connect(self, job: str, port: int) -> trio.SocketStream:
+        raise CannotDo("no_port", "a simulated job has no ports.")
+
+    def execute(
+        self, job: str, command: Sequence[str], terminal: tuple[int, int] | None
+    ) -> AbstractAsyncContextManager[Shell]:
+        raise CannotDo("not_running", "a simulated job has no shell.")
