@@ -33,6 +33,7 @@ WithFaults = Annotated[bool, typer.Option(help="Without faults, it shows the mar
 class Bench(StrEnum):
     MATCHING = "matching"
     REDEMPTION = "redemption"
+    JOBS = "jobs"
 
 
 @app.command()
@@ -122,15 +123,21 @@ def bench(
     quick: Annotated[bool, typer.Option("--quick", help="Much smaller: only to see that it runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure matching beside SQLite, and a hub's redemptions beside a bare HTTP handler."""
+    """Measure matching, a hub's redemptions, and a job's ports and files, each beside a baseline."""
+    from sim.bench.jobs import measure_jobs
     from sim.bench.matching import measure_matching
     from sim.bench.redemption import measure_redemption
+    from sim.stand_ins import what_is_missing
 
     found: Json = {}
     if only in (None, Bench.MATCHING):
         found["matching"] = measure_matching(*((2000, 200) if quick else (100_000, 3000)))
     if only in (None, Bench.REDEMPTION):
         found["redemption"] = measure_redemption(*((10, 2) if quick else (200, 25)))
+    if only in (None, Bench.JOBS) and (missing := what_is_missing()):
+        advise(f"The benchmark of jobs is left out: {missing}.")
+    elif only in (None, Bench.JOBS):
+        found["jobs"] = measure_jobs(*((4, 1, 8) if quick else (128, 5, 1024)))
     if as_json:
         print_json(found)
         return

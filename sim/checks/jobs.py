@@ -27,16 +27,16 @@ def no_device_is_in_two_containers(evidence: Evidence) -> Iterator[Finding]:
 
 
 def a_job_costs_only_its_running_time(evidence: Evidence) -> Iterator[Finding]:
-    ran_ms = {
-        container.lease: container.end_ms - container.start_ms + _NOTICED_WITHIN_MS
-        for container in evidence.containers
-    }
+    containers = {container.lease: container for container in evidence.containers}
     for record, history in honest_histories(evidence, "seller"):
         last = history[-1]
         frozen_ms = _STALL_MS * any(trouble.kind == "asleep" for trouble in evidence.troubles[last.node])
-        if record.get("job") and last.served_ms > (
-            ran_ms[last.lease] + frozen_ms if last.lease in ran_ms else 0
-        ):
+        ended_ms, ran_ms = next((seen.at_ms for seen in history if seen.state == "ended"), last.at_ms), 0
+        if container := containers.get(last.lease):
+            ran_ms = max(
+                0, min(container.end_ms + _NOTICED_WITHIN_MS + frozen_ms, ended_ms + 1) - container.start_ms
+            )
+        if record.get("job") and last.served_ms > ran_ms:
             yield Finding.of(last, f"it claims {last.served_ms} ms for a container that did not run so long")
     spent: Counter[tuple[str, str]] = Counter()
     for _, history in honest_histories(evidence, "buyer"):

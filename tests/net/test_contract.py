@@ -230,3 +230,59 @@ async def test_a_known_peer_that_restarts_is_joined_and_heard_again(start):
     await until(lambda: b"after" in texts(caller))
     assert caller.joined == [server.key] * 2
     assert await call(caller, again) == caller.key.encode()
+
+
+def stream_to(caller, server, protocol=ECHO):
+    return caller.network.open_stream(server.key, protocol, addrs=server.network.addrs())
+
+
+async def test_a_stream_carries_frames_both_ways_and_all_of_them_arrive_after_its_handler_returns(start):
+    async def count(peer, stream):
+        first = await stream.receive()
+        for number in range(20):
+            await stream.send(first + peer.encode() + bytes([number]) * 200_000)
+
+    server, caller = await start(), await start()
+    server.network.serve_streams(ECHO, count)
+    async with stream_to(caller, server) as stream:
+        await stream.send(b"")
+        for number in range(20):
+            assert await stream.receive() == caller.key.encode() + bytes([number]) * 200_000
+        with pytest.raises(NoAnswer):
+            await stream.receive()
+
+
+async def test_a_stream_that_nobody_reads_holds_up_its_writer_and_nothing_else(start):
+    sent = []
+
+    async def flood(_, stream):
+        while True:
+            await stream.send(bytes(MAX_FRAME_BYTES))
+            sent.append(1)
+
+    server, caller = await start(), await start()
+    server.network.serve_streams("/test/flood/1", flood)
+    server.network.serve(ECHO, echo)
+    async with stream_to(caller, server, "/test/flood/1") as stream:
+        for _ in range(40):
+            await stream.receive()
+        for _ in range(50):
+            assert await call(caller, server) == caller.key.encode()
+        assert len(sent) < 50
+
+
+async def test_a_stream_breaks_when_its_peer_goes_away(start):
+    async def wait(_, stream):
+        await stream.send(b"here")
+        await trio.sleep_forever()
+
+    server, caller = await start(), await start()
+    server.network.serve_streams(ECHO, wait)
+    with pytest.raises(NoAnswer):
+        async with stream_to(caller, server, "/test/unknown/1"):
+            pass
+    async with stream_to(caller, server) as stream:
+        await stream.receive()
+        await server.stop()
+        with pytest.raises(NoAnswer):
+            await stream.receive()

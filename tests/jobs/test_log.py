@@ -1,0 +1,43 @@
+import io
+
+from gpumarket.cli.job_screen import Output
+from gpumarket.jobs import log as log_module
+from gpumarket.jobs.log import STDOUT, Chunk, Log
+
+
+def write(log, texts):
+    offset = log.end()
+    for text in texts:
+        log.append(chunk := Chunk(offset, STDOUT, text))
+        offset = chunk.end
+
+
+def read(log, offset=0):
+    found = []
+    while chunks := log.read(offset):
+        found += [chunk.data for chunk in chunks]
+        offset = chunks[-1].end
+    return found
+
+
+def test_a_log_keeps_only_its_newest_two_segments(tmp_path, monkeypatch):
+    monkeypatch.setattr(log_module, "SEGMENT_BYTES", 100)
+    write(log := Log(tmp_path), lines := [b"%05d" % number for number in range(95)])
+    assert read(log) == lines[80:]
+    assert read(log, 900) == lines[90:]
+
+
+def test_a_log_goes_on_after_a_record_that_was_half_written(tmp_path):
+    write(log := Log(tmp_path), [b"one", b"two"])
+    (tmp_path / "0").write_bytes((tmp_path / "0").read_bytes()[:-1])
+    write(log, [b"again"])
+    assert read(log) == [b"one", b"again"]
+
+
+def test_a_terminal_gets_a_jobs_text_and_colours_and_a_pipe_gets_every_byte():
+    said = "\x1b[31mé\x1b[0m\r\x1b[2J\x1b]52;c;x\x07\x9b1m\n".encode()
+    for is_terminal, wanted in ((True, "\x1b[31mé\x1b[0m\r]52;c;x1m\n".encode()), (False, said)):
+        stream = io.TextIOWrapper(io.BytesIO())
+        stream.isatty = lambda is_terminal=is_terminal: is_terminal
+        Output(stream).write(said)
+        assert stream.buffer.getvalue() == wanted

@@ -1,0 +1,103 @@
+"""Jobs and their bills, in the simulator. A card here costs a micro-dollar a millisecond."""
+
+import pytest
+import trio
+
+from sim.market import offer
+
+
+@pytest.fixture
+async def buyer(market):
+    return await market.add("buyer")
+
+
+@pytest.fixture
+def add_seller(market, buyer):
+    async def add(usd="3.6", allowed=None):
+        seller = await market.add()
+        await seller.sell_jobs(offer(usd=usd), [buyer.key] if allowed is None else allowed)
+        await trio.sleep(1)
+        return seller
+
+    return add
+
+
+@pytest.fixture
+async def seller(add_seller):
+    return await add_seller()
+
+
+async def outcome(market, buyer, run, within_s=600):
+    run = await market.until(lambda: found if (found := buyer.job(run)).finished else None, within_s)
+    return run.state, run.status.cause, [lease.paid for lease in buyer.leases() if lease.granted]
+
+
+async def test_a_slow_image_costs_nothing_and_outlasts_the_credit_window(market, buyer, seller):
+    state, _, (paid,) = await outcome(market, buyer, buyer.run_job(20_000, pull_ms=300_000))
+    assert state == "completed" and 19_900 < paid <= 20_000
+
+
+async def test_the_wait_for_an_image_has_a_limit(market, buyer, seller):
+    run = buyer.run_job(1000, pull_ms=10**8)
+    await trio.sleep(1810)
+    assert await outcome(market, buyer, run) == ("failed", "no_match", [0])
+    assert "did not start in time" in buyer.job(run).events[2].detail
+    assert seller.node.listings.free("rtx-4090").cards == 1
+
+
+async def test_a_buyer_that_vanishes_before_its_job_starts_holds_the_card_for_one_window(
+    market, buyer, seller
+):
+    buyer.run_job(1000, pull_ms=10**6)
+    await trio.sleep(5)
+    buyer.crash()
+    await trio.sleep(121)
+    assert [lease.reason for lease in seller.leases()] == ["lost"]
+
+
+async def test_a_stranger_with_nothing_at_stake_runs_no_job(market, buyer, add_seller):
+    await add_seller(allowed=[])
+    assert await outcome(market, buyer, buyer.run_job(1000)) == ("failed", "no_match", [])
+
+
+async def test_retries_share_one_budget(market, buyer, seller, add_seller):
+    await add_seller("7.2")
+    run = buyer.run_job(10**6, retry=True, budget="0.1")
+    await trio.sleep(30)
+    await seller.release(seller.leases()[0])
+    state, cause, bills = await outcome(market, buyer, run)
+    assert (state, cause, len(bills)) == ("failed", "budget", 2) and 99_998 <= sum(bills) <= 100_000
+
+
+async def test_a_job_whose_seller_vanishes_goes_on_elsewhere(market, buyer, seller, add_seller):
+    run = buyer.run_job(60_000, retry=True)
+    await add_seller("7.2")
+    await trio.sleep(15)
+    seller.reboot()
+    assert (await outcome(market, buyer, run))[0] == "completed"
+
+
+async def test_a_prepaid_job_outlasts_a_buyer_that_is_awake_but_offline(market, buyer, seller):
+    run = buyer.run_job(600_000, prepay_ms=900_000)
+    await market.until(lambda: buyer.job(run).state == "running")
+    with market.partition([buyer], [seller]):
+        await trio.sleep(700)
+    state, _, (paid,) = await outcome(market, buyer, run)
+    assert state == "completed" and 599_900 < paid <= 600_000
+
+
+@pytest.mark.parametrize("who", ["buyer", "seller"])
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("commit", range(11))
+async def test_a_crash_at_any_commit_runs_a_job_once(market, buyer, seller, who, moment, commit):
+    run, victim = buyer.run_job(3000, retry=True), {"buyer": buyer, "seller": seller}[who]
+    victim.crash_at_commit(moment, skip=commit)
+    for _ in range(20):
+        await trio.sleep(1)
+        await victim.start()
+    victim.store.at_commit = lambda _: None
+    state, cause, bills = await outcome(market, buyer, run)
+    assert (state, len(market.evidence.containers)) == ("completed", 1) or (
+        cause in ("refused", "no_match") and not any(bills)
+    )
+    assert sum(bills) <= 3000

@@ -1,0 +1,83 @@
+"""The checkers of jobs can fail: a bug is planted, and the promise that it breaks must be named."""
+
+import pytest
+import trio
+
+from gpumarket.lease.lease import Lease
+from gpumarket.node.hosted_job import HostedJob
+from gpumarket.node.runner import Runner
+from gpumarket.node.serving import Serving
+from gpumarket.store.leases import LeaseRows
+from sim.checks import check
+from sim.market import offer, open_market
+from sim.run import calm_down
+from tests.support.planting import wrap
+
+
+async def story():
+    async with open_market() as market:
+        buyer, seller, other = [await market.add() for _ in range(3)]
+        for machine, usd, cards in ((seller, "3.6", 1), (other, "7.2", 2)):
+            await machine.sell_jobs(offer(usd=usd, cards=cards), [buyer.key])
+        await trio.sleep(1)
+        buyer.run_job(10**6, pull_ms=5000, retry=True, budget="0.1")
+        await trio.sleep(30)
+        await seller.release(seller.leases()[0])
+        await trio.sleep(1)
+        buyer.run_job(10**6)  # On the first card, if that is on sale during the notice.
+        await trio.sleep(90)
+        buyer.run_job(10**6)
+        await trio.sleep(15)
+        seller.crash()
+        await trio.sleep(200)
+        await calm_down(market)
+        return check(market.evidence)
+
+
+def frees_a_card_during_the_notice(patch):
+    patch.setattr(Serving, "set_occupied", lambda *_: None)
+    statement = "DELETE FROM cards WHERE lease_id = :id AND NOT (SELECT open FROM leases WHERE id = :id)"
+    patch.setattr(
+        LeaseRows, "free_cards", lambda self, lease_id: self._sql.write(statement, {"id": lease_id})
+    )
+
+
+def bills_for_the_pull(patch):
+    def prepare(original, self):
+        self._serving.begin_billing(self.lease.id)
+        return original(self)
+
+    wrap(patch, HostedJob, "_prepare", prepare)
+
+
+def gives_each_try_the_whole_budget(patch):
+    patch.setattr(Lease, "most_ms", 0)
+
+
+def sets_no_deadline(patch):
+    patch.setattr(Serving, "paid_until_ms", lambda *_: 10**12)
+
+
+def never_fetches_results(patch):
+    patch.setattr(Runner, "_collect", lambda _: trio.sleep_forever())
+
+
+BUGS = {
+    frees_a_card_during_the_notice: (1, "two containers"),
+    bills_for_the_pull: (3, "did not run so long"),
+    gives_each_try_the_whole_budget: (3, "one budget"),
+    sets_no_deadline: (4, "ran past"),
+    never_fetches_results: (6, "still open"),
+}
+
+
+def test_with_no_bug_the_story_breaks_no_promise():
+    assert trio.run(story) == []
+
+
+@pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_caught(monkeypatch, plant):
+    plant(monkeypatch)
+    promise, told = BUGS[plant]
+    violations = trio.run(story)
+    assert [v for v in violations if v.promise == promise and told in v.what], [v.what for v in violations]
