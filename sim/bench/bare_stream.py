@@ -27,7 +27,7 @@ async def main(address: str = "", size: str = "") -> None:
     keys = ed25519.create_new_key_pair()
     security = noise.Transport(keys, noise_privkey=x25519.create_new_key_pair().private_key)
     host = new_host(keys, sec_opt={noise.PROTOCOL_ID: security})
-    async with host.run([Multiaddr("/ip4/127.0.0.1/tcp/0")]):
+    async with host.run([] if address else [Multiaddr("/ip4/127.0.0.1/tcp/0")]):
         if not address:
             host.set_stream_handler(_PROTOCOL, zeros)
             print(host.get_addrs()[0], flush=True)

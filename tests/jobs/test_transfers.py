@@ -94,6 +94,14 @@ async def test_a_file_that_is_spoilt_on_its_way_or_changed_between_tries_is_neve
     assert tree(target) == tree(source)
 
 
+async def test_a_file_with_the_same_size_and_time_is_still_compared(copy, source, target):
+    for text in ("A", "B"):
+        (source / "result").write_text(text)
+        os.utime(source / "result", (0, 0))
+        await copy()
+    assert tree(target) == {"result": b"B"}
+
+
 async def test_too_much_is_refused_before_it_is_sent(copy, source, target):
     (source / "big").write_bytes(bytes(3 * 2**20))
     with pytest.raises(CannotDo, match="more than the 2 MiB"):
@@ -204,3 +212,13 @@ async def test_a_checkpoint_is_copied_as_it_was_while_the_job_replaces_it(checkp
     assert await checkpoint(on_send=replace_it) == {"weights": b"first"}
     with pytest.raises(CannotDo, match="changed while"):
         await checkpoint(on_send=rewrite_it)
+
+
+async def test_neither_an_open_log_nor_an_emptied_folder_costs_the_checkpoint(checkpoint, source):
+    ((live := source / "checkpoint") / "step").mkdir()
+    (live / "step/weights").write_text("whole")
+    with (live / "train.log").open("a", buffering=1) as log:
+        copied = await checkpoint(on_send=lambda data: (log.write("more\n"), data)[1])
+    for name in ("step/weights", "train.log"):
+        (live / name).unlink()
+    assert copied["step/weights"] == (await checkpoint())["step/weights"] == b"whole"

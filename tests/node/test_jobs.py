@@ -3,6 +3,8 @@
 import pytest
 import trio
 
+from gpumarket.node.hosting import Hosting
+from gpumarket.records.errors import CannotDo
 from sim.market import offer
 
 
@@ -101,3 +103,15 @@ async def test_a_crash_at_any_commit_runs_a_job_once(market, buyer, seller, who,
         cause in ("refused", "no_match") and not any(bills)
     )
     assert sum(bills) <= 3000
+
+
+async def test_a_sellers_odd_refusal_is_stored_so_that_the_node_starts_again(
+    market, buyer, seller, monkeypatch
+):
+    def refuse(*_):
+        raise CannotDo("HTTP 2", "no\nway")
+
+    monkeypatch.setattr(Hosting, "_admitted", refuse)
+    assert await outcome(market, buyer, buyer.run_job(1000)) == ("failed", "refused", [0])
+    buyer.crash()
+    await buyer.start()

@@ -1,6 +1,7 @@
 """Jobs when a seller takes its cards back, or either daemon dies."""
 
 import subprocess
+from pathlib import Path
 
 from gpumarket.records.money import read_usd
 from tests.support.daemons import wait_for
@@ -37,6 +38,17 @@ def test_a_job_that_ignores_its_notice_is_killed_and_its_card_is_free_only_then(
     wait_for(lambda: pair.seller.client.offers()[0]["free"])
     assert not pair.containers("--all")
     assert (pair.finished(job)["reason"], pair.finished(job)["exit_code"]) == ("preempted", 137)
+
+
+def test_a_checkpoint_that_is_half_written_at_sigterm_replaces_no_whole_one(pair):
+    script = """trap 'exit 0' TERM; echo whole > /checkpoint/m; until [ -e /in/go ]; do sleep 0.1; done
+        (echo half; echo writing >&2; while :; do echo .; sleep 0.1; done) > /checkpoint/m & wait"""
+    job = pair.detach(script)
+    wait_for(lambda: pair.buyer.client.job(job["id"])["checkpoint"])
+    pair.buyer.run("exec", job["id"], "--", "touch", "/in/go")
+    wait_for(lambda: pair.buyer.client.log(job["id"])["output"])
+    pair.seller.client.release(job["lease"])
+    assert (Path(pair.finished(job)["checkpoint"]) / "m").read_text() == "whole\n"
 
 
 def test_a_job_dies_at_its_deadline_when_the_sellers_daemon_is_killed(new_pair):

@@ -1,6 +1,8 @@
 """Routes for ordering jobs and following them."""
 
 import base64
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +13,7 @@ from gpumarket.client import shapes
 from gpumarket.lease.run import Order, Run
 from gpumarket.node.attempt import Attempt
 from gpumarket.node.node import Node
-from gpumarket.records.errors import BadInput, quoted
+from gpumarket.records.errors import BadInput, printable
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
 from gpumarket.web.bodies import answer, read_body, takes
@@ -56,15 +58,10 @@ def add_job_routes(router: APIRouter, node: Node) -> None:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
         body = await read_body(request, shapes.RunJson)
         order = Order.read(body)
-        if order.inputs and not Path(order.inputs).exists():
-            raise BadInput(f"--in: there is nothing at {quoted(order.inputs)}.")
-        if order.outputs:
-            try:  # Now, and not once the job has been paid for.
-                Path(order.outputs).mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise BadInput(
-                    f"--out: {quoted(order.outputs)} cannot be a folder: {error.strerror}."
-                ) from None
+        if order.inputs:
+            _require("--in", order.inputs, Path.stat)
+        if order.outputs:  # Now, and not once the job has been paid for.
+            _require("--out", order.outputs, partial(Path.mkdir, parents=True, exist_ok=True))
         return answer(
             shown(runs.submit(body, node.lease(order.lease) if order.lease else None, idempotency_key))
         )
@@ -97,6 +94,18 @@ def add_job_routes(router: APIRouter, node: Node) -> None:
             {"channel": chunk.channel, "base64": base64.b64encode(chunk.data).decode()} for chunk in chunks
         ]
         return answer(shapes.LogJson(output=output, next=f"{attempt}.{chunks[-1].end if chunks else offset}"))
+
+
+def _require(option: str, path: str, act: Callable[[Path], object]) -> None:
+    try:
+        act(Path(path))
+    except (OSError, ValueError) as error:
+        cause = (
+            "it is a file"
+            if isinstance(error, FileExistsError)
+            else getattr(error, "strerror", "it is no path")
+        )
+        raise BadInput(f"{option}: {printable(path)[-200:]} cannot be used: {str(cause).lower()}.") from None
 
 
 def _progress(attempt: Attempt) -> shapes.ProgressJson | None:

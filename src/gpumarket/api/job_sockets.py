@@ -60,6 +60,8 @@ class _Session:
                         if order.flag("put")
                         else line.get(remote, local, progress)
                     )
+                    if remote.strip("/") == "out" and not order.flag("put"):
+                        await self._runs.note_fetched(self._runs.find(self._job))
                     break
                 except (NoAnswer, CannotDo) as error:
                     if not tries_left or (isinstance(error, CannotDo) and error.code not in PASSING):

@@ -201,7 +201,8 @@ def _conclude(job: JobJson, as_json: bool, *, is_held: bool = False) -> None:
     if is_held:
         advise(f"Its lease goes on. To stop paying: gpumarket release {(job['lease'] or '')[7:15]}")
     if job["results"] == "left":
-        advise(f"Its /out waits at the seller for a day: gpumarket cp {name}:/out DIR")
+        span = "until the lease's next job" if is_held else "for a day"
+        advise(f"Its /out waits at the seller {span}: gpumarket cp {name}:/out DIR")
     elif job["results"] == "waiting" and job["trouble"]:
         advise("The node keeps trying to fetch its results, for a day.")
     if job["checkpoint"] and job["state"] != "completed":

@@ -25,8 +25,8 @@ async def send_snapshot(wire: Wire, job_folder: Path, unless: str | None) -> Non
     with naming_the_file():
         listing = await _list(live)
         state = hashlib.sha256(repr(listing).encode()).hexdigest()
-        # An empty folder is no checkpoint: a job may delete its old one before it writes the next.
-        if state == unless or len(listing) == 1:
+        # Empty folders are no checkpoint: a job may delete its old one before it writes the next.
+        if state == unless or not any(entry.kind == "file" for entry in listing):
             await wire.tell()
             return
         with tempfile.TemporaryDirectory(prefix="snapshot-", dir=job_folder) as place:
@@ -36,10 +36,14 @@ async def send_snapshot(wire: Wire, job_folder: Path, unless: str | None) -> Non
                     raise CannotDo("changed", f"{shown(entry)} is being written.")
                 if entry.kind == "file":
                     live.link_to(snapshot, entry.path)
-            if await _list(live) != listing:
+            if _but_logs(await _list(live)) != _but_logs(listing):
                 raise CannotDo("changed", "it is being written.")
             await wire.tell(state=state)
             await send(wire, snapshot, Progress(), listing)
+
+
+def _but_logs(listing: list[Entry]) -> list[Entry]:
+    return [entry for entry in listing if not entry.is_log]
 
 
 async def _list(folder: Folder) -> list[Entry]:

@@ -6,6 +6,7 @@ imports only the standard library and this package's errors.
 
 import fcntl
 import os
+import re
 import signal
 import stat
 from collections.abc import Iterable, Iterator
@@ -21,7 +22,8 @@ PARTIAL = ".gpumarket-part-"
 Parts = tuple[str, ...]
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_BUSY_FOR_NS = 5 * 10**9
+_BUSY_FOR_NS = 60 * 10**9
+_LOG = re.compile(r"\.(log|out|err|csv|jsonl)$|tfevents")
 
 
 class Entry(NamedTuple):
@@ -31,6 +33,11 @@ class Entry(NamedTuple):
     mtime_ns: int = 0
     executable: bool = False
     target: str = ""
+
+    @property
+    def is_log(self) -> bool:
+        """Trainers keep such files open beside their checkpoints, and any start of one is of use."""
+        return self.kind == "file" and bool(self.path and _LOG.search(self.path[-1]))
 
     @classmethod
     def of(cls, path: Parts, found: os.stat_result, target: str = "") -> "Entry":
@@ -68,7 +75,7 @@ class Folder:
     @classmethod
     def at(cls, path: Path) -> "Folder":
         """A path of this machine's own user, whose links are followed as far as the path itself goes."""
-        path = path.resolve()
+        path = Path(os.path.realpath(path))
         return cls(path.parent, (path.name or ".",))
 
     def within(self, name: str) -> "Folder":
@@ -120,8 +127,8 @@ class Folder:
             os.link(name, name, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
 
     def is_being_written(self, entry: Entry, now_ns: int) -> bool:
-        """Whether it changed a moment ago, and some process still has it open for writing."""
-        if entry.kind != "file" or entry.mtime_ns < now_ns - _BUSY_FOR_NS:
+        """Whether it is no log, changed in the last minute, and some process still has it open for writing."""
+        if entry.kind != "file" or entry.is_log or entry.mtime_ns < now_ns - _BUSY_FOR_NS:
             return False
         with self.open(entry.path) as file:
             # The kernel grants a read lease only on a file that has no writer. One that comes in this instant

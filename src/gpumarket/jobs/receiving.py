@@ -29,7 +29,9 @@ class Receiver:
         self._limit = limit
         self._basis = basis
         self._size = 0
-        self.paths: set[Parts] | None = None  # Set it to a set, to have all that was listed noted there.
+        self.paths: set[Parts] | None = (
+            None  # For a mirror: all that was listed. Size and time then say what is the same.
+        )
 
     async def run(self, name: str | None = None, *, durably: bool = False) -> None:
         """A single file is taken only if it has a `name`, which it gets when it is put into a folder."""
@@ -40,9 +42,11 @@ class Receiver:
             self._size = 0
             while "entries" in (message := await wire.hear()):
                 batch = [self._entry(Fields(item), name) for item in message.items("entries", MAX_BATCH)]
-                offsets = [self._prepare(entry) for entry in batch]
+                offsets = [await self._prepare(entry) for entry in batch]
                 await wire.tell(offsets=offsets)
                 for entry, offset in zip(batch, offsets, strict=True):
+                    if isinstance(offset, bytes):
+                        offset = None if (await wire.hear()).flag("same") else 0
                     if offset is None:
                         progress.done += entry.size
                     else:
@@ -79,15 +83,21 @@ class Receiver:
         self._size += size
         if self._size > self._limit:
             raise CannotDo(
-                "too_large", f"the files take more than the {self._limit // 2**20} MiB that the job may have."
+                "too_large",
+                f"the files take more than the {self._limit // 2**20} MiB that one copy may have.",
             )
 
-    def _prepare(self, entry: Entry) -> int | None:
-        """Makes a folder or a link. For a file, returns how much of it is here already, unless all is."""
+    async def _prepare(self, entry: Entry) -> int | bytes | None:
+        """Makes a folder or a link. For a file, returns how much of it is here, or the hash of one like it."""
         with self._folder.parent(entry.path, create=True) as (fd, name):
             there = self._folder.find(entry.path)
             if there and (there.kind == "folder") != (entry.kind == "folder"):
                 raise CannotDo("file", f"{shown(entry)} is a folder on one side, and not on the other.")
+            if (
+                there == entry and entry.kind == "file" and self.paths is None
+            ):  # Archives fix their files' times.
+                with open_file(fd, name, os.O_RDONLY) as file:
+                    return (await digest_of_start(file, entry.size)).digest()
             if there and (there == entry or entry.kind == "folder"):
                 return None
             if entry.kind == "folder":

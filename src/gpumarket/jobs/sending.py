@@ -42,8 +42,20 @@ async def send(wire: Wire, folder: Folder, progress: Progress, listing: list[Ent
             if len(offsets) != len(batch):
                 raise BadInput("the other side did not answer for each file.")
             for entry, offset in zip(batch, offsets, strict=True):
+                if isinstance(offset, bytes) and entry.kind == "file":
+                    with folder.open(entry.path) as file:
+                        is_same = (await digest_of_start(file, entry.size)).digest() == offset
+                    await wire.tell(same=is_same)
+                    offset = None if is_same else 0
                 if isinstance(offset, int) and entry.kind == "file" and 0 <= offset <= entry.size:
-                    await _send_file(wire, folder, entry, offset, progress, exactly=listing is not None)
+                    await _send_file(
+                        wire,
+                        folder,
+                        entry,
+                        offset,
+                        progress,
+                        exactly=listing is not None and not entry.is_log,
+                    )
                 else:
                     progress.done += entry.size
                 progress.files += entry.kind == "file"
@@ -105,6 +117,11 @@ def _batches(entries: Iterable[Entry], progress: Progress) -> Iterator[list[Entr
     size = 0
     progress.left_out.clear()
     for entry in entries:
+        if not entry.path and entry.kind in ("link", "other"):
+            what = (
+                f"a link to {printable(entry.target)[:200]}. Name that" if entry.target else "no plain file"
+            )
+            raise CannotDo("file", f"it is {what}.")
         if entry.kind == "other" or (entry.kind == "link" and not stays_inside(entry)):
             progress.left_out += [shown(entry)][: MAX_LEFT_OUT - len(progress.left_out)]
             continue

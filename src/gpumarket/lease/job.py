@@ -101,6 +101,12 @@ class JobStatus(NamedTuple):
     pulled: int | None = None  # Bytes of its image so far, while that is being fetched.
 
     @classmethod
+    def failure(cls, code: str, detail: str) -> Self:
+        """From an error whose code a seller or a hub may have chosen. It is stored, so it must be readable."""
+        cause = code if re.fullmatch("[a-z_]{1,32}", code) else "refused"
+        return cls(JobState.FAILED, cause, printable(" ".join(detail.split()))[:1000])
+
+    @classmethod
     def read(cls, fields: Fields) -> Self:
         if "cause" in fields and not re.fullmatch("[a-z_]+", fields.text("cause", 32)):
             fields.refuse("cause", "one lower-case word")

@@ -54,9 +54,8 @@ class Images:
             try:
                 await public_addresses(host, int(port or 443))
             except CannotDo as error:
-                raise CannotDo(
-                    Cause.IMAGE, f"{error} The seller has not allowed it with --registry."
-                ) from None
+                mend = " The seller has not allowed it with --registry." if error.code == "private" else ""
+                raise CannotDo(Cause.IMAGE, f"{image} cannot be fetched: {error}{mend}") from None
         before = await self._sizes()
         with tempfile.TemporaryDirectory(prefix="pull-", dir=folder) as scratch:
             image_id = await self._pull(image, Path(scratch), allowed, is_plain, on_bytes)

@@ -57,11 +57,8 @@ class Keeper:
             self._cause = "memory"
         elif self._cause is None and code and self._is_over_its_disk():
             self._cause = "disk"
-        draft = self._folder / "exit.draft"
-        draft.write_text(
-            json.dumps({"code": code if code >= 0 else None, "cause": self._cause, "torn": self._torn})
-        )
-        draft.replace(self._folder / "exit")
+        with (self._folder / "exit").open("r+") as file:
+            json.dump({"code": code if code >= 0 else None, "cause": self._cause, "torn": self._torn}, file)
 
     def _wait(self, child: "subprocess.Popen[bytes]") -> None:
         warned_ms: int | None = None
@@ -71,6 +68,7 @@ class Keeper:
                 now_ms = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
                 if warned_ms is None and now_ms >= deadline_ms:
                     warned_ms = now_ms
+                    self._look_at_checkpoint()  # A job that exits on SIGTERM closes its half-written file.
                     if self._signal(signal.SIGTERM):
                         self._cause = self._cause or "stopped"
                 if warned_ms is not None and now_ms >= warned_ms + notice_ms:
@@ -81,13 +79,16 @@ class Keeper:
                 time.sleep(_TICK_S)
 
     def _kill(self) -> None:
+        self._look_at_checkpoint()
+        self._signal(signal.SIGKILL)  # To the first process of its namespace, and so to all of them.
+
+    def _look_at_checkpoint(self) -> None:
         checkpoint, until_s = Folder(self._folder, ("checkpoint",)), time.monotonic() + 1
         with suppress(OSError):
             for entry in checkpoint.walk():
                 if time.monotonic() > until_s or checkpoint.is_being_written(entry, time.time_ns()):
                     self._torn = True
                     break
-        self._signal(signal.SIGKILL)  # To the first process of its namespace, and so to all of them.
 
     def _signal(self, number: int) -> bool:
         try:

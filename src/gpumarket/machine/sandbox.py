@@ -218,6 +218,7 @@ class PodmanSandbox:
         command = [*podman_command(), "start", "--attach", "--sig-proxy=false", self._container(job)]
         order = {"pid": pid, "command": command, "disk_bytes": disk_bytes, "watched": watched}
         order["file_systems"] = [str(folder), str(Path(watched[0]).parents[1])]
+        (folder / "exit").write_text(" " * 100)  # Room for its last word, should the disk fill up.
         (folder / "order").write_text(json.dumps(order))
         with (folder / "keeper.lock").open("w") as lock, (folder / "order").open() as stdin:
             fcntl.flock(lock, fcntl.LOCK_EX)

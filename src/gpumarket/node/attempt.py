@@ -140,9 +140,7 @@ class Attempt:
                 cause = {"too_large": Cause.DISK, "file": "input", "not_found": "input"}.get(
                     error.code, error.code
                 )
-                self._failure = JobStatus(
-                    JobState.FAILED, cause if cause.isidentifier() else Cause.SANDBOX, str(error)
-                )
+                self._failure = JobStatus.failure(cause, str(error))
                 self.alarm.ring()
             return
         nursery.start_soon(self._keep_checkpoints, every_ms)
@@ -159,7 +157,7 @@ class Attempt:
                 await polling.sleep(max(_PENDING_POLL_MS, slower_ms) if is_pending else _RUNNING_POLL_MS)
                 self._hear(await self.insist(partial(self.line.call, "status")))
         except CannotDo as error:
-            self._failure = JobStatus(JobState.FAILED, "lost", f"the seller has lost the job: {error}")
+            self._failure = JobStatus.failure("lost", f"the seller has lost the job: {error}")
             self.alarm.ring()
 
     async def _keep_checkpoints(self, every_ms: int) -> None:
@@ -174,9 +172,9 @@ class Attempt:
                 failures += 1
             except CannotDo as error:
                 failures += 1
-                self.checkpoint_trouble = (
-                    f"the checkpoint cannot be copied: {error}" if failures >= 10 else None
-                )
+                if failures == 10:
+                    self.checkpoint_trouble = f"the checkpoint cannot be copied: {error}"
+                    self._tell(self.checkpoint_trouble)
 
     def _hear(self, status: JobStatus) -> None:
         self.status = status

@@ -123,7 +123,7 @@ class HostedJob:
         except StoreError:
             raise
         except CannotDo as error:
-            return JobStatus(JobState.FAILED, error.code, str(error))
+            return JobStatus.failure(error.code, str(error))
         if not self.job.occupying:
             return self._stopped(None)
         async with trio.open_nursery() as nursery:

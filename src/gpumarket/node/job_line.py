@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from gpumarket.jobs.folder import Folder
 from gpumarket.jobs.receiving import Receiver
-from gpumarket.jobs.sending import Progress, send
+from gpumarket.jobs.sending import MAX_BATCH, Progress, send
 from gpumarket.jobs.wire import Wire, read_message
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
@@ -56,7 +56,8 @@ class JobLine:
 
     async def has_results(self) -> bool:
         async with self.open("get", path="out") as wire:
-            return (await wire.hear()).integer("total") > 0
+            await wire.hear()
+            return len((await wire.hear()).items("entries", MAX_BATCH)) > 1
 
     async def put(self, source: Path, path: str, progress: Progress) -> None:
         async with self.open("put", path=path, name=source.name or None) as wire:

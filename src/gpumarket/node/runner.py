@@ -94,7 +94,7 @@ class Runner:
                 if error.code == "released":
                     break
                 if not (run.leases and run.order.retry) or waited_ms > WAIT_FOR_A_SELLER_MS:
-                    return self._end(JobStatus(JobState.FAILED, error.code, str(error)), finished=True)
+                    return self._end(JobStatus.failure(error.code, str(error)), finished=True)
                 self._tell(f"waiting for a seller: {error}")
                 await self._alarm.sleep(min(max(RETRY_MS, waited_ms // 10), 10_000))
                 continue
@@ -127,10 +127,16 @@ class Runner:
         status = failure or told or status_after(Reason.RELEASED if self.run.cancelled else reason)
         if not (allowance := self._may_retry(status)):
             return self._end(status, results="waiting")
+        results = "lost" if self._lease(lease_id).started_ms is not None else None
         if told:
             with suppress(CannotDo):  # What it had got to. The next try writes over it.
-                await self._fetch(attempt, patience_ms)
+                results = await self._fetch(attempt, patience_ms)
                 await attempt.insist(partial(attempt.line.call, "done"), 0)
+        if results in ("lost", "left"):
+            self._tell(
+                "what this try put into /out is lost"
+                + (", since there is no --out" if results == "left" else "")
+            )
         again = "from its last checkpoint" if self._checkpoints.latest() else "from the start"
         self.attempt = None
         return self._save(
@@ -188,7 +194,15 @@ class Runner:
         patience_ms = KEEP_RESULTS_MS - max(0, self._world.clock.now_ms() - self.run.events[-1].at_ms)
         try:
             told = await attempt.insist(partial(attempt.line.call, "status"), patience_ms)
-            if told.state is JobState.COMPLETED and self.run.state is JobState.FAILED:  # While out of reach.
+            ran_its_course = told.state is JobState.COMPLETED or told.cause in (
+                Cause.EXIT,
+                Cause.MEMORY,
+                Cause.DISK,
+            )
+            if ran_its_course and self.run.status.cause in (
+                Reason.LOST,
+                Reason.UNPAID,
+            ):  # While out of reach.
                 self._end(told)
             await attempt.insist(attempt.copy_log, patience_ms)
             if self.run.results == "waiting":

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import trio
@@ -17,6 +19,7 @@ from gpumarket.node.feed import Feed
 from gpumarket.node.job_line import JobLine
 from gpumarket.node.runner import Runner
 from gpumarket.node.world import World
+from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
@@ -90,6 +93,14 @@ class Runs:
         if lease is None:
             raise CannotDo("not_running", f"the job is {run.state}, and has no seller.")
         return JobLine(self._world, self._feed, lease.agreement, run.number)
+
+    async def note_fetched(self, run: Run) -> None:
+        """Its user has copied all of /out, so the seller may delete the job's files."""
+        if run.finished and run.results == "left":
+            with suppress(NoAnswer, CannotDo):
+                await self.line(run).call("done")
+                with self._world.store.atomic():
+                    self._world.store.runs.save(replace(run, results="fetched"))
 
     def log(self, run: Run, attempt: int) -> Log:
         return Log(self._world.job_folder / run.id / f"log-{attempt}")
