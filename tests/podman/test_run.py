@@ -47,7 +47,11 @@ def test_one_command_brings_back_a_jobs_output_files_and_exit_code(pair, tmp_pat
     ours, theirs = (node.client.lease(job["lease"]) for node in (pair.buyer, pair.seller))
     assert (ours["reason"], ours["settled"], ours["paid_usd"]) == ("completed", True, theirs["paid_usd"])
     wait_for(lambda: not (pair.seller.home.path / "sandbox" / job["lease"][7:39]).exists())
-    assert pair.output(job) == "me in /in\n"
+    assert pair.buyer.json("logs", job["id"]) == {
+        "id": job["id"],
+        "stdout": "me in /in\n",
+        "stderr": "warned\n",
+    }
 
 
 def test_a_job_is_confined_and_sees_only_its_own_device(pair):
@@ -59,7 +63,8 @@ def test_a_job_is_confined_and_sees_only_its_own_device(pair):
     assert seen[:9] == ["gpu1", "CapBnd:", "0" * 16, "NoNewPrivs:", "1", "lo", "512", "void", "--privileged"]
     assert seen[-2:] == ["not", "permitted"]
     assert pair.output(first) == "gpu0\n"
-    assert pair.buyer.json("stop", first["id"])["state"] == "cancelled"
+    assert pair.buyer.json("release", first["id"])["id"] == first["lease"]
+    assert pair.finished(first)["state"] == "cancelled"
     wait_for(lambda: not pair.containers("--all"))
 
 
@@ -151,6 +156,17 @@ def test_exec_cp_and_forward_reach_a_running_job(pair, tmp_path):
         assert b"/dev/pts/" in screen and b"got hello" in screen
         buyer.run("stop", job)
     assert forward.returncode == 0
+
+
+def test_results_that_were_left_at_the_seller_are_deleted_once_they_are_copied(pair, tmp_path):
+    assert (
+        "put -- before it"
+        in pair.buyer.run("run", "--image", pair.rig.image, "touch", "/out/x", code=2).stderr
+    )
+    job = pair.buyer.json(*pair.order("touch /out/x"))
+    pair.buyer.run("cp", f"{job['id']}:/out", tmp_path)
+    assert (job["results"], (tmp_path / "x").exists()) == ("left", True)
+    wait_for(lambda: not (pair.seller.home.path / "sandbox" / job["lease"][7:39]).exists())
 
 
 def test_no_device_backs_two_offers(pair):

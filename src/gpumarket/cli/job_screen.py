@@ -110,3 +110,21 @@ class JobScreen:
         self._meter.close()
         for output in self._outputs.values():
             output.close()
+
+
+class Transcript(JobScreen):
+    """It collects the output, for one JSON value."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._data = [bytearray() for _ in range(3)]
+
+    def show_output(self, log: LogJson) -> None:
+        for piece in log["output"]:
+            self._data[piece["channel"]] += base64.b64decode(piece["base64"])
+
+    def texts(self) -> dict[str, str]:
+        return {
+            "stdout": self._data[1].decode(errors="replace"),
+            "stderr": self._data[2].decode(errors="replace"),
+        }

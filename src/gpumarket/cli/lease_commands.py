@@ -1,6 +1,7 @@
 """Commands for renting, and for leases and what they cost."""
 
-from typing import Annotated, Any, cast
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -22,6 +23,9 @@ from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import typed_duration_ms
+
+if TYPE_CHECKING:
+    from gpumarket.client.client import Client
 
 Newest = Annotated[int | None, limit_option("Only the newest so many.")]
 Term = Annotated[str | None, text_option("--for", "DURATION", "End after this much time: 2h.")]
@@ -94,7 +98,8 @@ def release(
 
     Example: gpumarket release 3f9a
     """
-    ended = client_of(context).release(lease)
+    client = client_of(context)
+    ended = client.release(_lease_meant(client, lease))
     _show(ended, as_json)
     if ended["role"] == "buyer" and not ended["settled"]:
         who = "hub" if ended["end"] and ended["end"]["by"] == ended["seller"] and ended["hub"] else "seller"
@@ -121,6 +126,17 @@ def ledger(
     (print_json if as_json else print_ledger_csv if as_csv else print_ledger)(
         client_of(context).ledger(limit)
     )
+
+
+def _lease_meant(client: "Client", prefix: str) -> str:
+    """Someone who wants to stop paying may well give the id of the job."""
+    try:
+        return client.lease(prefix)["id"]
+    except CannotDo as error:
+        if error.code == "not_found":
+            with suppress(CannotDo):
+                return client.job(prefix)["lease"] or prefix
+        raise
 
 
 def _show(lease: LeaseJson, as_json: bool) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 from typer.core import TyperCommand
 
-from gpumarket.cli.job_screen import JobScreen
+from gpumarket.cli.job_screen import JobScreen, Transcript
 from gpumarket.cli.lease_commands import Budget, Newest, Term, limits_of
 from gpumarket.cli.options import AsJson, Job, absolute, client_of, given, takes_request, text_option, typed
 from gpumarket.cli.output import advise, print_json, print_table, say, usd
@@ -32,6 +32,14 @@ class RunCommand(TyperCommand):
         at = args.index("--") if "--" in args else len(args)
         ctx.meta["command"] = args[at + 1 :]
         return super().parse_args(ctx, args[:at])
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BadInput as error:
+            if ctx.meta["command"] or "is not a rule" not in str(error):
+                raise
+            raise BadInput(f"{error} If it is the command to run, put -- before it.") from None
 
 
 def _flag(name: str, about: str) -> Any:
@@ -109,19 +117,22 @@ def logs(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on until it ends. Ctrl-C leaves it running.")
     ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show a job's output, also after it has ended.
 
     Example: gpumarket logs -f 3f9a
     """
     client = client_of(context)
-    with closing(JobScreen()) as screen:
+    with closing(Transcript() if as_json else JobScreen()) as screen:
         found = client.job(job)
         screen.events_shown = len(found["events"])
         if follow:
             _conclude(_follow(client, found["id"], screen), False)
         else:
             _catch_up(client, found["id"], screen, "0.0")
+    if isinstance(screen, Transcript):
+        print_json({"id": found["id"], **screen.texts()})
 
 
 def stop(context: typer.Context, job: Job, as_json: AsJson = False) -> None:

@@ -205,7 +205,7 @@ class Hosting:
 
 
 def _no_such_job() -> CannotDo:
-    return CannotDo("unknown_job", "this buyer has no such job here.")
+    return CannotDo("unknown_job", "the seller has no such job. It deletes one once its results are fetched.")
 
 
 def _place(fields: Fields) -> tuple[str, ...]:
