@@ -23,6 +23,8 @@ from sim.scenario import DEFAULT, Scenario
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+_LEAST_LEASES = 10
+
 Seed = Annotated[int, typer.Option(help="The same seed gives the same run.")]
 Minutes = Annotated[float, typer.Option(min=0.1, max=10_000, help="Time with faults. Calm follows it.")]
 ScenarioFile = Annotated[Path, typer.Option("--scenario", help="A scenario in TOML.", show_default=False)]
@@ -72,7 +74,7 @@ def sweep(
     plans = [replace(base, seed=seed, peers=20 + seed % 31) for seed in range(first, first + seeds)]
     leases, broken, counts = [], [], Counter[str]()
     with multiprocessing.get_context("fork").Pool(jobs) as pool:
-        for plan, report in zip(plans, pool.imap(_report_of, plans), strict=True):
+        for plan, report in pool.imap(_report_of, plans):
             leases.append(report["leases"])
             counts["containers"] += report["containers"]
             counts.update(
@@ -149,8 +151,13 @@ def bench(
             print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)
 
 
-def _report_of(plan: Plan) -> Json:
-    return summarise(simulate(plan))
+def _report_of(plan: Plan) -> tuple[Plan, Json]:
+    """A seed whose faults left it with few leases shows little, so it is run again for longer."""
+    for minutes in (plan.minutes * times for times in (1, 2, 4)):
+        report = summarise(simulate(longer := replace(plan, minutes=minutes)))
+        if report["violations"] or report["leases"] >= _LEAST_LEASES:
+            break
+    return longer, report
 
 
 def _command(plan: Plan, scenario: Path) -> str:

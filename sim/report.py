@@ -118,9 +118,14 @@ def headlines(report: Json) -> list[tuple[str, object]]:
         ("seed", report["seed"]),
         ("peers", f"{report['peers']}, {report['dishonest']} of them dishonest"),
         ("faults", listed(report["faults"])),
-        ("leases", f"{report['leases']}, for {report['requests']} requests"),
+        ("leases", report["leases"]),
         ("containers", report["containers"]),
-        ("fill rate", "-" if report["fill_rate"] is None else f"{report['fill_rate']:.1%}"),
+        (
+            "fill rate",
+            "-"
+            if report["fill_rate"] is None
+            else f"{report['fill_rate']:.1%} of {report['requests']} rents",
+        ),
         ("time to lease", waits if report["leases"] else "-"),
         ("refusals", listed(report["refusals"])),
         ("endings", listed(report["endings"])),
