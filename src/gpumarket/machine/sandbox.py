@@ -75,6 +75,8 @@ class PodmanSandbox:
                 except CannotDo as error:
                     if "CDI" in str(error):
                         return f"{error}. podman 4 cannot read the newest CDI specs, and podman 5 can."
+                    if "hook" not in str(error):
+                        raise
                     await self._trial(())  # A driver's hooks may need more than the trial's empty image.
         except CannotDo as error:
             return str(error)
@@ -125,8 +127,7 @@ class PodmanSandbox:
                 )
             except CannotDo as error:
                 if any(
-                    words in str(error)
-                    for words in ("invoke a command", "exec: ", "no command or entrypoint")
+                    words in str(error) for words in ("executable file", "exec: ", "no command or entrypoint")
                 ):
                     raise CannotDo(Cause.COMMAND, str(error).rpartition("container process: ")[2]) from None
                 raise
