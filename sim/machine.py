@@ -15,8 +15,8 @@ from gpumarket.market.book import is_on_sale
 from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
-from gpumarket.market.terms import JobTerms
 from gpumarket.node.node import Node, open_node
+from gpumarket.node.selling import SellOrder
 from gpumarket.node.world import World
 from gpumarket.ports.hub import HubLine
 from gpumarket.ports.settlement import Hook
@@ -112,11 +112,10 @@ class Machine(Host):
 
     async def sell_jobs(self, offer: object, allowed: Sequence[str] = (), **terms: int) -> None:
         """One offer, with a device for each card."""
-        (made,) = offers_to_sell(
-            load_json(dump_json(offer)), Choices(terms, allowed=allowed), self.clock.now_ms()
-        )
+        document, choices = load_json(dump_json(offer)), Choices(terms, allowed=allowed)
+        (made,) = offers_to_sell(document, choices, self.clock.now_ms())
         devices = [f"sim/{made.id}={n}" for n in range(made.pricing.capacity.cards)]
-        await self.call(lambda: self.node.job_offers.sell([made], devices, JobTerms()))
+        await self.call(lambda: self.node.selling.sell(SellOrder(document, devices, choices=choices)))
 
     def run_job(self, work_ms: int, pull_ms: int | str = 0, key: str | None = None, **order: Any) -> Run:
         run = self.node.runs.submit(

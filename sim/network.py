@@ -92,6 +92,9 @@ class MemoryNetwork:
     def peers(self) -> Sequence[str]:
         return list(self._peers)
 
+    def is_remote(self, peer: str) -> bool:
+        return False
+
     def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
         self._judge, self._on_join = judge, on_join
         for peer in self._peers:

@@ -6,10 +6,14 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Response
 
+from gpumarket.api.card_routes import add_card_routes
+from gpumarket.api.dashboard import Dashboard
 from gpumarket.api.job_routes import add_job_routes
 from gpumarket.api.job_sockets import add_job_sockets
 from gpumarket.api.lease_routes import add_lease_routes
 from gpumarket.api.market_routes import add_market_routes
+from gpumarket.api.metrics import add_metrics
+from gpumarket.api.sell_routes import add_sell_routes
 from gpumarket.api.wallet_routes import add_wallet_routes
 from gpumarket.client import shapes
 from gpumarket.node.node import Node
@@ -24,9 +28,10 @@ def build_app(
     # FastAPI's pages for the docs load their scripts from elsewhere, so only the description is served.
     app = FastAPI(title="gpumarket", version=version("gpumarket"), docs_url=None, redoc_url=None)
     answer_errors_as_problems(app)
+    dashboard = Dashboard(url, token, node.world.clock)
     router = APIRouter(
         prefix="/v1",
-        dependencies=[require_token(token, "the node's api.json")],
+        dependencies=[require_token(token, "the node's api.json", dashboard.token_for)],
         responses={"default": {"model": ProblemJson}},
     )
 
@@ -52,6 +57,7 @@ def build_app(
             "offers": len(node.listings.listed()),
             "leases": len(node.serving.live()) + len(node.buyer.live()),
             "jobs": node.hosting.running() if node.hosting else 0,
+            "paused": node.steward.is_paused,
             "settlement": "hub" if hub else "direct",
             "hub": _hub_json(hub, due.pop(hub.key, 0), node.redeemer.last_error) if hub else None,
             "stranded": due,
@@ -68,10 +74,14 @@ def build_app(
         return answer(shape)
 
     add_market_routes(router, node)
+    add_sell_routes(router, node)
+    add_card_routes(router, node)
     add_lease_routes(router, node)
     add_wallet_routes(router, node)
     add_job_routes(router, node)
+    dashboard.add_to(app, router)
     app.include_router(router)
+    add_metrics(app, node, token)
     add_job_sockets(app, node, token)
     return app
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from gpumarket.client import shapes, views
+from gpumarket.lease.earnings import DAY_MS, by_day
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import read_limits
 from gpumarket.market.request import Request as MarketRequest
@@ -27,7 +28,14 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
     rows, covers, hub = node.world.store.leases, node.world.store.covers, node.world.hub
 
     def shown(lease: Lease) -> shapes.LeaseJson:
-        return views.lease_json(lease, covers.get(lease.id))
+        cover, payer = covers.get(lease.id), node.buyer.payer(lease.id)
+        if lease.ended:
+            return views.lease_json(lease, cover)
+        if payer:
+            return views.lease_json(
+                lease, cover, payer.gauges, node.world.clock.steady_ms() - payer.gauges_ms
+            )
+        return views.lease_json(lease, cover, node.steward.gauges_of(lease))
 
     async def paid_out() -> str | None:
         try:
@@ -45,8 +53,12 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
         return answer(shown(lease))
 
     @router.get("/leases", response_model=list[shapes.LeaseJson])
-    async def leases(limit: Limit = None) -> Response:
-        """All leases, ended ones too, oldest first."""
+    async def leases(limit: Limit = None, live: bool = False) -> Response:
+        """All leases, ended ones too unless `live` is set, oldest first."""
+        if live:
+            return answer(
+                [shown(lease) for lease in (*node.serving.live(), *node.buyer.live())][-(limit or 0) :]
+            )
         return answer([shown(lease) for lease in reversed(rows.newest(limit))])
 
     @router.get("/leases/{id}", response_model=shapes.LeaseJson)
@@ -78,3 +90,17 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
             "entries": [views.entry_json(lease, covers.get(lease.id)) for lease in leases],
         }
         return answer(shape)
+
+    @router.get("/earnings", response_model=list[shapes.DayJson])
+    async def earnings(days: Annotated[int, Query(ge=1, le=730)] = 30) -> Response:
+        """What was earned on each of the last days, in the node's local time. Today comes last."""
+        now_ms, rig = node.world.clock.now_ms(), node.world.rig
+        midnight_ms = now_ms - (now_ms + 1000 * (rig.utc_offset_s(now_ms) if rig else 0)) % DAY_MS
+        first_ms = midnight_ms - (days - 1) * DAY_MS
+        amounts = by_day(rows.earnings_since(first_ms), first_ms, days)
+        return answer(
+            [
+                {"at": views.instant(first_ms + n * DAY_MS), "earned_usd": format_usd(usd)}
+                for n, usd in enumerate(amounts)
+            ]
+        )

@@ -63,7 +63,7 @@ def rent(
     except (KeyboardInterrupt, CannotDo) as error:
         code = getattr(error, "code", "no_answer")
         if code == "no_match":
-            explain_book(client, request)
+            explain_book(client, request, limits)
         elif code == "no_answer":
             advise(
                 "The node may have got the lease all the same. Look at `gpumarket leases` before renting again."

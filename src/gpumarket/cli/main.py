@@ -9,6 +9,7 @@ import typer
 
 from gpumarket.cli import (
     block_commands,
+    card_commands,
     hub_commands,
     lease_commands,
     node_commands,
@@ -26,8 +27,22 @@ from gpumarket.records.errors import BadInput, CannotDo
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 _COMMANDS = {
-    "The node": (node_commands.demo, node_commands.up, node_commands.down, node_commands.status),
-    "Selling": (sell_commands.sell, sell_commands.unsell, sell_commands.offers),
+    "The node": (
+        node_commands.demo,
+        node_commands.up,
+        node_commands.down,
+        node_commands.status,
+        node_commands.ui,
+    ),
+    "Selling": (
+        sell_commands.sell,
+        sell_commands.unsell,
+        sell_commands.offers,
+        card_commands.cards,
+        card_commands.pause,
+        card_commands.resume,
+        card_commands.benchmark,
+    ),
     "Buying": (search_commands.search, search_commands.prices, lease_commands.rent, lease_commands.release),
     "Jobs": (
         run_commands.jobs,

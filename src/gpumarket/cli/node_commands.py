@@ -16,7 +16,7 @@ from gpumarket.cli.options import (
     removable,
     text_option,
 )
-from gpumarket.cli.output import advise, counted, print_json
+from gpumarket.cli.output import advise, counted, print_json, say
 from gpumarket.cli.tables import print_status
 from gpumarket.records.errors import CannotDo
 
@@ -112,6 +112,25 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
     Example: gpumarket status --json
     """
     (print_json if as_json else print_status)(client_of(context).status())
+
+
+def ui(
+    context: typer.Context,
+    browser: Annotated[
+        bool, typer.Option("--browser/--no-browser", help="Open it, or only print its address.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Open the dashboard: your cards, the pause button, earnings, leases and the market.
+
+    Example: gpumarket ui
+    """
+    from gpumarket.cli.browser import open_in_browser
+
+    ticket = client_of(context).ticket()
+    print_json(ticket) if as_json else say(ticket["url"])
+    if as_json or not (browser and open_in_browser(ticket["url"])):
+        advise("Open this address within two minutes. It works once, and then that browser stays let in.")
 
 
 def demo(as_json: AsJson = False) -> None:

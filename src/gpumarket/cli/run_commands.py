@@ -99,7 +99,7 @@ def run(
             _conclude(job, as_json, is_held=bool(lease))
             raise typer.Exit(130) from None
     if job["reason"] == "no_match":
-        explain_book(client, wanted)
+        explain_book(client, wanted, order)
     if detach and job["state"] == "running":
         print_json(job) if as_json else say(job["id"])
         advise(

@@ -1,6 +1,7 @@
 """Commands that look at the market."""
 
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
@@ -31,6 +32,9 @@ def search(
     context: typer.Context,
     request: RequestJson,
     sources: _Sources = None,
+    term: Annotated[
+        str | None, text_option("--for", "DURATION", "Only sellers that stay open so long.")
+    ] = None,
     with_market: Annotated[
         bool, typer.Option("--with-market", help="With --from, show the book too.")
     ] = False,
@@ -47,6 +51,8 @@ def search(
         raise BadInput(
             "a descriptor cannot be rented from, so --min-reliability and --jobs cannot go with --from."
         )
+    if term_ms := typed("--for", term, typed_duration_ms):
+        request["term_ms"] = term_ms
     most = limit or (None if as_json else _TABLE_ROWS + 1)
     client = client_of(context) if with_market or not sources else None
     catalogs = _catalogs(sources)
@@ -59,7 +65,7 @@ def search(
         if len(matches) > (limit or _TABLE_ROWS):
             advise(f"These are the cheapest {_TABLE_ROWS}. --limit shows more.")
     if not matches and client:
-        explain_book(client, request)
+        explain_book(client, request, request)
     if not matches and catalogs:
         from gpumarket.client.views import misses_json
         from gpumarket.market.misses import explain
@@ -99,8 +105,8 @@ def prices(
         advise("No such card is on sale." if gpu else "Nothing is on sale.")
 
 
-def explain_book(client: "Client", request: RequestJson) -> None:
-    misses = client.explain(request)
+def explain_book(client: "Client", request: RequestJson, limits: Mapping[str, object]) -> None:
+    misses = client.explain(cast(RequestJson, {**request, **given(term_ms=limits.get("term_ms"))}))
     if misses["considered"]:
         _print_misses(misses, "the book")
     else:

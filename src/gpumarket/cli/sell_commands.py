@@ -1,23 +1,39 @@
 """Commands for sellers."""
 
 import time
+from collections.abc import Mapping
 from typing import Annotated, Any, cast
 
 import typer
 
-from gpumarket.cli.options import AsJson, client_of, given, read_json_file, split_pair, text_option, typed
+from gpumarket.cli.options import (
+    AsJson,
+    client_of,
+    exact_usd,
+    given,
+    read_json_file,
+    split_pair,
+    text_option,
+    typed,
+)
 from gpumarket.cli.output import advise, counted, print_json, say
-from gpumarket.cli.tables import MONEY, print_offers
+from gpumarket.cli.sell_screen import tell_outcome, tell_plan
+from gpumarket.cli.tables import print_offers
 from gpumarket.client.shapes import OfferJson, SellJson
-from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.market.hours import Hours
+from gpumarket.records.errors import BadInput, within
 from gpumarket.records.keys import typed_key
-from gpumarket.records.units import typed_duration_ms, typed_size_mb
+from gpumarket.records.units import HOUR_MS, typed_duration_ms, typed_size_mb
 
 _MAX_FILE_BYTES = 2**21
 
 
 def _for_jobs(name: str, metavar: str, about: str) -> Any:
     return text_option(name, metavar, about, "Jobs")
+
+
+def _for_owner(name: str, metavar: str, about: str) -> Any:
+    return text_option(name, metavar, about, "You come first")
 
 
 def _say_why_no_jobs(listed: list[OfferJson]) -> None:
@@ -27,8 +43,36 @@ def _say_why_no_jobs(listed: list[OfferJson]) -> None:
 
 def sell(
     context: typer.Context,
+    price: Annotated[
+        str | None, text_option("--price", "USD", "For one card for an hour. The default is auto.", "Price")
+    ] = None,
+    floor: Annotated[
+        str | None, text_option("--floor", "USD", "The least that auto may ask.", "Price")
+    ] = None,
+    electricity: Annotated[
+        str | None,
+        text_option("--electricity", "USD", "For a kWh. Never ask less than the power costs.", "Price"),
+    ] = None,
+    hours: Annotated[
+        list[str] | None,
+        _for_owner("--hours", "HOURS", "Sell only then: 23:00-08:00, or sat,sun. Repeatable."),
+    ] = None,
+    playing: Annotated[
+        list[str] | None,
+        _for_owner("--playing", "PROGRAM", "While it runs, the cards are yours. Repeatable."),
+    ] = None,
+    quiet: Annotated[
+        str | None,
+        _for_owner("--quiet-for", "DURATION", "Sell again after this long unused. The default is 5m."),
+    ] = None,
+    max_temp: Annotated[
+        int | None, _for_owner("--max-temp", "CELSIUS", "Stop selling a card above this.")
+    ] = None,
+    gpu: Annotated[
+        list[str] | None, text_option("--gpu", "MODEL", "Only these of the cards. Repeatable.")
+    ] = None,
     offer: Annotated[
-        str | None, text_option("--offer", "FILE", "JSON: an offer, a list of them or a descriptor.")
+        str | None, text_option("--offer", "FILE", "Declare cards in JSON, in place of detecting them.")
     ] = None,
     label: Annotated[
         list[str] | None, text_option("--label", "K=V", "A label for each offer. Repeatable.")
@@ -62,21 +106,30 @@ def sell(
         bool,
         typer.Option("--egress", help="Let jobs reach the web, from your address.", rich_help_panel="Jobs"),
     ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be listed.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the cards that a file declares: all of them or none. The same id again replaces an offer.
+    """List this machine's cards, or those that a file declares. Listing them again replaces their offers.
 
-    Example: gpumarket sell --offer examples/rtx4090.json
+    Example: gpumarket sell --price auto --electricity 0.30 --hours 23:00-08:00
     """
-    from gpumarket.market.listing import Choices, offers_to_sell
-
-    if offer is None:
-        raise BadInput("name the cards to sell with --offer FILE. docs/selling.md shows how to write one.")
     terms = given(
         voucher_every_ms=typed("--voucher-every", voucher_every, typed_duration_ms),
         credit_window_ms=typed("--credit-window", credit_window, typed_duration_ms),
     )
-    for_jobs = given(
+    labels = dict(split_pair("--label", pair) for pair in label or ())
+    with within("--allow"):
+        allowed = [typed_key(key) for key in allow or ()]
+    order = given(
+        offers=None if offer is None else _read_offers(offer, terms, labels),
+        gpu=gpu,
+        price=typed("--price", price, lambda text: "auto" if text.lower() == "auto" else exact_usd(text)),
+        floor=typed("--floor", floor, exact_usd),
+        electricity=typed("--electricity", electricity, exact_usd),
+        hours=_checked_hours(hours),
+        playing=playing,
+        quiet_ms=typed("--quiet-for", quiet, _quiet_ms),
+        max_temp_c=max_temp,
         devices=device,
         images=image,
         registries=registry,
@@ -84,38 +137,38 @@ def sell(
         notice_ms=typed("--notice", notice, typed_duration_ms),
         egress=egress,
     )
-    labels = dict(split_pair("--label", pair) for pair in label or ())
-    with within("--allow"):
-        allowed = [typed_key(key) for key in allow or ()]
-    with within(offer):
-        document = read_json_file(offer, _MAX_FILE_BYTES)
-        offers_to_sell(
-            document, Choices(terms, labels), time.time_ns() // 10**6
-        )  # So that a complaint names the file.
-    client = client_of(context)
-    listed = client.sell(
-        cast(SellJson, {"offers": document, "labels": labels, "allow": allowed, **terms, **for_jobs})
-    )
+    client, whole = client_of(context), cast(SellJson, {**order, **terms, "labels": labels, "allow": allowed})
+    plan, node = client.plan(whole), client.status()
+    tell_plan(plan, node, is_allowing=bool(allowed))
+    if dry_run:
+        advise("Nothing was listed. Run it without --dry-run.")
+        return print_json(plan["offers"]) if as_json else None
+    listed = client.sell(whole)
     (print_json if as_json else print_offers)(listed)
-    node = client.status()
-    advise(f"Listed {counted(len(listed), 'offer')} in the market {node['market']}, with declared cards.")
-    if hub := node["hub"]:
-        advise(f"Buyers pay in {MONEY[hub['kind']]}, through the hub at {hub['url']}.")
-    else:
-        advise("Buyers pay in signed IOUs: no money moves. To be paid, start the node with `up --hub URL`.")
-    _say_why_no_jobs(listed)
-    if not device:
-        advise("It runs no jobs. For that, name each card with --device.")
-    elif not (node["hub"] or allowed):
-        advise("Jobs run only for buyers who pay through your hub, or whom you name with --allow KEY.")
-    for hidden in (item for item in listed if not item["on_sale"]):
-        advise(f"Nobody can rent {quoted(hidden['id'])} while its stock is {hidden['offer']['stock']}.")
-    if unstated := [quoted(item["id"]) for item in listed if item["vram_mb"] is None]:
-        advise(f"With no gpu.vram_mb, a request for --vram will not find {', '.join(unstated[:3])}.")
-    if not node["peers"]:
-        advise("No peer is connected yet, so no buyer sees them.")
-    elif not node["addrs"]:
-        advise("This node does not listen, so only its own peers can rent them.")
+    cards = [card for card in client.cards() if card["offer_id"] in {item["id"] for item in listed}]
+    return tell_outcome(listed, cards)
+
+
+def _read_offers(name: str, terms: Mapping[str, int], labels: Mapping[str, str]) -> object:
+    """They are checked here too, so that a complaint names the file."""
+    from gpumarket.market.listing import Choices, offers_to_sell
+
+    with within(name):
+        document = read_json_file(name, _MAX_FILE_BYTES)
+        offers_to_sell(document, Choices(terms, labels), time.time_ns() // 10**6)
+    return document
+
+
+def _checked_hours(hours: list[str] | None) -> list[str] | None:
+    with within("--hours"):
+        Hours(hours or ())
+    return hours
+
+
+def _quiet_ms(text: str) -> int:
+    if not 1000 <= (quiet_ms := typed_duration_ms(text)) <= 24 * HOUR_MS:
+        raise BadInput("it must be from 1s to 1d.")
+    return quiet_ms
 
 
 def unsell(

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
+from gpumarket.cli.card_tables import local_time
 from gpumarket.cli.output import counted, print_note, print_pairs, print_table, say, usd
 from gpumarket.client import shapes
+from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
 from gpumarket.records.units import format_duration
@@ -28,7 +30,7 @@ def print_status(status: shapes.StatusJson) -> None:
         ("peers", status["peers"]),
         *(("unreachable", why) for why in status["unreachable"].values()),
         ("book", f"{counted(status['asks'], 'ask')} with a free card"),
-        ("selling", counted(status["offers"], "offer")),
+        ("selling", counted(status["offers"], "offer") + ", paused" * status["paused"]),
         (
             "leases",
             f"{status['leases']} live"
@@ -61,6 +63,13 @@ def print_matches(matches: Sequence[shapes.MatchJson]) -> None:
     print_note("* Computed: the total, divided by the GPUs.")
     for source, provider in sources.items():
         print_note(f"{marks[source]} {source}{f' ({provider})' if provider else ''}: cannot be rented here.")
+    if any(match["detected"] for match in matches):
+        print_note("+ Its seller's node detected the card. Other sellers declared theirs.")
+    closing = {short_id(match["seller"] or ""): match["closes_at"] for match in matches if match["closes_at"]}
+    if closing:
+        print_note(
+            "Closing: " + ", ".join(f"{key} {local_time(at or '')}" for key, at in closing.items()) + "."
+        )
     _print_standings(matches)
 
 
@@ -97,7 +106,7 @@ def _match_row(match: shapes.MatchJson, marks: Mapping[str, str]) -> tuple[objec
     else:
         seller = "you" if match["own"] else short_id(match["seller"] or "")
     return (
-        match["gpu"],
+        match["gpu"] + "+" * match["detected"],
         "?" if match["vram_mb"] is None else f"{match['vram_mb'] / 1024:.4g}GB",
         _ACCESS.get(match["access"], match["access"]),
         match["count"],
@@ -165,6 +174,10 @@ def print_leases(leases: Sequence[shapes.LeaseJson]) -> None:
         for lease in leases
     ]
     print_table(("LEASE", "ROLE", "STATE", "CARDS", ">USD/H", ">BILLED", ">PAID"), rows, wrapping="CARDS")
+    for lease in [lease for lease in leases if lease["why"]][-5:]:
+        print_note(
+            f"{short_id(lease['id'])}: the card was taken back, since {WHY_IN_WORDS.get(lease['why'] or '')}."
+        )
 
 
 def _rounded(amount: str | None) -> str:

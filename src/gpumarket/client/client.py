@@ -34,6 +34,27 @@ class Client(Connection):
     def sell(self, order: shapes.SellJson) -> list[shapes.OfferJson]:
         return cast(list[shapes.OfferJson], self._call("POST", "/v1/offers", order, timeout_s=None))
 
+    def plan(self, order: shapes.SellJson) -> shapes.PlanJson:
+        return cast(shapes.PlanJson, self._call("POST", "/v1/plan", order, timeout_s=None))
+
+    def cards(self) -> list[shapes.CardJson]:
+        return cast(list[shapes.CardJson], self._call("GET", "/v1/cards"))
+
+    def set_paused(self, is_paused: bool) -> shapes.PauseJson:
+        return cast(shapes.PauseJson, self._call("POST", "/v1/pause" if is_paused else "/v1/resume"))
+
+    def ticket(self) -> shapes.TicketJson:
+        return cast(shapes.TicketJson, self._call("POST", "/v1/tickets"))
+
+    def speed(self) -> shapes.SpeedJson:
+        return cast(shapes.SpeedJson, self._call("POST", "/v1/speed", timeout_s=90))
+
+    def set_measured(self, measured: shapes.MeasuredJson) -> None:
+        self._call("PUT", "/v1/measured", measured)
+
+    def live_leases(self) -> list[shapes.LeaseJson]:
+        return cast(list[shapes.LeaseJson], self._call("GET", "/v1/leases?live=true"))
+
     def unsell(self, offer_id: str | None = None) -> list[shapes.OfferJson]:
         path = "/v1/offers" if offer_id is None else f"/v1/offers/{_segment(offer_id)}"
         return cast(list[shapes.OfferJson], self._call("DELETE", path))

@@ -29,6 +29,7 @@ class RequestJson(TypedDict, total=False):
     jobs: bool
     egress: bool
     image: str
+    term_ms: int
 
 
 class SearchJson(RequestJson, total=False):
@@ -36,7 +37,6 @@ class SearchJson(RequestJson, total=False):
 
 
 class RentJson(RequestJson, total=False):
-    term_ms: int
     budget: str
 
 
@@ -50,18 +50,26 @@ class RunJson(RentJson, total=False):
     lease: str
 
 
-class SellJson(TypedDict):
-    offers: Json | list[Json]
-    voucher_every_ms: NotRequired[int]
-    credit_window_ms: NotRequired[int]
-    labels: NotRequired[dict[str, str]]
-    allow: NotRequired[list[str]]
-    devices: NotRequired[list[str]]
-    egress: NotRequired[bool]
-    images: NotRequired[list[str]]
-    registries: NotRequired[list[str]]
-    notice_ms: NotRequired[int]
-    job_disk_mb: NotRequired[int]
+class SellJson(TypedDict, total=False):
+    offers: Json | list[Json]  # Without them, the cards are detected.
+    devices: list[str]
+    gpu: list[str]  # These four are for detected cards.
+    price: str
+    floor: str
+    electricity: str
+    hours: list[str]
+    playing: list[str]
+    quiet_ms: int
+    max_temp_c: int
+    voucher_every_ms: int
+    credit_window_ms: int
+    labels: dict[str, str]
+    allow: list[str]
+    egress: bool
+    images: list[str]
+    registries: list[str]
+    notice_ms: int
+    job_disk_mb: int
 
 
 class PinnedHubJson(TypedDict):
@@ -92,6 +100,7 @@ class StatusJson(TypedDict):
     offers: int
     leases: int
     jobs: int  # That it is running for others.
+    paused: bool
     settlement: str
     hub: PinnedHubJson | None
     stranded: dict[str, int]  # Leases that wait for a hub which this node no longer uses, by its key.
@@ -132,6 +141,8 @@ class MatchJson(TypedDict):
     expires_at: str | None
     pays: str | None  # How this node would pay: usdc, credit or iou.
     standing: StandingJson | None
+    detected: bool  # As its seller says.
+    closes_at: str | None
 
 
 class RemovedJson(TypedDict):
@@ -176,6 +187,69 @@ class OfferJson(TypedDict):
     jobs: bool
     devices: list[str]
     no_jobs: str | None  # Why it runs none, although it has devices.
+    detected: bool
+    floor_usd: str | None  # Of an automatic price.
+    hours: list[str]
+    playing: list[str]
+    closes_at: str | None
+
+
+class PlannedJson(OfferJson):
+    price_basis: str
+    sees_owner: bool  # Whether use by its owner can be noticed during a job.
+
+
+class PlanJson(TypedDict):
+    offers: list[PlannedJson]
+    wsl: bool
+    problems: list[str]
+    may_sleep: str | None  # Why the machine cannot be kept awake.
+
+
+class GaugesJson(TypedDict):
+    load_percent: int | None
+    memory_used_mb: int | None
+    memory_mb: int | None
+    temperature_c: int | None
+    power_w: int | None
+
+
+class CardJson(GaugesJson):
+    id: str | None  # As its driver names it.
+    offer_id: str
+    position: int
+    gpu: str
+    device: str | None
+    state: str  # idle, allocated, busy, degraded or failed.
+    why: str | None
+    detail: str | None
+    opens_at: str | None
+    lease: str | None
+    sees_owner: bool
+
+
+class PauseJson(TypedDict):
+    paused: bool
+    reclaimed: list[str]  # The leases that this call ended.
+
+
+class MeasuredJson(TypedDict, total=False):
+    labels: dict[str, int]
+    gflops: dict[str, int]  # By a card's id.
+
+
+class SpeedJson(TypedDict):
+    peer: str
+    labels: dict[str, int]
+
+
+class TicketJson(TypedDict):
+    url: str
+
+
+class DayJson(TypedDict):
+    at: str
+    earned_usd: str
 
 
 class LeaseJson(TypedDict):
@@ -183,6 +257,7 @@ class LeaseJson(TypedDict):
     role: str
     state: str
     reason: str | None
+    why: str | None  # What made the seller reclaim it.
     buyer: str
     seller: str
     offer_id: str
@@ -202,6 +277,8 @@ class LeaseJson(TypedDict):
     redeemed_usd: str
     hold: Json | None
     receipt: Json | None
+    cards: list[GaugesJson]  # While it runs, if the seller reads their sensors.
+    cards_age_s: int | None
 
 
 class ProgressJson(TypedDict):

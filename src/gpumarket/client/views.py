@@ -1,20 +1,21 @@
 """From the node's own values to the JSON shapes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
 from gpumarket.client.shapes import (
     DepthJson,
     EntryJson,
+    GaugesJson,
     Json,
     LeaseJson,
     MatchJson,
     MissesJson,
-    OfferJson,
     PricesJson,
     StandingJson,
 )
 from gpumarket.lease.cover import Cover
+from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.standing import Standing
 from gpumarket.market.index import Match
@@ -34,7 +35,7 @@ def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
     """An offer that no ask stands behind."""
     size, rate = quote
     return {
-        "offer": _written(offer),
+        "offer": written(offer),
         "gpu": offer.gpu.model,
         "access": offer.gpu.access,
         "vram_mb": offer.gpu.vram_mb,
@@ -53,6 +54,8 @@ def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
         "expires_at": None,
         "pays": None,
         "standing": None,
+        "detected": False,
+        "closes_at": instant(offer.closes_ms),
         "age_s": None if offer.updated_ms is None else _age_s(offer.updated_ms, now_ms),
     }
 
@@ -69,6 +72,7 @@ def match_json(match: Match, own_key: str, now_ms: int, pays: str, standing: Sta
         "seq": ask.seq,
         "expires_at": format_instant(ask.expires_ms),
         "pays": pays,
+        "detected": match.offer.is_detected,
         "standing": _standing_json(standing),
     }
 
@@ -123,26 +127,11 @@ def _depth_json(row: CardPrices | None) -> DepthJson:
     return {"offers": offers, "cards": cards, "low_usd": low, "median_usd": median, "high_usd": high}
 
 
-def offer_json(offer: Offer, free: Size, devices: list[str], no_jobs: str | None) -> OfferJson:
-    pricing = offer.pricing
-    smallest = pricing.size_for(1) or pricing.stated
-    return {
-        "id": offer.id,
-        "offer": _written(offer),
-        "gpu": offer.gpu.model,
-        "vram_mb": offer.gpu.vram_mb,
-        "cards": pricing.capacity.cards,
-        "free": free.cards,
-        "count": smallest.cards,
-        "usd_per_hour": format_usd(pricing.rate(smallest) or 0),
-        "on_sale": not offer.hidden,
-        "jobs": offer.jobs is not None,
-        "devices": devices,
-        "no_jobs": no_jobs,
-    }
+def gauges_json(gauges: Gauges) -> GaugesJson:
+    return cast(GaugesJson, gauges._asdict())
 
 
-def lease_json(lease: Lease, cover: Cover) -> LeaseJson:
+def lease_json(lease: Lease, cover: Cover, gauges: Sequence[Gauges] = (), age_ms: int = 0) -> LeaseJson:
     agreement, end = lease.agreement, lease.seller_end or lease.buyer_end
     agreed = lease.settled if lease.role is Role.BUYER else lease.ended and not lease.unpaid
     return {
@@ -150,13 +139,14 @@ def lease_json(lease: Lease, cover: Cover) -> LeaseJson:
         "role": lease.role,
         "state": lease.state,
         "reason": lease.reason,
+        "why": lease.why,
         "buyer": agreement.buyer,
         "seller": agreement.seller,
         "offer_id": agreement.offer_id,
         "gpu": lease.gpu,
         "count": agreement.size.cards,
         "usd_per_hour": format_usd(agreement.rate),
-        "started_at": None if lease.started_ms is None else format_instant(lease.started_ms),
+        "started_at": instant(lease.started_ms),
         "served_ms": lease.served_ms,
         "billed_ms": lease.billed_ms,
         "paid_usd": format_usd(lease.paid),
@@ -169,6 +159,8 @@ def lease_json(lease: Lease, cover: Cover) -> LeaseJson:
         "redeemed_usd": format_usd(cover.receipt.total if cover.receipt else 0),
         "hold": cover.hold.record.to_json() if cover.hold else None,
         "receipt": cover.receipt.record.to_json() if cover.receipt else None,
+        "cards": [gauges_json(each) for each in gauges],
+        "cards_age_s": age_ms // 1000 if gauges else None,
     }
 
 
@@ -190,7 +182,11 @@ def entry_json(lease: Lease, cover: Cover) -> EntryJson:
     }
 
 
-def _written(offer: Offer) -> Json:
+def instant(unix_ms: int | None) -> str | None:
+    return None if unix_ms is None else format_instant(unix_ms)
+
+
+def written(offer: Offer) -> Json:
     return cast(Json, load_json(offer.text))
 
 

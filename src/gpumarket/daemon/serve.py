@@ -19,6 +19,7 @@ from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.saved import on_kept_port
 from gpumarket.daemon.settings import Settings
+from gpumarket.machine.rig import LocalRig
 from gpumarket.machine.sandbox import PodmanSandbox
 from gpumarket.net.addresses import read_listen, read_peer
 from gpumarket.net.network import Libp2pNetwork, open_network
@@ -64,6 +65,7 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
             if settings.listen:
                 ports["listen"] = await _listen(network, settings.listen, settings)
             settings.save(home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {}))
+            sandbox = PodmanSandbox(home.path, identity.key, settings.image_cache_mb)
             world = World(
                 identity=identity,
                 market=settings.market,
@@ -74,8 +76,9 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 hooks=hooks,
                 ask_ttl_ms=settings.ask_ttl_ms,
                 hub=hub,
-                sandbox=PodmanSandbox(home.path, identity.key, settings.image_cache_mb),
+                sandbox=sandbox,
                 job_folder=home.path / "jobs",
+                rig=sockets.enter_context(closing(LocalRig(sandbox.is_job))),
                 counts=counts,
             )
             async with open_node(world) as node, trio.open_nursery() as nursery:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Self
 
 from gpumarket.lease.agreement import Agreement, small_record
+from gpumarket.lease.why import WHY_IN_WORDS, Why
 from gpumarket.records.errors import within
 from gpumarket.records.keys import Identity
 from gpumarket.records.record import Record
@@ -31,9 +32,23 @@ class End:
     ms: int  # From the seller, the time that it served. From the buyer, the most that it will pay for.
 
     @classmethod
-    def write(cls, party: Identity, agreement: Agreement, reason: Reason, total_ms: int, now_ms: int) -> Self:
+    def write(
+        cls,
+        party: Identity,
+        agreement: Agreement,
+        reason: Reason,
+        total_ms: int,
+        now_ms: int,
+        why: Why | None = None,
+    ) -> Self:
         fields = {"lease": agreement.id, "by": party.key, "reason": reason.value, "ms": total_ms}
-        return cls.read(Record.write(END_TYPE, now_ms, fields, party))
+        return cls.read(Record.write(END_TYPE, now_ms, fields | ({"why": why.value} if why else {}), party))
+
+    @property
+    def why(self) -> str | None:
+        """None too for a word that this version does not know."""
+        word = self.record.body.get("why")
+        return word if isinstance(word, str) and word in WHY_IN_WORDS else None
 
     @classmethod
     def read(cls, record: Record) -> Self:

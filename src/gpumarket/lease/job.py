@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import Reason
+from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.market.images import Image
 from gpumarket.market.offer import Offer
 from gpumarket.records.errors import BadInput, printable, quoted
@@ -128,10 +129,14 @@ class JobStatus(NamedTuple):
         return {**told, "exitCode": self.exit_code, "hasInputs": self.has_inputs, "pulled": self.pulled}
 
 
-def status_after(reason: str | None) -> JobStatus:
+def status_after(reason: str | None, why: str | None = None) -> JobStatus:
     """Of a job that was stopped because its lease ended for this reason."""
     if reason == Reason.RELEASED:
         return JobStatus(JobState.CANCELLED)
+    if reason == Reason.RECLAIMED and why:
+        return JobStatus(
+            JobState.FAILED, Cause.PREEMPTED, f"the seller took its card back: {WHY_IN_WORDS[why]}."
+        )
     return JobStatus(JobState.FAILED, *_AFTER.get(reason or "", _AFTER[Reason.LOST]))
 
 

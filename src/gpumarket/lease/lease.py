@@ -53,6 +53,10 @@ class Lease:
         return end.reason if end else None
 
     @property
+    def why(self) -> str | None:
+        return self.seller_end.why if self.seller_end else None
+
+    @property
     def signed_ms(self) -> int:
         return self.voucher.ms if self.voucher else 0
 

@@ -1,11 +1,13 @@
 """The messages of the lease protocol: the buyer asks, and the seller reports or refuses."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from gpumarket.lease.agreement import LEASE_TYPE, Agreement
 from gpumarket.lease.end import End
+from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
@@ -53,6 +55,7 @@ class Report:
     higher_voucher: Voucher | None  # Only if the seller holds one above the buyer's own.
     end: End | None
     ask: Ask | None
+    gauges: tuple[Gauges, ...]  # The seller's word alone, for each card. Empty if it reads no sensors.
 
 
 def reserve_message(agreement: Agreement) -> bytes:
@@ -69,7 +72,14 @@ def update_message(lease: Lease, *, start: bool = False, with_voucher: bool = Tr
     return pack(message)
 
 
-def report_message(lease: Lease, *, with_record: bool, with_voucher: bool, ask: Ask | None = None) -> bytes:
+def report_message(
+    lease: Lease,
+    *,
+    with_record: bool,
+    with_voucher: bool,
+    ask: Ask | None = None,
+    gauges: Sequence[Gauges] = (),
+) -> bytes:
     message: dict[str, object] = {"state": lease.state.value, "servedMs": lease.served_ms}
     message["signedMs"] = lease.signed_ms
     if with_record:
@@ -78,6 +88,8 @@ def report_message(lease: Lease, *, with_record: bool, with_voucher: bool, ask: 
         message["voucher"] = lease.voucher.record.to_json()
     if lease.seller_end:
         message["end"] = lease.seller_end.record.to_json()
+    if gauges:
+        message["cards"] = [each.to_json() for each in gauges]
     return pack(message | _ask_field(ask))
 
 
@@ -96,8 +108,17 @@ def read_answer(data: bytes, lease: Lease) -> Report:
     end = End.verified(fields.raw.get("end"), agreement, agreement.seller) if state is State.ENDED else None
     voucher = Voucher.verified(fields.raw["voucher"], agreement) if "voucher" in fields else None
     countersigned = _countersigned(fields.raw["record"], agreement) if "record" in fields else None
+    cards = fields.raw.get("cards")
+    gauges = tuple(map(Gauges.read, cards[: agreement.size.cards])) if isinstance(cards, list) else ()
     return Report(
-        state, fields.integer("servedMs"), fields.integer("signedMs"), countersigned, voucher, end, ask
+        state,
+        fields.integer("servedMs"),
+        fields.integer("signedMs"),
+        countersigned,
+        voucher,
+        end,
+        ask,
+        gauges,
     )
 
 

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
 
 import yaml
 
+from gpumarket.machine.host import is_wsl
 from gpumarket.records.errors import BadInput, quoted
 
 _FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
@@ -17,7 +18,7 @@ _FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 def read_device(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w.-]*/[A-Za-z][\w.-]*=[A-Za-z0-9][\w.:-]*", text, re.ASCII):
         raise BadInput(f"{quoted(text)} is not a CDI device. Write it like nvidia.com/gpu=0.")
-    if text.endswith("=all"):
+    if text.endswith("=all") and not is_wsl():  # There it is the only name.
         raise BadInput(f"{quoted(text)} may be several cards. Name each one, like nvidia.com/gpu=0.")
     return text
 
@@ -32,6 +33,22 @@ def check_distinct(devices: Sequence[str]) -> None:
             raise BadInput(f"the device {one} is named twice, or backs another offer already.")
         if nodes.get(one) and nodes[one] <= nodes.get(other, frozenset()):
             raise BadInput(f"{other} includes the card {one}, and no card may be sold twice.")
+
+
+def mend(device: str) -> str:
+    """How to write the spec that is missing."""
+    commands = {
+        "nvidia.com": "With NVIDIA's Container Toolkit: sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml",
+        "amd.com": "With AMD's Container Toolkit: sudo amd-ctk cdi generate --output=/etc/cdi/amd.json",
+    }
+    return commands.get(device.partition("/")[0], "")
+
+
+def names_for(guesses: Sequence[str], known: Mapping[str, frozenset[str]]) -> tuple[str, ...]:
+    """A card's names, those in a spec first. A guess is a name, or a device node that only this card has."""
+    by_node = [n for n, nodes in known.items() if nodes.intersection(guesses) and not n.endswith("=all")]
+    names = by_node or [guess for guess in guesses if not guess.startswith("/")]
+    return tuple(sorted(names, key=lambda name: name not in known))
 
 
 def known_devices() -> dict[str, frozenset[str]]:

@@ -18,6 +18,7 @@ import trio
 from gpumarket.lease.job import FOLDERS, Cause, JobSpec
 from gpumarket.machine import cdi, netns
 from gpumarket.machine.egress import serve_proxy
+from gpumarket.machine.host import is_wsl
 from gpumarket.machine.images import Images
 from gpumarket.machine.keeper import DEADLINE
 from gpumarket.machine.podman import (
@@ -49,6 +50,13 @@ class PodmanSandbox:
         self._images = Images(home / "images.json", cache_mb)
         self._listeners: dict[str, socket.socket] = {}
         self._keepers: dict[str, subprocess.Popen[bytes]] = {}
+        self._container_ids: dict[Path, str] = {}
+        for path in self._root.glob("*/network"):
+            with suppress(OSError, ValueError, LookupError):
+                self._container_ids[path.parent] = json.loads(path.read_bytes())["container"]
+
+    def is_job(self, container_id: str) -> bool:
+        return container_id in self._container_ids.values()
 
     def share(self, cards: int) -> tuple[int, int]:
         """Half of the machine, so that its owner keeps the other half."""
@@ -61,13 +69,14 @@ class PodmanSandbox:
     async def obstacle(self, devices: Sequence[str]) -> str | None:
         if sys.platform != "linux":
             return "jobs run only on Linux."
+        if is_wsl() and not all(device.endswith("=all") for device in devices):
+            return (
+                "WSL2 gives a container all cards or none, so jobs run there only on a machine with one card."
+            )
         known = cdi.known_devices()
         for device in devices:
             if device not in known:
-                mend = (
-                    "" if known else " For NVIDIA: sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
-                )
-                return f"no CDI spec names the device {device}.{suggestion(device, known)}{mend}"
+                return f"no CDI spec names the device {device}.{suggestion(device, known)} {cdi.mend(device)}".strip()
         try:
             with _system_errors():
                 try:
@@ -122,7 +131,7 @@ class PodmanSandbox:
                 return
             (folder / "hosts").write_text("127.0.0.1 localhost job\n::1 localhost\n")
             try:
-                pid, layer = await self._set_up(
+                container_id, pid, layer = await self._set_up(
                     name, job, allotment, job_arguments(folder, image_id, spec), folder
                 )
             except CannotDo as error:
@@ -134,7 +143,8 @@ class PodmanSandbox:
             process = Path(f"/proc/{pid}")
             waiting = (process / "cmdline").read_bytes()
             network = {"pid": pid, "inode": (process / "ns/net").stat().st_ino, "egress": spec.egress}
-            (folder / "network").write_text(json.dumps(network))
+            (folder / "network").write_text(json.dumps({**network, "container": container_id}))
+            self._container_ids[folder] = container_id
             if spec.egress:  # Before it runs, since its first act may be a download.
                 self._listeners[job] = await self._listen(job)
             watched = [layer, *(str(folder / each) for each in FOLDERS)]
@@ -166,6 +176,7 @@ class PodmanSandbox:
     async def erase(self, job: str) -> None:
         await _remove_tree(self._path(job))
         self._images.wanted.pop(job, None)
+        self._container_ids.pop(self._path(job), None)
         with suppress(CannotDo, OSError):
             await self._images.trim()
 
@@ -197,8 +208,8 @@ class PodmanSandbox:
 
     async def _set_up(
         self, name: str, job: str, allotment: Allotment, rest: list[str], cwd: Path
-    ) -> tuple[int, str]:
-        """Returns its first process, which waits to be started, and the folder of what it writes to its image."""
+    ) -> tuple[str, int, str]:
+        """Returns its id, its first process, which waits to be started, and the folder of its image's changes."""
         labels = (f"--label={NODE_LABEL}={self._key}", f"--label={LEASE_LABEL}={job}")
         await podman("create", "--replace", f"--name={name}", *labels, *confinement(allotment), *rest)
         await podman("init", name, cwd=cwd)
@@ -211,7 +222,7 @@ class PodmanSandbox:
                 f"podman does not limit {', '.join(missing)} here. Without root it needs cgroup v2 with cpu, "
                 "memory and pids delegated, and it always needs the overlay storage driver.",
             )
-        return pid, layer
+        return found["Id"], pid, layer
 
     def _start_keeper(self, job: str, pid: int, disk_bytes: int, watched: list[str]) -> None:
         """Its lock is taken here and inherited, so that at no moment does a live keeper look dead."""

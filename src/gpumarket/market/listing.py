@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 
 from gpumarket.market.affinity import as_number
 from gpumarket.market.ask import MAX_OFFER_BYTES
@@ -14,7 +15,10 @@ from gpumarket.market.tidy import tidy_offer
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json, load_json
-from gpumarket.records.units import format_instant
+from gpumarket.records.money import short_usd
+from gpumarket.records.units import format_duration, format_instant
+
+_THE_NODES_OWN = ("autoPrice", "closesAt", "measured")  # A file may be a copy of what a node published.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,8 @@ class Choices:
     terms: Mapping[str, int] = field(default_factory=dict)  # By the names of `PaymentTerms`.
     labels: Mapping[str, object] = field(default_factory=dict)
     allowed: Sequence[str] = ()
+    source: str = "declared"
+    has_auto_price: bool = False
 
 
 def offers_to_sell(document: object, choices: Choices, now_ms: int) -> list[Offer]:
@@ -51,6 +57,8 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
     own = written.block(TERMS_KEY)
     terms = replace(PaymentTerms.read(own), **choices.terms)
     allow = {"allow": sorted(set(choices.allowed))} if choices.allowed else {}
+    kept = {key: value for key, value in own.raw.items() if key not in _THE_NODES_OWN}
+    origin = {"source": choices.source, **({"autoPrice": True} if choices.has_auto_price else {})}
     identifier = offer_id(written)
     text = dump_json(
         {
@@ -60,7 +68,7 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
             "name": written.raw.get("name") or identifier,
             "model": "p2p",
             "updated": written.raw.get("updated") or updated,
-            TERMS_KEY: {**own.raw, **terms.to_json(), **allow, "jobs": False, "source": "declared"},
+            TERMS_KEY: {**kept, **terms.to_json(), **allow, "jobs": False, **origin},
         }
     )
     offer = _parsed(text)
@@ -84,6 +92,39 @@ def with_jobs(offer: Offer, terms: JobTerms | None) -> Offer:
     written = Fields(load_json(offer.text))
     own = {**written.block(TERMS_KEY).raw, "jobs": terms.to_json() if terms else False}
     return _parsed(dump_json({**written.raw, TERMS_KEY: own}))
+
+
+def with_reclaim_terms(offer: Offer, closes_ms: int | None) -> Offer:
+    """For people in `price.commitment`, after whatever the seller wrote there, and for programs beside it."""
+    written = Fields(load_json(offer.text))
+    price, closes = written.block("price").raw, format_instant(closes_ms) if closes_ms else None
+    notice = f", and a job gets {format_duration(offer.jobs.notice_ms)} of notice" if offer.jobs else ""
+    terms = [f"spot: the owner may take the card back at any time{notice}", closes and f"closes at {closes}"]
+    stated = price.get("commitment")
+    commitment = "; ".join(filter(None, [stated if isinstance(stated, str) else None, *terms]))
+    own = {**written.block(TERMS_KEY).raw, **({"closesAt": closes} if closes else {})}
+    return _parsed(dump_json({**written.raw, "price": {**price, "commitment": commitment}, TERMS_KEY: own}))
+
+
+def with_measured(offer: Offer, labels: Mapping[str, int]) -> Offer:
+    """A label that the seller typed stays as it is. The offer says which were measured."""
+    if not (new := {key: value for key, value in labels.items() if key not in offer.labels}):
+        return offer
+    written = Fields(load_json(offer.text))
+    own = {**written.block(TERMS_KEY).raw, "measured": sorted(new)}
+    return _parsed(
+        dump_json({**written.raw, "labels": {**written.block("labels").raw, **new}, TERMS_KEY: own})
+    )
+
+
+def with_rate(offer: Offer, rate: int, now_ms: int) -> Offer:
+    """For an offer in which every card costs the same."""
+    written, amount = Fields(load_json(offer.text)), Decimal(short_usd(rate))
+    gpu = dict(written.block("gpu").raw)
+    if span := written.block("gpu").block("range").raw:
+        gpu["range"] = {**span, "price": {**Fields(span).block("price").raw, "amount": amount}}
+    price = {**written.block("price").raw, "amount": amount}
+    return _parsed(dump_json({**written.raw, "gpu": gpu, "price": price, "updated": format_instant(now_ms)}))
 
 
 def _parsed(text: str) -> Offer:

@@ -33,6 +33,12 @@ class Offer:
     terms: PaymentTerms
     allowed: tuple[str, ...]  # Keys that may pay in IOUs although the seller has a hub, and may run jobs.
     jobs: JobTerms | None
+    is_detected: bool  # The seller's node found its cards through their driver. Nobody else can check that.
+    has_auto_price: bool
+    closes_ms: int | None  # When the seller will take its cards back.
+
+    def is_open_for(self, term_ms: int | None, now_ms: int) -> bool:
+        return self.closes_ms is None or now_ms + (term_ms or 0) <= self.closes_ms
 
     @property
     def hidden(self) -> bool:
@@ -71,7 +77,7 @@ def read_offer(fields: Fields, text: str) -> Offer:
     block = gpu_block(fields)
     if block is None:
         raise BadInput('it has no card. Add one, such as "gpu": {"model": "RTX 4090", "vram_mb": 24576}.')
-    gpu = Gpu.read(block)
+    gpu, own = Gpu.read(block), fields.block(TERMS_KEY)
     pricing, obstacle = read_pricing(fields, block)
     return Offer(
         text=text,
@@ -83,9 +89,12 @@ def read_offer(fields: Fields, text: str) -> Offer:
         updated_ms=fields.parsed("updated", read_iso) if "updated" in fields else None,
         disk_gb=_disk_gb(fields),
         labels={**typed_labels(fields), **derived_labels(fields, gpu)},
-        terms=PaymentTerms.read(fields.block(TERMS_KEY)),
-        allowed=tuple(map(read_key, fields.block(TERMS_KEY).texts("allow", MAX_ALLOWED))),
-        jobs=JobTerms.read(own.block("jobs")) if (own := fields.block(TERMS_KEY)).raw.get("jobs") else None,
+        terms=PaymentTerms.read(own),
+        allowed=tuple(map(read_key, own.texts("allow", MAX_ALLOWED))),
+        jobs=JobTerms.read(own.block("jobs")) if own.raw.get("jobs") else None,
+        is_detected=own.raw.get("source") == "detected",
+        has_auto_price=own.flag("autoPrice"),
+        closes_ms=own.parsed("closesAt", read_iso) if "closesAt" in own else None,
     )
 
 

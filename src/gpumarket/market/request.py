@@ -35,6 +35,7 @@ class Request:
     jobs: bool = False
     egress: bool = False
     image: Image | None = None
+    term_ms: int | None = None  # The seller must not close before this has passed.
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
@@ -62,6 +63,7 @@ class Request:
             jobs=fields.flag("jobs") or fields.flag("egress") or "image" in fields,
             egress=fields.flag("egress"),
             image=fields.parsed("image", Image.parse) if "image" in fields else None,
+            term_ms=amount("term_ms"),
             in_stock=fields.flag("in_stock"),
             affinities=(*rules, *(fields.parsed("cuda", _cuda_rules) if "cuda" in fields else ())),
             min_reliability=(fields.number("min_reliability", 1) or None)

@@ -1,6 +1,7 @@
 """The network port, put together from the hardened parts of this package."""
 
 import errno
+import ipaddress
 import os
 import socket
 from collections import Counter
@@ -13,6 +14,7 @@ from multiaddr import Multiaddr
 
 from gpumarket.net.addresses import Endpoint, peer_id_of, reachable_at, read_listen, read_peer
 from gpumarket.net.calls import Calls
+from gpumarket.net.connection import Connection
 from gpumarket.net.dialer import Dialer
 from gpumarket.net.gossip import Gossip
 from gpumarket.net.host import GuardedHost, QuietSwarm
@@ -73,6 +75,11 @@ class Libp2pNetwork:
 
     def peers(self) -> Sequence[str]:
         return list(self.gossip.followers.values())
+
+    def is_remote(self, peer: str) -> bool:
+        conns = (conn.muxed_conn for conn in self.host.swarm.get_connections(peer_id_of(peer)))
+        places = [conn.get_remote_address() for conn in conns if isinstance(conn, Connection)]
+        return any(place and ipaddress.ip_address(place[0]).is_global for place in places)
 
     def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
         self.gossip.judge, self.gossip.on_join = judge, on_join

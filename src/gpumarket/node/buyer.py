@@ -81,7 +81,7 @@ class Buyer:
             earlier = self._world.store.leases.of_intent(intent)
             if earlier and _is_of_use(lease := await self._outcome(earlier)):
                 return lease
-            return await self._shop(request, limits, intent, wish, avoid)
+            return await self._shop(replace(request, term_ms=limits.term_ms), limits, intent, wish, avoid)
 
     def has_lease_for(self, key: str) -> bool:
         return self._world.store.leases.of_intent(_KEYED + key) is not None

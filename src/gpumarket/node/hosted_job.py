@@ -172,10 +172,10 @@ class HostedJob:
     def _allotment(self) -> Allotment:
         size, terms = self.lease.agreement.size, self.terms
         devices = self._world.store.leases.devices_of(self.lease.id)
-        vcpu, ram_mb = (
-            size.vcpu or terms.vcpu_each * size.cards,
-            size.ram_mb or terms.ram_mb_each * size.cards,
-        )
+        vcpu, ram_mb = terms.vcpu_each * size.cards, terms.ram_mb_each * size.cards
+        offer = self.lease.agreement.offer
+        if not (offer and offer.is_detected):  # A detected offer states what comes with each card.
+            vcpu, ram_mb = size.vcpu or vcpu, size.ram_mb or ram_mb
         return Allotment(devices, vcpu, ram_mb, terms.disk_mb)
 
     def _outcome(self, exited: Exit) -> JobStatus:
@@ -195,9 +195,9 @@ class HostedJob:
         return JobStatus(JobState.FAILED, exited.cause, detail, exited.code)
 
     def _stopped(self, code: int | None) -> JobStatus:
-        return status_after(Reason.RELEASED if self.job.cancelled else self.lease.reason)._replace(
-            exit_code=code
-        )
+        return status_after(
+            Reason.RELEASED if self.job.cancelled else self.lease.reason, self.lease.why
+        )._replace(exit_code=code)
 
 
 def _reason_for(status: JobStatus) -> Reason:

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from gpumarket.market.ask import MAX_LIFE_MS, Ask, write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER, REMEMBER_MS
-from gpumarket.market.listing import with_jobs
+from gpumarket.market.listing import with_jobs, with_measured, with_rate, with_reclaim_terms
 from gpumarket.market.offer import Offer, parse_offer
 from gpumarket.market.pricing import Size
 from gpumarket.node.feed import Feed
+from gpumarket.node.rules import Rules
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
 from gpumarket.records.errors import BadInput
@@ -23,13 +25,24 @@ UNTRIED = "the sandbox has not been tried yet."
 _RETRY_MS = 1000
 _WATCH_CLOCK_MS = 5000
 
+Measured = dict[str, dict[str, int]]
+
 
 class Backing(NamedTuple):
-    """What an offer needs on this machine to run jobs."""
+    """What stands behind an offer on this machine."""
 
     devices: Sequence[str] = ()
     registries: Sequence[str] = ()
     obstacle: str | None = None
+    rules: Rules = Rules()
+
+
+class Opening(NamedTuple):
+    """How much of an offer its owner can spare at the moment."""
+
+    is_shut: bool = False
+    withheld: frozenset[str] = frozenset()  # Devices.
+    closes_ms: int | None = None
 
 
 class Listings:
@@ -40,6 +53,10 @@ class Listings:
         self._rows = {row.id: row for row in world.store.offers.all()}
         # Until a trial has shown that the sandbox holds, an ask says that it runs no jobs.
         self.obstacles = {row.id: UNTRIED for row in self._rows.values() if row.devices}
+        self._rules = {row.id: Rules.from_text(row.rules) for row in self._rows.values()}
+        self._measured: Measured = world.store.notes.get("measured") or {"host": {}, "cards": {}}
+        self._openings: dict[str, Opening] = {}
+        self.opening_of: Callable[[str], Opening] = lambda _: Opening()
         self._offers = {row.id: self._as_published(row) for row in self._rows.values()}
         self._asks: dict[str, Ask] = {}
         now_ms = world.clock.now_ms()
@@ -50,6 +67,10 @@ class Listings:
     def listed(self) -> list[Offer]:
         return [self._offers[row.id] for row in self._rows.values() if row.listed]
 
+    def in_use(self) -> list[Offer]:
+        """Those that are listed, and those that were withdrawn but still have leases."""
+        return [self._offers[row.id] for row in self._rows.values() if row.listed or self._leased(row.id)]
+
     def on_sale(self, offer_id: str) -> Offer | None:
         row = self._rows.get(offer_id)
         offer = self._offers[offer_id] if row and row.listed and not self._closed else None
@@ -57,7 +78,29 @@ class Listings:
 
     def free(self, offer_id: str) -> Size:
         offer = self.on_sale(offer_id)
-        return offer.pricing.free_after(self._leased(offer_id)) if offer else Size(0)
+        opening = self._openings.get(offer_id, Opening())
+        if offer is None or opening.is_shut:
+            return Size(0)
+        free = offer.pricing.free_after(self._leased(offer_id))
+        if not opening.withheld:
+            return free
+        spare = set(self.open_devices(offer_id)) - self._world.store.leases.held_devices().keys()
+        return free._replace(cards=min(free.cards, len(spare)))
+
+    def backing(self, offer_id: str) -> Backing:
+        return Backing(
+            self.devices(offer_id),
+            self.registries(offer_id),
+            self.obstacles.get(offer_id),
+            self.rules(offer_id),
+        )
+
+    def rules(self, offer_id: str) -> Rules:
+        return self._rules.get(offer_id) or Rules()
+
+    def open_devices(self, offer_id: str) -> list[str]:
+        withheld = self._openings.get(offer_id, Opening()).withheld
+        return [device for device in self.devices(offer_id) if device not in withheld]
 
     def devices(self, offer_id: str) -> list[str]:
         return self._rows[offer_id].devices.split() if offer_id in self._rows else []
@@ -68,8 +111,31 @@ class Listings:
     def set_obstacle(self, offer_id: str, obstacle: str | None) -> None:
         self.obstacles.pop(offer_id, None)
         self.obstacles |= {offer_id: obstacle} if obstacle else {}
-        self._offers[offer_id] = self._as_published(self._rows[offer_id])
-        self.touch(offer_id)
+        self._republish(offer_id)
+
+    def review(self) -> None:
+        """Publish whatever `opening_of` now says differently."""
+        for row in self._rows.values():
+            if row.listed and self.opening_of(row.id) != self._openings.get(row.id, Opening()):
+                self._republish(row.id)
+
+    def reprice(self, offer_id: str, rate: int) -> None:
+        row = self._rows[offer_id]
+        self._save(
+            [row._replace(text=with_rate(parse_offer(row.text), rate, self._world.clock.now_ms()).text)]
+        )
+        self._republish(offer_id)
+
+    def set_measured(self, host: Mapping[str, int], gflops: Mapping[str, int]) -> None:
+        """Labels for every offer, and the speed of cards by their ids. What is not given again is kept."""
+        measured = {
+            "host": {**self._measured["host"], **host},
+            "cards": {**self._measured["cards"], **gflops},
+        }
+        self._world.store.notes.put("measured", measured)
+        self._measured = measured
+        for offer in self.listed():
+            self._republish(offer.id)
 
     def sell(self, offers: Sequence[Offer], backings: Mapping[str, Backing] | None = None) -> None:
         """List all of these or none. An id that is listed already is replaced, and its leases go on."""
@@ -87,9 +153,11 @@ class Listings:
                 listed=True,
                 devices=" ".join(backed[offer.id].devices),
                 registries=" ".join(backed[offer.id].registries),
+                rules=backed[offer.id].rules.to_text(),
             )
             for offer in offers
         )
+        self._rules |= {key: backing.rules for key, backing in backed.items()}
         for offer in offers:
             self.set_obstacle(offer.id, backed[offer.id].obstacle)
         self._announce_changes()
@@ -132,8 +200,23 @@ class Listings:
             self._forget_withdrawn()
 
     def _as_published(self, row: OfferRow) -> Offer:
-        offer = parse_offer(row.text)
-        return with_jobs(offer, None) if row.id in self.obstacles else offer
+        offer, rules = parse_offer(row.text), self._rules[row.id]
+        offer = with_jobs(offer, None) if row.id in self.obstacles else offer
+        # An offer's speed is that of its slowest card, and is unknown until every one has been measured.
+        speeds = [
+            self._measured["cards"].get(rules.cards.get(device, ""), 0) for device in row.devices.split()
+        ]
+        labels = self._measured["host"] | ({"compute.gflops": min(speeds)} if min(speeds, default=0) else {})
+        with suppress(BadInput):  # No room in its ask. `sell` has made sure of room for the terms.
+            if rules.can_reclaim or row.devices:
+                offer = with_reclaim_terms(offer, self._openings.get(row.id, Opening()).closes_ms)
+            offer = with_measured(offer, labels)
+        return offer
+
+    def _republish(self, offer_id: str) -> None:
+        self._openings[offer_id] = self.opening_of(offer_id)
+        self._offers[offer_id] = self._as_published(self._rows[offer_id])
+        self.touch(offer_id)
 
     def _clock_offset_ms(self) -> int:
         return self._world.clock.now_ms() - self._world.clock.steady_ms()
@@ -174,7 +257,7 @@ class Listings:
         done = [
             r.id
             for r in self._rows.values()
-            if not r.listed and max(r.expires_ms + REMEMBER_MS, r.seq) < now_ms
+            if not r.listed and max(r.expires_ms + REMEMBER_MS, r.seq) < now_ms and not self._leased(r.id)
         ]
         for offer_id in done:
             try:
@@ -182,7 +265,15 @@ class Listings:
                     self._world.store.offers.delete(offer_id)
             except StoreError:
                 return
-            for table in (self._rows, self._offers, self._asks, self._changed, self.obstacles):
+            for table in (
+                self._rows,
+                self._offers,
+                self._asks,
+                self._changed,
+                self.obstacles,
+                self._rules,
+                self._openings,
+            ):
                 table.pop(offer_id, None)
 
     def _save(self, rows: Iterable[OfferRow]) -> None:

@@ -19,12 +19,16 @@ from gpumarket.node.job_offers import JobOffers
 from gpumarket.node.journal import Journal
 from gpumarket.node.payer import RELEASE_WAIT_MS
 from gpumarket.node.price_history import record_prices
+from gpumarket.node.pricer import Pricer
 from gpumarket.node.redeemer import Redeemer
 from gpumarket.node.runs import Runs
 from gpumarket.node.seller import Seller
+from gpumarket.node.selling import Selling
 from gpumarket.node.serving import Serving
 from gpumarket.node.shortlist import Shortlist
+from gpumarket.node.speed import SPEED_PROTOCOL, SpeedServer
 from gpumarket.node.standings import Standings
+from gpumarket.node.steward import Steward
 from gpumarket.node.sync import SYNC_PROTOCOL, Sync
 from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
@@ -49,10 +53,15 @@ class Node:
         self.redeemer.on_cover = self.serving.cover
         self.listings = self.serving.listings
         self.buyer = Buyer(world, self.feed, self.journal, self.shortlist, nursery)
-        seller = Seller(world, self.serving, self.journal, self.redeemer, self.standings)
+        self.steward = Steward(world, self.serving)
+        seller = Seller(
+            world, self.serving, self.journal, self.redeemer, self.standings, self.steward.gauges_of
+        )
         self.runs = Runs(world, self.feed, self.buyer, nursery)
         self.job_offers = JobOffers(world, self.listings)
-        self.journal.watchers += [self.redeemer.notice, self.runs.notice]
+        pricer = Pricer(world, self.book, self.listings)
+        self.selling = Selling(world, self.listings, self.job_offers, pricer, self.steward)
+        self.journal.watchers += [self.redeemer.notice, self.runs.notice, self.steward.notice]
         self.hosting = Hosting(world, world.sandbox, self.serving, nursery) if world.sandbox else None
         if self.hosting:
             self.journal.watchers.append(self.hosting.notice)
@@ -60,6 +69,7 @@ class Node:
             world.network.serve_streams(STREAM_PROTOCOL, self.hosting.serve_stream)
         world.network.receive(self.feed.judge, self.sync.on_join)
         world.network.serve(SYNC_PROTOCOL, self.sync.answer)
+        world.network.serve_streams(SPEED_PROTOCOL, SpeedServer(world).serve)
         world.network.serve(LEASE_PROTOCOL, seller.answer)
         outboxes = [outbox.run for outbox in self.journal.outboxes]
         for run in (
@@ -71,6 +81,8 @@ class Node:
             self.redeemer.run,
             self.runs.prune,
             self.job_offers.run,
+            self.steward.run,
+            pricer.run,
             *outboxes,
         ):
             nursery.start_soon(run)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import trio
 
 from gpumarket.lease.end import End, Reason
+from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.job import START_WITHIN_MS as JOB_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Code, Refusal, Report, update_message
@@ -39,6 +40,8 @@ class Payer:
         self.past_starting = trio.Event()
         self._alarm = Alarm(world.clock)
         self._acknowledged_ms = 0
+        self.gauges: tuple[Gauges, ...] = ()
+        self.gauges_ms = 0  # When they were asked for, on the steady clock.
         self._stuck_since_ms: int | None = None
         self._releasing = 0
         self._unwanted = False
@@ -162,6 +165,7 @@ class Payer:
                 self._commit(replace(self.lease, settled=True))
             return None
         self._acknowledged_ms = report.signed_ms
+        self.gauges, self.gauges_ms = report.gauges, sent_ms
         if (
             report.state is self.lease.state is State.STARTING
             and sent.agreement.limits.for_job

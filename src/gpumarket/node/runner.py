@@ -124,7 +124,11 @@ class Runner:
                 if told.cause in _CHECKPOINTED and told.state is not JobState.CANCELLED:
                     await attempt.insist(attempt.copy_checkpoint, patience_ms)
         await self._settle()
-        status = failure or told or status_after(Reason.RELEASED if self.run.cancelled else reason)
+        status = (
+            failure
+            or told
+            or status_after(Reason.RELEASED if self.run.cancelled else reason, self._lease(lease_id).why)
+        )
         if not (allowance := self._may_retry(status)):
             return self._end(status, results="waiting")
         results = "lost" if self._lease(lease_id).started_ms is not None else None

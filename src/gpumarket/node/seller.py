@@ -1,12 +1,14 @@
 """The seller's side of the lease protocol: it decides which proposals become leases."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import trio
 
 from gpumarket.lease.agreement import ACCEPT_WITHIN_MS, LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End, Reason
+from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.job import NO_JOBS, runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import MAX_REQUEST_BYTES, Code, Refusal, report_message
@@ -34,7 +36,13 @@ MAX_RESERVATIONS_PER_BUYER = 16
 
 class Seller:
     def __init__(
-        self, world: World, serving: Serving, journal: Journal, redeemer: Redeemer, standings: Standings
+        self,
+        world: World,
+        serving: Serving,
+        journal: Journal,
+        redeemer: Redeemer,
+        standings: Standings,
+        gauges_of: Callable[[Lease], Sequence[Gauges]],
     ) -> None:
         self._world = world
         self._serving = serving
@@ -42,6 +50,7 @@ class Seller:
         self._journal = journal
         self._redeemer = redeemer
         self._standings = standings
+        self._gauges_of = gauges_of
         self._authorising: dict[str, trio.Event] = {}
 
     async def answer(self, peer: str, data: bytes) -> bytes:
@@ -76,7 +85,10 @@ class Seller:
         )
         # With the ask in hand, a buyer can rent the freed cards again without waiting for gossip.
         ask = self._listings.current_ask(agreement.offer_id) if new.ended and not old.ended else None
-        return report_message(new, with_record=False, with_voucher=new.signed_ms > their_signed_ms, ask=ask)
+        gauges = self._gauges_of(new) if new.state is State.RUNNING else ()
+        return report_message(
+            new, with_record=False, with_voucher=new.signed_ms > their_signed_ms, ask=ask, gauges=gauges
+        )
 
     async def _reserve(self, peer: str, fields: Fields) -> Lease:
         with within("lease"):
@@ -109,6 +121,8 @@ class Seller:
             code, detail = Code.GONE, "the offer is no longer on sale."
         elif not (offer.same_goods(chosen) and _gives(offer, agreement)):
             code, detail = Code.CHANGED, "the offer has changed."
+        elif not offer.is_open_for(agreement.limits.term_ms, now_ms):
+            code, detail = Code.CHANGED, "the seller closes before the lease's term is over."
         elif not self._takes_payment(offer, agreement):
             code, detail = Code.UNPAYABLE, "this seller is paid only as its ask says."
         elif agreement.limits.for_job and not runs_jobs_for(offer, agreement):

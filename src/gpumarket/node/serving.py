@@ -12,6 +12,7 @@ from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Meter
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
+from gpumarket.lease.why import Why
 from gpumarket.market.pricing import Size
 from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
@@ -43,6 +44,7 @@ class _Live:
     covered_until_ms: float = float("inf")
     start_by_ms: int | None = None  # For a job's container to run.
     finished: Reason | None = None  # Its job is over, so the meter has stopped and it ends as soon as it can.
+    why: Why | None = None
 
 
 class Serving:
@@ -63,6 +65,13 @@ class Serving:
 
     def live(self) -> list[Lease]:
         return [live.lease for live in self._live.values()]
+
+    def holders(self) -> list[Lease]:
+        """The leases whose cards are not free: the live ones, and those whose containers are not gone yet."""
+        return list({**self._occupied, **{lease.id: lease for lease in self.live()}}.values())
+
+    def has_container(self, lease_id: str) -> bool:
+        return lease_id in self._occupied
 
     def find(self, lease_id: str) -> Lease | None:
         if live := self._live.get(lease_id):
@@ -125,18 +134,22 @@ class Serving:
         if (live := self._live.get(lease_id)) and live.lease.state is State.STARTING:
             self._run(live, live.lease)
 
-    def finish(self, lease_id: str, reason: Reason) -> None:
-        """Its job is over. The bill is fixed at once, even if the end cannot be saved yet."""
-        if (live := self._live.get(lease_id)) and not live.finished:
-            self._advance(live)
-            live.finished = reason
-            self.tick()
+    def finish(self, lease_id: str, reason: Reason, why: Why | None = None) -> bool:
+        """Its job is over, or must be. The bill is fixed at once, even if the end cannot be saved yet.
+
+        False if that had happened already."""
+        if not (live := self._live.get(lease_id)) or live.finished:
+            return False
+        self._advance(live)
+        live.finished, live.why = reason, why
+        self.tick()
+        return True
 
     def paid_until_ms(self, lease_id: str) -> int:
         """On the steady clock: when it ends if nothing more is paid."""
         live, steady_ms = self._live[lease_id], self._world.clock.steady_ms()
         left_ms = min(_limit_ms(live.lease), live.covered_ms) - live.meter.total_ms
-        return int(min(steady_ms + left_ms, live.covered_until_ms))
+        return 0 if live.finished else int(min(steady_ms + left_ms, live.covered_until_ms))
 
     def set_occupied(self, lease: Lease, is_occupied: bool) -> None:
         """While a container of it may exist, its cards are not free, even if it has ended."""
@@ -223,7 +236,10 @@ class Serving:
 
     def _ended(self, lease: Lease, reason: Reason, served_ms: int | None = None) -> Lease:
         served_ms = lease.served_ms if served_ms is None else max(served_ms, lease.billed_ms)
-        end = End.write(self._world.identity, lease.agreement, reason, served_ms, self._world.clock.now_ms())
+        why = self._live[lease.id].why if reason is Reason.RECLAIMED else None
+        end = End.write(
+            self._world.identity, lease.agreement, reason, served_ms, self._world.clock.now_ms(), why
+        )
         return lease.end(Role.SELLER, end)
 
     def _commit(self, old: Lease, new: Lease) -> Lease:
@@ -238,11 +254,10 @@ class Serving:
         return lease
 
     def _leased(self, offer_id: str) -> list[Size]:
-        leases = {**self._occupied, **{lease.id: lease for lease in self.live()}}.values()
-        return [lease.agreement.size for lease in leases if lease.agreement.offer_id == offer_id]
+        return [lease.agreement.size for lease in self.holders() if lease.agreement.offer_id == offer_id]
 
     def _hold_cards(self, lease: Lease) -> None:
-        self._world.store.leases.hold_cards(lease, self.listings.devices(lease.agreement.offer_id))
+        self._world.store.leases.hold_cards(lease, self.listings.open_devices(lease.agreement.offer_id))
         self._until_prune -= 1
         if self._until_prune < 0:
             self._until_prune = _PRUNE_EVERY

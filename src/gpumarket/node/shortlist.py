@@ -18,6 +18,7 @@ from gpumarket.ports.hub import MAX_BATCH
 _ADVICE = {
     "payment": "paid only through a hub that this node does not use. `up --hub URL` joins one.",
     "block": "blocked. `gpumarket unblock KEY` undoes that.",
+    "--for": "closing before that much time has passed.",
     "jobs": "not set up to run jobs.",
     "trust": "open for jobs only through a hub, or to keys named with `sell --allow KEY`.",
     "--egress": "closed to the internet.",
@@ -75,6 +76,8 @@ class Shortlist:
             return "block"
         if not (ask.takes_ious_from(own_key) or self.shares_hub(ask)):
             return "payment"
+        if offer and not offer.is_open_for(request.term_ms, self._world.clock.now_ms()):
+            return "--for"
         if not (request.jobs and offer):
             return None
         if offer.jobs is None:

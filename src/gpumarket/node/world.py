@@ -10,6 +10,7 @@ from gpumarket.ports.clock import Clock
 from gpumarket.ports.hub import HubLine
 from gpumarket.ports.machine import Sandbox
 from gpumarket.ports.network import Network
+from gpumarket.ports.rig import Rig
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.keys import Identity
 from gpumarket.store.store import Store
@@ -28,4 +29,5 @@ class World:
     hub: HubLine | None = None
     sandbox: Sandbox | None = None
     job_folder: Path = Path("jobs")  # For the logs and checkpoints of the jobs that it orders.
+    rig: Rig | None = None
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.

@@ -42,6 +42,9 @@ class Network(Protocol):
     def peers(self) -> Sequence[str]:
         """The connected peers that follow this market."""
 
+    def is_remote(self, peer: str) -> bool:
+        """Whether it is connected across the internet, and not on this machine or its LAN."""
+
     def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
         """Have each gossip message of others judged once, and hear of each peer that joins `peers`."""
 

@@ -61,6 +61,13 @@ class LeaseRows:
         )
         return Totals(*(value or 0 for value in row))
 
+    def earnings_since(self, since_ms: int) -> list[tuple[int, int, int]]:
+        statement = (
+            "SELECT started_ms, billed_ms, paid FROM leases "
+            "WHERE role = 'seller' AND paid > 0 AND started_ms + billed_ms > ?"
+        )
+        return [tuple(row) for row in self._sql.rows(statement, [since_ms])]
+
     def add_intent(self, intent: str, wish: str, now_ms: int) -> None:
         self._sql.write("INSERT OR IGNORE INTO intents VALUES (?, ?, ?)", [intent, wish, now_ms])
 
@@ -108,6 +115,12 @@ class LeaseRows:
             row[0]: row[1]
             for row in self._sql.rows("SELECT device, offer_id FROM cards WHERE device IS NOT NULL")
         }
+
+    def places(self) -> list[tuple[str, int, str | None, str]]:
+        """The offer, the position, the device and the lease of each card that is held."""
+        return [
+            tuple(row) for row in self._sql.rows("SELECT offer_id, position, device, lease_id FROM cards")
+        ]
 
     def cards_of(self, lease_id: str) -> list[int]:
         rows = self._sql.rows("SELECT position FROM cards WHERE lease_id = ? ORDER BY position", [lease_id])

@@ -72,3 +72,12 @@ def m003_jobs(db: Database) -> None:
         "CREATE INDEX runs_unfinished ON runs (number) WHERE NOT finished",
     ):
         db.execute(statement)
+
+
+@migrations()
+def m004_owner(db: Database) -> None:
+    db.execute("ALTER TABLE offers ADD COLUMN rules TEXT NOT NULL DEFAULT '{}'")
+    db.execute(
+        "CREATE INDEX leases_earned ON leases (started_ms + billed_ms) WHERE role = 'seller' AND paid > 0"
+    )
+    db.execute("CREATE TABLE notes (name TEXT PRIMARY KEY, json TEXT NOT NULL)")

@@ -14,6 +14,7 @@ class OfferRow(NamedTuple):
     # These stay on this machine. Each is words with spaces between.
     devices: str = ""
     registries: str = ""
+    rules: str = "{}"  # The owner's, as JSON.
 
 
 class OfferRows:
@@ -24,7 +25,7 @@ class OfferRows:
         return [OfferRow(*row) for row in self._sql.rows("SELECT * FROM offers ORDER BY id")]
 
     def save(self, row: OfferRow) -> None:
-        self._sql.write("INSERT OR REPLACE INTO offers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._sql.write("INSERT OR REPLACE INTO offers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def delete(self, offer_id: str) -> None:
         self._sql.write("DELETE FROM offers WHERE id = ?", [offer_id])

@@ -7,6 +7,7 @@ from gpumarket.store.database import Sql
 from gpumarket.store.jobs import HostedRows, RunRows
 from gpumarket.store.leases import LeaseRows
 from gpumarket.store.migrations import migrations
+from gpumarket.store.notes import NoteRows
 from gpumarket.store.offers import OfferRows
 from gpumarket.store.outbox import OutboxRows
 from gpumarket.store.parties import PartyRows
@@ -22,5 +23,6 @@ class Store(Sql):
         self.hosted = HostedRows(self)
         self.runs = RunRows(self)
         self.offers = OfferRows(self)
+        self.notes = NoteRows(self)
         self.prices = PriceRows(self)
         self.outbox = OutboxRows(self)

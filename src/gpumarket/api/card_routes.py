@@ -1,0 +1,78 @@
+"""Routes for the owner's cards: their state, taking them back, and what was measured of them."""
+
+from fastapi import APIRouter, Request, Response
+
+from gpumarket.client import shapes, views
+from gpumarket.lease.gauges import Gauges
+from gpumarket.lease.why import Why
+from gpumarket.market.labels import STANDARD_KEYS
+from gpumarket.node.node import Node
+from gpumarket.node.speed import measure_network
+from gpumarket.node.steward import CardView
+from gpumarket.records.errors import BadInput
+from gpumarket.web.bodies import answer, read_body, takes
+
+_MEASURED_KEYS = [key for key in STANDARD_KEYS if key.startswith(("network.", "storage."))]
+
+
+def add_card_routes(router: APIRouter, node: Node) -> None:
+    steward = node.steward
+
+    def shown(card: CardView) -> shapes.CardJson:
+        hindrance, watch = card.hindrance, card.watch
+        is_closed = hindrance and hindrance.why is Why.CLOSED
+        return {
+            "id": node.listings.rules(card.offer.id).cards.get(card.device or ""),
+            "offer_id": card.offer.id,
+            "position": card.position,
+            "gpu": card.offer.gpu.model,
+            "device": card.device,
+            "state": card.state,
+            "why": hindrance.why if hindrance else None,
+            "detail": hindrance.detail if hindrance else None,
+            "opens_at": views.instant(steward.hours_change_ms(card.offer.id)) if is_closed else None,
+            "lease": card.lease,
+            "sees_owner": bool(watch and watch.shows_users),
+            **views.gauges_json(watch.gauges if watch else Gauges()),
+        }
+
+    def set_paused(is_paused: bool) -> Response:
+        before = [lease.id for lease in node.serving.live()]
+        steward.set_paused(is_paused)
+        return answer({"paused": is_paused, "reclaimed": before if is_paused else []})
+
+    @router.get("/cards", response_model=list[shapes.CardJson])
+    async def cards() -> Response:
+        """The cards that this node sells, each with its state and its sensors."""
+        return answer([shown(card) for card in steward.cards()])
+
+    @router.post("/pause", response_model=shapes.PauseJson)
+    async def pause() -> Response:
+        """Take every card back now, and keep them off sale, also after a restart."""
+        return set_paused(True)
+
+    @router.post("/resume", response_model=shapes.PauseJson)
+    async def resume() -> Response:
+        """List the cards again, without waiting for a quiet spell."""
+        return set_paused(False)
+
+    @router.post("/speed", response_model=shapes.SpeedJson)
+    async def speed() -> Response:
+        """Measure the network to one of this node's peers."""
+        peer, labels = await measure_network(node.world)
+        return answer({"peer": peer, "labels": labels})
+
+    @router.put("/measured", response_model=shapes.MeasuredJson, openapi_extra=takes(shapes.MeasuredJson))
+    async def measured(request: Request) -> Response:
+        """Add measured labels to this node's offers, now and in future."""
+        body = await read_body(request, shapes.MeasuredJson)
+        body.block("labels").only(_MEASURED_KEYS)
+        if len(body.block("gflops").raw) > 1024:
+            raise BadInput("gflops may name 1024 cards.")
+        labels, gflops = (
+            {key: block.integer(key) for key in block.raw} for block in map(body.block, ("labels", "gflops"))
+        )
+        node.listings.set_measured(labels, gflops)
+        if gflops:  # The benchmark itself was taken for the owner.
+            steward.end_quiet_spells()
+        return answer({"labels": labels, "gflops": gflops})

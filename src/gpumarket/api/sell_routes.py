@@ -1,0 +1,137 @@
+"""Routes for listing and withdrawing offers."""
+
+from fastapi import APIRouter, Request, Response
+
+from gpumarket.client import shapes, views
+from gpumarket.market.images import read_pattern, read_registry
+from gpumarket.market.listing import Choices
+from gpumarket.market.offer import MAX_ALLOWED, Offer
+from gpumarket.market.pricing import Size
+from gpumarket.market.request import Request as MarketRequest
+from gpumarket.market.terms import MAX_NOTICE_MS, MAX_PATTERNS, JobTerms
+from gpumarket.node.listings import Backing
+from gpumarket.node.node import Node
+from gpumarket.node.pricer import PriceOrder
+from gpumarket.node.rules import Rules
+from gpumarket.node.selling import Planned, SellOrder
+from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
+from gpumarket.records.fields import Fields
+from gpumarket.records.keys import typed_key
+from gpumarket.records.money import format_usd
+from gpumarket.web.bodies import answer, read_body, takes
+
+
+def add_sell_routes(router: APIRouter, node: Node) -> None:
+    listings = node.listings
+
+    def offers_answer(offers: list[Offer]) -> Response:
+        published = {offer.id: offer for offer in (*offers, *listings.listed())}
+        return answer(
+            [_offer_json(published[o.id], listings.free(o.id), listings.backing(o.id)) for o in offers]
+        )
+
+    @router.get("/offers", response_model=list[shapes.OfferJson])
+    async def offers() -> Response:
+        """What this node sells."""
+        return offers_answer(listings.listed())
+
+    @router.post("/plan", response_model=shapes.PlanJson, openapi_extra=takes(shapes.SellJson))
+    async def plan(request: Request) -> Response:
+        """What the same body would list if it were posted to /v1/offers. It changes nothing."""
+        (items, survey), rig = await node.selling.plan(await _read_order(request)), node.world.rig
+        shape: shapes.PlanJson = {
+            "offers": [_planned_json(item) for item in items],
+            "wsl": bool(survey and survey.host.is_wsl),
+            "problems": list(survey.problems) if survey else [],
+            "may_sleep": await rig.why_it_may_sleep() if rig and survey else None,
+        }
+        return answer(shape)
+
+    @router.post("/offers", response_model=list[shapes.OfferJson], openapi_extra=takes(shapes.SellJson))
+    async def sell(request: Request) -> Response:
+        """List the offers given, or else the detected cards: all or none. An id that is listed is replaced."""
+        return offers_answer(await node.selling.sell(await _read_order(request)))
+
+    @router.delete("/offers", response_model=list[shapes.OfferJson])
+    async def unsell_all() -> Response:
+        """Withdraw every offer. Their leases go on."""
+        offers = listings.listed()
+        listings.unsell([offer.id for offer in offers])
+        return offers_answer(offers)
+
+    @router.delete("/offers/{id:path}", response_model=list[shapes.OfferJson])
+    async def unsell(id: str) -> Response:
+        """Withdraw one offer, named by its id or a unique prefix of it. Its leases go on."""
+        listed = {offer.id: offer for offer in listings.listed()}
+        found = [listed[id]] if id in listed else [o for o in listed.values() if id and o.id.startswith(id)]
+        if not found:
+            raise CannotDo("not_found", f"no offer starts with {quoted(id)}.{suggestion(id, listed)}")
+        if len(found) > 1:
+            some = ", ".join(quoted(offer.id) for offer in found[:3])
+            raise BadInput(f"several offers start with {quoted(id)}, such as {some}.", "ambiguous_id")
+        listings.unsell([found[0].id])
+        return offers_answer(found)
+
+
+async def _read_order(request: Request) -> SellOrder:
+    body = await read_body(request, shapes.SellJson)
+    if "offers" in body and (
+        stray := [key for key in ("price", "floor", "electricity", "gpu") if key in body]
+    ):
+        raise BadInput(f"--{stray[0]} is for detected cards. A declared offer states its own card and price.")
+    if "offers" not in body and body.raw.get("devices"):
+        raise BadInput("--device is for declared offers. Detected cards find their own.")
+    terms = {key: body.integer(key) for key in ("voucher_every_ms", "credit_window_ms") if key in body}
+    return SellOrder(
+        document=body.raw.get("offers"),
+        devices=body.texts("devices", 1024),
+        only=MarketRequest.read(Fields({"gpu": body.raw.get("gpu")})),
+        price=PriceOrder.read(body),
+        choices=Choices(terms, body.block("labels").raw, [*map(typed_key, body.texts("allow", MAX_ALLOWED))]),
+        terms=_job_terms(body),
+        registries=[*map(read_registry, body.texts("registries", 32))],
+        rules=Rules.read(body),
+    )
+
+
+def _job_terms(body: Fields) -> JobTerms:
+    usual = JobTerms()
+    return JobTerms(
+        disk_mb=body.integer("job_disk_mb", 1, 2**30) if "job_disk_mb" in body else usual.disk_mb,
+        notice_ms=body.integer("notice_ms", 0, MAX_NOTICE_MS) if "notice_ms" in body else usual.notice_ms,
+        egress=body.flag("egress"),
+        images=tuple(map(read_pattern, body.texts("images", MAX_PATTERNS))),
+    )
+
+
+def _planned_json(item: Planned) -> shapes.PlannedJson:
+    is_watched = len(item.cards) == item.offer.pricing.capacity.cards
+    return {
+        **_offer_json(item.offer, item.offer.pricing.capacity, item.backing),
+        "price_basis": item.basis,
+        "sees_owner": is_watched and all(card.shows_users for card in item.cards),
+    }
+
+
+def _offer_json(offer: Offer, free: Size, backing: Backing) -> shapes.OfferJson:
+    pricing, rules = offer.pricing, backing.rules
+    smallest = pricing.size_for(1) or pricing.stated
+    return {
+        "id": offer.id,
+        "offer": views.written(offer),
+        "gpu": offer.gpu.model,
+        "vram_mb": offer.gpu.vram_mb,
+        "cards": pricing.capacity.cards,
+        "free": free.cards,
+        "count": smallest.cards,
+        "usd_per_hour": format_usd(pricing.rate(smallest) or 0),
+        "on_sale": not offer.hidden,
+        "jobs": offer.jobs is not None and not backing.obstacle,
+        "devices": list(backing.devices),
+        "no_jobs": backing.obstacle,
+        "detected": offer.is_detected,
+        "floor_usd": None if rules.floor is None else format_usd(rules.floor),
+        "hours": list(rules.hours),
+        "playing": list(rules.programs),
+        "closes_at": views.instant(offer.closes_ms),
+    }

@@ -1,0 +1,92 @@
+"""What `sell` tells an owner before it lists anything, and afterwards."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from gpumarket.cli.card_tables import why_off_sale
+from gpumarket.cli.output import advise, counted, usd
+from gpumarket.cli.tables import MONEY
+from gpumarket.client.shapes import CardJson, OfferJson, PlanJson, PlannedJson, StatusJson
+from gpumarket.records.errors import printable, quoted
+
+_MOST_SHOWN = 8
+
+
+def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
+    offers = plan["offers"]
+    lines = [
+        *(line for offer in offers[:_MOST_SHOWN] for line in _cards(offer)),
+        *([("", f"and {len(offers) - _MOST_SHOWN} more")] if len(offers) > _MOST_SHOWN else []),
+        *(("Skipped", problem) for problem in plan["problems"] if offers[0]["detected"]),
+        ("Market", _market(node)),
+        ("Jobs", _jobs(offers[0], bool(node["hub"]) or is_allowing)),
+        ("Pay", _pay(node)),
+        ("You", _owner(plan)),
+        *([("Hours", f"{'; '.join(offers[0]['hours'])}, local time")] if offers[0]["hours"] else []),
+        *(
+            [("Sleep", f"a suspend would end a lease, since {plan['may_sleep']}")]
+            if plan["may_sleep"]
+            else []
+        ),
+    ]
+    for name, text in lines:
+        indents = {"initial_indent": f"{name:<9}", "subsequent_indent": " " * 9}
+        advise(textwrap.fill(printable(text), 80, break_on_hyphens=False, break_long_words=False, **indents))  # type: ignore[arg-type]
+    advise("")
+
+
+def tell_outcome(listed: Sequence[OfferJson], cards: Sequence[CardJson]) -> None:
+    source = "detected" if listed[0]["detected"] else "declared"
+    advise(f"Listed {counted(len(listed), 'offer')}, with {source} cards.")
+    for why in dict.fromkeys(f"{card['offer_id']}: {why_off_sale(card)}" for card in cards if card["why"]):
+        advise(f"Not on sale for now, {why}.")
+    for hidden in (item for item in listed if not item["on_sale"]):
+        advise(f"Nobody can rent {quoted(hidden['id'])} while its stock is {hidden['offer']['stock']}.")
+    if unstated := [quoted(item["id"]) for item in listed if item["vram_mb"] is None]:
+        advise(f"With no gpu.vram_mb, a request for --vram will not find {', '.join(unstated[:3])}.")
+    if any("Graphics Device" in item["gpu"] for item in listed):
+        advise(
+            "The driver does not name a card, so --gpu will not find it. Update the driver, or use --offer."
+        )
+    advise("`gpumarket pause` takes the cards back at any time. `gpumarket ui` shows them.")
+
+
+def _cards(offer: PlannedJson) -> Iterator[tuple[str, str]]:
+    memory = f", {offer['vram_mb'] / 1024:.4g} GB" if offer["vram_mb"] else ""
+    name = offer["offer"]["name"] if offer["detected"] else offer["gpu"]
+    yield "Cards", f"{offer['cards']} x {name}{memory}, {'detected' if offer['detected'] else 'declared'}"
+    each = "one card" if offer["count"] == 1 else f"{offer['count']} cards"
+    yield "Price", f"{usd(offer['usd_per_hour'])} an hour for {each}, {offer['price_basis']}"
+
+
+def _market(node: StatusJson) -> str:
+    if not node["peers"]:
+        return f"{node['market']}. No peer is connected yet, so no buyer will see them. Join with `up --peer ADDRESS`."
+    only = "" if node["addrs"] else " This node does not listen, so only they can rent."
+    return f"{node['market']}, joined through {counted(node['peers'], 'peer')}.{only}"
+
+
+def _jobs(offer: PlannedJson, has_buyers: bool) -> str:
+    if offer["no_jobs"]:
+        return f"No jobs are offered: {offer['no_jobs']}"
+    if not offer["devices"]:
+        return "It runs no jobs. For that, name each card with --device."
+    who = "for buyers who pay through your hub, or whom you name with --allow KEY"
+    return f"They can run, {who}." if has_buyers else f"They can run, but only {who}. So far, nobody."
+
+
+def _pay(node: StatusJson) -> str:
+    if hub := node["hub"]:
+        return f"Buyers pay in {MONEY[hub['kind']]}, through the hub at {hub['url']}."
+    return "Buyers pay in signed IOUs: no money moves. To be paid, start the node with `up --hub URL`."
+
+
+def _owner(plan: PlanJson) -> str:
+    offers, instead = plan["offers"], "Set --hours, or run `gpumarket pause` before you play."
+    if plan["wsl"]:
+        return f"WSL2 cannot see Windows' programs, so a game will NOT stop a job. {instead}"
+    typed = [program for program in offers[0]["playing"] if program != "steamlaunch"]
+    programs = f" They are also yours while {' or '.join(typed)} runs." if typed else ""
+    if all(offer["sees_owner"] for offer in offers):
+        return f"Start a game, and the cards are yours again within seconds.{programs}"
+    return f"Your own use of these cards cannot be seen, so it will NOT end a lease. {instead}{programs}"

@@ -1,0 +1,31 @@
+"""This machine, apart from its cards."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from gpumarket.ports.rig import Host
+
+WSL_LIBRARIES = "/usr/lib/wsl/lib"
+
+
+def is_wsl() -> bool:
+    return "WSL_DISTRO_NAME" in os.environ or "microsoft" in platform.release().lower()
+
+
+def describe_host() -> Host:
+    model = None
+    with suppress(OSError):
+        model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return Host(
+        os=platform.system().lower(),
+        arch=platform.machine(),
+        cpu=" ".join(model[1].split())[:128] if model else None,
+        vcpu=os.cpu_count() or 1,
+        ram_mb=psutil.virtual_memory().total // 2**20,
+        is_wsl=is_wsl(),
+    )

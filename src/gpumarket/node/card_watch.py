@@ -1,0 +1,118 @@
+"""What a run of readings says about one card: whether its owner wants it, and whether it is well."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from gpumarket.lease.gauges import Gauges
+from gpumarket.lease.why import WHY_IN_WORDS, Why
+from gpumarket.node.card_use import user_of
+from gpumarket.node.rules import Rules
+from gpumarket.ports.rig import Reading
+
+SUSTAINED_MS = 1250
+SILENT_MS = 5000
+WELL_FOR_MS = 60_000  # Or the quiet spell, if that is shorter.
+USUAL_LIMIT_C = 90
+MARGIN_C = 5  # A card is too hot this far below where it slows down, and well again this far below that.
+
+# A card goes off sale at once. Its lease is ended once the trouble has lasted this long.
+_GRACE_MS = {Why.ERRORS: 0, Why.VANISHED: 1000, Why.SILENT: 15_000, Why.HOT: 20_000}
+_LONGEST_GAP_MS = 2000  # Any more was a suspend, and says nothing about the card.
+
+
+class CardState(StrEnum):
+    IDLE = "idle"
+    ALLOCATED = "allocated"
+    BUSY = "busy"  # Its owner has it.
+    DEGRADED = "degraded"
+    FAILED = "failed"
+
+
+class Hindrance(NamedTuple):
+    """Why a card is off sale."""
+
+    why: Why
+    detail: str  # For its owner alone.
+    ends_leases: bool = True
+
+    @property
+    def state(self) -> CardState:
+        if self.why in (Why.VANISHED, Why.SILENT):
+            return CardState.FAILED
+        return CardState.DEGRADED if self.why in (Why.HOT, Why.ERRORS) else CardState.BUSY
+
+
+class CardWatch:
+    """Its time is its own: it passes only while the card is being looked at."""
+
+    def __init__(self) -> None:
+        self.gauges = Gauges()
+        self.is_known = False  # Until then, it is not sold.
+        self.shows_users = True
+        self._steady_ms: int | None = None
+        self._now_ms = self._heard_ms = 0
+        self._used_since_ms: int | None = None
+        self._user: str | None = None
+        self._used_ms = 0
+        self._illness: Hindrance | None = None
+        self._ill_since_ms: int | None = None
+        self._unwell_ms = 0
+
+    @property
+    def hindrance(self) -> Hindrance | None:
+        if self._user is None:
+            return self._illness
+        verb = "is using" if self._used_ms == self._now_ms else "has been using"
+        use = Hindrance(Why.OWNER, f"{self._user} {verb} it")
+        return self._illness if self._illness and self._illness.ends_leases else use
+
+    def take(self, reading: Reading | None, steady_ms: int, rules: Rules, has_job: bool) -> None:
+        self._now_ms += min(
+            _LONGEST_GAP_MS, steady_ms - (steady_ms if self._steady_ms is None else self._steady_ms)
+        )
+        self._steady_ms = steady_ms
+        if reading:
+            self._heard_ms, self.gauges = self._now_ms, reading.gauges
+            self._judge_health(reading, rules)
+            if not reading.is_gone:
+                self._judge_use(reading, rules, has_job)
+        elif self._now_ms - self._heard_ms >= SILENT_MS:
+            self.gauges = Gauges()
+            self._fall_ill(Why.SILENT, WHY_IN_WORDS[Why.SILENT])
+
+    def end_quiet_spell(self) -> None:
+        if self._used_ms != self._now_ms:
+            self._user = None
+
+    def _judge_use(self, reading: Reading, rules: Rules, has_job: bool) -> None:
+        self.shows_users = reading.users is not None
+        if (user := user_of(reading, has_job)) is None:
+            self._used_since_ms, self.is_known = None, True
+        elif self._used_since_ms is None:
+            self._used_since_ms = self._now_ms
+        elif self._now_ms - self._used_since_ms >= SUSTAINED_MS:
+            self._user, self._used_ms, self.is_known = user, self._now_ms, True
+        if user is None and self._now_ms - self._used_ms >= rules.quiet_ms:
+            self._user = None
+
+    def _judge_health(self, reading: Reading, rules: Rules) -> None:
+        heat_c = reading.gauges.temperature_c or 0
+        limit_c = rules.max_temperature_c or (reading.slowdown_c or USUAL_LIMIT_C + MARGIN_C) - MARGIN_C
+        if reading.error:
+            self._fall_ill(Why.VANISHED if reading.is_gone else Why.ERRORS, reading.error.rstrip("."))
+        elif heat_c > limit_c:
+            self._fall_ill(Why.HOT, f"it is at {heat_c} °C, and its limit is {limit_c}")
+        elif illness := self._illness:
+            if self._ill_since_ms is not None:
+                self._illness = Hindrance(illness.why, f"recovering: {illness.detail}", ends_leases=False)
+            self._ill_since_ms = None
+            if illness.why is Why.HOT and heat_c > limit_c - MARGIN_C:
+                self._unwell_ms = self._now_ms
+            elif self._now_ms - self._unwell_ms >= min(WELL_FOR_MS, rules.quiet_ms):
+                self._illness = None
+
+    def _fall_ill(self, why: Why, detail: str) -> None:
+        if self._ill_since_ms is None:
+            self._ill_since_ms = self._now_ms
+        self._unwell_ms = self._now_ms
+        self._illness = Hindrance(why, detail, self._now_ms - self._ill_since_ms >= _GRACE_MS[why])

@@ -1,0 +1,73 @@
+"""Offers for the cards that a survey found: one for each model, with a range over their count."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import permutations
+from typing import Any
+
+from gpumarket.market.labels import slug
+from gpumarket.ports.rig import Card, Host
+from gpumarket.records.money import short_usd
+
+_LEAST_MB = 1024  # An offer cannot state less.
+
+
+def by_model(cards: Sequence[Card]) -> dict[str, list[Card]]:
+    """By the offer's id. A name does not fix the memory, so cards are alike only if that agrees too."""
+    alike: dict[tuple[str, int], list[Card]] = {}
+    for card in cards:
+        name = slug(f"{card.name} {card.profile or ''}").removeprefix("nvidia-").removeprefix("geforce-")
+        alike.setdefault((name, 0 if card.profile else round((card.vram_mb or 0) / 1024)), []).append(card)
+    names = [name for name, _ in alike]
+    return {
+        name + f"-{size_gb}gb" * (names.count(name) > 1): group for (name, size_gb), group in alike.items()
+    }
+
+
+def written_offer(
+    offer_id: str, cards: Sequence[Card], host: Host, share: tuple[int, int], rate: int
+) -> dict[str, Any]:
+    """`share` is the processors and MiB that come with each card. What no driver said is left out."""
+    first, vram_mb = cards[0], min(card.vram_mb or 0 for card in cards)
+    price = {"amount": Decimal(short_usd(rate)), "currency": "USD", "interval": "hour"}
+    gpu = {
+        "model": first.name,
+        "vendor": first.vendor,
+        "count": 1,
+        "vram_mb": vram_mb if vram_mb >= _LEAST_MB else None,
+        "access": "mig" if first.profile else "passthrough",
+        "profile": first.profile,
+        "interconnect": _interconnect(cards),
+        "driver": first.driver,
+        "runtime": first.runtime,
+        "range": {"key": "count", "min": 1, "max": len(cards), "price": price} if len(cards) > 1 else None,
+    }
+    compute = {
+        "model": host.cpu,
+        "arch": host.arch,
+        "vcpu": share[0],
+        "ram_mb": share[1] if share[1] >= _LEAST_MB else None,
+    }
+    return {
+        "id": offer_id,
+        "name": f"{first.name} {first.profile or ''}".strip(),
+        "kind": "gpu",
+        "gpu": _stated(gpu),
+        "compute": _stated(compute),
+        "price": price,
+        "labels": {"os": host.os},
+        "gpumarket": {"host": {"vcpu": host.vcpu, "ramMb": host.ram_mb}},
+    }
+
+
+def _interconnect(cards: Sequence[Card]) -> str | None:
+    """A lease may get any of them, so a link counts only if it joins every pair."""
+    if len(cards) == 1 or cards[0].profile or cards[0].vendor != "NVIDIA":
+        return None
+    if all("switch" in card.links for card in cards):
+        return "nvswitch"
+    return "nvlink" if all(one.bus in other.links for one, other in permutations(cards, 2)) else "pcie"
+
+
+def _stated(block: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in block.items() if value is not None}

@@ -1,0 +1,79 @@
+"""The seller's hardware: which cards it has, and what they and their owner are doing."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Protocol
+
+from gpumarket.lease.gauges import Gauges
+
+
+class Card(NamedTuple):
+    """A whole card, or a MIG slice of one. What its driver does not say is None."""
+
+    id: str  # It stays the same across reboots.
+    vendor: str
+    name: str
+    devices: tuple[str, ...]  # The CDI names that it may go by, the one to use first.
+    vram_mb: int | None = None
+    profile: str | None = None
+    power_limit_w: int | None = None  # Of a slice, its part of the card's.
+    bus: str | None = None
+    links: tuple[str, ...] = ()  # Where its NVLinks lead: to a bus, or to "switch".
+    driver: str | None = None
+    runtime: str | None = None
+    shows_users: bool = True
+
+
+class Host(NamedTuple):
+    os: str
+    arch: str
+    cpu: str | None
+    vcpu: int
+    ram_mb: int
+    is_wsl: bool = False
+
+
+class Survey(NamedTuple):
+    host: Host
+    cards: tuple[Card, ...] = ()
+    problems: tuple[str, ...] = ()  # Why a card or a driver was passed over.
+
+
+class User(NamedTuple):
+    """A process on a card that is not part of a job."""
+
+    name: str | None  # None if it cannot be looked up, and so may be part of one after all.
+    load_percent: int | None = None
+    encoder_percent: int | None = None
+    memory_mb: int | None = None
+
+
+class Reading(NamedTuple):
+    gauges: Gauges = Gauges()
+    users: tuple[User, ...] | None = None  # None where the driver does not list them.
+    slowdown_c: int | None = None  # Where the card begins to protect itself.
+    error: str | None = None
+    is_gone: bool = False
+
+
+class Look(NamedTuple):
+    readings: Mapping[str, Reading]  # By device. A card that has not answered since the last look has none.
+    programs: frozenset[str] = frozenset()  # The patterns that a running program matches, jobs aside.
+
+
+class Rig(Protocol):
+    async def survey(self) -> Survey: ...
+
+    async def look(self, cards: Mapping[str, str], programs: Collection[str]) -> Look:
+        """`cards` are ids by device. It returns within a second, whatever a driver does."""
+
+    def rest(self) -> None:
+        """Nothing will be looked at for now, so let go of the drivers."""
+
+    def keep_awake(self, is_wanted: bool) -> str | None:
+        """Keep the machine from suspending, or stop doing so. Returns why it cannot, if it cannot."""
+
+    async def why_it_may_sleep(self) -> str | None:
+        """The same answer, ahead of any lease."""
+
+    def utc_offset_s(self, unix_ms: int) -> int:
+        """Of local time, at that moment."""
