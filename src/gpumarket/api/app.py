@@ -1,8 +1,9 @@
 """The API of one node: its routes, behind its token."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from typing import Protocol
 
 from fastapi import APIRouter, FastAPI, Response
 
@@ -15,16 +16,22 @@ from gpumarket.api.market_routes import add_market_routes
 from gpumarket.api.metrics import add_metrics
 from gpumarket.api.sell_routes import add_sell_routes
 from gpumarket.api.wallet_routes import add_wallet_routes
-from gpumarket.client import shapes
+from gpumarket.client import shapes, views
 from gpumarket.node.node import Node
 from gpumarket.ports.hub import HubLine
 from gpumarket.web.bodies import ProblemJson, answer, answer_errors_as_problems
 from gpumarket.web.token import require_token
 
 
-def build_app(
-    node: Node, url: str, publish_url: str | None, token: str, unreachable: Callable[[], Mapping[str, str]]
-) -> FastAPI:
+class Links(Protocol):
+    """What the daemon knows of its connections, beyond the node's own port."""
+
+    def unreachable(self) -> Mapping[str, str]: ...
+
+    async def check_reach(self) -> Sequence[tuple[str, str, int, bool]]: ...
+
+
+def build_app(node: Node, url: str, publish_url: str | None, token: str, links: Links) -> FastAPI:
     # FastAPI's pages for the docs load their scripts from elsewhere, so only the description is served.
     app = FastAPI(title="gpumarket", version=version("gpumarket"), docs_url=None, redoc_url=None)
     answer_errors_as_problems(app)
@@ -41,6 +48,7 @@ def build_app(
         world = node.world
         node.book.expire(world.clock.now_ms())
         hub, due = world.hub, world.store.covers.due_counts()
+        ahead_ms, clocks = node.sync.clocks.ahead_ms()
         waiting = world.store.outbox.counts()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
         shape: shapes.StatusJson = {
@@ -52,7 +60,9 @@ def build_app(
             "api": url,
             "publish": publish_url,
             "peers": len(world.network.peers()),
-            "unreachable": dict(unreachable()),
+            "unreachable": dict(links.unreachable()),
+            "clock_ahead_ms": ahead_ms,
+            "clock_warning": views.clock_warning(ahead_ms, clocks),
             "asks": node.book.on_sale,
             "offers": len(node.listings.listed()),
             "leases": len(node.serving.live()) + len(node.buyer.live()),
@@ -72,6 +82,16 @@ def build_app(
             "counts": dict(sorted(world.counts.items())),
         }
         return answer(shape)
+
+    @router.post("/reach", response_model=list[shapes.ReachJson])
+    async def reach() -> Response:
+        """Have up to three peers try to dial this node."""
+        return answer(
+            [
+                dict(zip(shapes.ReachJson.__annotations__, each, strict=True))
+                for each in await links.check_reach()
+            ]
+        )
 
     add_market_routes(router, node)
     add_sell_routes(router, node)

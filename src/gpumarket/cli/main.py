@@ -10,6 +10,7 @@ import typer
 from gpumarket.cli import (
     block_commands,
     card_commands,
+    doctor_command,
     hub_commands,
     lease_commands,
     node_commands,
@@ -17,6 +18,7 @@ from gpumarket.cli import (
     run_commands,
     search_commands,
     sell_commands,
+    service_commands,
     verify_command,
     wallet_commands,
 )
@@ -33,6 +35,7 @@ _COMMANDS = {
         node_commands.down,
         node_commands.status,
         node_commands.ui,
+        doctor_command.doctor,
     ),
     "Selling": (
         sell_commands.sell,
@@ -60,6 +63,7 @@ for _panel, _commands in _COMMANDS.items():
     if _panel == "Buying":
         app.command(cls=run_commands.RunCommand, rich_help_panel="Jobs")(run_commands.run)
         app.command("exec", rich_help_panel="Jobs")(reach_commands.execute)
+app.add_typer(service_commands.service, name="service", rich_help_panel="The node")
 app.add_typer(wallet_commands.wallet, name="wallet", rich_help_panel="Money")
 app.add_typer(hub_commands.hub, name="hub", rich_help_panel="Money")
 

@@ -98,12 +98,17 @@ def down(context: typer.Context, as_json: AsJson = False) -> None:
     Example: gpumarket down
     """
     try:
-        live = client_of(context).status(timeout_s=2)["leases"]
+        node = client_of(context).status(timeout_s=2)
+        live, jobs = node["leases"], node["jobs"]
     except CannotDo:
-        live = 0
+        live = jobs = 0
     stop(home_of(context), "node", as_json)
     if live:
         advise(f"{counted(live, 'lease')} stayed open. `gpumarket up` within the credit window carries on.")
+    if jobs:
+        advise(
+            "Jobs keep their cards while they are paid for, even from a game. To stop them: `up`, then `pause`."
+        )
 
 
 def status(context: typer.Context, as_json: AsJson = False) -> None:

@@ -52,6 +52,12 @@ def print_note(text: str) -> None:
     print(textwrap.fill(printable(text), 80, subsequent_indent="    "))
 
 
+def hanging(head: str, text: str) -> str:
+    """Within 80 columns, beside a heading. No word is broken, so that a command can be copied."""
+    wrapper = textwrap.TextWrapper(80, head, " " * len(head), break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(printable(text))
+
+
 def usd(amount: str | None) -> str:
     return "-" if amount is None else short_usd(read_usd(amount))
 

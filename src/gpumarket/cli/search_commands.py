@@ -107,10 +107,11 @@ def prices(
 
 def explain_book(client: "Client", request: RequestJson, limits: Mapping[str, object]) -> None:
     misses = client.explain(cast(RequestJson, {**request, **given(term_ms=limits.get("term_ms"))}))
+    if (node := client.status())["clock_warning"]:
+        advise(f"Check the time: {node['clock_warning']}")
     if misses["considered"]:
         _print_misses(misses, "the book")
     else:
-        node = client.status()
         join = "" if node["peers"] else " Join one with `gpumarket up --peer ADDRESS`."
         advise(
             f"The book is empty, with {counted(node['peers'], 'peer')} in the market {node['market']}.{join}"

@@ -1,13 +1,12 @@
 """What `sell` tells an owner before it lists anything, and afterwards."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from gpumarket.cli.card_tables import why_off_sale
-from gpumarket.cli.output import advise, counted, usd
+from gpumarket.cli.output import advise, counted, hanging, usd
 from gpumarket.cli.tables import MONEY
 from gpumarket.client.shapes import CardJson, OfferJson, PlanJson, PlannedJson, StatusJson
-from gpumarket.records.errors import printable, quoted
+from gpumarket.records.errors import quoted
 
 _MOST_SHOWN = 8
 
@@ -19,6 +18,7 @@ def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
         *([("", f"and {len(offers) - _MOST_SHOWN} more")] if len(offers) > _MOST_SHOWN else []),
         *(("Skipped", problem) for problem in plan["problems"] if offers[0]["detected"]),
         ("Market", _market(node)),
+        *([("Clock", node["clock_warning"])] if node["clock_warning"] else []),
         ("Jobs", _jobs(offers[0], bool(node["hub"]) or is_allowing)),
         ("Pay", _pay(node)),
         ("You", _owner(plan)),
@@ -30,8 +30,7 @@ def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
         ),
     ]
     for name, text in lines:
-        indents = {"initial_indent": f"{name:<9}", "subsequent_indent": " " * 9}
-        advise(textwrap.fill(printable(text), 80, break_on_hyphens=False, break_long_words=False, **indents))  # type: ignore[arg-type]
+        advise(hanging(f"{name:<9}", text))
     advise("")
 
 

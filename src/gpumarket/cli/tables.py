@@ -29,6 +29,7 @@ def print_status(status: shapes.StatusJson) -> None:
         ("pid", status["pid"]),
         ("peers", status["peers"]),
         *(("unreachable", why) for why in status["unreachable"].values()),
+        *([("clock", status["clock_warning"])] if status["clock_warning"] else []),
         ("book", f"{counted(status['asks'], 'ask')} with a free card"),
         ("selling", counted(status["offers"], "offer") + ", paused" * status["paused"]),
         (

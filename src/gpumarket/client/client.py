@@ -46,6 +46,9 @@ class Client(Connection):
     def ticket(self) -> shapes.TicketJson:
         return cast(shapes.TicketJson, self._call("POST", "/v1/tickets"))
 
+    def reach(self) -> list[shapes.ReachJson]:
+        return cast(list[shapes.ReachJson], self._call("POST", "/v1/reach"))
+
     def speed(self) -> shapes.SpeedJson:
         return cast(shapes.SpeedJson, self._call("POST", "/v1/speed", timeout_s=90))
 

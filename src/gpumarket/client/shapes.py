@@ -96,6 +96,8 @@ class StatusJson(TypedDict):
     publish: str | None
     peers: int
     unreachable: dict[str, str]
+    clock_ahead_ms: int | None  # Of the middle one of its peers' clocks.
+    clock_warning: str | None
     asks: int
     offers: int
     leases: int
@@ -241,6 +243,20 @@ class MeasuredJson(TypedDict, total=False):
 class SpeedJson(TypedDict):
     peer: str
     labels: dict[str, int]
+
+
+class ReachJson(TypedDict):
+    peer: str
+    seen_as: str  # This node's IP address, as that peer sees it.
+    port: int
+    reachable: bool
+
+
+class CheckJson(TypedDict):
+    check: str
+    result: str  # ok, warning, failed or skipped.
+    found: str
+    mend: str | None
 
 
 class TicketJson(TypedDict):

@@ -18,6 +18,7 @@ from gpumarket.lease.cover import Cover
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.standing import Standing
+from gpumarket.market.ask import MAX_EARLY_MS
 from gpumarket.market.index import Match
 from gpumarket.market.matching import Quote
 from gpumarket.market.misses import Misses
@@ -29,6 +30,8 @@ from gpumarket.market.request import Request
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
+
+_ROUGHLY = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000))
 
 
 def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
@@ -180,6 +183,16 @@ def entry_json(lease: Lease, cover: Cover) -> EntryJson:
         "redeemed_usd": format_usd(cover.receipt.total if cover.receipt else 0),
         "fee_usd": format_usd(cover.receipt.fee if cover.receipt else 0),
     }
+
+
+def clock_warning(ahead_ms: int | None, peers: int) -> str | None:
+    if ahead_ms is None or abs(ahead_ms) < MAX_EARLY_MS:
+        return None
+    unit, unit_ms = next(each for each in _ROUGHLY if abs(ahead_ms) >= 0.99 * each[1])
+    amount = round(abs(ahead_ms) / unit_ms, 1 if unit == "h" else 0)
+    apart = f"{amount:g} {unit} {'ahead of' if ahead_ms > 0 else 'behind'}"
+    others = "that of your only peer" if peers == 1 else f"those of your {peers} peers"
+    return f"your clock is {apart} {others}, so asks look too old or too new, and leases are refused."
 
 
 def instant(unix_ms: int | None) -> str | None:

@@ -3,7 +3,9 @@
 import json
 import logging
 import os
+import re
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -14,6 +16,7 @@ import trio
 
 from gpumarket.client.home import Daemon, Home
 from gpumarket.daemon.lock import holding
+from gpumarket.daemon.log import start_log
 from gpumarket.records.errors import BadInput, CannotDo
 
 
@@ -23,10 +26,17 @@ def run_daemon(
     """Run a node or a hub in this process until a signal stops it."""
     home.create()
     os.umask(0o077)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gpumarket").setLevel(logging.INFO)
+    systemd = os.environ.pop("NOTIFY_SOCKET", None)  # Or podman would speak for the service.
+
+    def tell_all() -> None:
+        if systemd:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+                line.sendto(b"READY=1", re.sub("^@", "\0", systemd))
+        on_ready()
+
     try:
         with holding(home.path, daemon):
+            start_log(home.log_file(daemon))
             # These imports take over a second, so the lock comes first.
             if daemon == "node":
                 from gpumarket.daemon.serve import serve
@@ -35,7 +45,7 @@ def run_daemon(
 
             logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
             try:
-                trio.run(serve, home, changes, on_ready)
+                trio.run(serve, home, changes, tell_all)
             except BaseExceptionGroup as group:
                 raise _only(group) from None
     except OSError as error:

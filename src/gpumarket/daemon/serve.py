@@ -82,7 +82,7 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 counts=counts,
             )
             async with open_node(world) as node, trio.open_nursery() as nursery:
-                app = build_app(node, urls["api"], urls.get("publish"), token, lambda: network.dialer.trouble)
+                app = build_app(node, urls["api"], urls.get("publish"), token, network)
                 well_known = WellKnown(node)
                 well_known.add_to(app)
                 for name, listener in listeners.items():

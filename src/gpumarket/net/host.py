@@ -82,6 +82,12 @@ class QuietSwarm(Swarm):
             not conn.is_closed and not conn.muxed_conn.is_closed for conn in self.get_connections(peer_id)
         )
 
+    def address_of(self, peer_id: ID) -> str | None:
+        """The IP address at the other end of its connection."""
+        conns = (conn.muxed_conn for conn in self.get_connections(peer_id))
+        places = (conn.get_remote_address() for conn in conns if isinstance(conn, Connection))
+        return next((place[0] for place in places if place), None)
+
     async def close_peer(self, peer_id: ID) -> None:
         # libp2p's own ends by forgetting the peer's connections, also one that was made in the meantime.
         for conn in self.get_connections(peer_id):

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import trio
@@ -14,10 +14,10 @@ from multiaddr import Multiaddr
 
 from gpumarket.net.addresses import Endpoint, peer_id_of, reachable_at, read_listen, read_peer
 from gpumarket.net.calls import Calls
-from gpumarket.net.connection import Connection
 from gpumarket.net.dialer import Dialer
 from gpumarket.net.gossip import Gossip
 from gpumarket.net.host import GuardedHost, QuietSwarm
+from gpumarket.net.reach import Reach, Reached
 from gpumarket.net.streams import Streams
 from gpumarket.ports.network import Handler, Judge, Stream, StreamHandler
 from gpumarket.records.errors import BadInput, CannotDo
@@ -50,6 +50,7 @@ class Libp2pNetwork:
         self.dialer = Dialer(self.host.swarm)
         self._calls = Calls(self.host, self.dialer, nursery, counts)
         self._streams = Streams(self.host, self.dialer, nursery, counts)
+        self._reach = Reach(self.host.swarm, self._calls)
         self.listening: Endpoint | None = None
 
     async def listen(self, endpoint: Endpoint) -> int:
@@ -77,9 +78,17 @@ class Libp2pNetwork:
         return list(self.gossip.followers.values())
 
     def is_remote(self, peer: str) -> bool:
-        conns = (conn.muxed_conn for conn in self.host.swarm.get_connections(peer_id_of(peer)))
-        places = [conn.get_remote_address() for conn in conns if isinstance(conn, Connection)]
-        return any(place and ipaddress.ip_address(place[0]).is_global for place in places)
+        address = self.host.swarm.address_of(peer_id_of(peer))
+        return address is not None and ipaddress.ip_address(address).is_global
+
+    def unreachable(self) -> Mapping[str, str]:
+        return self.dialer.trouble
+
+    async def check_reach(self) -> list[Reached]:
+        """Peers on the internet are asked first, since they are the ones that a router keeps out."""
+        peers = sorted(self.peers(), key=lambda key: not self.is_remote(key))[:3]
+        found = [await self._reach.ask(peer, self.listening.port) for peer in peers] if self.listening else []
+        return [each for each in found if each]
 
     def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
         self.gossip.judge, self.gossip.on_join = judge, on_join

@@ -7,6 +7,7 @@ import trio
 
 from gpumarket.market.book import BUCKETS
 from gpumarket.node.feed import Feed
+from gpumarket.node.peer_clocks import PeerClocks
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
 from gpumarket.ports.network import NoAnswer
@@ -52,6 +53,7 @@ class Sync:
         self._pulling: set[str] = set()
         self._alarm = Alarm(world.clock)
         self._repair_ms = 0
+        self.clocks = PeerClocks(world)
         self.done_once = trio.Event()
 
     def on_join(self, peer: str) -> None:
@@ -85,7 +87,8 @@ class Sync:
         except BadInput as error:
             self._world.counts["bad_sync_request"] += 1
             return join_list([pack({"refused": "bad_message", "detail": str(error)})])
-        return join_list([pack({"after": last.to_json() if last else None}), *asks])
+        head = {"after": last.to_json() if last else None, "nowMs": self._world.clock.now_ms()}
+        return join_list([pack(head), *asks])
 
     def _page(self, theirs: tuple[int, ...], after: Cursor | None) -> tuple[list[bytes], Cursor | None]:
         book = self._feed.book
@@ -127,6 +130,8 @@ class Sync:
         head, *asks = split_list(answer, MAX_PAGE_ASKS + 1) or [b""]
         fields = Fields(unpack(head))
         last = Cursor.read(fields)
+        if "nowMs" in fields:
+            self.clocks.note(peer, fields.integer("nowMs"))
         goes_on = last is None or (asks and (after is None or last > after))
         if "refused" in fields or not self._feed.learn(asks) or not goes_on:
             raise BadInput("the peer refused, sent a bad ask, or made no progress.")

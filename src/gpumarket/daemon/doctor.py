@@ -1,0 +1,191 @@
+"""Finds what keeps a node from selling or buying, and says how to mend each thing."""
+
+import ipaddress
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gpumarket.client.client import Client
+from gpumarket.client.home import Home
+from gpumarket.client.shapes import CheckJson, StatusJson
+from gpumarket.daemon.settings import Settings
+from gpumarket.machine import cdi
+from gpumarket.machine.awake import why_it_may_sleep
+from gpumarket.machine.podman import podman
+from gpumarket.machine.rig import LocalRig
+from gpumarket.machine.sandbox import PodmanSandbox
+from gpumarket.ports.rig import Survey
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.settlement.hub import look_up
+
+_SET_THE_CLOCK = "sudo timedatectl set-ntp true. Under WSL2: sudo hwclock -s"
+_LIMITS = (
+    "Boot with cgroup v2, and delegate its controllers: put `[Service]` and `Delegate=cpu memory pids` in "
+    "/etc/systemd/system/user@.service.d/delegate.conf. Then log in again."
+)
+
+
+def _check(name: str, result: str, found: str, mend: str | None = None) -> CheckJson:
+    return {"check": name, "result": result, "found": found, "mend": mend}
+
+
+async def examine(home: Home) -> AsyncIterator[CheckJson]:
+    """It works with no node running. What only a seller needs fails only on a machine that has something to sell."""
+    client, status, declared = None, None, []
+    try:
+        client = Client.of(home)
+        status = client.status(timeout_s=5)
+        declared = [device for offer in client.offers() for device in offer["devices"]]
+        yield _check("node", "ok", f"it runs as process {status['pid']}.")
+    except CannotDo as error:
+        yield _check(
+            "node", "failed", "it is not running." if error.code == "no_node" else str(error), "gpumarket up"
+        )
+    survey = await LocalRig().survey()
+    devices = declared or [card.devices[0] for card in survey.cards]
+    yield _driver(survey)
+    async for check in _sandbox(devices):
+        yield check
+    for check in (*_owner(survey), _clock(status), _reach(client, status), await _hub(home, status)):
+        yield check
+
+
+def _driver(survey: Survey) -> CheckJson:
+    names = [f"{card.name} {card.profile or ''}".strip() for card in survey.cards]
+    found = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+    mend = "Install the maker's driver, reboot, and see that `nvidia-smi` or `amd-smi` shows the card."
+    if survey.host.is_wsl:
+        mend = "Install NVIDIA's driver in Windows, and none inside WSL2. Then run `wsl --update`."
+    if survey.problems:
+        return _check(
+            "driver", "warning" if found else "failed", " ".join([*survey.problems, found]).strip(), mend
+        )
+    if not found:
+        return _check("driver", "warning", "no GPU was found. A buyer needs none.", f"To sell: {mend}")
+    return _check("driver", "ok", f"{found}, driver {survey.cards[0].driver or 'of the kernel'}.")
+
+
+async def _sandbox(devices: list[str]) -> AsyncIterator[CheckJson]:
+    bad, known = "failed" if devices else "warning", cdi.known_devices()
+    missing = [device for device in devices if device not in known]
+    with tempfile.TemporaryDirectory(prefix="gpumarket-doctor-") as folder:
+        sandbox = PodmanSandbox(Path(folder), "doctor:00000000", 0)
+        try:
+            yield _check("podman", "ok", f"{await podman('--version')}.")
+            limits = await sandbox.obstacle(())
+            is_tried = True
+        except CannotDo as error:
+            found, _, mend = str(error).partition(". ")
+            yield _check("podman", bad, f"{found}. Only a seller needs it.", mend or "Install podman again.")
+            limits, is_tried = None, False
+        refusal = (
+            await sandbox.obstacle(devices) if devices and is_tried and not (missing or limits) else None
+        )
+    if missing:
+        mend = cdi.mend(missing[0]) or "Write a spec in /etc/cdi that names it."
+        yield _check("cdi", "failed", f"no spec names {missing[0]}.", mend)
+    elif refusal:
+        yield _check(
+            "cdi",
+            "failed",
+            refusal,
+            f"Use podman 5, and write the spec again. {cdi.mend(devices[0])}".strip(),
+        )
+    else:
+        yield _check(
+            "cdi", *(("ok", "a spec names every card.") if devices else ("skipped", "there is no card."))
+        )
+    if not is_tried:
+        yield _check("limits", "skipped", "they need podman.")
+    elif limits:
+        yield _check("limits", bad, limits, _LIMITS)
+    else:
+        yield _check("limits", "ok", "a trial container was held to its memory, processors and processes.")
+
+
+def _owner(survey: Survey) -> Iterator[CheckJson]:
+    if not survey.cards:
+        return
+    if all(card.shows_users for card in survey.cards):
+        yield _check("owner", "ok", "the driver shows which programs use a card.")
+    else:
+        mend = "Sell with --hours, or run `gpumarket pause` before you play."
+        yield _check("owner", "warning", "your own use of a card cannot be seen while a job runs.", mend)
+    if why := why_it_may_sleep():
+        yield _check("sleep", "warning", why, "Turn off automatic suspend in the power settings.")
+    else:
+        yield _check("sleep", "ok", "it can be kept awake during a lease.")
+
+
+def _clock(status: StatusJson | None) -> CheckJson:
+    if status and status["clock_warning"]:
+        return _check("clock", "failed", status["clock_warning"], _SET_THE_CLOCK)
+    if status and status["clock_ahead_ms"] is not None:
+        return _check(
+            "clock", "ok", f"it is within {abs(status['clock_ahead_ms']) // 1000 + 1} s of your peers'."
+        )
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["timedatectl", "show", "--property=NTPSynchronized", "--value"]
+        if subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=5).strip() == b"yes":
+            return _check("clock", "ok", "it is set from the network.")
+        return _check("clock", "warning", "it is not set from the network.", _SET_THE_CLOCK)
+    return _check("clock", "skipped", "there is no peer to compare it with.")
+
+
+def _reach(client: Client | None, status: StatusJson | None) -> CheckJson:
+    name = "reachability"
+    if not (client and status):
+        return _check(name, "skipped", "the node is not running.")
+    if not status["peers"] and status["unreachable"]:
+        why = "; ".join(status["unreachable"].values())
+        return _check(
+            name, "failed", f"no peer answers: {why}.", "See that it runs, and that --peer is its address."
+        )
+    if not status["peers"]:
+        return _check(
+            name, "warning", "no peer is connected.", "Join a market with `gpumarket up --peer ADDRESS`."
+        )
+    bad = "failed" if status["offers"] else "warning"
+    if not status["addrs"]:
+        mend = "gpumarket up --listen /ip4/0.0.0.0/tcp/0"
+        return _check(name, bad, "it does not listen, so only its own peers can rent from it.", mend)
+    if not (answers := client.reach()):
+        return _check(name, "skipped", "no peer would try to dial it.")
+    first = answers[0]
+    if not first["reachable"]:
+        mend = f"Let TCP port {first['port']} through your firewall, and forward it on your router."
+        return _check(
+            name, bad, f"a peer could not dial it at {first['seen_as']}, port {first['port']}.", mend
+        )
+    near = (
+        ""
+        if ipaddress.ip_address(first["seen_as"]).is_global
+        else " That peer is on this machine or its LAN."
+    )
+    return _check(name, "ok", f"a peer dialled it at {first['seen_as']}, port {first['port']}.{near}")
+
+
+async def _hub(home: Home, status: StatusJson | None) -> CheckJson:
+    try:
+        settings = Settings.load(home, {})
+    except BadInput as error:
+        return _check("hub", "failed", str(error), "Correct that setting.")
+    if settings.hub is None:
+        return _check("hub", "warning", "there is none, so no money moves.", "gpumarket up --hub URL")
+    try:
+        key, terms = await look_up(settings.hub, settings.hub_ca)
+    except (BadInput, CannotDo) as error:
+        return _check("hub", "failed", str(error), "Ask its operator. If it is your own: gpumarket hub up")
+    if key != settings.hub_key:
+        mend = f"If its operator confirms the change: gpumarket up --hub-key {key}"
+        return _check("hub", "failed", f"{settings.hub} has another key than the one that is pinned.", mend)
+    if status and status["hub"] and status["hub"]["last_error"]:
+        return _check(
+            "hub",
+            "warning",
+            status["hub"]["last_error"],
+            "The node keeps trying. If it lasts, ask its operator.",
+        )
+    return _check("hub", "ok", f"the {terms.kind} hub at {settings.hub} answers with its pinned key.")

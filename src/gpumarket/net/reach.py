@@ -1,0 +1,66 @@
+"""Whether others can dial this node, found by asking a peer to try. libp2p's AutoNAT calls dead ports reachable."""
+
+import ipaddress
+from contextlib import suppress
+from typing import NamedTuple
+
+import trio
+from libp2p.io.trio import TrioTCPStream
+from libp2p.network.connection.raw_connection import RawConnection
+
+from gpumarket.net.addresses import peer_id_of
+from gpumarket.net.calls import Calls
+from gpumarket.net.host import QuietSwarm
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.fields import Fields
+from gpumarket.records.packing import pack, unpack
+
+REACH_PROTOCOL = "/gpumarket/reach/1.0.0"
+DIAL_WITHIN_S = 3.0
+MAX_AT_ONCE = 8
+
+
+class Reached(NamedTuple):
+    peer: str
+    seen_as: str
+    port: int
+    is_reachable: bool
+
+
+class Reach:
+    def __init__(self, swarm: QuietSwarm, calls: Calls) -> None:
+        self._swarm = swarm
+        self._calls = calls
+        self._dialling: set[str] = set()
+        calls.serve(REACH_PROTOCOL, self._answer)
+
+    async def ask(self, peer: str, port: int) -> Reached | None:
+        with suppress(NoAnswer, ValueError):
+            data = await self._calls.request(peer, REACH_PROTOCOL, pack({"port": port}), (), 6000)
+            fields = Fields(unpack(data))
+            return Reached(
+                peer, str(ipaddress.ip_address(fields.text("seenAs"))), port, fields.flag("reachable")
+            )
+        return None
+
+    async def _answer(self, peer: str, data: bytes) -> bytes:
+        """It dials only the address that the request came from, and says yes only if the caller's key answers."""
+        port, address = (
+            Fields(unpack(data)).integer("port", 1, 65_535),
+            self._swarm.address_of(peer_id_of(peer)),
+        )
+        if address is None or address in self._dialling or len(self._dialling) >= MAX_AT_ONCE:
+            return pack({"refused": "busy"})
+        self._dialling.add(address)
+        try:
+            return pack({"seenAs": address, "reachable": await self._answers_at(peer, address, port)})
+        finally:
+            self._dialling.remove(address)
+
+    async def _answers_at(self, peer: str, address: str, port: int) -> bool:
+        with trio.move_on_after(DIAL_WITHIN_S), suppress(Exception):
+            async with await trio.open_tcp_stream(address, port) as stream:
+                raw = RawConnection(TrioTCPStream(stream), True)
+                secured = await self._swarm.upgrader.upgrade_security(raw, True, peer_id_of(peer))
+                return secured.get_remote_peer() == peer_id_of(peer)
+        return False
