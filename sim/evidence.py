@@ -15,7 +15,8 @@ from sim.hub_evidence import HubEvidence
 Json = dict[str, Any]
 
 LEDGER_QUERY = """
-    SELECT *, (SELECT group_concat(position) FROM cards WHERE lease_id = leases.id) AS cards FROM leases
+    SELECT *, (SELECT group_concat(position) FROM cards WHERE lease_id = leases.id) AS cards,
+        (SELECT group_concat(device) FROM cards WHERE lease_id = leases.id) AS devices FROM leases
 """
 
 
@@ -37,6 +38,7 @@ class Sighting:
     paid: int
     redeemed: int
     cards: tuple[str, ...]
+    devices: str
     voucher_text: str | None
     end_text: str | None
 
@@ -95,6 +97,25 @@ class Container:
                 self.warned_ms = deadline_ms
             self.end_ms = min(self.done_ms, max(now_ms, self.warned_ms + notice_ms))
             self.cause = "stopped" if self.warned_ms < self.done_ms else None
+
+
+@dataclass
+class Spell:
+    """A span in which some cards should not be leased. Its kind is the word that a lease's end gives for it."""
+
+    node: str
+    kind: str
+    devices: list[str]
+    start_ms: int
+    end_ms: float = float("inf")
+
+
+class AutoPrice(NamedTuple):
+    at_ms: int
+    node: str
+    card: str
+    rate: int
+    floor: int
 
 
 class Claim(NamedTuple):
@@ -157,6 +178,11 @@ class Evidence:
     containers: list[Container] = field(default_factory=list)
     job_budgets: dict[tuple[str, str], int] = field(default_factory=dict)  # By the node and the job's id.
     open_jobs: list[tuple[str, str]] = field(default_factory=list)  # The same, once all has settled.
+    spells: list[Spell] = field(default_factory=list)
+    auto_prices: list[AutoPrice] = field(default_factory=list)
+    least_chosen: dict[str, int] = field(
+        default_factory=dict
+    )  # For each card, the least that any person asked.
     hub: HubEvidence | None = None
     calm_from_ms: int = 0
     # Filled in once faults have stopped and the market has had time to settle.
@@ -234,6 +260,7 @@ class Evidence:
             paid=row["paid"],
             redeemed=row["redeemed"],
             cards=tuple((row["cards"] or "").replace(",", " ").split()),
+            devices=_same(row["devices"], before and before.devices) or "",
             voucher_text=_same(row["voucher"], before and before.voucher_text),
             end_text=row["seller_end"] or row["buyer_end"],
         )

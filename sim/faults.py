@@ -11,6 +11,7 @@ from sim.host import Host
 from sim.hub import HubHost
 from sim.machine import Machine
 from sim.market import Market
+from sim.rig import AILMENTS
 from sim.scenario import Faults
 
 _MOST_CUT_OFF = 25  # Machines on the small side of a partition.
@@ -35,6 +36,7 @@ class Misfortune:
             "clock_jump": self._clock_jump,
             "full_disk": self._full_disk,
             "failing_hook": self._failing_hook,
+            "sick_card": self._sick_card,
             "partition": self._partition,
             "one_way_partition": partial(self._partition, one_way=True),
         }
@@ -150,6 +152,11 @@ class Misfortune:
             await self._a_while()
         finally:
             machine.hook.failure_rate = 0
+
+    async def _sick_card(self, machine: Machine) -> None:
+        if cards := machine.rig.cards:
+            with machine.rig.spell(self._random.choice(AILMENTS), self._random.randrange(len(cards))):
+                await self._a_while()
 
     async def _partition(self, machine: Machine, one_way: bool = False) -> None:
         machines, random = self._market.machines, self._random

@@ -1,7 +1,7 @@
 """A simulated computer with a real node on a fallible clock, disk and hook, with a user's controls."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,8 @@ from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
 from gpumarket.node.node import Node, open_node
+from gpumarket.node.pricer import PriceOrder
+from gpumarket.node.rules import Rules
 from gpumarket.node.selling import SellOrder
 from gpumarket.node.world import World
 from gpumarket.ports.hub import HubLine
@@ -31,6 +33,7 @@ from sim.evidence import Evidence, Json, Listed, Look, Rent
 from sim.fabric import Fabric
 from sim.host import Host
 from sim.network import MemoryNetwork
+from sim.rig import SimRig
 from sim.sandbox import SimSandbox, empty_folder
 
 MARKET = "sim"
@@ -69,6 +72,7 @@ class Machine(Host):
         self.hub: HubLine | None = None
         self.sandbox = SimSandbox(self.key, self.clock, self.random, evidence)
         self.sandbox.is_dead = lambda: self.is_dead
+        self.rig = SimRig(self.key, self.clock, self.random, evidence)
         self.follows = True
         self.ask_ttl_ms = 180_000
         self.conduct = Honest(self)
@@ -116,6 +120,14 @@ class Machine(Host):
         (made,) = offers_to_sell(document, choices, self.clock.now_ms())
         devices = [f"sim/{made.id}={n}" for n in range(made.pricing.capacity.cards)]
         await self.call(lambda: self.node.selling.sell(SellOrder(document, devices, choices=choices)))
+
+    async def sell_cards(
+        self, allowed: Sequence[str] = (), terms: Mapping[str, int] | None = None, **order: Any
+    ) -> None:
+        """What `rig.install` has put in. It takes the price and the owner's rules as the API does."""
+        fields, choices = Fields(order), Choices(terms or {}, allowed=allowed)
+        wish = SellOrder(price=PriceOrder.read(fields), choices=choices, rules=Rules.read(fields))
+        await self.call(lambda: self.node.selling.sell(wish))
 
     def run_job(self, work_ms: int, pull_ms: int | str = 0, key: str | None = None, **order: Any) -> Run:
         run = self.node.runs.submit(
@@ -186,7 +198,9 @@ class Machine(Host):
         self._network = MemoryNetwork(self._fabric, self.key, self.clock, nursery, self.conduct, self.follows)
         parts = (self.identity, MARKET, self.clock, self.random, self._network, self.store)
         async with open_node(
-            World(*parts, self.hooks, self.ask_ttl_ms, self.hub, self.sandbox, empty_folder() / "none")
+            World(
+                *parts, self.hooks, self.ask_ttl_ms, self.hub, self.sandbox, empty_folder() / "none", self.rig
+            )
         ) as self._node:
             on_ready()
             await self.conduct.misbehave()

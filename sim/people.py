@@ -8,7 +8,9 @@ import trio
 
 from gpumarket.lease.lease import Lease
 from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.money import format_usd
 from sim.chain import address_of
+from sim.clock import EPOCH_MS
 from sim.evidence import Json
 from sim.hub import HubHost
 from sim.machine import Machine
@@ -33,8 +35,34 @@ class Owner:
         self._machine = machine
         self._kind = kind
         self._random = random
+        self._hours: list[str] = []
+        if kind.gamer or kind.auto_price:
+            machine.rig.install(kind.gpu, kind.vram_gb, kind.cards)
+        if kind.gamer and random.random() < 0.4:  # Closed for one of the run's first minutes.
+            minute = EPOCH_MS // 60_000 + random.randint(1, 4)
+            self._hours = ["-".join(f"{at // 60 % 24}:{at % 60:02}" for at in (minute + 1, minute))]
 
     async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            if self._kind.gamer:
+                nursery.start_soon(self._play)
+            await self._come_and_go()
+
+    async def _play(self) -> None:
+        machine, random = self._machine, self._random
+        while True:
+            await trio.sleep(random.expovariate(1 / 150))
+            if random.random() < 0.7:
+                with machine.rig.spell("owner", random.randrange(len(machine.rig.cards))):
+                    await trio.sleep(random.uniform(0, random.choice([2, 60])))
+                continue
+            for is_paused in (True, False):
+                await machine.clock.awake()
+                with suppress(CannotDo):
+                    machine.node.steward.set_paused(is_paused)
+                await trio.sleep(random.uniform(0, 30))
+
+    async def _come_and_go(self) -> None:
         kind, random = self._kind, self._random
         await trio.sleep(random.uniform(0, 3))
         while True:
@@ -54,11 +82,17 @@ class Owner:
             "voucher_every_ms": kind.voucher_every_s * 1000,
             "credit_window_ms": kind.credit_window_s * 1000,
         }
+        machine, written = self._machine, offer_of(kind, self._random)
+        rate, least = int(written["price"]["amount"] * 10**6), machine.evidence.least_chosen
+        least[kind.gpu] = min(rate, least.get(kind.gpu, rate))
         with suppress(CannotDo):
-            if self._machine.is_up and kind.jobs:
-                await self._machine.sell_jobs(offer_of(kind, self._random), (), **terms)
-            elif self._machine.is_up:
-                self._machine.sell(offer_of(kind, self._random), **terms)
+            if machine.is_up and machine.rig.cards:
+                price = {"floor": format_usd(rate // 2)} if kind.auto_price else {"price": format_usd(rate)}
+                await machine.sell_cards((), terms, **price, hours=self._hours, quiet_ms=20_000)
+            elif machine.is_up and kind.jobs:
+                await machine.sell_jobs(written, (), **terms)
+            elif machine.is_up:
+                machine.sell(written, **terms)
 
     async def _leave(self) -> None:
         machine, way = self._machine, self._random.choice(["unsell", "reclaim", "down", "power"])

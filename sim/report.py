@@ -11,7 +11,7 @@ from gpumarket.market.names import parse_name
 from gpumarket.records.money import format_usd
 from sim.checks import check
 from sim.checks.finding import micro_usd
-from sim.evidence import Evidence, Json
+from sim.evidence import AutoPrice, Evidence, Json
 from sim.hub_evidence import Flow, HubEvidence
 
 _HUB = "{holds} holds, ${redeemed_usd} redeemed, ${paid_out_usd} paid out, {crashes} crashes"
@@ -84,6 +84,12 @@ def summarise(evidence: Evidence) -> Json:
         "unpaid_ms": sum(last.served_ms - last.billed_ms for last in sellers),
         "earned_usd": format_usd(sum(last.paid for last in sellers)),
         "containers": len(evidence.containers),
+        "preemptions": dict(
+            Counter(
+                why for last in sellers if (why := json.loads(last.end_text or "{}").get("why"))
+            ).most_common()
+        ),
+        "auto_prices": _auto_prices(evidence),
         "hub": _hub_summary(evidence, evidence.hub) if evidence.hub else None,
         "prices": {
             card: {"leases": len(found)}
@@ -96,6 +102,25 @@ def summarise(evidence: Evidence) -> Json:
         "faults": {kind: count for kind, count in sorted(faults.items()) if kind not in ("cut", "loss")},
         "violations": [asdict(violation) for violation in check(evidence)],
     }
+
+
+def _auto_prices(evidence: Evidence) -> Json:
+    """For each card: its sellers' middle price at first and at last, the lowest ever, and their middle floor."""
+    histories: defaultdict[str, defaultdict[str, list[AutoPrice]]] = defaultdict(lambda: defaultdict(list))
+    for price in evidence.auto_prices:
+        histories[price.card][price.node].append(price)
+    found = {}
+    for card, sellers in sorted(histories.items()):
+        figures = {
+            "first": percentile([history[0].rate for history in sellers.values()], 0.5),
+            "last": percentile([history[-1].rate for history in sellers.values()], 0.5),
+            "lowest": min(price.rate for history in sellers.values() for price in history),
+            "floor": percentile([history[-1].floor for history in sellers.values()], 0.5),
+        }
+        found[card] = {"sellers": len(sellers)} | {
+            name: format_usd(rate or 0) for name, rate in figures.items()
+        }
+    return found
 
 
 def _hub_summary(evidence: Evidence, hub: HubEvidence) -> Json:
@@ -129,6 +154,7 @@ def headlines(report: Json) -> list[tuple[str, object]]:
         ("time to lease", waits if report["leases"] else "-"),
         ("refusals", listed(report["refusals"])),
         ("endings", listed(report["endings"])),
+        ("preemptions", listed(report["preemptions"])),
         ("unpaid time", f"{report['unpaid_ms'] / 1000:.0f} s of {report['served_ms'] / 1000:.0f} s served"),
         ("earned", f"${report['earned_usd']}"),
         ("hub", _HUB.format(**report["hub"]) if report["hub"] else "none"),
@@ -143,3 +169,7 @@ def print_report(report: Json) -> None:
         say()
         rows = [(card, *row.values()) for card, row in report["prices"].items()]
         print_table(("USD A GPU-HOUR", ">LEASES", ">LOW", ">MEDIAN", ">HIGH"), rows)
+    if report["auto_prices"]:
+        say()
+        rows = [(card, *row.values()) for card, row in report["auto_prices"].items()]
+        print_table(("AUTOMATIC PRICE", ">SELLERS", ">FIRST", ">LAST", ">LOWEST", ">FLOOR"), rows)

@@ -1,10 +1,12 @@
 """One simulated run: a population, its faults, and then calm, in which everything must settle."""
 
 import gc
+import json
 import logging
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from random import Random
 
 import trio
@@ -12,7 +14,8 @@ import trio
 from gpumarket.records.errors import CannotDo
 from sim.cheats import AS_BUYERS, AS_SELLERS, Cheat
 from sim.checks import books
-from sim.evidence import Evidence, Look
+from sim.clock import true_ms
+from sim.evidence import AutoPrice, Evidence, Look
 from sim.faults import Misfortune
 from sim.machine import Machine
 from sim.market import Market, open_market
@@ -128,6 +131,19 @@ async def _watch(market: Market) -> None:
             if machine.is_up:
                 evidence.looks.append(machine.look())
                 measure(machine)
+        for machine in market.machines:
+            if machine.rig.cards and machine.is_up and machine.key not in evidence.dishonest:
+                note_prices(machine)
+
+
+def note_prices(machine: Machine) -> None:
+    listings = machine.node.listings
+    for offer in listings.listed():
+        if (floor := listings.rules(offer.id).floor) is not None:
+            rate = int(json.loads(offer.text, parse_float=Decimal)["price"]["amount"] * 10**6)
+            machine.evidence.auto_prices.append(
+                AutoPrice(true_ms(), machine.key, offer.gpu.model, rate, floor)
+            )
 
 
 def measure(machine: Machine) -> None:
@@ -152,6 +168,8 @@ async def calm_down(market: Market) -> None:
         if isinstance(machine.conduct, Cheat):
             machine.conduct.cheating = False
         await machine.start()
+        if machine.node.steward.is_paused:
+            machine.node.steward.set_paused(False)
     for _ in range(CALM_WITHIN_S // 10):
         for machine in market.machines:
             market.nursery.start_soon(_release_all, machine)

@@ -52,6 +52,8 @@ class SellerKind:
     voucher_every_s: int
     credit_window_s: int
     jobs: bool
+    gamer: bool
+    auto_price: bool
 
     @classmethod
     def read(cls, table: Fields) -> Self:
@@ -72,6 +74,8 @@ class SellerKind:
             voucher_every_s=every_s,
             credit_window_s=window_s,
             jobs=table.flag("jobs"),
+            gamer=table.flag("gamer"),
+            auto_price=table.flag("auto_price"),
         )
 
 
@@ -127,6 +131,7 @@ class Faults:
     failing_hook: float = 0
     partition: float = 0
     one_way_partition: float = 0
+    sick_card: float = 0
     hub_crash: float = 0
     hub_trouble: float = 0
     clock_skew_s: float = 0

@@ -4,17 +4,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from sim.checks import books, hooks, hub, jobs, leases, money, survival
+from sim.checks import books, hooks, hub, jobs, leases, money, owners, survival
 from sim.checks.finding import Finding
 from sim.evidence import Evidence
 
 CHECKERS: dict[int, list[Callable[[Evidence], Iterator[Finding]]]] = {
     1: [leases.no_card_is_leased_twice, jobs.no_device_is_in_two_containers],
-    2: [leases.a_lease_is_what_was_asked_at_the_signed_price],
-    3: [money.a_buyer_signs_only_for_time_served, jobs.a_job_costs_only_its_running_time],
+    2: [
+        leases.a_lease_is_what_was_asked_at_the_signed_price,
+        owners.a_lease_keeps_to_its_closing_time,
+        owners.an_automatic_price_does_not_spiral,
+    ],
+    3: [
+        money.a_buyer_signs_only_for_time_served,
+        jobs.a_job_costs_only_its_running_time,
+        owners.a_card_that_is_wanted_or_ill_is_not_billed,
+    ],
     4: [money.a_seller_serves_one_window_unpaid, jobs.a_container_dies_at_its_paid_deadline],
     5: [leases.a_retry_makes_no_second_lease],
-    6: [survival.what_was_acknowledged_survives, jobs.every_job_comes_to_an_end],
+    6: [
+        survival.what_was_acknowledged_survives,
+        jobs.every_job_comes_to_an_end,
+        owners.a_lease_is_preempted_only_for_cause,
+    ],
     7: [hub.the_hub_pays_what_was_signed_and_funded, money.money_is_conserved],
     8: [books.old_asks_stay_gone_and_books_agree],
     9: [hooks.every_event_arrives_in_order],

@@ -37,9 +37,24 @@ def test_a_seed_gives_the_same_trace_in_a_fresh_process():
     assert first["trace"] == simulate(Plan(18, 20, 2)).trace != simulate(Plan(19, 20, 2)).trace
 
 
-def test_a_violation_gives_the_seed_and_the_events_that_led_to_it(monkeypatch):
+def test_a_violation_gives_the_seed_and_the_events_that_led_to_it(monkeypatch, tmp_path):
+    (tmp_path / "sure.toml").write_text("buyers = [{request = {}, lease_minutes = 0.2}]\nhub = {share = 0}")
     monkeypatch.setattr(Agreement, "value", lambda self, total_ms: -(-total_ms * self.rate // 3_600_000))
-    done = CliRunner().invoke(app, ["run", "--seed", "7", "--peers", "4", "--minutes", "1", "--no-faults"])
+    done = CliRunner().invoke(
+        app,
+        [
+            "run",
+            "--seed",
+            "7",
+            "--peers",
+            "4",
+            "--minutes",
+            "1",
+            "--no-faults",
+            "--scenario",
+            str(tmp_path / "sure.toml"),
+        ],
+    )
     assert done.exit_code == 1
     assert all(
         part in done.stderr for part in ("promise 7 broke", "as buyer: running", "run --seed 7 --peers 4")
