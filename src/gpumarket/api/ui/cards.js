@@ -1,0 +1,77 @@
+// The owner's cards: the state, the price and the sensors of each.
+
+import { byId, foreign, html, plain, sentence, show, svg } from "./dom.js";
+import { price } from "./money.js";
+import { badge, empty, notice } from "./parts.js";
+import { capital, gigabytes, shortId, weekdayAndTime } from "./words.js";
+
+const STATES = {
+  idle: ["info", "tag", "On sale"],
+  allocated: ["good", "bolt", "Rented out"],
+};
+const HINDRANCES = {
+  owner: ["plain", "person", "In use by you"],
+  paused: ["warn", "pause", "Paused"],
+  closed: ["plain", "clock", "Outside its hours"],
+  hot: ["bad", "warning", "Too hot"],
+  errors: ["bad", "warning", "Errors"],
+  vanished: ["bad", "cross", "Vanished"],
+  silent: ["bad", "cross", "Not answering"],
+};
+const BLIND = "The node cannot see when you use this card during a job. Pause before you play, or name your games with `gpumarket sell --playing`.";
+
+function doing(card, offer) {
+  if (card.detail) {
+    return `${plain(card.detail)}${card.opens_at ? `, until ${weekdayAndTime(card.opens_at)}` : ""}`;
+  }
+  if (card.lease) return `lease ${shortId(card.lease)}`;
+  return offer?.closes_at ? `until ${weekdayAndTime(offer.closes_at)}` : "waiting for a buyer";
+}
+
+function asking(offer) {
+  if (!offer) return "No longer listed";
+  const [size, kind] = [offer.count > 1 ? ` for ${offer.count}` : "", offer.floor_usd === null ? "" : " (auto)"];
+  return `${price(offer.usd_per_hour)} an hour${size}${kind}`;
+}
+
+function gauge(name, value, words, full) {
+  const share = value !== null && full ? Math.min(100, Math.round((100 * value) / full)) : null;
+  const bar = share !== null && svg("svg", { class: "meter", "aria-hidden": "true" }, svg("rect", { width: `${share}%`, height: "100%" }));
+  return html("div", {}, html("dt", {}, name), html("dd", {}, value === null ? "–" : words, bar));
+}
+
+function gauges({ load_percent: load, memory_used_mb: used, memory_mb: memory, temperature_c: heat, power_w: power }) {
+  if ([load, used, heat, power].every((value) => value === null)) return html("p", { class: "quiet" }, "No sensor readings.");
+  return html(
+    "dl",
+    { class: "gauges" },
+    gauge("Load", load, `${load}%`, 100),
+    gauge("Memory", used, `${gigabytes(used)}${memory ? ` / ${Math.round(memory / 1024)}` : ""} GB`, memory),
+    gauge("Temp", heat, `${heat} °C`, 100),
+    gauge("Power", power, `${power} W`),
+  );
+}
+
+function tile(card, offer) {
+  const state = HINDRANCES[card.why] ?? STATES[card.state] ?? ["plain", null, capital(card.state)];
+  const number = offer?.cards > 1 && html("span", { class: "quiet" }, `#${card.position}`);
+  return html(
+    "article",
+    { class: `panel card ${state[0]}`, "data-key": `${card.position} ${card.offer_id}` },
+    html(
+      "div",
+      {},
+      html("header", {}, html("h3", {}, foreign(card.gpu), number), badge(...state)),
+      html("p", { class: "quiet" }, html("span", {}, asking(offer)), " · ", html("span", {}, doing(card, offer))),
+    ),
+    gauges(card),
+    !card.sees_owner && notice("warn", sentence(BLIND)),
+    offer?.no_jobs && notice("warn", `It runs no jobs: ${plain(offer.no_jobs)}`),
+  );
+}
+
+export function drawCards(cards, offers) {
+  const offerOf = new Map(offers.map((offer) => [offer.id, offer]));
+  const none = empty("No cards yet", "Run `gpumarket sell` to find this machine's cards and put them on sale.");
+  show(byId("cards"), cards.length ? cards.map((card) => tile(card, offerOf.get(card.offer_id))) : none);
+}

@@ -1,0 +1,91 @@
+// What the cards are doing, in one line, and the pause button.
+
+import { call, Down } from "./api.js";
+import { byId, html, plain, sentence, show } from "./dom.js";
+import { exact, micro, sum } from "./money.js";
+import { icon, notice } from "./parts.js";
+import { capital, count } from "./words.js";
+
+const button = byId("pause");
+let [isPaused, isSwitching] = [false, false];
+
+function summary(status, cards, sold) {
+  const running = sold.filter((lease) => lease.state === "running");
+  const those = (...states) => cards.filter((card) => states.includes(card.state)).length;
+  const tally = [
+    [those("allocated"), "rented out"],
+    [those("idle"), "on sale"],
+    [those("busy"), "kept for you"],
+    [those("degraded", "failed"), "in trouble"],
+  ]
+    .filter(([number]) => number)
+    .map(([number, what]) => `${count(number, "card")} ${what}`)
+    .join(" · ");
+  if (status.paused) return ["warn", "pause", "Paused", "Your cards are yours. Nobody can rent them until you resume."];
+  if (running.length) {
+    const rate = sum(running.map((lease) => micro(lease.usd_per_hour)));
+    return ["good", "bolt", `Earning ${exact(rate)} an hour`, tally];
+  }
+  if (!cards.length) return ["plain", "tag", "Not selling yet", "No card of yours is listed."];
+  if (those("allocated")) return ["info", "clock", "A lease is changing hands", tally];
+  if (!those("idle")) return ["warn", "clock", "Off sale for now", tally];
+  const alone = status.peers ? "" : ". No peer is connected, so no buyer can see that.";
+  return ["info", "tag", "Waiting for a buyer", tally + alone];
+}
+
+function drawSummary(tone, shape, headline, detail) {
+  document.title = `${headline} · gpumarket`;
+  byId("hero").className = `panel hero ${tone}`;
+  show(
+    byId("summary"),
+    html("span", { class: "emblem" }, icon(shape)),
+    html("div", {}, html("h2", { id: "headline" }, headline), html("p", { class: "quiet" }, detail)),
+  );
+}
+
+function drawButton(paused) {
+  isPaused = paused;
+  button.classList.toggle("resume", paused);
+  show(button, icon(paused ? "play" : "pause"), paused ? "Resume selling" : "Pause selling");
+}
+
+export function drawHero(status, cards, leases) {
+  const sold = leases.filter((lease) => lease.role === "seller");
+  const ends = sold.length ? `Ends ${count(sold.length, "lease")} now, and takes` : "Takes";
+  if (status.paused !== isPaused) show(byId("pause-result"));
+  drawSummary(...summary(status, cards, sold));
+  drawButton(status.paused);
+  show(byId("pause-hint"), status.paused ? "Puts your cards back on sale" : `${ends} your cards off sale`);
+}
+
+/** The button still works, since a node that is only slow must be pausable. */
+export function drawHeroUnknown() {
+  drawSummary("plain", "cross", "Out of touch", "What follows is the last that the node said.");
+}
+
+async function switchOver() {
+  const verb = isPaused ? "resume" : "pause";
+  try {
+    const { paused, reclaimed } = await call(verb, {});
+    const ended = reclaimed.length ? ` That ended ${count(reclaimed.length, "lease")}.` : "";
+    drawButton(paused);
+    return html("p", { class: "unseen" }, paused ? `Selling is paused.${ended}` : "Selling has resumed.");
+  } catch (error) {
+    const unsure = sentence(`The node did not confirm that. Try again, or run \`gpumarket ${verb}\`.`);
+    return notice("bad", error instanceof Down ? unsure : capital(plain(error.message)));
+  }
+}
+
+export function onSwitched(then) {
+  // Neither a double click nor a key that is held down may undo the pause that it began with.
+  button.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
+  button.addEventListener("click", async (event) => {
+    if (isSwitching || event.detail > 1) return;
+    isSwitching = true;
+    button.setAttribute("aria-busy", "true");
+    show(byId("pause-result"), await switchOver());
+    button.removeAttribute("aria-busy");
+    isSwitching = false;
+    then();
+  });
+}

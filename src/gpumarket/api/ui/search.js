@@ -1,0 +1,92 @@
+// Searches the market as one types, and says why when nothing matches.
+
+import { call } from "./api.js";
+import { byId, foreign, html, plain, show } from "./dom.js";
+import { price } from "./money.js";
+import { pollPanel } from "./panel.js";
+import { badge, cell, empty, table } from "./parts.js";
+import { count, gigabytes, shortId } from "./words.js";
+
+const [FIRST_ROWS, MORE_ROWS, MOST_ROWS] = [5, 20, 205];
+const TYPING_MS = 250;
+const PAYS = { usdc: "in USDC", credit: "in credit", iou: "in IOUs" };
+const FIELDS = { "--gpu": "the card", "--vram": "min memory", "--max-price": "max price" };
+
+const form = byId("search");
+let [limit, typing] = [FIRST_ROWS, undefined];
+
+function request() {
+  const typed = (name) => form.elements[name].value.trim();
+  const [models, vram, usd] = [typed("gpu").split(","), typed("vram").replace(/\s*gb?$/i, ""), typed("price")];
+  const gpu = models.map((model) => model.trim()).filter(Boolean);
+  if (vram && !/^(\d{1,6}\.?\d*|\.\d+)$/.test(vram)) throw new Error("Write the memory in GB, like 24.");
+  if (usd && !/^\$?\s*(\d{1,9}\.?\d*|\.\d+)$/.test(usd)) throw new Error("Write the price in dollars, like 0.40.");
+  return { gpu, vram_mb: Math.round(vram * 1024) || undefined, max_price: usd || undefined };
+}
+
+function record({ own, standing }) {
+  if (own) return "";
+  const share = standing?.reliability ?? null;
+  return share === null ? "No record yet" : `${Math.floor(Math.round(share * 1000) / 10)}% finished`;
+}
+
+function row(match) {
+  const facts = [match.vram_mb && `${gigabytes(match.vram_mb)} GB`, `${match.free} free`].filter(Boolean).join(" · ");
+  const name = typeof match.offer.id === "string" ? match.offer.id : "";
+  return html(
+    "tr",
+    { "data-key": `${match.seller} ${name || match.gpu}` },
+    cell([match.count > 1 && `${match.count} ×`, foreign(match.gpu)], [html("span", {}, facts), name && ["·", foreign(name)]]),
+    cell(match.own ? badge("info", "person", "You") : shortId(match.seller), record(match)),
+    cell(price(match.usd_per_hour), !match.own && PAYS[match.pays]),
+  );
+}
+
+function miss({ considered, removed, nearest, suggestions }) {
+  if (!considered) {
+    return empty("Nothing is on sale", "Offers come from peers. Join one with `gpumarket up --peer ADDRESS`.");
+  }
+  const inWords = (text) => plain(text).replace(/--(gpu|vram|max-price)\b/g, (option) => FIELDS[option]);
+  const lines = [
+    ...suggestions,
+    ...removed.map((each) => `${count(each.count, "offer")} ruled out by ${each.rule}.`),
+    ...nearest.map((line) => `Nearest: ${line}`),
+  ];
+  const title = html("strong", {}, `No match among ${count(considered, "offer")}`);
+  return html("div", { class: "empty" }, title, lines.map((line) => html("p", {}, inWords(line))));
+}
+
+export const search = pollPanel("search-trouble", {
+  everyMs: 3000,
+  async load() {
+    const asked = request();
+    const matches = await call("search", { ...asked, limit: limit + 1 });
+    return { matches, misses: matches.length ? null : await call("explain", asked) };
+  },
+  draw({ matches, misses }) {
+    const hasMore = matches.length > limit;
+    const all = matches.length ? `${count(matches.length, "offer")}, cheapest first` : "No offers";
+    show(byId("market-count"), hasMore ? `The ${limit} cheapest offers` : all);
+    show(
+      byId("matches"),
+      misses ? miss(misses) : table("Offers", ["Card", "Seller", "Per hour"], matches.slice(0, limit).map(row)),
+      hasMore && limit < MOST_ROWS && html("button", { type: "button", class: "more" }, "Show more"),
+    );
+  },
+  clear() {
+    show(byId("market-count"));
+    show(byId("matches"));
+  },
+});
+
+form.addEventListener("input", () => {
+  limit = FIRST_ROWS;
+  clearTimeout(typing);
+  typing = setTimeout(search.refresh, TYPING_MS);
+});
+form.addEventListener("submit", (event) => event.preventDefault());
+byId("matches").addEventListener("click", (event) => {
+  if (!event.target.closest(".more")) return;
+  limit += MORE_ROWS;
+  search.refresh();
+});

@@ -1,0 +1,25 @@
+// Counts, times and ids, as people read them.
+
+const formatter = (options) => {
+  const format = new Intl.DateTimeFormat("en-GB", options);
+  return (instant) => format.format(new Date(instant));
+};
+
+export const day = formatter({ day: "numeric", month: "short" });
+export const weekdayAndTime = formatter({ weekday: "short", hour: "2-digit", minute: "2-digit" });
+export const dayAndTime = formatter({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+
+export const count = (number, noun) => `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`;
+
+export const gigabytes = (mb) => String(Number((mb / 1024).toFixed(1)));
+
+export const shortId = (id) => id.slice(id.indexOf(":") + 1).slice(0, 8);
+
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export function duration(ms) {
+  const [hours, minutes, seconds] = [ms / 3_600_000, (ms / 60_000) % 60, (ms / 1000) % 60].map(Math.floor);
+  if (hours >= 48) return `${Math.floor(hours / 24)}d ${hours % 24}h`;
+  if (hours) return `${hours}h ${minutes}m`;
+  return minutes ? `${minutes}m ${seconds}s` : `${seconds}s`;
+}
