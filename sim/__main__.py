@@ -4,6 +4,7 @@ import multiprocessing
 import resource
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -36,6 +37,8 @@ class Bench(StrEnum):
     MATCHING = "matching"
     REDEMPTION = "redemption"
     JOBS = "jobs"
+    IDLE = "idle"
+    PREEMPTION = "preemption"
 
 
 @app.command()
@@ -77,6 +80,7 @@ def sweep(
         for plan, report in pool.imap(_report_of, plans):
             leases.append(report["leases"])
             counts["containers"] += report["containers"]
+            counts["preemptions"] += sum(report["preemptions"].values())
             counts.update(
                 {f"hub_{name}": report["hub"][name] for name in ("holds", "crashes") if report["hub"]}
             )
@@ -125,27 +129,33 @@ def bench(
     quick: Annotated[bool, typer.Option("--quick", help="Much smaller: only to see that it runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure matching, a hub's redemptions, and a job's ports and files, each beside a baseline."""
-    from sim.bench.jobs import measure_jobs
-    from sim.bench.matching import measure_matching
-    from sim.bench.redemption import measure_redemption
+    """Measure the product, each part beside a baseline."""
+    from sim.bench import jobs, matching, owner, redemption
+    from sim.nvml import can_build
     from sim.stand_ins import what_is_missing
 
+    no_jobs, no_cards = what_is_missing(), None if can_build() else "it needs a C compiler"
+    # Each with what it lacks here, its quick sizes and its full ones.
+    benches: dict[Bench, tuple[Callable[..., Json], str | None, tuple[int, ...], tuple[int, ...]]] = {
+        Bench.MATCHING: (matching.measure_matching, None, (2000, 200), (100_000, 3000)),
+        Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
+        Bench.JOBS: (jobs.measure_jobs, no_jobs, (4, 1, 8), (128, 5, 1024)),
+        Bench.IDLE: (owner.measure_idle, no_cards, (2,), (120,)),
+        Bench.PREEMPTION: (owner.measure_preemption, no_cards or no_jobs, (1,), (10,)),
+    }
     found: Json = {}
-    if only in (None, Bench.MATCHING):
-        found["matching"] = measure_matching(*((2000, 200) if quick else (100_000, 3000)))
-    if only in (None, Bench.REDEMPTION):
-        found["redemption"] = measure_redemption(*((10, 2) if quick else (200, 25)))
-    if only in (None, Bench.JOBS) and (missing := what_is_missing()):
-        advise(f"The benchmark of jobs is left out: {missing}.")
-    elif only in (None, Bench.JOBS):
-        found["jobs"] = measure_jobs(*((4, 1, 8) if quick else (128, 5, 1024)))
+    for name in [only] if only else Bench:
+        measure, missing, small, full = benches[name]
+        if missing:
+            advise(f"The benchmark of {name} is left out: {missing}.")
+        else:
+            found[name] = measure(*(small if quick else full))
     if as_json:
         print_json(found)
         return
-    for name, figures in found.items():
+    for title, figures in found.items():
         rows = [(kind, *each.values()) for kind, each in figures.pop("kinds", {}).items()]
-        say(f"\n{name}")
+        say(f"\n{title}")
         print_pairs(figures.items())
         if rows:
             print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 class StandIns(NamedTuple):
     image: str
     devices: list[str]  # The nth appears in a container as /dev/gpuN.
+    uuids: list[str]  # A detected NVIDIA card with the nth of these appears there too.
 
 
 def what_is_missing() -> str | None:
@@ -44,13 +45,23 @@ def build_image(name: str, padding: bytes = b"") -> None:
 @contextmanager
 def stand_ins(cards: int = 8) -> Iterator[StandIns]:
     name = f"t{secrets.token_hex(4)}"
-    kind, image, spec = (
-        f"gpumarket.test/{name}",
-        f"localhost/gpumarket-{name}",
-        Path(f"/run/cdi/gpumarket-{name}.json"),
-    )
+    kind, image = f"gpumarket.test/{name}", f"localhost/gpumarket-{name}"
     nodes = {str(n): {"path": f"/dev/gpu{n}", "hostPath": "/dev/zero"} for n in range(cards)}
-    nodes["alias-of-0"] = nodes["0"]
+    by_uuid = {f"GPU-{name}-{n}": node for n, node in nodes.items()}
+    with (
+        _spec(name, kind, {**nodes, "alias-of-0": nodes["0"]}),
+        _spec(f"{name}-nvidia", "nvidia.com/gpu", by_uuid),
+    ):
+        try:
+            build_image(image)
+            yield StandIns(image, [f"{kind}={n}" for n in nodes], [*by_uuid])
+        finally:
+            subprocess.run(["podman", "rmi", "--force", image], capture_output=True)
+
+
+@contextmanager
+def _spec(name: str, kind: str, nodes: dict[str, dict[str, str]]) -> Iterator[None]:
+    spec = Path(f"/run/cdi/gpumarket-{name}.json")
     devices = [{"name": key, "containerEdits": {"deviceNodes": [node]}} for key, node in nodes.items()]
     spec.parent.mkdir(exist_ok=True)
     spec.with_suffix(".draft").write_text(
@@ -58,8 +69,6 @@ def stand_ins(cards: int = 8) -> Iterator[StandIns]:
     )
     spec.with_suffix(".draft").replace(spec)
     try:
-        build_image(image)
-        yield StandIns(image, [f"{kind}={n}" for n in range(cards)])
+        yield
     finally:
         spec.unlink()
-        subprocess.run(["podman", "rmi", "--force", image], capture_output=True)

@@ -7,7 +7,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from itertools import pairwise
 from pathlib import Path
@@ -16,8 +15,7 @@ from statistics import median
 import psutil
 
 from gpumarket.client.client import Client
-from gpumarket.client.home import Home
-from gpumarket.daemon.launch import Launch
+from sim.bench.nodes import start_node, until
 from sim.evidence import Json
 from sim.market import offer
 from sim.stand_ins import stand_ins
@@ -31,8 +29,8 @@ def measure_jobs(stream_mb: int, rounds: int, file_mb: int) -> Json:
     with ExitStack() as stack:
         rig = stack.enter_context(stand_ins(1))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpumarket-bench-")))
-        seller = _node(stack, folder / "seller", [])
-        buyer = _node(stack, folder / "buyer", seller.status()["addrs"])
+        seller = start_node(stack, folder / "seller", [])
+        buyer = start_node(stack, folder / "buyer", seller.status()["addrs"])
         seller.sell(
             {
                 "offers": offer(),
@@ -41,12 +39,12 @@ def measure_jobs(stream_mb: int, rounds: int, file_mb: int) -> Json:
                 "voucher_every_ms": _VOUCHER_EVERY_MS,
             }
         )
-        _until(lambda: buyer.search({"jobs": True}))
+        until(lambda: buyer.search({"jobs": True}))
         serve = f"nc -ll -p 9000 -e dd if=/dev/zero bs=1M count={stream_mb} status=none"
         job = buyer.run({"image": rig.image, "command": serve.split()})["id"]
-        stack.callback(_until, lambda: not any((folder / "seller/sandbox").iterdir()))
+        stack.callback(until, lambda: not any((folder / "seller/sandbox").iterdir()))
         stack.callback(buyer.cancel_job, job)
-        _until(lambda: buyer.job(job)["state"] == "running")
+        until(lambda: buyer.job(job)["state"] == "running")
         return _forwarding(stack, buyer, job, stream_mb * 2**20, rounds) | _copying(
             buyer, seller, job, folder, file_mb
         )
@@ -105,19 +103,3 @@ def _copying(buyer: Client, seller: Client, job: str, folder: Path, size_mb: int
         "buyer_and_seller_mb_before": [round(each) for each in memory[0]],
         "buyer_and_seller_mb_at_most": [round(max(each)) for each in zip(*memory, strict=True)],
     }
-
-
-def _node(stack: ExitStack, folder: Path, peers: list[str]) -> Client:
-    launch = Launch(
-        Home(folder), {"market": "bench", "listen": "/ip4/127.0.0.1/tcp/0", "peers": peers}, tethered=True
-    )
-    stack.callback(launch.stop)
-    launch.wait_until_ready()
-    return stack.enter_context(closing(Client.of(launch.home)))
-
-
-def _until(look: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not look():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)

@@ -1,0 +1,29 @@
+"""Real daemons for a benchmark, stopped when it is over."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TypeVar
+
+from gpumarket.client.client import Client
+from gpumarket.client.home import Home
+from gpumarket.daemon.launch import Launch
+
+T = TypeVar("T")
+
+
+def start_node(stack: ExitStack, folder: Path, peers: list[str], **more: object) -> Client:
+    settings = {"market": "bench", "listen": "/ip4/127.0.0.1/tcp/0", "peers": peers, **more}
+    launch = Launch(Home(folder), settings, tethered=True)
+    stack.callback(launch.stop)
+    launch.wait_until_ready()
+    return stack.enter_context(closing(Client.of(launch.home)))
+
+
+def until(look: Callable[[], T | None], every_s: float = 0.05) -> T:
+    deadline = time.monotonic() + 60
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(every_s)
+    return found

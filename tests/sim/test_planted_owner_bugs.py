@@ -1,0 +1,83 @@
+"""The checkers of an owner's rules can fail: a bug is planted, and the promise that it breaks must be named."""
+
+from datetime import UTC, datetime
+
+import pytest
+import trio
+
+from gpumarket.lease.why import Why
+from gpumarket.node import card_watch, pricer
+from gpumarket.node.steward import Steward
+from sim.checks import check
+from sim.market import open_market
+from sim.run import Plan, calm_down, simulate
+from sim.scenario import DEFAULT, Scenario
+from tests.support.planting import wrap
+
+
+async def story():
+    async with open_market() as market:
+        buyer, gamer = await market.add(), await market.add()
+        opens, closes = (datetime.fromtimestamp(gamer.clock.now_ms() / 1000 + s, UTC) for s in (420, 300))
+        gamer.rig.install(count=3)
+        await gamer.sell_cards(price="3.6", hours=[f"{opens:%H:%M}-{closes:%H:%M}"])
+        await trio.sleep(2)
+        for _ in range(3):
+            await buyer.rent()
+        await trio.sleep(60)
+        with gamer.rig.spell("owner", 0), gamer.rig.spell("hot", 1):
+            await trio.sleep(40)
+        await trio.sleep(260)
+        await calm_down(market)
+        return check(market.evidence)
+
+
+def is_slow_to_see_a_game(patch):
+    patch.setattr(card_watch, "SUSTAINED_MS", 5000)
+
+
+def takes_a_spike_for_a_game(patch):
+    patch.setattr(card_watch, "SUSTAINED_MS", 200)
+
+
+def lets_a_card_cook(patch):
+    patch.setitem(card_watch._GRACE_MS, Why.HOT, 10**6)
+
+
+def overruns_its_hours(patch):
+    def hindrance(original, *args):
+        return None if (found := original(*args)) and found.why is Why.CLOSED else found
+
+    wrap(patch, Steward, "_hindrance", hindrance)
+
+
+BUGS = {
+    is_slow_to_see_a_game: (3, "its card was: owner"),
+    takes_a_spike_for_a_game: (6, "never: owner"),
+    lets_a_card_cook: (3, "its card was: hot"),
+    overruns_its_hours: (2, "past its closing time"),
+}
+
+
+def test_with_no_bug_the_story_breaks_no_promise():
+    assert trio.run(story) == []
+
+
+@pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_caught(monkeypatch, plant):
+    plant(monkeypatch)
+    promise, told = BUGS[plant]
+    violations = trio.run(story)
+    assert [v for v in violations if v.promise == promise and told in v.what], [v.what for v in violations]
+
+
+@pytest.mark.parametrize("undercuts", [False, True])
+def test_sellers_that_undercut_each_other_would_spiral(monkeypatch, undercuts):
+    def undercut(rate, floor, going):
+        return max(floor, min([rate, *going.fixed, *going.automatic]) * 9 // 10)
+
+    if undercuts:
+        monkeypatch.setattr(pricer, "next_rate", undercut)
+    evidence = simulate(Plan(0, 12, 3, False, Scenario.load(DEFAULT.with_name("auto-price.toml"))))
+    assert evidence.auto_prices
+    assert any("less than any person" in violation.what for violation in check(evidence)) == undercuts
