@@ -64,17 +64,24 @@ def test_a_card_is_followed_live_without_disturbing_focus_typing_or_selection(pa
 
 
 def test_a_card_says_when_it_is_hot_and_when_its_owner_cannot_be_seen(page, nodes):
-    card = page.get_by_role("article")
-    expect(card).not_to_contain_text("cannot see when you use")
+    cards = page.get_by_role("region", name="My cards")
+    expect(cards).not_to_contain_text("cannot see when you use")
     nodes.nvml.set(0, celsius=99, processes=None)
-    expect(card).to_contain_text("Too hot")
-    expect(card).to_contain_text("cannot see when you use")
+    expect(cards).to_contain_text("Too hot")
+    expect(cards).to_contain_text("cannot see when you use the RTX 4090")
+
+
+def test_a_wrong_clock_is_named(page, nodes):
+    status = {**nodes.gamer.client.status(), "clock_warning": "your clock is 2 h behind."}
+    page.route("**/v1/status", lambda route: route.fulfill(json=status))
+    expect(page.get_by_role("alert")).to_have_text("Your clock is 2 h behind.")
 
 
 def test_the_button_ends_a_lease_and_pauses_and_resumes(page, nodes):
     gamer, buyer = nodes.gamer.client, nodes.stranger.client
     lease = buyer.rent({"gpu": ["4090"]})
     expect(page.locator("#headline")).to_have_text("Earning $0.40 an hour")
+    expect(page.locator("#hero")).to_contain_text("paid in IOUs")
     expect(page.get_by_role("article")).to_contain_text("Rented out")
     expect(rows(page, "Leases").first).to_contain_text(re.compile(r"Sold to.*Running.*\+\$0\.0"))
 

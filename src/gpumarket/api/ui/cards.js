@@ -3,7 +3,7 @@
 import { byId, foreign, html, plain, sentence, show, svg } from "./dom.js";
 import { price } from "./money.js";
 import { badge, empty, notice } from "./parts.js";
-import { capital, gigabytes, shortId, weekdayAndTime } from "./words.js";
+import { capital, cardName, gigabytes, shortId, weekdayAndTime } from "./words.js";
 
 const STATES = {
   idle: ["info", "tag", "On sale"],
@@ -18,7 +18,6 @@ const HINDRANCES = {
   vanished: ["bad", "cross", "Vanished"],
   silent: ["bad", "cross", "Not answering"],
 };
-const BLIND = "The node cannot see when you use this card during a job. Pause before you play, or name your games with `gpumarket sell --playing`.";
 
 function doing(card, offer) {
   if (card.detail) {
@@ -61,17 +60,27 @@ function tile(card, offer) {
     html(
       "div",
       {},
-      html("header", {}, html("h3", {}, foreign(card.gpu), number), badge(...state)),
+      html("header", {}, html("h3", {}, foreign(cardName(card.gpu)), number), badge(...state)),
       html("p", { class: "quiet" }, html("span", {}, asking(offer)), " · ", html("span", {}, doing(card, offer))),
     ),
     gauges(card),
-    !card.sees_owner && notice("warn", sentence(BLIND)),
     offer?.no_jobs && notice("warn", `It runs no jobs: ${plain(offer.no_jobs)}`),
   );
+}
+
+/** Said once for all cards. */
+function blindness(cards) {
+  const blind = cards.filter((card) => !card.sees_owner);
+  if (!blind.length) return null;
+  const names = [...new Set(blind.map((card) => plain(cardName(card.gpu))))].join(" or ");
+  const which = blind.length > 1 && blind.length === cards.length ? "these cards" : `the ${names}`;
+  const advice = sentence("Pause before you play, or name your games with `gpumarket sell --playing`.");
+  return notice("warn", `The node cannot see when you use ${which} during a job. `, advice);
 }
 
 export function drawCards(cards, offers) {
   const offerOf = new Map(offers.map((offer) => [offer.id, offer]));
   const none = empty("No cards yet", "Run `gpumarket sell` to find this machine's cards and put them on sale.");
   show(byId("cards"), cards.length ? cards.map((card) => tile(card, offerOf.get(card.offer_id))) : none);
+  show(byId("cards-note"), blindness(cards));
 }

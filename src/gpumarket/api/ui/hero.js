@@ -2,12 +2,19 @@
 
 import { call, Down } from "./api.js";
 import { byId, html, plain, sentence, show } from "./dom.js";
-import { exact, micro, sum } from "./money.js";
+import { exact, micro, MONEY_KINDS, sum } from "./money.js";
 import { icon, notice } from "./parts.js";
 import { capital, count } from "./words.js";
 
 const button = byId("pause");
 let [isPaused, isSwitching] = [false, false];
+
+/** So that the headline's dollars are not taken for money when they are none. */
+function paidIn(leases, hub) {
+  const kinds = new Set(leases.map((lease) => (lease.hub ? hub?.kind : "iou")));
+  const names = Object.keys(MONEY_KINDS).filter((kind) => kinds.has(kind)).map((kind) => MONEY_KINDS[kind]);
+  return names.length ? ` · paid in ${names.join(" and ")}` : "";
+}
 
 function summary(status, cards, sold) {
   const running = sold.filter((lease) => lease.state === "running");
@@ -24,7 +31,7 @@ function summary(status, cards, sold) {
   if (status.paused) return ["warn", "pause", "Paused", "Your cards are yours. Nobody can rent them until you resume."];
   if (running.length) {
     const rate = sum(running.map((lease) => micro(lease.usd_per_hour)));
-    return ["good", "bolt", `Earning ${exact(rate)} an hour`, tally];
+    return ["good", "bolt", `Earning ${exact(rate)} an hour`, tally + paidIn(running, status.hub)];
   }
   if (!cards.length) return ["plain", "tag", "Not selling yet", "No card of yours is listed."];
   if (those("allocated")) return ["info", "clock", "A lease is changing hands", tally];

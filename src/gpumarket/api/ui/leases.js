@@ -5,7 +5,7 @@ import { byId, foreign, html, plain, show } from "./dom.js";
 import { exact, micro, price, roundedDown } from "./money.js";
 import { pollPanel } from "./panel.js";
 import { badge, cell, empty, table } from "./parts.js";
-import { capital, duration, shortId } from "./words.js";
+import { capital, cardName, duration, shortId } from "./words.js";
 
 const ROWS = 5; // Ended leases only fill what the live ones leave of these.
 
@@ -39,13 +39,14 @@ function state(lease) {
 }
 
 function row(lease) {
-  const [isSold, paid, why] = [lease.role === "seller", micro(lease.paid_usd), WHYS.get(lease.why)];
+  const [isSold, paid] = [lease.role === "seller", micro(lease.paid_usd)];
+  const why = isSold && lease.why === "owner" ? "you used it" : WHYS.get(lease.why);
   const party = isSold ? `Sold to ${shortId(lease.buyer)}` : `Bought from ${shortId(lease.seller)}`;
   const sign = paid ? (isSold ? "+" : "−") : "";
   return html(
     "tr",
     { "data-key": `${lease.role} ${lease.id}` },
-    cell([lease.count > 1 && `${lease.count} ×`, foreign(lease.gpu)], plain(party)),
+    cell([lease.count > 1 && `${lease.count} ×`, foreign(cardName(lease.gpu))], plain(party)),
     cell(state(lease), duration(Math.max(lease.served_ms, lease.billed_ms)) + (why ? `, ${why}` : "")),
     cell(html("span", { title: exact(paid) }, sign + roundedDown(paid, 4)), `${price(lease.usd_per_hour)}/h`),
   );

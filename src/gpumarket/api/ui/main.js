@@ -11,7 +11,7 @@ import { badge, notice, problem } from "./parts.js";
 import { poll } from "./poll.js";
 import { currentPrices, preferCards } from "./prices.js";
 import { search } from "./search.js";
-import { count } from "./words.js";
+import { capital, count } from "./words.js";
 
 const pulse = poll({
   everyMs: 1000,
@@ -27,9 +27,13 @@ function draw([status, cards, offers, leases]) {
   byId("board").hidden = false;
   byId("board").classList.remove("stale");
   show(byId("link"), badge("good", "check", "Live"));
-  show(byId("node"), "Market", foreign(status.market), `· ${count(status.peers, "peer")}`);
+  show(byId("node"), foreign(status.market), html("span", {}, `market · ${count(status.peers, "peer")}`));
   const hubError = status.hub?.last_error;
-  show(byId("trouble"), hubError && notice("warn", `There is trouble with the hub: ${plain(hubError)}`));
+  show(
+    byId("trouble"),
+    status.clock_warning && notice("bad", capital(status.clock_warning)),
+    hubError && notice("warn", `There is trouble with the hub: ${plain(hubError)}`),
+  );
   drawHero(status, cards, leases);
   drawCards(cards, offers);
   drawLiveLeases(leases);

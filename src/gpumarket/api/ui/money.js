@@ -2,6 +2,8 @@
 
 const MICRO = 1_000_000n;
 
+export const MONEY_KINDS = { usdc: "USDC", credit: "credit", iou: "IOUs" };
+
 /** From the API's string, which has exactly six decimals. */
 export const micro = (text) => BigInt(text.replace(".", ""));
 

@@ -2,14 +2,13 @@
 
 import { call } from "./api.js";
 import { byId, foreign, html, plain, show } from "./dom.js";
-import { price } from "./money.js";
+import { MONEY_KINDS, price } from "./money.js";
 import { pollPanel } from "./panel.js";
 import { badge, cell, empty, table } from "./parts.js";
-import { count, gigabytes, shortId } from "./words.js";
+import { cardName, count, gigabytes, shortId } from "./words.js";
 
 const [FIRST_ROWS, MORE_ROWS, MOST_ROWS] = [5, 20, 205];
 const TYPING_MS = 250;
-const PAYS = { usdc: "in USDC", credit: "in credit", iou: "in IOUs" };
 const FIELDS = { "--gpu": "the card", "--vram": "min memory", "--max-price": "max price" };
 
 const form = byId("search");
@@ -33,12 +32,13 @@ function record({ own, standing }) {
 function row(match) {
   const facts = [match.vram_mb && `${gigabytes(match.vram_mb)} GB`, `${match.free} free`].filter(Boolean).join(" · ");
   const name = typeof match.offer.id === "string" ? match.offer.id : "";
+  const kind = MONEY_KINDS[match.pays];
   return html(
     "tr",
     { "data-key": `${match.seller} ${name || match.gpu}` },
-    cell([match.count > 1 && `${match.count} ×`, foreign(match.gpu)], [html("span", {}, facts), name && ["·", foreign(name)]]),
-    cell(match.own ? badge("info", "person", "You") : shortId(match.seller), record(match)),
-    cell(price(match.usd_per_hour), !match.own && PAYS[match.pays]),
+    cell([match.count > 1 && `${match.count} ×`, foreign(cardName(match.gpu))], [html("span", {}, facts), name && ["·", foreign(name)]]),
+    cell(match.own ? badge("info", "person", "You") : html("span", { class: "seller" }, shortId(match.seller)), record(match)),
+    cell(price(match.usd_per_hour), !match.own && kind && `in ${kind}`),
   );
 }
 
@@ -47,11 +47,12 @@ function miss({ considered, removed, nearest, suggestions }) {
     return empty("Nothing is on sale", "Offers come from peers. Join one with `gpumarket up --peer ADDRESS`.");
   }
   const inWords = (text) => plain(text).replace(/--(gpu|vram|max-price)\b/g, (option) => FIELDS[option]);
-  const lines = [
-    ...suggestions,
+  const reasons = [
     ...removed.map((each) => `${count(each.count, "offer")} ruled out by ${each.rule}.`),
     ...nearest.map((line) => `Nearest: ${line}`),
   ];
+  // A suggestion has already said what is wrong with the card's name.
+  const lines = [...suggestions, ...reasons.filter((line) => !(suggestions.length && line.includes("--gpu")))];
   const title = html("strong", {}, `No match among ${count(considered, "offer")}`);
   return html("div", { class: "empty" }, title, lines.map((line) => html("p", {}, inWords(line))));
 }

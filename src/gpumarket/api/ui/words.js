@@ -13,6 +13,9 @@ export const count = (number, noun) => `${number.toLocaleString("en-US")} ${noun
 
 export const gigabytes = (mb) => String(Number((mb / 1024).toFixed(1)));
 
+/** The maker's name would push the model's number out of a narrow row. */
+export const cardName = (model) => model.replace(/^(NVIDIA( GeForce)?|AMD( Radeon)?) (?=\S)/, "");
+
 export const shortId = (id) => id.slice(id.indexOf(":") + 1).slice(0, 8);
 
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
