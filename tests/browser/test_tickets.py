@@ -1,0 +1,33 @@
+"""What takes a clock of the test's own, and no browser."""
+
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from fastapi import APIRouter, FastAPI
+
+from gpumarket.api.dashboard import TICKET_MS, Dashboard
+
+
+@pytest.fixture
+async def served():
+    clock, app, router = SimpleNamespace(ms=0, steady_ms=lambda: clock.ms), FastAPI(), APIRouter()
+    Dashboard("http://node", "secret", clock).add_to(app, router)
+    app.include_router(router)
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://node") as http:
+        yield http, clock
+
+
+@pytest.mark.parametrize(("age_ms", "status"), [(TICKET_MS - 1, 200), (TICKET_MS, 403)])
+async def test_a_ticket_lasts_two_minutes(served, age_ms, status):
+    http, clock = served
+    ticket = (await http.post("/tickets")).json()["url"].partition("#")[2]
+    clock.ms += age_ms
+    assert (await http.post("/ui/token", json={"ticket": ticket})).status_code == status
+
+
+async def test_only_the_pages_own_files_are_served(served):
+    http, _ = served
+    assert "default-src 'none'" in (await http.get("/ui/")).headers["content-security-policy"]
+    for name in ("..%2Fdashboard.py", "%2E%2E", "missing.js"):
+        assert (await http.get(f"/ui/{name}")).status_code == 404
