@@ -1,7 +1,7 @@
 """A simulated computer with a real node on a fallible clock, disk and hook, with a user's controls."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -73,7 +73,10 @@ class Machine(Host):
         self.sandbox = SimSandbox(self.key, self.clock, self.random, evidence)
         self.sandbox.is_dead = lambda: self.is_dead
         self.rig = SimRig(self.key, self.clock, self.random, evidence)
-        self.follows = True
+        self.large_market = float("inf")
+        self.operator: str | None = None
+        self.invite_code: str | None = None
+        self.grant: Callable[[str, int, str], Awaitable[None]] | None = None
         self.ask_ttl_ms = 180_000
         self.conduct = Honest(self)
         evidence.hooked.add(self.key)
@@ -195,13 +198,14 @@ class Machine(Host):
         return lease
 
     async def _run(self, nursery: trio.Nursery, on_ready: Callable[[], None]) -> None:
-        self._network = MemoryNetwork(self._fabric, self.key, self.clock, nursery, self.conduct, self.follows)
+        self._network = MemoryNetwork(self._fabric, self.key, self.clock, nursery, self.conduct)
         parts = (self.identity, MARKET, self.clock, self.random, self._network, self.store)
+        ports = (self.hooks, self.ask_ttl_ms, self.hub, self.sandbox, empty_folder() / "none", self.rig)
         async with open_node(
-            World(
-                *parts, self.hooks, self.ask_ttl_ms, self.hub, self.sandbox, empty_folder() / "none", self.rig
-            )
+            World(*parts, *ports, self.operator, self.invite_code, self.grant, self.large_market)
         ) as self._node:
+            await self._network.follow(self._node.feed.is_following)
+            self._network.plug_in()
             on_ready()
             await self.conduct.misbehave()
             await trio.sleep_forever()

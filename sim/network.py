@@ -1,7 +1,7 @@
 """The network port in memory. tests/net/test_contract.py holds it and the libp2p adapter to one behaviour."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Protocol
 
@@ -10,6 +10,7 @@ import trio
 from gpumarket.ports.network import (
     MAX_FRAME_BYTES,
     MAX_GOSSIP_BYTES,
+    Door,
     Handler,
     Judge,
     NoAnswer,
@@ -45,12 +46,8 @@ class _Message:
 
 
 class MemoryNetwork:
-    """One that does not follow the topic publishes through its links, but hears nothing and is nobody's peer."""
-
-    def __init__(
-        self, fabric: Fabric, key: str, clock: SimClock, nursery: trio.Nursery, tap: Tap, follows: bool = True
-    ) -> None:
-        self.follows = follows
+    def __init__(self, fabric: Fabric, key: str, clock: SimClock, nursery: trio.Nursery, tap: Tap) -> None:
+        self.follows = True
         self.key = key
         self.clock = clock
         self._fabric = fabric
@@ -64,8 +61,13 @@ class MemoryNetwork:
         self._on_join: Callable[[str], None] = lambda _: None
         self._strikes: Counter[str] = Counter()
         self._closed = False
+        self._door: Door | None = None
+        self._open: Collection[str] = ()
+        self._shown: dict[str, bytes] = {}
         fabric.networks[key] = self
-        fabric.refresh(key)
+
+    def plug_in(self) -> None:
+        self._fabric.refresh(self.key)
 
     def close(self) -> None:
         """From now on nothing leaves it and nothing arrives."""
@@ -80,11 +82,34 @@ class MemoryNetwork:
         if not is_up or self._strikes[peer] >= _STRIKES:
             self._links.pop(peer, None)
             self._peers.pop(peer, None)
-        elif peer not in self._links:
-            self._links[peer] = None
-            if self.follows and self._fabric.networks[peer].follows:
-                self._peers[peer] = None
-                self._on_join(peer)
+            self._shown.pop(peer, None)
+            return
+        self._links[peer], other = None, self._fabric.networks[peer]
+        self._meet(other)
+        if not (other.follows and self._admits(peer) and other._admits(self.key)):
+            self._peers.pop(peer, None)
+        elif peer not in self._peers:
+            self._peers[peer] = None
+            self._on_join(peer)
+
+    def watch_addrs(self, on_change: Callable[[], None]) -> None:
+        """They never change."""
+
+    def guard(self, door: Door, open_protocols: Collection[str]) -> None:
+        self._door, self._open = door, open_protocols
+        self._nursery.start_soon(self._keep_door)
+
+    def favour(self, is_known: Callable[[str], bool]) -> None:
+        """Connections never run short."""
+
+    def strike(self, peer: str) -> None:
+        self._strikes[peer] += 1
+        self.set_link(peer, peer in self._links)
+
+    async def follow(self, is_wanted: bool) -> None:
+        if is_wanted != self.follows and not self._closed:
+            self.follows = is_wanted
+            self._fabric.refresh(self.key)
 
     def addrs(self) -> Sequence[str]:
         return [f"/memory/{self.key}"]
@@ -102,7 +127,7 @@ class MemoryNetwork:
 
     async def publish(self, data: bytes) -> None:
         if not self._closed:
-            self.whisper(self._tap.gossip(data), self._peers if self.follows else self._links)
+            self.whisper(self._tap.gossip(data), self._peers)
         await self.clock.sleep(0)
 
     def whisper(self, data: bytes, peers: "Sequence[str] | dict[str, None]") -> None:
@@ -126,6 +151,8 @@ class MemoryNetwork:
             on_answer(None)
         else:
             data = self._tap.request(peer, protocol, data)
+            if other := self._fabric.networks.get(peer):
+                self._meet(other)
             self._fabric.send(
                 self.key, peer, timeout_ms, self._arrive, peer, protocol, data, on_answer, timeout_ms
             )
@@ -149,7 +176,14 @@ class MemoryNetwork:
         server = (
             self._fabric.networks.get(peer) if peer in self._links or f"/memory/{peer}" in addrs else None
         )
-        if not (server and is_connected() and protocol in server._stream_handlers):
+        if server:
+            self._meet(server)
+        is_served = (
+            server
+            and protocol in server._stream_handlers
+            and (protocol in server._open or server._admits(self.key))
+        )
+        if not (server and is_connected() and is_served):
             raise NoAnswer("it hung up")
         ours, theirs = MemoryStream(self.clock, is_connected), MemoryStream(server.clock, is_connected)
         ours.other, theirs.other = theirs, ours
@@ -158,6 +192,24 @@ class MemoryNetwork:
             yield ours
         finally:
             ours.end()
+
+    def _admits(self, peer: str) -> bool:
+        return self._door is None or self._door.admits(peer)
+
+    def _meet(self, other: "MemoryNetwork") -> None:
+        if self._door and other._door and not self._fabric.is_cut(self.key, other.key):
+            for one, two in ((self, other), (other, self)):
+                assert one._door
+                assert two._door
+                if one._shown.get(two.key) != (shown := one._door.credentials()) and not two.clock.frozen:
+                    one._shown[two.key] = shown
+                    two._door.examine(one.key, shown)
+
+    async def _keep_door(self) -> None:
+        while True:
+            await self.clock.sleep(1000)
+            if not self._closed:
+                self._fabric.refresh(self.key)
 
     async def _serve_stream(self, peer: str, protocol: str, stream: MemoryStream) -> None:
         try:
@@ -182,6 +234,7 @@ class MemoryNetwork:
                 on_answer(None)
         elif (
             protocol not in server._handlers
+            or not (protocol in server._open or server._admits(self.key))
             or len(data) > MAX_FRAME_BYTES
             or server._strikes[self.key] >= _STRIKES
         ):
@@ -224,7 +277,7 @@ class MemoryNetwork:
                 fabric.at(when_ms, fabric.networks[peer]._hear, self.key, message, when_ms)
 
     def _hear(self, sender: str, message: _Message, now_ms: int) -> None:
-        if sender not in self._links:
+        if sender not in self._links or not (self.follows and self._admits(sender)):
             message.reached.discard(self.key)
             return
         verdict = Verdict.REJECT
@@ -238,5 +291,4 @@ class MemoryNetwork:
         if verdict is Verdict.ACCEPT:
             self._spread(message, self._peers, now_ms)
         elif verdict is Verdict.REJECT:
-            self._strikes[sender] += 1
-            self.set_link(sender, True)
+            self.strike(sender)

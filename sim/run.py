@@ -23,9 +23,8 @@ from sim.people import Owner, Purse, Renter
 from sim.scenario import Faults, Scenario
 
 CALM_WITHIN_S = 600
-ALL_FOLLOW_UP_TO = (
-    200  # Peers. In a larger market only buyers keep a book, since the work grows with the square.
-)
+# Peers. In a larger market, and with every fourth seed, sellers stop following however few the asks are.
+ALL_FOLLOW_UP_TO = 200
 _LINKS = 3  # That each node makes.
 _WATCHED = 12  # Books that are looked at all through the run. All of them are at the end.
 _MOST_CHEATS = 16
@@ -93,15 +92,16 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
     people: list[Owner | Renter | Purse] = []
     following: list[Machine] = []
     honest: list[Machine] = []
-    everyone_follows = plan.all_follow or plan.peers <= ALL_FOLLOW_UP_TO
+    everyone_follows = plan.all_follow or (plan.peers <= ALL_FOLLOW_UP_TO and plan.seed % 4 != 3)
     for number in sorted(range(plan.peers), key=lambda number: not (everyone_follows or number in buying)):
         # Each knows a few others, among them an honest one, so that no cheat alone decides what it hears.
         known = random.sample(honest, min(1, len(honest))) + random.sample(
             following, min(_LINKS - 1, len(following))
         )
         machine = market.machine(f"{'buyer' if number in buying else 'seller'}-{number}", known)
-        machine.follows = everyone_follows or number in buying
-        following += [machine] * machine.follows
+        follows = everyone_follows or number in buying
+        machine.large_market = float("inf") if follows else 0
+        following += [machine] * follows
         own = Random(f"{plan.seed} person {number}")
         purse = None
         if market.hub and own.random() < scenario.hub.share:
@@ -117,7 +117,7 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
         if number in cheating and honest:
             machine.conduct = random.choice(AS_BUYERS if number in buying else AS_SELLERS)(machine)
             market.evidence.names[machine.key] += f" ({type(machine.conduct).__name__.lower()})"
-        elif machine.follows:
+        elif follows:
             honest.append(machine)
     return people
 
@@ -224,7 +224,7 @@ def _books_agree(evidence: Evidence, honest: list[Machine]) -> bool:
     evidence.final_looks = looks
     for machine in honest:
         measure(machine)
-        if not machine.follows:
+        if machine.large_market == 0:
             continue
         look = machine.look()
         # Only the first book and those that differ are kept, since a thousand of them take much memory.

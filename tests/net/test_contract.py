@@ -41,6 +41,7 @@ async def start_in_memory(nursery, fabric, *peers, identity=None, port=0):
             async with trio.open_nursery() as own:
                 host.network = MemoryNetwork(fabric, host.key, SimClock(), own, PlainTap())
                 host.network.receive(host.judge, host.joined.append)
+                host.network.plug_in()
                 for peer in peers:
                     fabric.link(host.key, peer.key)
                 task_status.started()

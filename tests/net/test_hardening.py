@@ -13,7 +13,7 @@ from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_DATA, YAMUX_HEADER_FO
 from libp2p.utils.varint import encode_varint_prefixed
 from multiaddr import Multiaddr
 
-from gpumarket.net import connection, gossip, host, router
+from gpumarket.net import connection, gossip, host, router, swarm
 from gpumarket.net.addresses import Endpoint, peer_id_of
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import CannotDo
@@ -168,9 +168,9 @@ async def test_an_address_in_the_peerstore_is_never_dialled_unasked(nursery):
     assert not swarm.get_connections()
 
 
-async def test_visitors_who_left_hold_no_place(nursery, monkeypatch):
-    monkeypatch.setattr(host, "MAX_CONNECTIONS", 2)
+async def test_visitors_who_left_hold_no_place(nursery):
     server, caller = await start_host(nursery), await start_host(nursery)
+    server.network.host.swarm.limit = 2
     server.network.serve(ECHO, echo)
     for _ in range(4):
         assert await ask(caller, server) == b"hello"
@@ -189,7 +189,7 @@ async def test_a_silent_peer_is_dropped(nursery, monkeypatch):
 
 
 async def test_the_successor_of_a_frozen_peer_gets_gossip_at_once(nursery, monkeypatch):
-    monkeypatch.setattr(host, "SAME_MOMENT_S", 0)
+    monkeypatch.setattr(swarm, "SAME_MOMENT_S", 0)
     monkeypatch.setattr(connection, "PING_EVERY_S", 3600)
     node = await start_host(nursery)
     frozen = await start_host(nursery, node)

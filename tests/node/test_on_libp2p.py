@@ -12,7 +12,7 @@ from tests.support.hosts import start_host, until
 async def star(nursery, leaves):
     centre = await start_host(nursery, with_node=True)
     hosts = [await start_host(nursery, centre, with_node=True) for _ in range(leaves)]
-    await until(lambda: all(host.node.sync.done_once.is_set() for host in hosts))
+    await until(lambda: all(host.node.sync.caught_up.is_set() for host in hosts))
     return centre, hosts
 
 
@@ -51,6 +51,6 @@ async def test_a_late_joiner_syncs_a_book_of_several_pages(nursery):
     await seller.node.feed.flush()
     seller.network.gossip.router.mcache.msgs.clear()
     late = await start_host(nursery, seller, with_node=True)
-    await late.node.sync.done_once.wait()
+    await late.node.sync.caught_up.wait()
     assert late.node.book.on_sale == 250
     assert late.node.book.digest() == seller.node.book.digest()

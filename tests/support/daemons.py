@@ -58,9 +58,9 @@ class Daemon:
         at = args.index("--") if "--" in args else len(args)
         return json.loads(self.run(*args[:at], "--json", *args[at:], **how).stdout)
 
-    def up(self, *args, peer=None, **how):
+    def up(self, *args, peer=None, listen=LOOPBACK, **how):
         peers = ("--peer", peer.status["addrs"][0]) if peer else ()
-        self.status = self.json("up", "--listen", LOOPBACK, *peers, *args, **how)
+        self.status = self.json("up", "--listen", listen, *peers, *args, **how)
         self.client = Client.of(self.home)
         return self
 

@@ -10,7 +10,7 @@ import trio
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.net.addresses import Endpoint
-from gpumarket.net.network import open_network
+from gpumarket.net.network import Options, open_network
 from gpumarket.node.node import open_node
 from gpumarket.node.world import World
 from gpumarket.ports.network import Verdict
@@ -55,14 +55,20 @@ class Host:
         await self.gone.wait()
 
 
-async def start_host(nursery, *peers, identity=None, port=0, market="test", with_node=False, wait=True):
+async def start_host(
+    nursery, *peers, identity=None, port=0, market="test", with_node=False, wait=True, **options
+):
     host = Host(identity or Identity(random.randbytes(32)))
     addrs = [peer.network.addrs()[0] for peer in peers]
 
     async def run(task_status):
         with host.scope, closing(Store(None)) as store:
-            async with open_network(host.identity, market, addrs, host.counts) as host.network:
-                await host.network.listen(Endpoint("ip4", "127.0.0.1", port))
+            async with open_network(
+                host.identity, market, Options(addrs, **options), host.counts
+            ) as host.network:
+                host.network.dialer.zones.note_named("127.0.0.1")
+                if port is not None:
+                    await host.network.listen(Endpoint("ip4", "127.0.0.1", port))
                 if with_node:
                     parts = (host.identity, market, SystemClock(), random.Random(), host.network, store)
                     async with open_node(World(*parts, counts=host.counts)) as host.node:

@@ -42,6 +42,7 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
     @router.get("/prices", response_model=list[shapes.PricesJson])
     async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
         """Each card's depth and its prices for one GPU-hour, the deepest first."""
+        await node.following.wake()
         only, now_ms = MarketRequest.read(Fields({"gpu": gpu})), world.clock.now_ms()
         history = world.store.prices.history(now_ms, history_ms) if history_ms else {}
         return answer(

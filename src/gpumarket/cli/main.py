@@ -13,6 +13,7 @@ from gpumarket.cli import (
     doctor_command,
     hub_commands,
     lease_commands,
+    member_commands,
     node_commands,
     reach_commands,
     run_commands,
@@ -54,7 +55,7 @@ _COMMANDS = {
         reach_commands.cp,
         reach_commands.forward,
     ),
-    "Trust": (block_commands.block, block_commands.unblock),
+    "Trust": (member_commands.invite, block_commands.block, block_commands.unblock),
     "Records": (lease_commands.leases, lease_commands.ledger, verify_command.verify),
 }
 for _panel, _commands in _COMMANDS.items():
@@ -64,6 +65,7 @@ for _panel, _commands in _COMMANDS.items():
         app.command(cls=run_commands.RunCommand, rich_help_panel="Jobs")(run_commands.run)
         app.command("exec", rich_help_panel="Jobs")(reach_commands.execute)
 app.add_typer(service_commands.service, name="service", rich_help_panel="The node")
+app.add_typer(member_commands.members, name="members", rich_help_panel="Trust")
 app.add_typer(wallet_commands.wallet, name="wallet", rich_help_panel="Money")
 app.add_typer(hub_commands.hub, name="hub", rich_help_panel="Money")
 

@@ -1,7 +1,7 @@
 """Commands that start, stop and show the node."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -17,12 +17,28 @@ from gpumarket.cli.options import (
     text_option,
 )
 from gpumarket.cli.output import advise, counted, print_json, say
-from gpumarket.cli.tables import print_status
-from gpumarket.records.errors import CannotDo
+from gpumarket.cli.status_screen import print_status
+from gpumarket.records.errors import BadInput, CannotDo, within
 
 
 def up(
     context: typer.Context,
+    join: Annotated[str | None, text_option("--join", "INVITE", "Join the market that this is for.")] = None,
+    relay: Annotated[
+        bool | None,
+        typer.Option("--relay/--no-relay", help="Be a meeting point, and relay for sellers behind routers."),
+    ] = None,
+    private: Annotated[
+        bool | None,
+        typer.Option("--private/--no-private", help="Start a market that only those you invite can enter."),
+    ] = None,
+    announce: Annotated[
+        list[str] | None,
+        text_option("--announce", "MULTIADDR", "Its public address, if a router forwards a port to it."),
+    ] = None,
+    lan: Annotated[
+        bool | None, typer.Option("--lan/--no-lan", help="Find peers on the local network.")
+    ] = None,
     listen: Annotated[
         str | None,
         text_option("--listen", "MULTIADDR", "Where peers dial it, or none. At first, every interface."),
@@ -67,7 +83,7 @@ def up(
 
     Settings are saved, so a bare `up` brings the same node back. The value `none` removes a saved option that has no default. Port 0 picks a free port, and keeps it.
 
-    Example: gpumarket up --market lab --peer /ip4/192.0.2.1/tcp/4001/p2p/12D3KooW...
+    Example: gpumarket up --relay --market lab --listen /ip4/0.0.0.0/tcp/4001
     """  # noqa: E501
     changes = given(listen=listen, market=market, api=api, ask_ttl=ask_ttl, image_cache=image_cache)
     changes |= removable(
@@ -76,9 +92,36 @@ def up(
     changes |= removable(hub=hub, hub_key=hub_key, hub_ca=absolute(hub_ca))
     if hub is not None and not changes["hub"]:
         changes |= dict.fromkeys(("hub_key", "hub_kind", "hub_ca"))
+    changes |= given(relay=relay, lan=lan, private=private) | removable(announce=announce or None)
+    if private is False:
+        changes |= dict.fromkeys(("operator", "invite_code"))
+    if join is not None:
+        changes = _invited(join, changes)
     if hook is not None:
         changes["hook_folder"] = str(Path.cwd()) if changes["hook"] else None
     start(home_of(context), "node", changes, foreground, lambda: _show_started(context, as_json))
+
+
+def _invited(text: str, changes: dict[str, object]) -> dict[str, object]:
+    """An invite replaces the market, its peers and its hub. Options beside it add peers, or name another hub."""
+    from gpumarket.market.invite import Invite
+
+    with within("--join"):
+        invite = Invite.from_text(text)
+    if changes.get("market", invite.market) != invite.market:
+        raise BadInput(f"this invite is for the market {invite.market}. Leave out --market.")
+    if changes.get("private") and not invite.operator:
+        raise BadInput("this invite is for an open market. Leave out --private.")
+    hub = {"hub": invite.hub, "hub_key": invite.hub_key, "hub_kind": None}
+    return {
+        **hub,
+        **changes,
+        "market": invite.market,
+        "peers": [*dict.fromkeys([*invite.peers, *cast(list[str], changes.get("peers") or [])])],
+        "operator": invite.operator,
+        "invite_code": invite.code,
+        "private": None,
+    }
 
 
 def _show_started(context: typer.Context, as_json: bool) -> None:
@@ -87,7 +130,7 @@ def _show_started(context: typer.Context, as_json: bool) -> None:
     if found["unreachable"]:
         advise("A peer cannot be reached. The node keeps trying.")
     elif not found["peers"]:
-        advise(f"No peer of the market {found['market']} is connected. Others join with `up --peer ADDRESS`.")
+        advise(f"No peer of the market {found['market']} is connected. `gpumarket invite` brings others in.")
     if any(hook["kind"] == "webhook" for hook in found["hooks"]):
         advise(f"Webhooks are signed with the secret in {home_of(context).path / 'webhook.secret'}.")
 

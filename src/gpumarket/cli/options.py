@@ -185,3 +185,8 @@ def takes_request(command: Callable[..., None]) -> Callable[..., None]:
     with_request.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_request.__annotations__ = {p.name: p.annotation for p in parameters}
     return with_request
+
+
+def wants_json(context: typer.Context, as_json: bool) -> bool:
+    """For a command of a group that takes --json itself."""
+    return as_json or bool(context.parent and context.parent.params["as_json"])

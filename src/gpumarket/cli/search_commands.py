@@ -102,6 +102,8 @@ def prices(
     elif rows:
         print_prices(rows, with_history=bool(history))
     if not rows:
+        if not sources and (warning := client_of(context).status()["clock_warning"]):
+            advise(f"Check the time: {warning}")
         advise("No such card is on sale." if gpu else "Nothing is on sale.")
 
 
@@ -112,7 +114,7 @@ def explain_book(client: "Client", request: RequestJson, limits: Mapping[str, ob
     if misses["considered"]:
         _print_misses(misses, "the book")
     else:
-        join = "" if node["peers"] else " Join one with `gpumarket up --peer ADDRESS`."
+        join = "" if node["peers"] else " Join one with `gpumarket up --join INVITE`."
         advise(
             f"The book is empty, with {counted(node['peers'], 'peer')} in the market {node['market']}.{join}"
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from gpumarket.cli.card_tables import local_time
-from gpumarket.cli.output import counted, print_note, print_pairs, print_table, say, usd
+from gpumarket.cli.output import counted, print_note, print_table, say, usd
 from gpumarket.client import shapes
 from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.records.keys import short_id
@@ -16,44 +16,6 @@ MONEY = {"usdc": "USDC", "credit": "credit", "iou": "IOUs"}
 _ACCESS = {"passthrough": "whole", None: "?"}
 _BARS = "▁▂▃▄▅▆▇█"
 _STOCK = {"in_stock": "yes", "unknown": "?"}
-
-
-def print_status(status: shapes.StatusJson) -> None:
-    dropped = {name: n for name, n in status["counts"].items() if not name.startswith("asks_")}
-    pairs: list[tuple[str, object]] = [
-        ("key", status["key"]),
-        ("market", status["market"]),
-        *(("address", addr) for addr in status["addrs"] or ["none: it only dials out"]),
-        ("api", status["api"]),
-        *([("publish", status["publish"])] if status["publish"] else []),
-        ("pid", status["pid"]),
-        ("peers", status["peers"]),
-        *(("unreachable", why) for why in status["unreachable"].values()),
-        *([("clock", status["clock_warning"])] if status["clock_warning"] else []),
-        ("book", f"{counted(status['asks'], 'ask')} with a free card"),
-        ("selling", counted(status["offers"], "offer") + ", paused" * status["paused"]),
-        (
-            "leases",
-            f"{status['leases']} live"
-            + (f", {counted(status['jobs'], 'job')} here" if status["jobs"] else ""),
-        ),
-    ]
-    if hub := status["hub"]:
-        pairs += [("settlement", f"{MONEY[hub['kind']]}, at {hub['url']}"), ("hub key", hub["key"])]
-        if hub["last_error"]:
-            pairs.append(("hub", f"{counted(hub['waiting'], 'lease')} waiting: {hub['last_error']}"))
-    else:
-        pairs.append(("settlement", "direct (signed IOUs: no money moves)"))
-    for key, count in status["stranded"].items():
-        pairs.append(
-            ("unsettled", f"{counted(count, 'lease')}, until this node uses the hub {short_id(key)} again")
-        )
-    for hook in status["hooks"]:
-        trouble = f": {hook['last_error']}" if hook["last_error"] else ""
-        pairs.append(("hook", f"{hook['kind']}, {counted(hook['waiting'], 'event')} waiting{trouble}"))
-    if dropped:
-        pairs.append(("dropped", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in dropped.items())))
-    print_pairs(pairs)
 
 
 def print_matches(matches: Sequence[shapes.MatchJson]) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gpumarket.cli.money_tables import print_wallet, print_withdrawals
-from gpumarket.cli.options import AsJson, Ref, client_of, exact_usd, text_option, typed
+from gpumarket.cli.options import AsJson, Ref, client_of, exact_usd, text_option, typed, wants_json
 from gpumarket.cli.output import advise, print_json, usd
 from gpumarket.records.errors import CannotDo, within
 from gpumarket.records.money import read_usd
@@ -35,10 +35,6 @@ def show(context: typer.Context, as_json: AsJson = False) -> None:
             advise(
                 f"To rent, {grant if found['kind'] == 'credit' else 'fund it with `gpumarket wallet fund`'}."
             )
-
-
-def _wants_json(context: typer.Context, as_json: bool) -> bool:
-    return as_json or bool(context.parent and context.parent.params["as_json"])
 
 
 @wallet.command()
@@ -81,7 +77,7 @@ def fund(
         raise CannotDo(
             error.code, f"the payment arrived, as the pass {record.id}. But then {error}"
         ) from None
-    if _wants_json(context, as_json):
+    if wants_json(context, as_json):
         print_json({**found, "pass": record.to_json()})
     else:
         print_wallet(found)
@@ -113,7 +109,7 @@ def withdraw(
         time.sleep(0.25)
         with suppress(CannotDo):
             sent = next((each for each in client.wallet()["withdrawals"] if each["ref"] == ref), sent)
-    if _wants_json(context, as_json):
+    if wants_json(context, as_json):
         print_json(sent)
     else:
         print_withdrawals([sent])
@@ -135,4 +131,4 @@ def address(
 
     Example: gpumarket wallet address 0xYourAddress
     """
-    (print_json if _wants_json(context, as_json) else print_wallet)(client_of(context).set_address(to))
+    (print_json if wants_json(context, as_json) else print_wallet)(client_of(context).set_address(to))

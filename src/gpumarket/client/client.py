@@ -113,6 +113,19 @@ class Client(Connection):
     def order_pass(self, usd: str) -> shapes.PassOrderJson:
         return cast(shapes.PassOrderJson, self._call("POST", "/v1/wallet/pass-orders", {"usd": usd}))
 
+    def invite(self, order: shapes.InviteOrderJson) -> shapes.InviteJson:
+        return cast(shapes.InviteJson, self._call("POST", "/v1/invites", order))
+
+    def members(self) -> list[shapes.MemberJson]:
+        return cast(list[shapes.MemberJson], self._call("GET", "/v1/members"))
+
+    def set_cap(self, name: str, max_cards: int | None) -> shapes.MemberJson:
+        path = f"/v1/members/{_segment(name)}/cap"
+        return cast(shapes.MemberJson, self._call("PUT", path, {"max_cards": max_cards}))
+
+    def revoke(self, name: str) -> shapes.MemberJson:
+        return cast(shapes.MemberJson, self._call("DELETE", f"/v1/members/{_segment(name)}"))
+
     def blocked(self) -> list[str]:
         return cast(list[str], self._call("GET", "/v1/blocks"))
 

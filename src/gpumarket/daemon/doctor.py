@@ -145,11 +145,13 @@ def _reach(client: Client | None, status: StatusJson | None) -> CheckJson:
         )
     if not status["peers"]:
         return _check(
-            name, "warning", "no peer is connected.", "Join a market with `gpumarket up --peer ADDRESS`."
+            name, "warning", "no peer is connected.", "Join a market with `gpumarket up --join INVITE`."
         )
+    if status["route"] == "relay":
+        return _check(name, "ok", "it cannot be dialled, so buyers reach it through a relay.")
     bad = "failed" if status["offers"] else "warning"
     if not status["addrs"]:
-        mend = "gpumarket up --listen /ip4/0.0.0.0/tcp/0"
+        mend = "Join a market that has a relay, or: gpumarket up --listen /ip4/0.0.0.0/tcp/0"
         return _check(name, bad, "it does not listen, so only its own peers can rent from it.", mend)
     if not (answers := client.reach()):
         return _check(name, "skipped", "no peer would try to dial it.")

@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import resource
 import signal
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -16,15 +17,16 @@ from gpumarket.api.app import build_app
 from gpumarket.api.well_known import WellKnown
 from gpumarket.client.home import Home, write_private
 from gpumarket.daemon.clock import SystemClock
+from gpumarket.daemon.credit import grant_credit
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.saved import on_kept_port
 from gpumarket.daemon.settings import Settings
 from gpumarket.machine.rig import LocalRig
 from gpumarket.machine.sandbox import PodmanSandbox
-from gpumarket.net.addresses import read_listen, read_peer
-from gpumarket.net.network import Libp2pNetwork, open_network
+from gpumarket.net.addresses import read_announced, read_listen, read_peer
+from gpumarket.net.network import Libp2pNetwork, Options, open_network
 from gpumarket.node.node import Node, open_node
-from gpumarket.node.world import World
+from gpumarket.node.world import LARGE_MARKET, World
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.settlement.command import CommandHook, split_command
@@ -36,7 +38,7 @@ from gpumarket.web.server import bind, serve_app, url_of
 
 log = logging.getLogger(__name__)
 
-FIRST_SYNC_WITHIN_S = 3.0
+FIRST_SYNC_WITHIN_S = 5.0
 
 
 async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
@@ -45,6 +47,10 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
     _check_addresses(settings)
     hooks = _hooks(home, settings, changes)
     hub = await _pinned_hub(settings, _saved(home))
+    if settings.relay:  # It has thousands of sockets.
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (min(16_384, most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]), most)
+        )
     identity = load_identity(home.path / "node.key")
     ports: dict[str, int] = {}
     with (
@@ -61,10 +67,12 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
             {name: url_of(listener) for name, listener in listeners.items()},
             load_token(home.path / "api.token"),
         )
-        async with open_network(identity, settings.market, settings.peers, counts) as network:
-            if settings.listen:
-                ports["listen"] = await _listen(network, settings.listen, settings)
-            settings.save(home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {}))
+        options = Options(
+            settings.peers, settings.announce, settings.relay, settings.lan, True, home.path / "peers.json"
+        )
+        if _is_another_market(settings, _saved(home)):
+            (home.path / "peers.json").unlink(missing_ok=True)
+        async with open_network(identity, settings.market, options, counts) as network:
             sandbox = PodmanSandbox(home.path, identity.key, settings.image_cache_mb)
             world = World(
                 identity=identity,
@@ -79,15 +87,27 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 sandbox=sandbox,
                 job_folder=home.path / "jobs",
                 rig=sockets.enter_context(closing(LocalRig(sandbox.is_job))),
+                operator=identity.key if settings.private else settings.operator,
+                invite_code=settings.invite_code,
+                grant=partial(grant_credit, home, hub.key) if hub else None,
+                large_market=float("inf")
+                if settings.relay or settings.private or settings.publish
+                else LARGE_MARKET,
                 counts=counts,
             )
             async with open_node(world) as node, trio.open_nursery() as nursery:
+                # Only now, since a private market's door is in place.
+                if settings.listen:
+                    ports["listen"] = await _listen(network, settings.listen, settings)
+                await _join(node, network, is_invited="invite_code" in changes)
+                settings.save(
+                    home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {})
+                )
                 app = build_app(node, urls["api"], urls.get("publish"), token, network)
                 well_known = WellKnown(node)
                 well_known.add_to(app)
                 for name, listener in listeners.items():
                     nursery.start_soon(serve_app, app if name == "api" else well_known.public_app(), listener)
-                await _join(node, network, settings)
                 write_private(home.api_file, json.dumps({"url": urls["api"], "token": token}).encode())
                 log.info("%s is up in the market %s, at %s", identity.key, settings.market, network.addrs())
                 on_ready()
@@ -106,6 +126,18 @@ def _check_addresses(settings: Settings) -> None:
     with within("--listen"):
         if settings.listen:
             read_listen(settings.listen)
+    with within("--announce"):
+        for addr in settings.announce:
+            read_announced(addr)
+    for flag in ("relay", "announce", "private") if settings.listen is None else ():
+        if getattr(settings, flag):
+            raise BadInput(f"--{flag} is for a node that others can dial, and this one has --listen none.")
+    if settings.private and settings.operator:
+        raise BadInput("--private starts a market, and this node has joined one. Use another --home for it.")
+
+
+def _is_another_market(settings: Settings, saved: Settings | None) -> bool:
+    return saved is not None and (settings.market, settings.operator) != (saved.market, saved.operator)
 
 
 def _hooks(home: Home, settings: Settings, changes: Mapping[str, object]) -> dict[str, Hook]:
@@ -156,9 +188,15 @@ async def _listen(network: Libp2pNetwork, text: str, settings: Settings) -> int:
     )
 
 
-async def _join(node: Node, network: Libp2pNetwork, settings: Settings) -> None:
-    """Wait a moment for the book, so that a search right after `up` finds the market."""
+async def _join(node: Node, network: Libp2pNetwork, *, is_invited: bool) -> None:
+    """Wait a moment for a route and the book, so that what follows `up` finds the market."""
     await network.join()
-    if network.host.get_connected_peers() and settings.peers:
+    if (belonging := node.belonging) and not node.operator and is_invited:
+        await belonging.tried_once.wait()
+        if belonging.trouble and not belonging.admits(node.world.identity.key):
+            raise belonging.trouble
+    with trio.move_on_after(FIRST_SYNC_WITHIN_S):
+        await network.settled()
+    if network.host.get_connected_peers() and node.feed.is_following and not network.unreachable():
         with trio.move_on_after(FIRST_SYNC_WITHIN_S):
-            await node.sync.done_once.wait()
+            await node.sync.caught_up.wait()

@@ -22,7 +22,19 @@ _DEFAULTS = {
     "image_cache": "50GB",
 }
 _HUB_KEYS = ("hub", "hub_key", "hub_kind", "hub_ca")
-_KEYS = (*_DEFAULTS, "peers", "publish", "hook", "hook_folder", "webhook", "settle", "ports", *_HUB_KEYS)
+_PEER_KEYS = ("relay", "announce", "lan", "private", "operator", "invite_code")
+_KEYS = (
+    *_DEFAULTS,
+    *_PEER_KEYS,
+    "peers",
+    "publish",
+    "hook",
+    "hook_folder",
+    "webhook",
+    "settle",
+    "ports",
+    *_HUB_KEYS,
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,12 @@ class Settings:
     ask_ttl_ms: int
     image_cache_mb: int
     peers: tuple[str, ...]
+    relay: bool
+    announce: tuple[str, ...]
+    lan: bool
+    private: bool  # This node is the operator.
+    operator: str | None  # Or that one is.
+    invite_code: str | None
     hook: str | None
     hook_folder: str
     webhook: str | None
@@ -60,6 +78,12 @@ class Settings:
             ask_ttl_ms=fields.parsed("ask_ttl", _read_ttl_ms),
             image_cache_mb=fields.parsed("image_cache", typed_size_mb),
             peers=fields.texts("peers", 64),
+            relay=fields.flag("relay"),
+            announce=fields.texts("announce", 4),
+            lan=fields.flag("lan"),
+            private=fields.flag("private"),
+            operator=fields.parsed("operator", typed_key) if "operator" in fields else None,
+            invite_code=fields.maybe("invite_code", fields.text),
             hook=fields.text("hook", 8192) if "hook" in fields else None,
             hook_folder=fields.text("hook_folder", 4096) if "hook_folder" in fields else ".",
             webhook=fields.text("webhook", 2048) if "webhook" in fields else None,

@@ -140,9 +140,11 @@ def status_after(reason: str | None, why: str | None = None) -> JobStatus:
     return JobStatus(JobState.FAILED, *_AFTER.get(reason or "", _AFTER[Reason.LOST]))
 
 
-def runs_jobs_for(offer: Offer, agreement: Agreement) -> bool:
-    """Keys are free, so a stranger's code runs only if it has money at stake or the seller knows it."""
-    return offer.jobs is not None and (agreement.hub is not None or agreement.buyer in offer.allowed)
+def runs_jobs_for(offer: Offer, agreement: Agreement, is_private: bool) -> bool:
+    """Keys are free, so a stranger's code runs only if it has money at stake or is known."""
+    return offer.jobs is not None and (
+        is_private or agreement.hub is not None or agreement.buyer in offer.allowed
+    )
 
 
 def read_command(fields: Fields) -> tuple[str, ...]:

@@ -27,6 +27,8 @@ class Code(StrEnum):
     TAKEN = "taken"  # Too little of it is free.
     CLOCK = "clock"  # The deadline to accept has passed, or is too far ahead.
     VETOED = "vetoed"  # The seller's settlement said no.
+    NOT_A_MEMBER = "not_a_member"
+    OVER_SHARE = "over_share"
     UNPAYABLE = "unpayable"  # The seller does not take the lease's hub, or IOUs from this buyer.
     UNFUNDED = "unfunded"  # The hub finds too little in the buyer's balance.
     BUSY = "busy"  # A passing trouble. The same message may work later.

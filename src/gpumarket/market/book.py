@@ -13,6 +13,9 @@ from gpumarket.market.request import Request
 
 BUCKETS = 256
 MAX_ASKS = 100_000
+MAX_BYTES = 128 * 2**20  # Of asks as they travel.
+# Past those limits a key that is there already may still grow a little, and a known seller may still come in.
+ROOM_FOR_PRESENT, ROOM_FOR_KNOWN = 1.1, 1.2
 MAX_OFFERS_PER_SELLER = 256
 QUOTA_BURST = 1024  # New asks that one seller may send at once,
 QUOTA_EVERY_MS = 10  # and how often it earns another.
@@ -52,8 +55,12 @@ class _Seller:
 
 
 class Book:
-    def __init__(self, max_asks: int = MAX_ASKS) -> None:
+    def __init__(self, max_asks: int = MAX_ASKS, max_bytes: int = MAX_BYTES) -> None:
         self._max_asks = max_asks
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self.is_known: Callable[[str], bool] = lambda _: False
+        self.current = 0  # Asks that have not expired, withdrawals too.
         self._entries: dict[AskKey, _Entry] = {}
         self._sellers: dict[str, _Seller] = {}
         self._due: list[tuple[int, AskKey]] = []
@@ -94,7 +101,7 @@ class Book:
         if ask.created_ms > now_ms + MAX_EARLY_MS:
             return Outcome.EARLY
         seller = self._sellers.get(ask.key[0]) or _Seller(ask)
-        if not own and (refusal := self._admit(seller, entry is None, now_ms)):
+        if not own and (refusal := self._admit(seller, entry, ask, now_ms)):
             return refusal
         if entry is None:
             entry = self._entries[ask.key] = _Entry()
@@ -160,10 +167,15 @@ class Book:
         asks = self._buckets.get(number, {})
         return [asks[key] for key in sorted(asks)]
 
-    def _admit(self, seller: _Seller, is_new_key: bool, now_ms: int) -> Outcome | None:
-        if is_new_key and seller.keys >= MAX_OFFERS_PER_SELLER:
+    def _admit(self, seller: _Seller, entry: _Entry | None, ask: Ask, now_ms: int) -> Outcome | None:
+        if entry is None and seller.keys >= MAX_OFFERS_PER_SELLER:
             return Outcome.OVER_QUOTA
-        if is_new_key and len(self._entries) >= self._max_asks:
+        growth = len(ask.packed) - (len(entry.ask.packed) if entry and entry.ask else 0)
+        by_bytes = (self._bytes + growth) / self._max_bytes if growth > 0 else 0
+        fullness = max(by_bytes, 0 if entry else (len(self._entries) + 1) / self._max_asks)
+        if fullness > (ROOM_FOR_PRESENT if entry else 1) and not (
+            fullness <= ROOM_FOR_KNOWN and self.is_known(ask.seller)
+        ):
             return Outcome.BOOK_FULL
         debt_ms = seller.spent_until_ms - now_ms
         if debt_ms > QUOTA_BURST * QUOTA_EVERY_MS:
@@ -182,10 +194,12 @@ class Book:
             del self._buckets[old.bucket][old.key]
             self._digest[old.bucket] ^= old.fingerprint
             self.on_sale -= is_on_sale(old)
+            self.current, self._bytes = self.current - 1, self._bytes - len(old.packed)
         if new:
             self._buckets.setdefault(new.bucket, {})[new.key] = new
             self._digest[new.bucket] ^= new.fingerprint
             self.on_sale += is_on_sale(new)
+            self.current, self._bytes = self.current + 1, self._bytes + len(new.packed)
         if not (old and new and old.offer is new.offer and old.free == new.free):
             self.version += 1
         if self._index is not None:

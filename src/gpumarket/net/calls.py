@@ -12,9 +12,9 @@ from libp2p.custom_types import TProtocol
 from libp2p.exceptions import BaseLibp2pError
 
 from gpumarket.net.addresses import key_of, peer_id_of
-from gpumarket.net.dialer import Dialer
+from gpumarket.net.dialer import Connect
 from gpumarket.net.frames import Frames
-from gpumarket.net.host import GuardedHost
+from gpumarket.net.host import GuardedHost, connection_of
 from gpumarket.ports.network import MAX_FRAME_BYTES, Handler, NoAnswer
 from gpumarket.records.errors import BadInput
 
@@ -27,10 +27,10 @@ MAX_CALLS_PER_PEER = 16  # At once. Further ones wait, so that the peer's limit 
 
 class Calls:
     def __init__(
-        self, host: GuardedHost, dialer: Dialer, nursery: trio.Nursery, counts: Counter[str]
+        self, host: GuardedHost, connect: Connect, nursery: trio.Nursery, counts: Counter[str]
     ) -> None:
         self._host = host
-        self._dialer = dialer
+        self._connect = connect
         self._nursery = nursery
         self._counts = counts
         self._idle: dict[tuple[str, str], Frames] = {}
@@ -43,6 +43,7 @@ class Calls:
                 while True:
                     with trio.fail_after(SERVER_IDLE_S):
                         request = await frames.read()
+                    _note_use(stream, protocol)
                     await frames.write(await handler(peer, request))
             except BadInput:
                 self._counts["rejected_frame"] += 1
@@ -61,10 +62,13 @@ class Calls:
         turns = self._turns.setdefault(peer, trio.Semaphore(MAX_CALLS_PER_PEER))
         with trio.move_on_after(timeout_ms / 1000):
             async with turns:
-                if kept := self._idle.pop((peer, protocol), None):
+                kept = self._idle.pop((peer, protocol), None)
+                if kept and kept.stream.muxed_conn is not self._host.swarm.best(peer):
+                    self._discard(kept)
+                elif kept:
                     with suppress(NoAnswer):  # The peer may have closed it since, or restarted.
                         return await self._call(peer, protocol, kept, data)
-                await self._dialer.connect(peer, addrs)
+                await self._connect(peer, addrs, protocol)
                 try:
                     stream = await self._host.new_stream(peer_id_of(peer), [TProtocol(protocol)])
                 except Exception as error:
@@ -72,7 +76,12 @@ class Calls:
                 return await self._call(peer, protocol, Frames(stream, MAX_FRAME_BYTES), data)
         raise NoAnswer(f"nothing came within {timeout_ms / 1000:g} s")
 
+    def forget_closed(self) -> None:
+        """A kept stream would keep all that its connection held."""
+        self._idle = {key: kept for key, kept in self._idle.items() if not kept.stream.muxed_conn.is_closed}
+
     async def _call(self, peer: str, protocol: str, frames: Frames, data: bytes) -> bytes:
+        _note_use(frames.stream, protocol)
         try:
             await frames.write(data)
             answer = await frames.read()
@@ -90,3 +99,9 @@ class Calls:
 
     def _discard(self, frames: Frames) -> None:
         self._nursery.start_soon(frames.stream.reset)
+
+
+def _note_use(stream: INetStream, protocol: str) -> None:
+    """Any peer is asked for these now and then, so they are no reason to keep one."""
+    if not protocol.startswith(("/gpumarket/sync/", "/gpumarket/peers/", "/gpumarket/door/")):
+        connection_of(stream).used_at = trio.current_time()

@@ -1,6 +1,7 @@
 """A yamux connection that survives cancellation, notices a dead peer, and bounds what it buffers."""
 
 import struct
+from typing import NamedTuple
 
 import trio
 from libp2p.abc import IMuxedConn, ISecureConn
@@ -9,17 +10,32 @@ from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_PING, YAMUX_HEADER_FO
 from libp2p.transport.exceptions import MuxerUpgradeFailure
 from libp2p.transport.upgrader import TransportUpgrader
 
-from gpumarket.net.addresses import key_of
+from gpumarket.net.addresses import Endpoint, key_of
 
 PING_EVERY_S = 10.0
 SILENCE_S = 15.0  # How long a ping or a write may go unanswered.
 MAX_BUFFERED_BYTES = 32 * 2**20
+CIRCUIT_WINDOW_BYTES = 256 * 1024
+
+
+class Way(NamedTuple):
+    """How a connection came about."""
+
+    local: Endpoint | None = None  # A circuit has neither end.
+    remote: Endpoint | None = None
+    relay: str | None = None
+    is_punched: bool = False
 
 
 class Connection(Yamux):
     def __init__(self, secured_conn: ISecureConn, peer_id: ID) -> None:
         super().__init__(secured_conn, peer_id)
         self.opened_at = trio.current_time()
+        self.used_at = self.opened_at  # By a request of the node itself, either way.
+        self.key = key_of(peer_id) or ""
+        self.way = Way()
+        self.circuits = 0  # Those of its streams that each carry another connection.
+        self.long_streams = 0
 
     async def _write_frame(self, data: bytes) -> None:
         # A write that is cancelled halfway leaves Noise out of step, which kills every stream. So it is
@@ -52,7 +68,8 @@ class Connection(Yamux):
 
     async def _read_data_body(self, length: int) -> bytes:
         # libp2p does not hold a sender to the window, so a stream that nobody reads would grow without end.
-        if length + sum(map(len, self.stream_buffers.values())) > MAX_BUFFERED_BYTES:
+        most = MAX_BUFFERED_BYTES + self.circuits * CIRCUIT_WINDOW_BYTES
+        if length + sum(map(len, self.stream_buffers.values())) > most:
             raise trio.TooSlowError  # The one error on which the reader closes the whole connection.
         return await super()._read_data_body(length)
 

@@ -1,19 +1,20 @@
-"""Dials peers at each of their addresses, and keeps the connections that the user asked for."""
+"""Dials peers at each of their addresses, directly or through relays, and keeps those that the user named."""
 
 import logging
 import random
-from collections.abc import Sequence
+import socket
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import trio
-from libp2p.peer.id import ID
-from multiaddr import Multiaddr
+from libp2p.io.trio import TrioTCPStream
 
-from gpumarket.net.addresses import Endpoint, peer_id_of, read_peer
-from gpumarket.net.host import QuietSwarm
+from gpumarket.net.addresses import Endpoint, Route
+from gpumarket.net.circuits import Circuits
+from gpumarket.net.swarm import QuietSwarm, way_of
+from gpumarket.net.zones import Zones, resolve
 from gpumarket.ports.network import NoAnswer
-from gpumarket.records.errors import BadInput
 
 log = logging.getLogger(__name__)
 
@@ -21,70 +22,110 @@ HEAD_START_S = 0.25  # For each address over the next, unless it fails sooner.
 DIAL_WITHIN_S = 10.0
 LONGEST_PAUSE_S = 15.0
 
+Connect = Callable[[str, Sequence[str], str], Awaitable[None]]  # By a key, its addresses and a protocol.
+
+
+async def open_socket(endpoint: Endpoint, local: Endpoint | None = None) -> trio.SocketStream:
+    """Its port can be used again by a socket that punches a hole, since a router has mapped that one already."""
+    sock = trio.socket.socket(socket.AF_INET if endpoint.kind == "ip4" else socket.AF_INET6)
+    try:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        if local:
+            await sock.bind((local.host, local.port))
+        await sock.connect((endpoint.host, endpoint.port))
+        return trio.SocketStream(sock)
+    except BaseException:
+        sock.close()
+        raise
+
 
 class Dialer:
-    def __init__(self, swarm: QuietSwarm) -> None:
+    def __init__(self, swarm: QuietSwarm, circuits: Circuits, named: dict[str, list[Route]]) -> None:
         self._swarm = swarm
-        self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
-        self.trouble: dict[str, str] = {}  # For each kept peer that is out of reach, why.
+        self._circuits = circuits
+        self._locks: WeakValueDictionary[tuple[str, bool], trio.Lock] = WeakValueDictionary()
+        self.named = named  # By the user, so they may be anywhere.
+        self.zones = Zones()
+        self.introduce: Callable[[str], Awaitable[None]] | None = None  # To a relay, before it is used.
+        self.trouble: dict[str, str] = {}  # For each named peer that is out of reach, why.
 
-    async def connect(self, key: str, addrs: Sequence[str]) -> None:
-        peer_id = peer_id_of(key)
-        if self._swarm.is_connected(peer_id):
+    async def connect(self, key: str, routes: Sequence[Route] = (), *, directly: bool = False) -> None:
+        is_done = self._swarm.direct if directly else self._swarm.best
+        if is_done(key):
             return
-        lock = self._locks.setdefault(key, trio.Lock())
+        lock = self._locks.setdefault((key, directly), trio.Lock())
         async with lock:
-            if not self._swarm.is_connected(peer_id):
-                await self._race(peer_id, _endpoints(key, addrs))
+            if is_done(key):
+                return
+            own = [
+                r for r in (*self.named.get(key, ()), *routes) if r.key == key and not (directly and r.relay)
+            ]
+            causes = await self._race(sorted(dict.fromkeys(own), key=lambda route: bool(route.relay)))
+        if not is_done(key):
+            raise NoAnswer("; ".join(causes[-3:]) or "the connection closed at once")
 
-    async def keep(self, key: str, addrs: Sequence[str], tried_once: trio.Event) -> None:
+    async def keep(self, key: str, tried_once: trio.Event) -> None:
         """Stay connected for ever."""
-        pause_s = 0.2
+        pause_s, addr = 0.2, str(self.named[key][0])
         while True:
             try:
                 with trio.fail_after(DIAL_WITHIN_S):
-                    await self.connect(key, addrs)
-                self.trouble.pop(addrs[0], None)
+                    await self.connect(key, directly=True)
+                self.trouble.pop(addr, None)
             except (NoAnswer, trio.TooSlowError) as error:
-                if addrs[0] not in self.trouble:
-                    log.warning("cannot reach %s, and will keep trying: %s", addrs[0], error)
-                self.trouble[addrs[0]] = str(error) or "it did not answer"
+                if addr not in self.trouble:
+                    log.warning("cannot reach %s, and will keep trying: %s", addr, error)
+                self.trouble[addr] = str(error) or f"{self.named[key][0].endpoint}: it did not answer"
             tried_once.set()
             began = trio.current_time()
-            for conn in self._swarm.get_connections(peer_id_of(key)):
-                await conn.event_closed.wait()  # type: ignore[attr-defined]
-            pause_s = 0.2 if trio.current_time() - began > 1 else min(pause_s * 1.5, LONGEST_PAUSE_S)
+            while conn := self._swarm.direct(key):
+                await conn.event_closed.wait()
+            pause_s = 0.2 if trio.current_time() - began > 1 and addr not in self.trouble else pause_s * 1.5
+            pause_s = min(pause_s, LONGEST_PAUSE_S)
             await trio.sleep(pause_s * random.uniform(0.5, 1))
 
-    async def _race(self, peer_id: ID, endpoints: list[Endpoint]) -> None:
-        causes = [] if endpoints else ["it has no address that can be dialled"]
+    async def _race(self, routes: list[Route]) -> list[str]:
+        """Returns why each failed."""
+        causes = [] if routes else ["it has no address that can be dialled"]
 
-        async def attempt(endpoint: Endpoint, failed: trio.Event) -> None:
+        async def attempt(route: Route, failed: trio.Event) -> None:
             try:
-                await self._swarm.dial_addr(Multiaddr(str(endpoint)), peer_id)
+                await self._dial(route)
                 nursery.cancel_scope.cancel()
             except Exception as error:
-                causes.append(f"{endpoint}: {_cause(error)}")
+                causes.append(
+                    str(error) if isinstance(error, NoAnswer) else f"{route.endpoint}: {_cause(error)}"
+                )
                 failed.set()
 
         async with trio.open_nursery() as nursery:
-            for endpoint in endpoints:
-                nursery.start_soon(attempt, endpoint, failed := trio.Event())
-                with trio.move_on_after(HEAD_START_S):
+            for number, route in enumerate(routes):
+                nursery.start_soon(attempt, route, failed := trio.Event())
+                # Many addresses that lead nowhere must not use up a caller's time before a relay is tried.
+                with trio.move_on_after(HEAD_START_S if number < 2 or route.relay else 0):
                     await failed.wait()
-        if not self._swarm.is_connected(peer_id):
-            raise NoAnswer("; ".join(causes[:3]) or "the connection closed at once")
+        return causes
 
+    async def _dial(self, route: Route) -> None:
+        if route.relay:
+            await self.connect(route.relay, [Route(route.endpoint, route.relay)], directly=True)
+            if self.introduce:
+                await self.introduce(route.relay)
+            return await self._circuits.dial(route.relay, route.key)
+        # A name is resolved once, here, so that what is checked is what is dialled.
+        *others, last = await resolve(route.endpoint)
+        for endpoint in others:
+            with suppress(OSError, NoAnswer), trio.move_on_after(DIAL_WITHIN_S / 4):
+                return await self._dial_at(route, endpoint)
+        return await self._dial_at(route, last)
 
-def _endpoints(key: str, addrs: Sequence[str]) -> list[Endpoint]:
-    """Addresses of other kinds or other peers are passed over: a later version may list them."""
-    endpoints = []
-    for addr in addrs:
-        with suppress(BadInput):
-            endpoint, named = read_peer(addr)
-            if named == key:
-                endpoints.append(endpoint)
-    return endpoints
+    async def _dial_at(self, route: Route, endpoint: Endpoint) -> None:
+        if route in self.named.get(route.key, ()):
+            self.zones.note_named(endpoint.host)
+        elif obstacle := self.zones.obstacle(endpoint.host):
+            raise NoAnswer(f"{route.endpoint} is not dialled: {obstacle}")
+        stream = await open_socket(endpoint)
+        await self._swarm.adopt(TrioTCPStream(stream), way_of(stream), dialled=route.key)
 
 
 def _cause(error: BaseException) -> str:

@@ -27,6 +27,10 @@ class Frames:
             self._buffer += chunk
         return frame
 
+    def unread(self) -> bytes:
+        """What has come after the last frame."""
+        return bytes(self._buffer)
+
     def _take(self) -> bytes | None:
         length = 0
         for at, byte in enumerate(self._buffer[:5]):

@@ -44,6 +44,7 @@ class Gossip(Pubsub):
         self.judge: Judge = lambda _peer, _data: Verdict.IGNORE
         self.on_join: Callable[[str], None] = lambda _: None
         self.followers: dict[ID, str] = {}
+        self.admits: Callable[[str], bool] = lambda _: True
         self._swarm = host.swarm
         self._counts = counts
         self._bans = Bans()
@@ -54,6 +55,22 @@ class Gossip(Pubsub):
     async def drained(self) -> None:
         while any(len(queue) for queue in self.peer_queues.values()):
             await trio.sleep(0.005)
+
+    async def follow(self, is_wanted: bool) -> None:
+        if is_wanted != (self.topic in self.topic_ids):
+            await (self.subscribe if is_wanted else self.unsubscribe)(self.topic)
+            for peer_id in [*self.followers]:
+                await self.router.graft(peer_id)
+
+    def greet(self, peer_id: ID) -> None:
+        if self.manager.is_running:
+            self.manager.run_task(self._handle_new_peer_safe, peer_id)
+
+    def strike(self, peer_id: ID) -> None:
+        self._bans.strike(peer_id)
+        if self._bans.holds(peer_id):
+            self._counts["peers_banned"] += 1
+            self.hang_up(peer_id)
 
     async def continuously_read_stream(self, stream: INetStream) -> None:
         # libp2p's own starts a task for each message without limit, verifies a peer record in each frame, and
@@ -72,7 +89,7 @@ class Gossip(Pubsub):
         except (BadInput, DecodeError):
             self._counts["rejected_frame"] += 1
             self._bans.strike(peer_id)
-            self._hang_up(peer_id)
+            self.hang_up(peer_id)
         except (BaseLibp2pError, EOFError):
             await stream.reset()
 
@@ -83,10 +100,7 @@ class Gossip(Pubsub):
                 return
             verdict = self._verdict(msg_forwarder, msg)
             if verdict is Verdict.REJECT:
-                self._bans.strike(msg_forwarder)
-                if self._bans.holds(msg_forwarder):
-                    self._counts["peers_banned"] += 1
-                    self._hang_up(msg_forwarder)
+                self.strike(msg_forwarder)
             await trio.lowlevel.checkpoint()
             if verdict is not Verdict.ACCEPT:
                 return
@@ -95,7 +109,7 @@ class Gossip(Pubsub):
         await self.router.publish(msg_forwarder, msg)
 
     def _verdict(self, forwarder: ID, msg: rpc_pb2.Message) -> Verdict:
-        if list(msg.topicIDs) != [self.topic]:
+        if list(msg.topicIDs) != [self.topic] or self.topic not in self.topic_ids:
             return Verdict.IGNORE
         try:
             is_good = len(msg.data) <= MAX_GOSSIP_BYTES and len(msg.seqno) == 8 and signature_validator(msg)
@@ -127,7 +141,7 @@ class Gossip(Pubsub):
                 continue
             for peer_id in slow:
                 self._counts["slow_peers_dropped"] += 1
-                self._hang_up(peer_id)
+                self.hang_up(peer_id)
 
     async def handle_sending_messages(self, peer_id: ID, stream: INetStream, queue: RpcQueue) -> None:
         queue._queue.max_size = QUEUE_MESSAGES + _CONTROL_ROOM
@@ -138,10 +152,12 @@ class Gossip(Pubsub):
             # libp2p would open another stream, but forget that the peer follows the topic, and so never send
             # it anything again. A new connection starts both sides afresh.
             if self.peer_queues.get(peer_id) is queue:
-                self._hang_up(peer_id)
+                self.hang_up(peer_id)
 
     async def _handle_new_peer(self, peer_id: ID) -> None:
-        if peer_id in self._greeting:  # Two connections at once must not make two queues.
+        key = key_of(peer_id) or ""
+        # Two connections at once must not make two queues. Across a circuit, gossip would only load its relay.
+        if peer_id in self._greeting or not (self._swarm.direct(key) and self.admits(key)):
             return
         self._greeting.add(peer_id)
         try:
@@ -152,17 +168,18 @@ class Gossip(Pubsub):
 
     async def _note_follower(self, peer_id: ID) -> None:
         if peer_id not in self.peers or peer_id not in self.peer_topics.get(self.topic, ()):
-            self.followers.pop(peer_id, None)
+            if self.followers.pop(peer_id, None):
+                self.router.mesh.get(self.topic, set()).discard(peer_id)
         elif peer_id not in self.followers:
             self.followers[peer_id] = key = key_of(peer_id) or ""
             await self.router.graft(peer_id)
             self.on_join(key)
 
     def _handle_dead_peer(self, peer_id: ID) -> None:
-        if not self._swarm.is_connected(peer_id):
+        if not self._swarm.direct(key_of(peer_id) or ""):
             self._forget(peer_id)
 
-    def _hang_up(self, peer_id: ID) -> None:
+    def hang_up(self, peer_id: ID) -> None:
         self._forget(peer_id)
         if self.manager.is_running:
             self.manager.run_task(self._swarm.close_peer, peer_id)

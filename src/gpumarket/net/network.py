@@ -1,88 +1,189 @@
 """The network port, put together from the hardened parts of this package."""
 
 import errno
-import ipaddress
 import os
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import trio
 from libp2p.tools.anyio_service import background_trio_service
 from multiaddr import Multiaddr
 
-from gpumarket.net.addresses import Endpoint, peer_id_of, reachable_at, read_listen, read_peer
+from gpumarket.net.address_book import AddressBook, Entry
+from gpumarket.net.addresses import (
+    Endpoint,
+    Route,
+    peer_id_of,
+    read_announced,
+    read_listen,
+    read_peer,
+    routes_in,
+)
 from gpumarket.net.calls import Calls
+from gpumarket.net.circuits import Circuits
 from gpumarket.net.dialer import Dialer
+from gpumarket.net.doorman import DOOR_PROTOCOL, Doorman
 from gpumarket.net.gossip import Gossip
-from gpumarket.net.host import GuardedHost, QuietSwarm
+from gpumarket.net.host import GuardedHost
+from gpumarket.net.neighbours import PEERS_PROTOCOL, Neighbours
+from gpumarket.net.presence import Presence
+from gpumarket.net.punch import Puncher
 from gpumarket.net.reach import Reach, Reached
+from gpumarket.net.relay import Relay
 from gpumarket.net.streams import Streams
-from gpumarket.ports.network import Handler, Judge, Stream, StreamHandler
+from gpumarket.net.swarm import MAX_CONNECTIONS, MAX_RELAY_CONNECTIONS, QuietSwarm
+from gpumarket.net.upkeep import Upkeep
+from gpumarket.net.zones import Zone, scope_of, widest
+from gpumarket.ports.network import Door, Handler, Judge, Link, Stream, StreamHandler
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity
+
+_MOST_IN_AN_INVITE = 4
 
 
 def topic_of(market: str) -> str:
     return f"/gpumarket/asks/1.0.0/{market}"
 
 
+@dataclass(frozen=True)
+class Options:
+    peers: Sequence[str] = ()
+    announce: Sequence[str] = ()
+    is_relay: bool = False
+    uses_lan: bool = False
+    discovers: bool = False  # Otherwise it keeps to its named peers.
+    peers_file: Path | None = None
+
+
 class Libp2pNetwork:
     """It accepts connections after `listen`, and makes its own after `join`."""
 
     def __init__(
-        self,
-        identity: Identity,
-        market: str,
-        peers: Sequence[str],
-        nursery: trio.Nursery,
-        counts: Counter[str],
+        self, identity: Identity, market: str, options: Options, nursery: trio.Nursery, counts: Counter[str]
     ) -> None:
-        self._kept: dict[str, list[str]] = {}
-        for addr in peers:
-            self._kept.setdefault(read_peer(addr)[1], []).append(addr)
-        if identity.key in self._kept:
+        named: dict[str, list[Route]] = {}
+        for endpoint, key in map(read_peer, options.peers):
+            named.setdefault(key, []).append(Route(endpoint, key))
+        if identity.key in named:
             raise BadInput("--peer names this node itself. Give the address of another node.")
+        self._market = market
+        self._options = options
         self._nursery = nursery
-        self.host = GuardedHost(QuietSwarm(identity), counts)
-        self.gossip = Gossip(self.host, topic_of(market), set(map(peer_id_of, self._kept)), counts)
-        self.dialer = Dialer(self.host.swarm)
-        self._calls = Calls(self.host, self.dialer, nursery, counts)
-        self._streams = Streams(self.host, self.dialer, nursery, counts)
-        self._reach = Reach(self.host.swarm, self._calls)
-        self.listening: Endpoint | None = None
+        swarm = QuietSwarm(identity, counts, MAX_RELAY_CONNECTIONS if options.is_relay else MAX_CONNECTIONS)
+        self.host = host = GuardedHost(swarm, counts)
+        self.gossip = Gossip(host, topic_of(market), set(map(peer_id_of, named)), counts)
+        self.relay = Relay(host) if options.is_relay else None
+        circuits = Circuits(host, nursery)
+        self.dialer = Dialer(swarm, circuits, named)
+        self._calls = calls = Calls(host, self._connect, nursery, counts)
+        self._streams = Streams(host, self._connect, nursery, counts)
+        self._reach = Reach(swarm, calls)
+        self._doorman = doorman = Doorman(swarm, calls, self.gossip)
+        self.dialer.introduce = doorman.introduce
+        self.neighbours = Neighbours(
+            market, swarm, self.dialer, calls, doorman, AddressBook(options.peers_file)
+        )
+        self.neighbours.own = self._own_entry
+        self.neighbours.follows = lambda conn: conn.peer_id in self.gossip.followers
+        announced = [*map(read_announced, options.announce)]
+        self.presence = Presence(swarm, self.neighbours, circuits, self._reach, announced)
+        puncher = Puncher(swarm, self.dialer, calls, nursery, self.neighbours, self.presence)
+        self._upkeep = Upkeep(swarm, self.dialer, calls, doorman, self.neighbours, self.presence, puncher)
+        self.favour(lambda _: False)
+
+    @property
+    def listening(self) -> Endpoint | None:
+        return self.presence.listening
 
     async def listen(self, endpoint: Endpoint) -> int:
         """Returns the port."""
         _require_free(endpoint)
         if not await self.host.swarm.listen(Multiaddr(str(endpoint))):
             raise CannotDo("cannot_listen", f"cannot listen on {endpoint}.")
-        self.listening = read_listen(str(self.host.get_transport_addrs()[0]))
-        return self.listening.port
+        self.presence.listen_at(bound := read_listen(str(self.host.get_transport_addrs()[0])))
+        self._upkeep.look_at_addrs()
+        return bound.port
 
     async def join(self, within_s: float = 2.0) -> None:
-        """Start keeping the known peers. Returns when each has been tried once, or the time is up."""
-        tried = [trio.Event() for _ in self._kept]
-        for (key, addrs), event in zip(self._kept.items(), tried, strict=True):
-            self._nursery.start_soon(self.dialer.keep, key, addrs, event)
+        """Start keeping peers. Returns when each named one has been tried once, or the time is up."""
+        tried = [trio.Event() for _ in self.dialer.named]
+        for key, event in zip(self.dialer.named, tried, strict=True):
+            self._nursery.start_soon(self.dialer.keep, key, event)
+        self._nursery.start_soon(self._upkeep.run, self._options.discovers)
+        if self._options.uses_lan:
+            from gpumarket.net.lan import share_the_lan
+
+            self.dialer.zones.allow_lan()
+            self._nursery.start_soon(
+                share_the_lan, self._market, self.presence.own, self.neighbours.book.hear_of
+            )
         with trio.move_on_after(within_s):
             for event in tried:
                 await event.wait()
 
+    async def settled(self) -> None:
+        """Returns when it has heard from the peers that it has dialled, and knows how it can be reached."""
+        await self._upkeep.settled()
+
     def addrs(self) -> Sequence[str]:
-        endpoints = reachable_at(self.listening) if self.listening else []
-        return [f"{endpoint}/p2p/{self.host.get_id()}" for endpoint in endpoints]
+        return [*map(str, self.presence.routes())]
+
+    def watch_addrs(self, on_change: Callable[[], None]) -> None:
+        self._upkeep.on_addrs = on_change
+
+    def guard(self, door: Door, open_protocols: Collection[str]) -> None:
+        self._doorman.guard(door, [*open_protocols, PEERS_PROTOCOL])
+        self.host.may_use = self._doorman.may_use
+
+    def favour(self, is_known: Callable[[str], bool]) -> None:
+        self.host.swarm.is_known = lambda key: key in self.dialer.named or is_known(key)
+
+    def strike(self, peer: str) -> None:
+        self.gossip.strike(peer_id_of(peer))
+
+    async def follow(self, is_wanted: bool) -> None:
+        await self.gossip.follow(is_wanted)
 
     def peers(self) -> Sequence[str]:
         return list(self.gossip.followers.values())
 
     def is_remote(self, peer: str) -> bool:
-        address = self.host.swarm.address_of(peer_id_of(peer))
-        return address is not None and ipaddress.ip_address(address).is_global
+        conn = self.host.swarm.direct(peer)
+        return bool(conn and conn.way.remote and scope_of(conn.way.remote.host) is Zone.INTERNET)
 
     def unreachable(self) -> Mapping[str, str]:
-        return self.dialer.trouble
+        found = dict(self.dialer.trouble)
+        for key, routes in self.dialer.named.items():
+            if (neighbour := self.neighbours.of(key)) and neighbour.refusal:
+                found[str(routes[0])] = f"{routes[0].endpoint}: {neighbour.refusal}"
+        return found
+
+    def link(self, peer: str) -> Link | None:
+        conn = self.host.swarm.best(peer)
+        return Link(peer, conn.way.relay, conn.way.is_punched) if conn else None
+
+    def relays(self) -> Sequence[str]:
+        return self.presence.relays()
+
+    def relaying(self) -> tuple[int, int, int] | None:
+        return (relay.reservations, relay.circuits, relay.carried_bytes) if (relay := self.relay) else None
+
+    def meeting_points(self, *, own_first: bool) -> list[str]:
+        """For an invite. It names no nearer zone than it must, since its reader will trust that zone."""
+        own = [] if self.presence.relays() and not own_first else self.presence.own()
+        others = [*(entry.routes for entry in self.neighbours.relays().values()), *self.dialer.named.values()]
+        groups = [own, *others] if self.relay or own_first else [*others, own]
+        if self._options.announce:
+            own[len(self._options.announce) :] = []
+        zone = widest(route.endpoint for group in groups for route in group)
+        wide = [
+            [str(route) for route in group if scope_of(route.endpoint.host) is zone][:2] for group in groups
+        ]
+        return [*dict.fromkeys(addr for group in wide for addr in group)][:_MOST_IN_AN_INVITE]
 
     async def check_reach(self) -> list[Reached]:
         """Peers on the internet are asked first, since they are the ones that a router keeps out."""
@@ -105,9 +206,7 @@ class Libp2pNetwork:
     async def request(
         self, peer: str, protocol: str, data: bytes, *, addrs: Sequence[str] = (), timeout_ms: int
     ) -> bytes:
-        return await self._calls.request(
-            peer, protocol, data, [*self._kept.get(peer, ()), *addrs], timeout_ms
-        )
+        return await self._calls.request(peer, protocol, data, addrs, timeout_ms)
 
     def serve_streams(self, protocol: str, handler: StreamHandler) -> None:
         self._streams.serve(protocol, handler)
@@ -115,15 +214,26 @@ class Libp2pNetwork:
     def open_stream(
         self, peer: str, protocol: str, *, addrs: Sequence[str] = ()
     ) -> AbstractAsyncContextManager[Stream]:
-        return self._streams.open(peer, protocol, [*self._kept.get(peer, ()), *addrs])
+        return self._streams.open(peer, protocol, addrs)
+
+    async def _connect(self, peer: str, addrs: Sequence[str], protocol: str) -> None:
+        if not self.host.swarm.best(peer):
+            await self.dialer.connect(peer, routes_in(addrs))
+        if protocol != DOOR_PROTOCOL:
+            await self._doorman.introduce(peer)
+
+    def _own_entry(self) -> Entry:
+        """A node that cannot be dialled, or carries no gossip, is of no use to others as a peer."""
+        is_of_use = self.relay or (self.gossip.topic in self.gossip.topic_ids and not self.presence.relays())
+        return Entry(self.presence.own() if is_of_use else [], self.relay is not None)
 
 
 @asynccontextmanager
 async def open_network(
-    identity: Identity, market: str, peers: Sequence[str], counts: Counter[str]
+    identity: Identity, market: str, options: Options, counts: Counter[str]
 ) -> AsyncIterator[Libp2pNetwork]:
     async with trio.open_nursery() as nursery:
-        network = Libp2pNetwork(identity, market, peers, nursery, counts)
+        network = Libp2pNetwork(identity, market, options, nursery, counts)
         gossip, swarm = network.gossip, network.host.swarm
         try:
             async with (
@@ -137,6 +247,7 @@ async def open_network(
                 with trio.move_on_after(1):
                     await gossip.drained()
         finally:
+            network.neighbours.book.save()
             gossip.seen_messages.stop()  # It has a thread.
             with trio.CancelScope(shield=True):
                 await _close_sockets(swarm)

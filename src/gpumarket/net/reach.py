@@ -10,7 +10,7 @@ from libp2p.network.connection.raw_connection import RawConnection
 
 from gpumarket.net.addresses import peer_id_of
 from gpumarket.net.calls import Calls
-from gpumarket.net.host import QuietSwarm
+from gpumarket.net.swarm import QuietSwarm
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
@@ -45,10 +45,8 @@ class Reach:
 
     async def _answer(self, peer: str, data: bytes) -> bytes:
         """It dials only the address that the request came from, and says yes only if the caller's key answers."""
-        port, address = (
-            Fields(unpack(data)).integer("port", 1, 65_535),
-            self._swarm.address_of(peer_id_of(peer)),
-        )
+        port, conn = Fields(unpack(data)).integer("port", 1, 65_535), self._swarm.direct(peer)
+        address = conn.way.remote.host if conn and conn.way.remote else None
         if address is None or address in self._dialling or len(self._dialling) >= MAX_AT_ONCE:
             return pack({"refused": "busy"})
         self._dialling.add(address)

@@ -7,7 +7,7 @@ from libp2p.peer.id import ID
 from libp2p.pubsub.gossipsub import PROTOCOL_ID_V11, GossipSub
 from libp2p.pubsub.pb import rpc_pb2
 
-from gpumarket.net.host import MAX_CONNECTIONS
+from gpumarket.net.swarm import MAX_RELAY_CONNECTIONS
 
 DEGREE = 8
 _REPLAYED = 32
@@ -21,7 +21,7 @@ class Router(GossipSub):
             degree=DEGREE,
             degree_low=DEGREE,
             # A small market is a star. A leaf that its hub prunes has nobody else, so none is ever pruned.
-            degree_high=MAX_CONNECTIONS,
+            degree_high=MAX_RELAY_CONNECTIONS,
             heartbeat_interval=1,  # The default is 120 s, and adaptive gossip would raise it again.
             adaptive_gossip_enabled=False,
             eclipse_protection_enabled=False,  # It prunes peers that share an address, as a LAN's do.
@@ -60,6 +60,10 @@ class Router(GossipSub):
             mesh.add(peer_id)
             await self.emit_graft(self._topic, peer_id)
 
+    async def leave(self, topic: str) -> None:
+        # The unsubscription says enough. A PRUNE would keep this node out of meshes for a while if it came back.
+        self.mesh.pop(topic, None)
+
     async def on_peer_subscribed(self, peer_id: ID, topic: str) -> None:
         """`graft` does this, once the streams in both directions are ready."""
 
@@ -68,7 +72,7 @@ class Router(GossipSub):
         control = rpc_pb2.ControlMessage(
             ihave=[item for item in rpc.control.ihave if item.topicID == self._topic],
             iwant=rpc.control.iwant,
-            graft=[item for item in rpc.control.graft if item.topicID == self._topic][:1],
+            graft=[item for item in rpc.control.graft if item.topicID in self.mesh][:1],
             prune=[
                 rpc_pb2.ControlPrune(topicID=self._topic, backoff=min(item.backoff, 600))
                 for item in rpc.control.prune

@@ -3,8 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 import trio
@@ -13,9 +12,10 @@ from libp2p.custom_types import TProtocol
 from libp2p.utils.varint import encode_varint_prefixed
 
 from gpumarket.net.addresses import key_of, peer_id_of
-from gpumarket.net.dialer import Dialer
+from gpumarket.net.dialer import Connect
 from gpumarket.net.frames import Frames
-from gpumarket.net.host import GuardedHost
+from gpumarket.net.host import GuardedHost, connection_of
+from gpumarket.net.pipe import Pipe
 from gpumarket.ports.network import MAX_FRAME_BYTES, NoAnswer, Stream, StreamHandler
 
 log = logging.getLogger(__name__)
@@ -29,27 +29,14 @@ LINGER_S = 120
 
 class FrameStream:
     def __init__(self, stream: INetStream) -> None:
-        self._stream = stream
+        self._pipe = Pipe(stream, WINDOW_BYTES)
+        self._conn = connection_of(stream)
+        self._conn.long_streams += 1
         self._frames = Frames(stream, MAX_FRAME_BYTES, WINDOW_BYTES)
-        self._sending = trio.Lock()
-        self._muxed: Any = stream.muxed_stream  # type: ignore[attr-defined]
-        # libp2p grows a window to 16 MiB, so that a few streams whose readers pause would fill the connection.
-        self._muxed.target_recv_window = WINDOW_BYTES
-        self._muxed._apply_autotune_epoch = lambda _: 0
 
     async def send(self, data: bytes) -> None:
-        rest, muxed, nap_s = memoryview(encode_varint_prefixed(data)), self._muxed, 0.0005
         try:
-            async with self._sending:
-                while rest:
-                    # libp2p gives up on a reader that pauses for 5 s, so it is never handed more than fits.
-                    if (room := muxed.send_window) > 0:
-                        await self._stream.write(bytes(rest[:room]))
-                        rest = rest[room:]
-                    elif muxed.closed or muxed.conn.event_shutting_down.is_set():
-                        raise EOFError
-                    else:
-                        await trio.sleep(nap_s := min(nap_s * 1.5, 0.1))
+            await self._pipe.write(encode_varint_prefixed(data))
         except Exception as error:
             raise NoAnswer("it hung up") from error
 
@@ -60,22 +47,16 @@ class FrameStream:
             raise NoAnswer("it hung up") from error
 
     async def end(self, *, gently: bool) -> None:
-        """A reset would drop what the other end has not read yet, so a gentle end waits for it to close too."""
-        if gently:
-            with trio.move_on_after(LINGER_S), suppress(Exception):
-                await self._muxed.close()
-                while await self._stream.read(WINDOW_BYTES):
-                    pass
-        with suppress(Exception):
-            await self._stream.reset()
+        await self._pipe.end(LINGER_S * gently)
+        self._conn.long_streams -= 1
 
 
 class Streams:
     def __init__(
-        self, host: GuardedHost, dialer: Dialer, nursery: trio.Nursery, counts: Counter[str]
+        self, host: GuardedHost, connect: Connect, nursery: trio.Nursery, counts: Counter[str]
     ) -> None:
         self._host = host
-        self._dialer = dialer
+        self._connect = connect
         self._nursery = nursery
         self._counts = counts
         self._turns: WeakValueDictionary[str, trio.Semaphore] = WeakValueDictionary()
@@ -109,7 +90,7 @@ class Streams:
         await turns.acquire()
         try:
             with trio.move_on_after(OPEN_WITHIN_S):
-                await self._dialer.connect(peer, addrs)
+                await self._connect(peer, addrs, protocol)
                 try:
                     stream = FrameStream(await self._host.new_stream(peer_id_of(peer), [TProtocol(protocol)]))
                 except Exception as error:

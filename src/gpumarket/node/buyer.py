@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -38,6 +38,7 @@ _KEYED = "key:"
 _TRIES_PER_OFFER = 3
 _TRIES_PER_SELLER = 8
 _SHORTLIST = 64
+_STRANGERS_FIRST = 4  # Once this many have failed it, sellers that it knows come first, whatever they cost.
 _SILENT_FOR_MS = 60_000  # A seller that did not answer is tried last for this long.
 _STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN, Code.UNPAYABLE)
 
@@ -57,6 +58,7 @@ class Buyer:
         self._silent_until_ms: dict[str, int] = {}
         self._unsaved: list[tuple[Lease, bool]] = []
         self._alarm = Alarm(world.clock)
+        self.is_known: Callable[[str], bool] = lambda _: False
         for lease in world.store.leases.open(Role.BUYER):
             if lease.state is State.PROPOSED:
                 self._abandon(lease)
@@ -104,6 +106,7 @@ class Buyer:
         failures: dict[str, str] = {}
         shunned = {own_key, *avoid}
         cannot_pay: CannotDo | None = None
+        over_share = 0  # One seller's word for it is not enough.
         # A hold grows with the rate and the credit window. Rates only rise down the list, so once one hold is
         # too much, so is that of every ask whose window is as long.
         too_long_ms = float("inf")
@@ -116,8 +119,14 @@ class Buyer:
                 return True
             return ask.seller in shunned or ask.id in tried_asks or tries[ask.key] >= _TRIES_PER_OFFER
 
+        def skip_strangers(ask: Ask) -> bool:
+            return not self.is_known(ask.seller) or skip(ask)
+
         for _ in range(MAX_ATTEMPTS):
-            match = self._choose(await self._shortlist.best(request, _SHORTLIST, skip))
+            # Fresh keys can fill the top of a book with asks that lead nowhere.
+            is_wary = sum(not self.is_known(seller) for seller in failures) >= _STRANGERS_FIRST
+            known = await self._shortlist.best(request, _SHORTLIST, skip_strangers) if is_wary else []
+            match = self._choose(known or await self._shortlist.best(request, _SHORTLIST, skip))
             if match is None:
                 break
             try:
@@ -132,6 +141,12 @@ class Buyer:
             try:
                 return await self._lease(agreement, match.offer.gpu.model, intent, wish)
             except Refusal as refusal:
+                if (
+                    refusal.code == Code.OVER_SHARE
+                    and self._world.is_private
+                    and (over_share := over_share + 1) > 1
+                ):
+                    raise CannotDo(refusal.code, str(refusal)) from None
                 failures[seller] = f"refused ({refusal.code}): {refusal}"
                 asked = sum(count for key, count in tries.items() if key[0] == seller)
                 if refusal.code not in _STALE_BOOK or asked >= _TRIES_PER_SELLER:

@@ -1,6 +1,7 @@
 """The feed keeps the book current: it judges gossip, and publishes what this node has to say."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 
 import trio
 
@@ -14,6 +15,8 @@ from gpumarket.records.packing import join_list, split_list
 
 MAX_ASKS_PER_MESSAGE = 256
 MAX_PASSED_ON = 512  # Asks of others waiting to be published. More wait for their sellers' next refresh.
+MAX_CARRIED = 8192  # The same, of those that their sellers have handed over.
+BATCH_MS = 1000  # How long a refresh that was handed over waits for others.
 
 # Outcomes after which peers further on may still want the ask.
 _NEWS = (Outcome.ACCEPTED, Outcome.EARLY, Outcome.BOOK_FULL)
@@ -26,6 +29,9 @@ class Feed:
         self.book = Book()
         self._outgoing: dict[AskKey, Ask] = {}
         self._alarm = Alarm(world.clock)
+        self._flush_ms = float("inf")
+        self.is_following = True
+        self.hand_over: Callable[[list[bytes]], Awaitable[None]] | None = None  # In place of publishing.
 
     def judge(self, _peer: str, data: bytes) -> Verdict:
         try:
@@ -46,31 +52,49 @@ class Feed:
         They are passed on, because their own gossip will be old news here and stop.
         """
         judged, any_bad = self._admit(packed_asks)
-        if len(self._world.network.peers()) > 1:
+        if self.is_following and len(self._world.network.peers()) > 1:
             self._pass_on(judged)
         return not any_bad
 
+    def carry(self, seller: str, packed_asks: list[bytes]) -> bool:
+        """Publish a seller's asks for it: a change at once, and a refresh with others. False if it will not."""
+        if len(self._outgoing) >= MAX_CARRIED:
+            return False
+        before = self.book.version
+        judged, any_bad = self._admit(packed_asks)
+        for ask, outcome in judged:
+            if outcome is Outcome.ACCEPTED:
+                self._queue(ask, BATCH_MS if self.book.version == before else 0)
+        if any_bad:
+            self._world.network.strike(seller)
+        return not (any_bad or any(outcome is Outcome.BOOK_FULL for _, outcome in judged))
+
     def announce(self, ask: Ask) -> None:
         self.book.add(ask, self._world.clock.now_ms(), own=True)
-        self._outgoing[ask.key] = ask
-        self._alarm.ring()
+        self._queue(ask)
 
     async def run(self) -> None:
+        clock = self._world.clock
         while True:
-            self.book.forget(self._world.clock.steady_ms())
-            await self._alarm.sleep(10_000)
-            self.book.expire(self._world.clock.now_ms())
-            await self.flush()
+            self.book.forget(clock.steady_ms())
+            await self._alarm.sleep(min(10_000, self._flush_ms - clock.steady_ms()))
+            self.book.expire(clock.now_ms())
+            if clock.steady_ms() >= self._flush_ms:
+                self._flush_ms = float("inf")
+                await self.flush()
 
     async def flush(self) -> None:
         while self._outgoing:
             batch: list[bytes] = []
             room = MAX_GOSSIP_BYTES - 3  # The list's header.
-            for key, ask in list(self._outgoing.items())[:MAX_ASKS_PER_MESSAGE]:
+            for key, ask in list(islice(self._outgoing.items(), MAX_ASKS_PER_MESSAGE)):
                 if (room := room - len(ask.packed)) < 0:
                     break
                 batch.append(self._outgoing.pop(key).packed)
-            await self._world.network.publish(join_list(batch))
+            if self.is_following or not self.hand_over:
+                await self._world.network.publish(join_list(batch))
+            else:
+                await self.hand_over(batch)
         await trio.lowlevel.checkpoint()
 
     def _admit(self, packed_asks: Iterable[bytes]) -> tuple[list[tuple[Ask, Outcome]], bool]:
@@ -95,5 +119,10 @@ class Feed:
     def _pass_on(self, judged: list[tuple[Ask, Outcome]]) -> None:
         for ask, outcome in judged:
             if outcome is Outcome.ACCEPTED and len(self._outgoing) < MAX_PASSED_ON:
-                self._outgoing[ask.key] = ask
-                self._alarm.ring()
+                self._queue(ask)
+
+    def _queue(self, ask: Ask, within_ms: int = 0) -> None:
+        self._outgoing[ask.key] = ask
+        if (due_ms := self._world.clock.steady_ms() + within_ms) < self._flush_ms:
+            self._flush_ms = due_ms
+            self._alarm.ring()

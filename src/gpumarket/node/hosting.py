@@ -179,7 +179,12 @@ class Hosting:
         if lease.state not in (State.STARTING, State.RUNNING):
             raise CannotDo("not_running", f"the lease is {lease.state}.")
         has_devices = len(self._world.store.leases.devices_of(lease.id)) == lease.agreement.size.cards
-        if not (offer and offer.jobs and runs_jobs_for(offer, lease.agreement) and has_devices):
+        if not (
+            offer
+            and offer.jobs
+            and runs_jobs_for(offer, lease.agreement, self._world.is_private)
+            and has_devices
+        ):
             raise CannotDo("no_jobs", NO_JOBS)
         if spec.egress and not offer.jobs.egress:
             raise CannotDo("no_jobs", "this seller allows no egress.")

@@ -60,7 +60,11 @@ class Listings:
         self._offers = {row.id: self._as_published(row) for row in self._rows.values()}
         self._asks: dict[str, Ask] = {}
         now_ms = world.clock.now_ms()
-        self._changed = {row.id: None for row in self._rows.values() if row.listed or row.expires_ms > now_ms}
+        self._changed = {
+            row.id: None
+            for row in self._rows.values()
+            if row.listed or row.expires_ms > now_ms or leased(row.id)
+        }
         self._alarm = Alarm(world.clock)
         self._closed = False
 
@@ -180,6 +184,16 @@ class Listings:
             self._changed[offer_id] = None
             self._alarm.ring()
 
+    def asks(self) -> list[Ask]:
+        """The last of each offer, withdrawals too."""
+        now_ms = self._world.clock.now_ms()
+        return [ask for ask in self._asks.values() if ask.expires_ms > now_ms]
+
+    def touch_all(self) -> None:
+        """Withdrawn offers too, since their asks tell the buyers of their leases where this node is."""
+        for offer in self.in_use():
+            self.touch(offer.id)
+
     def current_ask(self, offer_id: str) -> Ask | None:
         self._announce_changes()
         return self._asks.get(offer_id)
@@ -196,7 +210,7 @@ class Listings:
                 await self._alarm.sleep(min(left_ms, nap_ms))
                 if abs(self._clock_offset_ms() - offset_ms) > _WATCH_CLOCK_MS:
                     break
-            self._changed.update(dict.fromkeys(offer.id for offer in self.listed()))
+            self._changed.update(dict.fromkeys(offer.id for offer in self.in_use()))
             self._forget_withdrawn()
 
     def _as_published(self, row: OfferRow) -> Offer:

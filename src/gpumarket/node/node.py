@@ -12,11 +12,18 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
+from gpumarket.market.membership import MEMBERS_PROTOCOL
+from gpumarket.node.acquaintances import Acquaintances
 from gpumarket.node.buyer import Buyer
+from gpumarket.node.carrier import CARRY_PROTOCOL, Carrier
 from gpumarket.node.feed import Feed
+from gpumarket.node.following import Following
+from gpumarket.node.hoarding import Hoarding
 from gpumarket.node.hosting import Hosting
 from gpumarket.node.job_offers import JobOffers
 from gpumarket.node.journal import Journal
+from gpumarket.node.membership import Belonging
+from gpumarket.node.operator import Operator
 from gpumarket.node.payer import RELEASE_WAIT_MS
 from gpumarket.node.price_history import record_prices
 from gpumarket.node.pricer import Pricer
@@ -25,6 +32,7 @@ from gpumarket.node.runs import Runs
 from gpumarket.node.seller import Seller
 from gpumarket.node.selling import Selling
 from gpumarket.node.serving import Serving
+from gpumarket.node.shares import Shares
 from gpumarket.node.shortlist import Shortlist
 from gpumarket.node.speed import SPEED_PROTOCOL, SpeedServer
 from gpumarket.node.standings import Standings
@@ -43,7 +51,8 @@ class Node:
         self.world = world
         self.feed = Feed(world)
         self.book = self.feed.book
-        self.sync = Sync(world, self.feed)
+        self.acquaintances = known = Acquaintances(world)
+        self.sync = Sync(world, self.feed, known.knows)
         self.wallet = Wallet(world)
         self.standings = Standings(world)
         self.shortlist = Shortlist(world, self.book, self.standings)
@@ -54,9 +63,30 @@ class Node:
         self.listings = self.serving.listings
         self.buyer = Buyer(world, self.feed, self.journal, self.shortlist, nursery)
         self.steward = Steward(world, self.serving)
+        self.belonging: Belonging | None = None
+        self.operator: Operator | None = None
+        shares = self._keep_private(world.operator, nursery) if world.operator else None
+        hoarding = Hoarding(world, self.listings, known.knows)
         seller = Seller(
-            world, self.serving, self.journal, self.redeemer, self.standings, self.steward.gauges_of
+            world,
+            self.serving,
+            self.journal,
+            self.redeemer,
+            self.standings,
+            self.steward.gauges_of,
+            hoarding,
+            shares,
         )
+        self.following = Following(
+            world, self.feed, self.sync, self.listings, lambda: bool(self.buyer.live())
+        )
+        self.shortlist.wake = self.following.wake
+        known.is_vouched_for = self._is_vouched_for
+        self.book.is_known = self.buyer.is_known = known.knows
+        self.journal.watchers += [known.notice, hoarding.notice]
+        world.network.favour(known.deals_with)
+        world.network.watch_addrs(self.listings.touch_all)
+        world.network.serve(CARRY_PROTOCOL, Carrier(world, self.feed, self.following.stays).answer)
         self.runs = Runs(world, self.feed, self.buyer, nursery)
         self.job_offers = JobOffers(world, self.listings)
         pricer = Pricer(world, self.book, self.listings)
@@ -75,6 +105,7 @@ class Node:
         for run in (
             self.feed.run,
             self.sync.run,
+            self.following.run,
             self.serving.run,
             self.listings.run,
             self.buyer.run,
@@ -86,7 +117,26 @@ class Node:
             *outboxes,
         ):
             nursery.start_soon(run)
-        nursery.start_soon(record_prices, world, self.book)
+        nursery.start_soon(record_prices, world, self.feed)
+
+    def _keep_private(self, operator: str, nursery: trio.Nursery) -> Shares:
+        world = self.world
+        self.belonging = belonging = Belonging(world, operator)
+        # A lease that is under way is served to its end by its buyer's key alone, so that it can be settled.
+        world.network.guard(belonging, (MEMBERS_PROTOCOL, LEASE_PROTOCOL, JOB_PROTOCOL, STREAM_PROTOCOL))
+        self.shortlist.is_revoked = belonging.is_revoked
+        if operator == world.identity.key:
+            self.operator = Operator(world, belonging)
+            world.network.serve(MEMBERS_PROTOCOL, self.operator.answer)
+        shares = Shares(world, belonging, self.serving, self.operator.answer if self.operator else None)
+        self.journal.watchers.append(shares.notice)
+        nursery.start_soon((self.operator or belonging).run)
+        nursery.start_soon(shares.run)
+        return shares
+
+    def _is_vouched_for(self, key: str) -> bool:
+        is_member = self.belonging is not None and self.belonging.admits(key)
+        return is_member or any(key in offer.allowed for offer in self.listings.listed())
 
     def lease(self, prefix: str) -> Lease:
         """The lease whose id starts with this, with or without "sha256:"."""

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from gpumarket.market.book import Book
 from gpumarket.market.prices import card_prices
+from gpumarket.node.feed import Feed
 from gpumarket.node.world import World
 from gpumarket.store.database import StoreError
 from gpumarket.store.prices import SAMPLE_EVERY_MS
@@ -11,11 +11,11 @@ from gpumarket.store.prices import SAMPLE_EVERY_MS
 _FIRST_AFTER_MS = 15_000  # By then the book has been synced.
 
 
-async def record_prices(world: World, book: Book) -> None:
+async def record_prices(world: World, feed: Feed) -> None:
     await world.clock.sleep(_FIRST_AFTER_MS)
     while True:
         now_ms = world.clock.now_ms()
-        if rows := card_prices(book.offers(now_ms)):
+        if feed.is_following and (rows := card_prices(feed.book.offers(now_ms))):
             with suppress(StoreError), world.store.atomic():  # A gap in a chart is no harm.
                 world.store.prices.add(now_ms, rows)
         await world.clock.sleep(SAMPLE_EVERY_MS)

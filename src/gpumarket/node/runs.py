@@ -123,7 +123,7 @@ class Runs:
             raise CannotDo(
                 "not_running", f"the lease {short_id(lease.id)} is not a running one that `rent` took."
             )
-        if not (offer and runs_jobs_for(offer, lease.agreement)):
+        if not (offer and runs_jobs_for(offer, lease.agreement, self._world.is_private)):
             raise CannotDo("no_jobs", NO_JOBS)
         if any(runner.run.leases[-1:] == (lease.id,) for runner in self.runners.values()):
             raise CannotDo(

@@ -16,9 +16,11 @@ from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import read_ask
 from gpumarket.market.offer import Offer
+from gpumarket.node.hoarding import Hoarding
 from gpumarket.node.journal import Journal
 from gpumarket.node.redeemer import Redeemer
 from gpumarket.node.serving import Serving
+from gpumarket.node.shares import Shares
 from gpumarket.node.standings import Standings
 from gpumarket.node.world import World
 from gpumarket.ports.settlement import Veto
@@ -26,6 +28,7 @@ from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import read_id
+from gpumarket.records.units import format_duration
 from gpumarket.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -43,7 +46,11 @@ class Seller:
         redeemer: Redeemer,
         standings: Standings,
         gauges_of: Callable[[Lease], Sequence[Gauges]],
+        hoarding: Hoarding,
+        shares: Shares | None,
     ) -> None:
+        self._hoarding = hoarding
+        self._shares = shares
         self._world = world
         self._serving = serving
         self._listings = serving.listings
@@ -84,7 +91,8 @@ class Seller:
             end=End.verified(fields.raw["end"], agreement, peer) if "end" in fields else None,
         )
         # With the ask in hand, a buyer can rent the freed cards again without waiting for gossip.
-        ask = self._listings.current_ask(agreement.offer_id) if new.ended and not old.ended else None
+        is_freed = new.ended and not old.ended and self._admits(peer)
+        ask = self._listings.current_ask(agreement.offer_id) if is_freed else None
         gauges = self._gauges_of(new) if new.state is State.RUNNING else ()
         return report_message(
             new, with_record=False, with_voucher=new.signed_ms > their_signed_ms, ask=ask, gauges=gauges
@@ -109,6 +117,8 @@ class Seller:
 
     def _check(self, agreement: Agreement) -> Offer:
         """The current offer, if it gives the proposal what the ask inside it promised."""
+        if not self._admits(agreement.buyer):
+            raise Refusal(Code.NOT_A_MEMBER, "this market is private, and this buyer is no member of it.")
         chosen = self._chosen_offer(agreement)
         now_ms = self._world.clock.now_ms()
         if not now_ms <= agreement.accept_by_ms <= now_ms + 2 * ACCEPT_WITHIN_MS:
@@ -125,17 +135,26 @@ class Seller:
             code, detail = Code.CHANGED, "the seller closes before the lease's term is over."
         elif not self._takes_payment(offer, agreement):
             code, detail = Code.UNPAYABLE, "this seller is paid only as its ask says."
-        elif agreement.limits.for_job and not runs_jobs_for(offer, agreement):
+        elif agreement.limits.for_job and not runs_jobs_for(offer, agreement, self._world.is_private):
             code, detail = Code.UNPAYABLE, NO_JOBS
         elif not size.fits_in(self._listings.free(offer.id)):
             code, detail = Code.TAKEN, "another buyer was first."
         elif self._reservations_of(agreement.buyer) >= MAX_RESERVATIONS_PER_BUYER:
             code, detail = Code.BUSY, "this buyer has too many reservations that it has not started."
+        elif wait_ms := self._hoarding.wait_ms(agreement.buyer):
+            wait = format_duration(int(wait_ms) + 1000)
+            code, detail = (
+                Code.BUSY,
+                f"its cards were held unpaid, so for {wait} it leases only to buyers that have paid.",
+            )
         elif any(outbox.overflowing for outbox in self._journal.outboxes):
             code, detail = Code.BUSY, "the seller's settlement is too far behind."
         else:
             return offer
         raise Refusal(code, detail, self._listings.current_ask(agreement.offer_id))
+
+    def _admits(self, buyer: str) -> bool:
+        return self._shares is None or self._shares.belonging.admits(buyer)
 
     def _takes_payment(self, offer: Offer, agreement: Agreement) -> bool:
         hub = self._world.hub.key if self._world.hub else None
@@ -168,6 +187,8 @@ class Seller:
 
     async def _refusal(self, countersigned: Agreement, lease: Lease) -> Refusal | None:
         """The hub comes last, so that a lease that a hook vetoes ties up no money."""
+        if self._shares and (refusal := await self._shares.refusal(lease)):
+            return refusal
         if self._world.hooks and (veto := await self._veto(lease)) is not None:
             return Refusal(Code.VETOED, veto)
         try:

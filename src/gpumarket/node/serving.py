@@ -55,13 +55,13 @@ class Serving:
         self._live: dict[str, _Live] = {}
         self._until_prune = 0
         self._occupied: dict[str, Lease] = {}
-        self.listings = Listings(world, feed, self._leased)
         steady_ms = world.clock.steady_ms()
         for lease in world.store.leases.open(Role.SELLER):
             waits_ms = {State.PROPOSED: 0, State.RESERVED: RESERVATION_MS, State.STARTING: _window_ms(lease)}
             deadline_ms = steady_ms + waits_ms[lease.state] if lease.state in waits_ms else None
             self._live[lease.id] = _Live(lease, Meter(lease.served_ms, steady_ms, in_doubt=True), deadline_ms)
             self.cover(lease.id, world.store.covers.get(lease.id))
+        self.listings = Listings(world, feed, self._leased)
 
     def live(self) -> list[Lease]:
         return [live.lease for live in self._live.values()]

@@ -1,7 +1,7 @@
 """The book as this buyer may use it: without sellers that it cannot pay, has blocked or does not trust."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import trio
@@ -18,6 +18,7 @@ from gpumarket.ports.hub import MAX_BATCH
 _ADVICE = {
     "payment": "paid only through a hub that this node does not use. `up --hub URL` joins one.",
     "block": "blocked. `gpumarket unblock KEY` undoes that.",
+    "membership": "from a seller whose membership has been revoked.",
     "--for": "closing before that much time has passed.",
     "jobs": "not set up to run jobs.",
     "trust": "open for jobs only through a hub, or to keys named with `sell --allow KEY`.",
@@ -32,6 +33,8 @@ class Shortlist:
         self._world = world
         self._book = book
         self._standings = standings
+        self.wake: Callable[[], Awaitable[None]] | None = None  # Makes the book whole, if it is not kept so.
+        self.is_revoked: Callable[[str], bool] = lambda _: False
 
     async def best(
         self, request: Request, limit: int | None = None, skip: Callable[[Ask], bool] | None = None
@@ -39,6 +42,8 @@ class Shortlist:
         def is_out(ask: Ask) -> bool:
             return bool(self._obstacle(ask, request) or (skip and skip(ask)))
 
+        if self.wake:
+            await self.wake()
         now_ms = self._world.clock.now_ms()
         if request.min_reliability is None:
             return self._book.best(request, now_ms, limit, is_out)
@@ -53,6 +58,8 @@ class Shortlist:
         return found[:limit]
 
     async def explain(self, request: Request) -> Misses:
+        if self.wake:
+            await self.wake()
         now_ms = self._world.clock.now_ms()
         hidden = Counter(
             self._obstacle(match.ask, request)
@@ -74,6 +81,8 @@ class Shortlist:
         own_key, offer = self._world.identity.key, ask.offer
         if ask.seller in self._standings.blocked:
             return "block"
+        if self.is_revoked(ask.seller):
+            return "membership"
         if not (ask.takes_ious_from(own_key) or self.shares_hub(ask)):
             return "payment"
         if offer and not offer.is_open_for(request.term_ms, self._world.clock.now_ms()):
@@ -82,7 +91,7 @@ class Shortlist:
             return None
         if offer.jobs is None:
             return "jobs"
-        if not (self.shares_hub(ask) or own_key in offer.allowed):
+        if not (self._world.is_private or self.shares_hub(ask) or own_key in offer.allowed):
             return "trust"
         if request.egress and not offer.jobs.egress:
             return "--egress"

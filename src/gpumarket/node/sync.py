@@ -1,6 +1,7 @@
 """Syncing the book: from each peer that joins, and now and then from any, to repair what gossip missed."""
 
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import trio
@@ -8,6 +9,7 @@ import trio
 from gpumarket.market.book import BUCKETS
 from gpumarket.node.feed import Feed
 from gpumarket.node.peer_clocks import PeerClocks
+from gpumarket.node.rations import Ration, Rations
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
 from gpumarket.ports.network import NoAnswer
@@ -20,6 +22,9 @@ PAGE_BYTES = 196_608
 MAX_PAGE_ASKS = 1024
 MAX_PAGES = 1024
 REPAIR_EVERY_MS = 60_000
+# In bytes, of which any request counts as at least `LEAST_BYTES`.
+EACH, STRANGERS = Ration(256 * 2**20, 2**18), Ration(2**30, 8 * 2**20)
+LEAST_BYTES = 2**16
 
 _RETRY_MS = 5000
 _TIMEOUT_MS = 10_000
@@ -46,7 +51,7 @@ class Cursor(NamedTuple):
 
 
 class Sync:
-    def __init__(self, world: World, feed: Feed) -> None:
+    def __init__(self, world: World, feed: Feed, is_known: Callable[[str], bool]) -> None:
         self._world = world
         self._feed = feed
         self._waiting: dict[str, None] = {}
@@ -54,7 +59,15 @@ class Sync:
         self._alarm = Alarm(world.clock)
         self._repair_ms = 0
         self.clocks = PeerClocks(world)
-        self.done_once = trio.Event()
+        self._rations = Rations(world.clock, is_known, EACH, STRANGERS)
+        self.caught_up = trio.Event()
+        self.is_catching_up = False
+
+    def catch_up(self) -> None:
+        """For a node that has not been following."""
+        self.caught_up, self.is_catching_up = trio.Event(), bool(peers := self._world.network.peers())
+        for peer in self._world.random.sample(peers, min(2, len(peers))):
+            self.on_join(peer)
 
     def on_join(self, peer: str) -> None:
         self._waiting[peer] = None
@@ -69,6 +82,8 @@ class Sync:
                     self._plan_repair(REPAIR_EVERY_MS)
                     if peers := world.network.peers():
                         self._waiting[world.random.choice(peers)] = None
+                if not self._feed.is_following:
+                    self._waiting.clear()
                 ready = [peer for peer in self._waiting if peer not in self._pulling]
                 for peer in ready[: _AT_ONCE - len(self._pulling)]:
                     del self._waiting[peer]
@@ -76,7 +91,11 @@ class Sync:
                     nursery.start_soon(self._pull, peer)
                 await self._alarm.sleep(self._repair_ms - world.clock.steady_ms())
 
-    async def answer(self, _peer: str, data: bytes) -> bytes:
+    async def answer(self, peer: str, data: bytes) -> bytes:
+        if self._rations.wait_ms(peer):
+            self._world.counts["sync_refused"] += 1
+            return join_list([pack({"refused": "busy", "detail": "it has been asked for too much."})])
+        self._rations.charge(peer, LEAST_BYTES)
         try:
             fields = Fields(unpack(data))
             fields.choice("market", (self._world.market,))
@@ -87,6 +106,7 @@ class Sync:
         except BadInput as error:
             self._world.counts["bad_sync_request"] += 1
             return join_list([pack({"refused": "bad_message", "detail": str(error)})])
+        self._rations.charge(peer, max(0, sum(map(len, asks)) - LEAST_BYTES))
         head = {"after": last.to_json() if last else None, "nowMs": self._world.clock.now_ms()}
         return join_list([pack(head), *asks])
 
@@ -113,12 +133,14 @@ class Sync:
             for _ in range(MAX_PAGES):
                 if (after := await self._pull_page(peer, after)) is None:
                     break
-            self.done_once.set()
+            self.caught_up.set()
         except (NoAnswer, BadInput) as error:
             self._world.counts["sync_unanswered" if isinstance(error, NoAnswer) else "bad_sync_answer"] += 1
             self._repair_ms = min(self._repair_ms, self._world.clock.steady_ms() + _RETRY_MS)
         finally:
             self._pulling.remove(peer)
+            if self.caught_up.is_set() or not (self._pulling or self._waiting):
+                self.is_catching_up = False
             self._alarm.ring()
 
     async def _pull_page(self, peer: str, after: Cursor | None) -> Cursor | None:
@@ -133,7 +155,9 @@ class Sync:
         if "nowMs" in fields:
             self.clocks.note(peer, fields.integer("nowMs"))
         goes_on = last is None or (asks and (after is None or last > after))
-        if "refused" in fields or not self._feed.learn(asks) or not goes_on:
+        if not (is_good := self._feed.learn(asks)):
+            world.network.strike(peer)
+        if "refused" in fields or not (is_good and goes_on):
             raise BadInput("the peer refused, sent a bad ask, or made no progress.")
         return last
 

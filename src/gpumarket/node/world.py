@@ -1,7 +1,7 @@
 """Everything that the parts of a node share."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
@@ -14,6 +14,8 @@ from gpumarket.ports.rig import Rig
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.keys import Identity
 from gpumarket.store.store import Store
+
+LARGE_MARKET = 500
 
 
 @dataclass(frozen=True)
@@ -30,4 +32,14 @@ class World:
     sandbox: Sandbox | None = None
     job_folder: Path = Path("jobs")  # For the logs and checkpoints of the jobs that it orders.
     rig: Rig | None = None
+    operator: str | None = None  # Of a private market.
+    invite_code: str | None = None
+    grant: Callable[[str, int, str], Awaitable[None]] | None = (
+        None  # Credit at its own hub, for a key, once a ref.
+    )
+    large_market: float = LARGE_MARKET  # From this many asks on, a node that only sells stops following them.
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
+
+    @property
+    def is_private(self) -> bool:
+        return self.operator is not None

@@ -1,9 +1,9 @@
 """The network of one market. Peers are named by their keys."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from enum import Enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 MAX_GOSSIP_BYTES = 65_536
 MAX_FRAME_BYTES = 262_144
@@ -35,9 +35,41 @@ class Stream(Protocol):
 StreamHandler = Callable[[str, Stream], Awaitable[None]]
 
 
+class Link(NamedTuple):
+    """How a connected peer is reached."""
+
+    peer: str
+    relay: str | None
+    is_punched: bool
+
+
+class Door(Protocol):
+    """Who belongs to a private market. Two nodes show each other their credentials when they meet."""
+
+    def credentials(self) -> bytes: ...
+
+    def examine(self, peer: str, credentials: bytes) -> None: ...
+
+    def admits(self, peer: str) -> bool: ...
+
+
 class Network(Protocol):
     def addrs(self) -> Sequence[str]:
         """Where others can dial this node."""
+
+    def watch_addrs(self, on_change: Callable[[], None]) -> None: ...
+
+    def guard(self, door: Door, open_protocols: Collection[str]) -> None:
+        """Gossip, and serve any protocol but these, only with peers whom the door admits."""
+
+    def favour(self, is_known: Callable[[str], bool]) -> None:
+        """When connections run short, these peers are served before strangers."""
+
+    def strike(self, peer: str) -> None:
+        """It has sent something provably bad, which counts as a rejected message does."""
+
+    async def follow(self, is_wanted: bool) -> None:
+        """Start or stop hearing gossip. A node that does not is in nobody's `peers`, but still has its own."""
 
     def peers(self) -> Sequence[str]:
         """The connected peers that follow this market."""

@@ -81,3 +81,14 @@ def m004_owner(db: Database) -> None:
         "CREATE INDEX leases_earned ON leases (started_ms + billed_ms) WHERE role = 'seller' AND paid > 0"
     )
     db.execute("CREATE TABLE notes (name TEXT PRIMARY KEY, json TEXT NOT NULL)")
+
+
+@migrations()
+def m005_members(db: Database) -> None:
+    db.execute(
+        """CREATE TABLE members (
+            name TEXT PRIMARY KEY COLLATE NOCASE, code TEXT NOT NULL UNIQUE, key TEXT UNIQUE, max_cards INTEGER,
+            credit INTEGER NOT NULL, credited INTEGER NOT NULL, revoked INTEGER NOT NULL,
+            expires_ms INTEGER NOT NULL)"""
+    )
+    db.execute("CREATE INDEX leases_dealt ON leases (counterparty, billed_ms) WHERE paid > 0")

@@ -14,6 +14,14 @@ class PartyRows:
         )
         return Counts(**{row[0]: row[1] for row in self._sql.rows(statement, [seller])})
 
+    def regulars(self, least_ms: int, only: str | None = None) -> set[str]:
+        """Those with whom it has had this much paid time in all."""
+        among, values = ("AND counterparty = ?", [only]) if only else ("", [])
+        statement = (
+            f"SELECT counterparty FROM leases WHERE paid > 0 {among} GROUP BY 1 HAVING sum(billed_ms) >= ?"
+        )
+        return {row[0] for row in self._sql.rows(statement, [*values, least_ms])}
+
     def starting_with(self, prefix: str) -> list[str]:
         statement = (
             "SELECT DISTINCT counterparty FROM leases WHERE counterparty >= ? AND counterparty < ? LIMIT 2"

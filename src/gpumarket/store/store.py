@@ -6,6 +6,7 @@ from gpumarket.store.covers import CoverRows
 from gpumarket.store.database import Sql
 from gpumarket.store.jobs import HostedRows, RunRows
 from gpumarket.store.leases import LeaseRows
+from gpumarket.store.members import MemberRows
 from gpumarket.store.migrations import migrations
 from gpumarket.store.notes import NoteRows
 from gpumarket.store.offers import OfferRows
@@ -20,6 +21,7 @@ class Store(Sql):
         self.leases = LeaseRows(self)
         self.covers = CoverRows(self)
         self.parties = PartyRows(self)
+        self.members = MemberRows(self)
         self.hosted = HostedRows(self)
         self.runs = RunRows(self)
         self.offers = OfferRows(self)

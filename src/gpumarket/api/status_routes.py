@@ -1,0 +1,140 @@
+"""Routes that show the node and how it is reached."""
+
+import os
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Protocol
+
+from fastapi import APIRouter, Response
+
+from gpumarket.client import shapes, views
+from gpumarket.node.node import Node
+from gpumarket.ports.hub import HubLine
+from gpumarket.ports.network import Link
+from gpumarket.web.bodies import answer
+
+
+class Links(Protocol):
+    """What the daemon knows of its connections, beyond the node's own port."""
+
+    def unreachable(self) -> Mapping[str, str]: ...
+
+    async def check_reach(self) -> Sequence[tuple[str, str, int, bool]]: ...
+
+    def link(self, peer: str) -> Link | None: ...
+
+    def relays(self) -> Sequence[str]: ...
+
+    def relaying(self) -> tuple[int, int, int] | None: ...
+
+    def meeting_points(self, *, own_first: bool) -> list[str]: ...
+
+
+def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str | None, links: Links) -> None:
+    own_version = version("gpumarket")
+
+    @router.get("/status", response_model=shapes.StatusJson)
+    async def status() -> Response:
+        """The node, its peers, its book and its hooks."""
+        world = node.world
+        node.book.expire(world.clock.now_ms())
+        hub, due = world.hub, world.store.covers.due_counts()
+        ahead_ms, clocks = node.sync.clocks.ahead_ms()
+        waiting = world.store.outbox.counts()
+        errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
+        shape: shapes.StatusJson = {
+            "key": world.identity.key,
+            "pid": os.getpid(),
+            "version": own_version,
+            "market": world.market,
+            "addrs": list(world.network.addrs()),
+            "api": url,
+            "publish": publish_url,
+            "peers": len(world.network.peers()),
+            "unreachable": dict(links.unreachable()),
+            "route": "relay" if links.relays() else "direct" if world.network.addrs() else "outbound",
+            "relays": list(links.relays()),
+            "links": _links_json(node, links),
+            "relaying": _relaying_json(links.relaying()),
+            "following": node.feed.is_following,
+            "membership": _membership_json(node),
+            "clock_ahead_ms": ahead_ms,
+            "clock_warning": views.clock_warning(ahead_ms, clocks),
+            "asks": node.book.on_sale,
+            "offers": len(node.listings.listed()),
+            "leases": len(node.serving.live()) + len(node.buyer.live()),
+            "jobs": node.hosting.running() if node.hosting else 0,
+            "paused": node.steward.is_paused,
+            "settlement": "hub" if hub else "direct",
+            "hub": _hub_json(hub, due.pop(hub.key, 0), node.redeemer.last_error) if hub else None,
+            "stranded": due,
+            "hooks": [
+                {
+                    "kind": kind,
+                    "waiting": waiting.get(kind, 0),
+                    "last_error": errors.get(kind, "it is not set"),
+                }
+                for kind in {**errors, **waiting}
+            ],
+            "counts": dict(sorted(world.counts.items())),
+        }
+        return answer(shape)
+
+    @router.post("/reach", response_model=list[shapes.ReachJson])
+    async def reach() -> Response:
+        """Have up to three peers try to dial this node."""
+        return answer(
+            [
+                dict(zip(shapes.ReachJson.__annotations__, each, strict=True))
+                for each in await links.check_reach()
+            ]
+        )
+
+
+def _links_json(node: Node, links: Links) -> list[shapes.LinkJson]:
+    parties = {lease.counterparty: None for lease in (*node.serving.live(), *node.buyer.live())}
+    found = [(key, links.link(key)) for key in parties]
+    return [
+        {
+            "key": key,
+            "route": "none"
+            if not link
+            else "relay"
+            if link.relay
+            else "punched"
+            if link.is_punched
+            else "direct",
+            "relay": link.relay if link else None,
+        }
+        for key, link in found
+    ]
+
+
+def _relaying_json(figures: tuple[int, int, int] | None) -> shapes.RelayingJson | None:
+    return {"reservations": figures[0], "circuits": figures[1], "bytes": figures[2]} if figures else None
+
+
+def _membership_json(node: Node) -> shapes.MembershipJson | None:
+    if (belonging := node.belonging) is None:
+        return None
+    own, key = belonging.own, node.world.identity.key
+    trouble = node.operator.credit_trouble if node.operator else belonging.trouble
+    is_member = belonging.admits(key)
+    return {
+        "state": "operator"
+        if node.operator
+        else "member"
+        if is_member
+        else "revoked"
+        if belonging.is_revoked(key)
+        else "none",
+        "operator": belonging.operator,
+        "name": own.name if own else None,
+        "max_cards": own.max_cards if own else None,
+        "expires_at": views.instant(own.expires_ms if own else None),
+        "trouble": str(trouble) if trouble else None,
+    }
+
+
+def _hub_json(hub: HubLine, waiting: int, last_error: str | None) -> shapes.PinnedHubJson:
+    return {"url": hub.url, "key": hub.key, "kind": hub.kind, "waiting": waiting, "last_error": last_error}

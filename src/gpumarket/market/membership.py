@@ -1,0 +1,79 @@
+"""The two records by which the operator of a private market says who belongs to it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from gpumarket.records.errors import BadInput
+from gpumarket.records.keys import Identity, read_key
+from gpumarket.records.record import Record
+from gpumarket.records.units import HOUR_MS, format_instant, read_instant
+
+MEMBERS_PROTOCOL = "/gpumarket/members/1.0.0"
+MEMBERSHIP_TYPE = "gpumarket.membership"
+REVOCATIONS_TYPE = "gpumarket.revocations"
+LIFE_MS = 7 * 24 * HOUR_MS  # So long does a market go on without its operator.
+MAX_REVOKED = 2048
+MAX_CARDS = 1_000_000
+
+
+class Membership(NamedTuple):
+    record: Record
+    member: str
+    name: str
+    max_cards: int | None
+    expires_ms: int
+
+    @classmethod
+    def write(
+        cls, operator: Identity, market: str, member: str, name: str, max_cards: int | None, now_ms: int
+    ) -> Self:
+        expiry = format_instant(now_ms + LIFE_MS)
+        fields = {
+            "market": market,
+            "member": member,
+            "name": name,
+            "maxCards": max_cards,
+            "expiresAt": expiry,
+        }
+        return cls.verified(
+            Record.write(MEMBERSHIP_TYPE, now_ms, fields, operator).to_json(), operator.key, market
+        )
+
+    @classmethod
+    def verified(cls, value: object, operator: str, market: str) -> Self:
+        fields = (record := _verified(value, MEMBERSHIP_TYPE, operator, market)).fields
+        return cls(
+            record,
+            fields.parsed("member", read_key),
+            fields.text("name", 64),
+            fields.maybe("maxCards", fields.integer),
+            fields.parsed("expiresAt", read_instant),
+        )
+
+
+class Revocations(NamedTuple):
+    """The keys whose memberships have not expired yet, but count no more. The highest `seq` holds."""
+
+    record: Record
+    seq: int
+    keys: frozenset[str]
+
+    @classmethod
+    def write(cls, operator: Identity, market: str, keys: Iterable[str], seq: int, now_ms: int) -> Self:
+        record = Record.write(
+            REVOCATIONS_TYPE, now_ms, {"market": market, "seq": seq, "keys": sorted(keys)}, operator
+        )
+        return cls.verified(record.to_json(), operator.key, market)
+
+    @classmethod
+    def verified(cls, value: object, operator: str, market: str) -> Self:
+        fields = (record := _verified(value, REVOCATIONS_TYPE, operator, market)).fields
+        return cls(record, fields.integer("seq"), frozenset(map(read_key, fields.texts("keys", MAX_REVOKED))))
+
+
+def _verified(value: object, kind: str, operator: str, market: str) -> Record:
+    record = Record.read(value, kind, 8)
+    if record.body.get("market") != market or len(record.sigs) != 1:
+        raise BadInput("it is for another market, or has more signatures than its operator's.")
+    record.require_signers(operator)
+    return record

@@ -1,0 +1,121 @@
+"""Where others can dial this node: its own addresses, or those of the relays at which it has reserved."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import trio
+
+from gpumarket.net.address_book import Entry
+from gpumarket.net.addresses import Endpoint, Route, endpoint_at, reachable_at
+from gpumarket.net.circuits import Circuits
+from gpumarket.net.connection import Connection
+from gpumarket.net.neighbours import WANTED_RELAYS, Neighbours
+from gpumarket.net.reach import Reach
+from gpumarket.net.swarm import QuietSwarm
+from gpumarket.net.zones import scope_of, widest
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.keys import short_id
+
+log = logging.getLogger(__name__)
+
+RENEW_EVERY_S = 1800.0
+RETRY_S = 15.0
+
+_MOST_OWN = 8
+_MOST_FOR_A_RELAY = 3
+
+
+@dataclass
+class _Standing:
+    """With one relay, for as long as that connection lasts."""
+
+    due_at: float = 0.0
+    is_busy: bool = False
+    is_reserved: bool = False
+    reached_at: Endpoint | None = None  # Where it has dialled this node back.
+
+
+class Presence:
+    def __init__(
+        self,
+        swarm: QuietSwarm,
+        neighbours: Neighbours,
+        circuits: Circuits,
+        reach: Reach,
+        announced: Sequence[Endpoint],
+    ) -> None:
+        self._swarm = swarm
+        self._neighbours = neighbours
+        self._circuits = circuits
+        self._reach = reach
+        self._announced = announced
+        self._standings: WeakKeyDictionary[Connection, _Standing] = WeakKeyDictionary()
+        self._interfaces: list[Endpoint] = []
+        self.listening: Endpoint | None = None
+        self.on_change: Callable[[], None] = lambda: None
+        circuits.is_reserved_at = lambda key: key in self.relays()
+
+    def listen_at(self, endpoint: Endpoint | None) -> None:
+        """Again whenever this machine's addresses have changed."""
+        self.listening, self._interfaces = endpoint, reachable_at(endpoint) if endpoint else []
+
+    def own(self) -> list[Route]:
+        # Port 0 in an announced address stands for the one that it listens on.
+        port = self.listening.port if self.listening else 0
+        announced = [each._replace(port=each.port or port) for each in self._announced]
+        reached = [each.reached_at for each in self._live().values() if each.reached_at]
+        endpoints = [*dict.fromkeys([*announced, *reached, *self._interfaces])][:_MOST_OWN]
+        return [Route(endpoint, self._swarm.key) for endpoint in endpoints]
+
+    def relays(self) -> list[str]:
+        return [key for key, standing in self._live().items() if standing.is_reserved]
+
+    def routes(self) -> list[Route]:
+        known = self._neighbours.relays()
+        through = [
+            Route(route.endpoint, self._swarm.key, relay)
+            for relay in self.relays()
+            for route in (known[relay].routes if relay in known else [])[:_MOST_FOR_A_RELAY]
+        ]
+        return [*self.own(), *through]
+
+    def is_settled(self) -> bool:
+        return not any(standing.is_busy for standing in self._live().values())
+
+    def tend(self, nursery: trio.Nursery) -> None:
+        for key, entry in {} if self._announced else self._neighbours.relays().items():
+            conn, live = self._swarm.direct(key), self._live()
+            at_work = sum(each.is_busy or each.is_reserved or bool(each.reached_at) for each in live.values())
+            if conn is None or (at_work >= WANTED_RELAYS and not (key in live and live[key].due_at)):
+                continue
+            standing = self._standings.setdefault(conn, _Standing())
+            if not standing.is_busy and standing.due_at <= trio.current_time():
+                standing.is_busy = True
+                nursery.start_soon(self._settle_with, key, entry, standing)
+
+    def _live(self) -> dict[str, _Standing]:
+        return {conn.key: standing for conn, standing in self._standings.items() if not conn.is_closed}
+
+    async def _settle_with(self, key: str, relay: Entry, standing: _Standing) -> None:
+        """Being reached by a relay on the same LAN says nothing about those who reach that relay from outside."""
+        reached = await self._reach.ask(key, self.listening.port) if self.listening else None
+        is_direct = reached and reached.is_reachable
+        is_direct = (
+            is_direct and reached and scope_of(reached.seen_as) >= widest(r.endpoint for r in relay.routes)
+        )
+        standing.reached_at = endpoint_at((reached.seen_as, reached.port)) if reached and is_direct else None
+        was_reserved, pause_s = standing.is_reserved, RETRY_S
+        standing.is_reserved &= not is_direct
+        with suppress(NoAnswer):
+            if not is_direct:
+                await self._circuits.reserve(key)
+                standing.is_reserved = True
+            # A relay that was too busy to dial back is asked again soon.
+            pause_s = RENEW_EVERY_S if reached or not self.listening else 4 * RETRY_S
+        if standing.is_reserved and not was_reserved:
+            log.info("others reach this node through the relay %s", short_id(key))
+        standing.is_busy, standing.due_at = False, trio.current_time() + pause_s
+        self.on_change()

@@ -1,0 +1,105 @@
+"""The relay: it joins two peers' streams, and can read nothing of what they then say."""
+
+import time
+from contextlib import suppress
+from weakref import WeakSet
+
+import trio
+from libp2p.abc import INetStream
+from libp2p.peer.id import ID
+
+from gpumarket.net.addresses import key_of
+from gpumarket.net.circuits import (
+    ANSWER_WITHIN_S,
+    HOP_PROTOCOL,
+    MAX_CIRCUITS_PER_CONNECTION,
+    STOP_PROTOCOL,
+    circuit_on,
+    is_overfull,
+    pb,
+    pipe_after,
+)
+from gpumarket.net.connection import Connection
+from gpumarket.net.frames import Frames
+from gpumarket.net.host import GuardedHost, connection_of
+from gpumarket.net.pipe import Pipe
+
+MAX_CIRCUITS = 1024
+MAX_CIRCUITS_PER_PAIR = 4  # A pair needs one. The others are for those that have yet to be noticed as dead.
+RESERVATION_S = 3600  # What it tells other implementations. In fact one lasts as long as its connection.
+
+
+class Relay:
+    def __init__(self, host: GuardedHost) -> None:
+        self._host = host
+        self._reserved: WeakSet[Connection] = WeakSet()
+        self._pairs: list[tuple[Connection, Connection]] = []
+        self.carried_bytes = 0
+        host.set_stream_handler(HOP_PROTOCOL, self._answer)
+
+    @property
+    def reservations(self) -> int:
+        return sum(not conn.is_closed for conn in self._reserved)
+
+    @property
+    def circuits(self) -> int:
+        return len(self._pairs)
+
+    async def _answer(self, stream: INetStream) -> None:
+        caller = connection_of(stream)
+        async with circuit_on(stream) as frames:
+            with trio.fail_after(ANSWER_WITHIN_S):
+                request = pb.HopMessage.FromString(await frames.read())
+            if caller.way.relay:
+                status = pb.PERMISSION_DENIED
+            elif is_overfull(stream):
+                status = pb.RESOURCE_LIMIT_EXCEEDED
+            elif request.type == pb.HopMessage.RESERVE:
+                self._reserved.add(caller)
+                status = pb.OK
+            elif request.type == pb.HopMessage.CONNECT and (key := key_of(ID(request.peer.id))):
+                if (status := await self._connect(frames, caller, key)) is None:
+                    return
+            else:
+                status = pb.MALFORMED_MESSAGE
+            expiry = pb.Reservation(expire=int(time.time()) + RESERVATION_S) if status == pb.OK else None
+            answer = pb.HopMessage(type=pb.HopMessage.STATUS, status=status, reservation=expiry)
+            await frames.write(answer.SerializeToString())
+            await pipe_after(frames).end(ANSWER_WITHIN_S)
+
+    async def _connect(self, frames: Frames, caller: Connection, key: str) -> int | None:
+        """The status of a refusal, or None once the circuit has come and gone."""
+        target = self._host.swarm.direct(key)
+        if target is None or target not in self._reserved:
+            return int(pb.NO_RESERVATION)
+        is_full = len(self._pairs) >= MAX_CIRCUITS or target.circuits >= MAX_CIRCUITS_PER_CONNECTION
+        if is_full or self._pairs.count((caller, target)) >= MAX_CIRCUITS_PER_PAIR:
+            return int(pb.RESOURCE_LIMIT_EXCEEDED)
+        self._pairs.append((caller, target))
+        request = pb.StopMessage(type=pb.StopMessage.CONNECT, peer=pb.PeerId(id=caller.peer_id.to_bytes()))
+        try:
+            with suppress(Exception), trio.move_on_after(ANSWER_WITHIN_S) as scope:
+                async with circuit_on(await self._host.new_stream(target.peer_id, [STOP_PROTOCOL])) as far:
+                    await far.write(request.SerializeToString())
+                    if pb.StopMessage.FromString(await far.read()).status == pb.OK:
+                        await frames.write(
+                            pb.HopMessage(type=pb.HopMessage.STATUS, status=pb.OK).SerializeToString()
+                        )
+                        scope.deadline = float("inf")
+                        await self._splice(pipe_after(frames), pipe_after(far))
+                        return None
+        finally:
+            self._pairs.remove((caller, target))
+        return int(pb.CONNECTION_FAILED)
+
+    async def _splice(self, one: Pipe, other: Pipe) -> None:
+        async def copy(source: Pipe, sink: Pipe) -> None:
+            with suppress(BrokenPipeError):
+                while data := await source.read():
+                    self.carried_bytes += len(data)
+                    await sink.write(data)
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(copy, one, other)
+            nursery.start_soon(copy, other, one)

@@ -1,0 +1,112 @@
+"""The one loop that looks after connections: after each new one, and otherwise every two seconds."""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+import trio
+
+from gpumarket.net.addresses import Route
+from gpumarket.net.calls import Calls
+from gpumarket.net.connection import Connection
+from gpumarket.net.dialer import Dialer
+from gpumarket.net.doorman import Doorman
+from gpumarket.net.neighbours import Neighbours
+from gpumarket.net.presence import Presence
+from gpumarket.net.punch import Puncher
+from gpumarket.net.swarm import QuietSwarm
+from gpumarket.net.zones import interfaces
+
+EVERY_S = 2.0
+SPARE_FOR_S = 300.0  # A connection that it made for a lease is closed when it has been unused this long.
+PUNCH_EVERY_S = 600.0
+SAVE_EVERY_S = 10.0
+
+_LEAST_BETWEEN_S = 0.02
+
+
+class Upkeep:
+    def __init__(
+        self,
+        swarm: QuietSwarm,
+        dialer: Dialer,
+        calls: Calls,
+        doorman: Doorman,
+        neighbours: Neighbours,
+        presence: Presence,
+        puncher: Puncher,
+    ) -> None:
+        self._swarm = swarm
+        self._dialer = dialer
+        self._calls = calls
+        self._doorman = doorman
+        self._neighbours = neighbours
+        self._presence = presence
+        self._puncher = puncher
+        self.on_addrs: Callable[[], None] = lambda: None
+        self._routes: list[Route] = []
+        self._punch_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
+        self._woken, self._done = trio.Event(), trio.Event()
+        self._look_at = self._save_at = 0.0
+        swarm.on_connection = neighbours.on_news = presence.on_change = self.wake
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def look_at_addrs(self) -> None:
+        if (routes := self._presence.routes()) != self._routes:
+            self._routes = routes
+            self.on_addrs()
+
+    async def settled(self) -> None:
+        while True:
+            self.wake()
+            await self._done.wait()
+            if self._neighbours.is_settled() and self._presence.is_settled():
+                return
+
+    async def run(self, discovers: bool) -> None:
+        async with trio.open_nursery() as nursery:
+            while True:
+                self._woken, now_s = trio.Event(), trio.current_time()
+                if now_s >= self._look_at:
+                    self._look_at = now_s + EVERY_S
+                    self._notice_moves(nursery)
+                    self._close_spares(nursery)
+                    self._calls.forget_closed()
+                self._doorman.review()
+                self._neighbours.tend(nursery, discovers=discovers)
+                self._presence.tend(nursery)
+                for conn in self._swarm.everyone():
+                    if self._doorman.owes(conn):
+                        nursery.start_soon(self._doorman.introduce, conn.key)
+                    if conn.way.relay and conn.is_initiator and now_s >= self._punch_at.get(conn, 0):
+                        self._punch_at[conn] = now_s + PUNCH_EVERY_S
+                        nursery.start_soon(self._puncher.go_direct, conn.key)
+                self.look_at_addrs()
+                if now_s >= self._save_at:
+                    self._save_at = now_s + SAVE_EVERY_S
+                    self._neighbours.book.save()
+                self._done.set()
+                self._done = trio.Event()
+                # With thousands of connections a round takes a while, and must stay a small part of the work.
+                await trio.sleep(max(_LEAST_BETWEEN_S, 20 * (trio.current_time() - now_s)))
+                with trio.move_on_after(EVERY_S):
+                    await self._woken.wait()
+
+    def _notice_moves(self, nursery: trio.Nursery) -> None:
+        """A connection from an address that this machine no longer has would take half a minute to time out."""
+        zones = self._dialer.zones
+        if (own := interfaces()) != zones.own:
+            gone, zones.own = {str(each.ip) for each in zones.own} - {str(each.ip) for each in own}, own
+            self._presence.listen_at(self._presence.listening)
+            self._neighbours.book.retry_all()
+            for conn in self._swarm.everyone():
+                if conn.way.local and conn.way.local.host in gone:
+                    nursery.start_soon(conn.cut)
+
+    def _close_spares(self, nursery: trio.Nursery) -> None:
+        wanted, now_s = self._neighbours.wanted() | {*self._presence.relays()}, trio.current_time()
+        for conn in self._swarm.everyone():
+            is_spare = conn.way.relay or (conn.is_initiator and conn.key not in wanted)
+            if is_spare and not (conn.circuits or conn.long_streams) and now_s - conn.used_at > SPARE_FOR_S:
+                nursery.start_soon(conn.cut)

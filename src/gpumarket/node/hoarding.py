@@ -1,0 +1,36 @@
+"""Keeps buyers from holding cards without paying: by reserving and never starting, or starting and never signing."""
+
+from collections.abc import Callable
+
+from gpumarket.lease.end import Reason
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.node.listings import Listings
+from gpumarket.node.rations import Ration, Rations
+from gpumarket.node.world import World
+
+# Seconds in which all of an offer's cards were held unpaid. In the long run that is a fifth of the time.
+UNPAID = Ration(at_once=300, per_second=0.2)
+
+
+class Hoarding:
+    def __init__(self, world: World, listings: Listings, is_known: Callable[[str], bool]) -> None:
+        self._clock = world.clock
+        self._listings = listings
+        self._rations = Rations(world.clock, is_known, UNPAID, UNPAID)
+        self._held_from_ms: dict[str, int] = {}
+
+    def wait_ms(self, buyer: str) -> float:
+        return self._rations.wait_ms(buyer)
+
+    def notice(self, old: Lease | None, new: Lease) -> None:
+        if new.role is not Role.SELLER:
+            return
+        if old is None:
+            self._held_from_ms[new.id] = self._clock.steady_ms()
+        if new.ended and (from_ms := self._held_from_ms.pop(new.id, None)) is not None:
+            offer = self._listings.on_sale(new.agreement.offer_id)
+            part = min(1, new.agreement.size.cards / offer.pricing.capacity.cards) if offer else 0
+            # Each paid moment excuses an unpaid one, such as the wait for a job's image.
+            wasted_ms = self._clock.steady_ms() - from_ms - 2 * new.billed_ms
+            if wasted_ms > 0 and new.reason != Reason.RECLAIMED:
+                self._rations.charge(new.agreement.buyer, part * wasted_ms / 1000)

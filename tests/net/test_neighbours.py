@@ -1,0 +1,104 @@
+"""Finding, remembering and keeping peers, and who gives way when connections run short."""
+
+import json
+import socket
+from contextlib import ExitStack
+
+import trio
+
+from gpumarket.net import address_book, swarm, upkeep
+from gpumarket.net.address_book import AddressBook, Entry
+from gpumarket.net.addresses import Endpoint, Route
+from gpumarket.records.keys import Identity
+from tests.support.hosts import start_host, until
+
+
+def entry(number):
+    return Entry([Route(Endpoint("ip4", "192.0.2.1", 9), Identity(number.to_bytes(32)).key)])
+
+
+async def test_a_market_holds_together_when_its_meeting_point_dies(nursery):
+    meeting = await start_host(nursery, is_relay=True, discovers=True)
+    nodes = [await start_host(nursery, meeting, discovers=True) for _ in range(6)]
+    for node in nodes:
+        await node.network.settled()
+    await meeting.stop()
+    await until(lambda: all(len(set(node.network.peers()) - {meeting.key}) >= 3 for node in nodes))
+    await nodes[0].network.publish(b"news")
+    await until(lambda: all(node.heard for node in nodes[1:]))
+
+
+async def test_a_second_meeting_point_is_found_and_reserved_at(nursery):
+    first = await start_host(nursery, is_relay=True)
+    second = await start_host(nursery, first, is_relay=True)
+    seller = await start_host(nursery, first, port=None, discovers=True)
+    await until(lambda: len(seller.network.addrs()) == 2)
+    await first.stop()
+    await until(lambda: seller.network.relays() == [second.key])
+
+
+async def test_a_peer_in_another_market_is_named(nursery):
+    node = await start_host(nursery, await start_host(nursery, market="other"), wait=False)
+    assert "another market" in str(await until(node.network.unreachable))
+
+
+async def test_a_connection_that_was_made_for_a_call_is_closed_when_unused(nursery, monkeypatch):
+    monkeypatch.setattr(upkeep, "SPARE_FOR_S", 0)
+    monkeypatch.setattr(upkeep, "EVERY_S", 0.1)
+    named, other = await start_host(nursery), await start_host(nursery, market="other")
+    node = await start_host(nursery, named)
+    await node.network.dialer.connect(other.key, other.network.presence.own())
+    await until(lambda: not node.network.link(other.key))
+    assert node.joined == [named.key]
+
+
+async def test_hearsay_never_pushes_out_a_peer_that_has_worked(tmp_path):
+    book = AddressBook(tmp_path / "peers.json")
+    book.hear_of(good := entry(0))
+    book.note_success(good.routes[0].key)
+    for number in range(1, 1000):
+        book.hear_of(entry(number))
+    book.save()
+    entries = AddressBook(tmp_path / "peers.json").entries
+    assert len(entries) == address_book.MAX_ENTRIES + 1 and entries[good.routes[0].key].has_worked
+
+
+async def test_a_dead_peer_is_forgotten(autojump_clock):
+    book = AddressBook(None)
+    book.hear_of(dead := entry(0))
+    book.note_success(key := dead.routes[0].key)
+    for _ in range(address_book.MOST_FAILURES):
+        assert book.due() == [key]
+        book.note_attempt(key)
+        assert not book.due()
+        await trio.sleep(300)
+        book.drop_dead(())
+    assert not book.entries
+
+
+def test_a_damaged_file_of_peers_is_passed_over(tmp_path):
+    for text in ("{", "7", json.dumps([{"addrs": 7}]), json.dumps({"a": 1})):
+        (tmp_path / "peers.json").write_text(text)
+        assert AddressBook(tmp_path / "peers.json").entries == {}
+
+
+async def test_strangers_that_fill_a_node_keep_out_no_peer_that_it_knows(nursery):
+    node, friend = await start_host(nursery), Identity(bytes(32))
+    node.network.host.swarm.limit = 2
+    node.network.favour(lambda key: key == friend.key)
+    first, _ = await start_host(nursery, node), await start_host(nursery, node)
+    await start_host(nursery, node, wait=False)
+    await until(lambda: node.counts["connections_refused"])
+    await start_host(nursery, node, identity=friend)
+    await until(lambda: set(node.network.peers()) == {first.key, friend.key})
+
+
+async def test_sockets_that_say_nothing_keep_nobody_out(nursery, monkeypatch):
+    monkeypatch.setattr(swarm, "MAX_HANDSHAKES", 4)
+    monkeypatch.setattr(swarm, "HANDSHAKE_WITHIN_S", 3600)
+    node = await start_host(nursery)
+    with ExitStack() as stack:
+        for _ in range(10):
+            stack.enter_context(socket.create_connection(("127.0.0.1", node.network.listening.port)))
+        await until(lambda: node.counts["connections_refused"] == 6)
+        assert (await start_host(nursery, node)).network.peers() == [node.key]
