@@ -9,9 +9,10 @@ DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sun
 
 _DAY, _WEEK = 1440, 7 * 1440
 _EPOCH_WEEKDAY = 3
-_GROUPS = {"weekdays": "mon-fri", "weekends": "sat-sun", "weekend": "sat-sun", "daily": "mon-sun"}
-_TIME = r"([0-9]{1,2})(?:[:.]([0-5][0-9]))?\s*([ap]m)?"
-_SPAN = re.compile(rf"([a-z][a-z,\s-]*?)?[\s:,]*(?:{_TIME}\s*-\s*{_TIME})?")
+_GROUPS = {"weekdays": "mon-fri", "weekends": "sat-sun", "weekend": "sat-sun"}
+_GROUPS |= {"daily": "mon-sun", "always": "mon-sun"}
+_TIME = r"([0-9]{1,2})(?:[:.]?([0-5][0-9]))?\s*([ap]m)?"
+_SPAN = re.compile(rf"([a-z][a-z,\s-]*?)?[\s:,]*(?:{_TIME}\s*-\s*{_TIME}(?:\s+([a-z][a-z,\s-]*))?)?")
 
 
 class Hours:
@@ -27,6 +28,10 @@ class Hours:
                 for minute in range(start, start + length):
                     self._open[(day * _DAY + minute) % _WEEK] = 1
 
+    @property
+    def is_always(self) -> bool:
+        return 0 not in self._open
+
     def at(self, now_ms: int, utc_offset_s: Callable[[int], int]) -> tuple[bool, int | None]:
         """Whether it is open, and when that changes, if it ever does. Clocks may go forward or back before then."""
 
@@ -36,19 +41,19 @@ class Hours:
 
         first = now_ms // 60_000
         now = is_open(first)
-        coming = range(first, first + 2 * _WEEK if 0 in self._open else first)
+        coming = range(first, first if self.is_always else first + 2 * _WEEK)
         return now, next((minute * 60_000 for minute in coming if is_open(minute) != now), None)
 
 
 def _read_span(text: str) -> tuple[list[int], int, int]:
     """Days from Monday, the first minute, and how many."""
-    plain = text.strip().lower().replace("\u2013", "-")
+    plain = text.strip().lower().replace("\u2013", "-").replace(" to ", "-")
     found = _SPAN.fullmatch(plain) if 0 < len(plain) <= 80 else None
-    if not found or not (found[1] or found[2]):
+    if not found or not (found[1] or found[2]) or (found[1] and found[8]):
         raise BadInput(f'{quoted(text)} is not hours. Write them like 23:00-08:00 or "mon-fri 09:00-17:00".')
     days = [
         day
-        for word in re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", found[1] or "daily"))
+        for word in re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", found[1] or found[8] or "daily"))
         for day in _days(word)
     ]
     if not found[2]:
@@ -56,8 +61,15 @@ def _read_span(text: str) -> tuple[list[int], int, int]:
     start, end = _minute(*found.group(2, 3, 4)), _minute(*found.group(5, 6, 7))
     if found[7] and not found[4]:
         raise BadInput(f"{quoted(text)} needs am or pm after both times.")
-    if start in (end, _DAY):
+    if start == end or (start, end) == (_DAY, 0):
         raise BadInput(f"{quoted(text)} has no length. A whole day is 00:00-24:00.")
+    is_bare = not (found[3] or found[4]) or not (found[6] or found[7])
+    if is_bare and end < start < 13 * 60:
+        first, last = (f"{at // 60 % 12 or 12}:{at % 60:02}".removesuffix(":00") for at in (start, end))
+        raise BadInput(
+            f"{quoted(text)} could be a day or a night. Write {first}am-{last}pm or {first}pm-{last}am, "
+            "or use the 24-hour clock, like 23:00-08:00."
+        )
     return days, start, (end - start) % _DAY or _DAY
 
 
