@@ -8,6 +8,7 @@ import trio
 from gpumarket.machine.rig import LocalRig
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.node.detected import by_model, written_offer
+from gpumarket.ports.rig import User
 from sim.nvml import GPU_IS_LOST, Nvml, geforce
 
 A100 = {"name": "NVIDIA A100-SXM4-80GB", "total_mb": 81_920, "limit_mw": 400_000}
@@ -143,7 +144,13 @@ async def test_a_reading_names_the_programs_on_the_card(install, rig, program):
     install(geforce()).use(0, (program("C:\\Games\\EldenRing.exe").pid, 6000, 97), (2**22 + 1, 100, 0))
     (reading,) = await look_until(rig, 1, all)
     assert tuple(reading.gauges) == (97, 6500, 24_564, 41, 21)
-    assert [tuple(user) for user in reading.users] == [("eldenring", 97, 0, 6000), (None, 0, 0, 100)]
+    assert reading.users == (User("eldenring", 97, 0, 6000), User(None, 0, 0, 100))
+
+
+async def test_a_browsers_gpu_process_is_known_by_its_options(install, rig, program):
+    install(geforce()).use(0, (program("/proc/self/exe --type=gpu-process").pid, 300, 20))
+    (reading,) = await look_until(rig, 1, all)
+    assert reading.users[0].is_browser and reading.users[0].name != "exe"
 
 
 async def test_a_card_that_hangs_does_not_silence_the_others(install, rig):

@@ -30,7 +30,7 @@ class _Watcher:
         self._sensor = sensor
         self._orders: SimpleQueue[None] = SimpleQueue()
         self._answer: dict[str, Any] | None = None
-        self._known: dict[int, Process | None] = {}
+        self.processes: dict[int, Process | None] = {}
         self._is_asked = False
         self._done = threading.Event()
         threading.Thread(target=self._serve, daemon=True).start()
@@ -55,9 +55,8 @@ class _Watcher:
                 reading, uses = self._sensor.read()
             except Exception as error:
                 reading, uses = Reading(error=f"reading it failed with {error!r}", is_gone=True), None
-            # Each is looked up once: a dying process leaves its cgroup before it leaves the card.
-            self._known = {u.pid: self._known.get(u.pid) or find_process(u.pid) for u in uses or ()}
-            users = None if uses is None else [(self._known[use.pid], *use[1:]) for use in uses]
+            self.processes = {u.pid: find_process(u.pid, self.processes.get(u.pid)) for u in uses or ()}
+            users = None if uses is None else [(self.processes[use.pid], *use[1:]) for use in uses]
             self._answer = {**reading._asdict(), "users": users}
             self._done.set()
 
@@ -104,7 +103,8 @@ def main() -> None:
         asked = {key: watchers[key] for key in order["cards"] if key in watchers}
         for watcher in asked.values():
             watcher.ask()
-        running = list(set(programs.running(order["programs"])))
+        on_cards = [process for watcher in asked.values() for process in watcher.processes.values()]
+        running = list(set(programs.running(order["programs"], on_cards)))
         readings = {key: found for key, watcher in asked.items() if (found := watcher.answer(deadline_s))}
         print(json.dumps({"readings": readings, "programs": running}), flush=True)
 

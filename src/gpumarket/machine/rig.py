@@ -178,8 +178,8 @@ class LocalRig:
 
     def _reading(self, card: Card, found: dict[str, Any]) -> Reading:
         users = tuple(
-            User(process and process[0][0], *figures)
-            for process, *figures in found["users"] or ()
+            User(process and process[0][0], load, encoder, memory_mb, bool(process and process[2]))
+            for process, load, encoder, memory_mb in found["users"] or ()
             if not (process and self._in_job(process[1]))
         )
         is_listed = card.shows_users and found["users"] is not None

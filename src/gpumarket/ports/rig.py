@@ -45,6 +45,7 @@ class User(NamedTuple):
     load_percent: int | None = None
     encoder_percent: int | None = None
     memory_mb: int | None = None
+    is_browser: bool = False  # By its options, whatever its name.
 
 
 class Reading(NamedTuple):
