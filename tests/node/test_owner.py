@@ -100,6 +100,14 @@ async def test_a_passing_ailment_spares_the_lease(buyer, add_gamer, ailment):
     assert not buyer.lease(lease).ended and states(gamer) == ["allocated"]
 
 
+async def test_a_game_on_a_hot_card_ends_the_lease_and_does_not_hide_the_heat(buyer, add_gamer):
+    gamer = await add_gamer()
+    lease = await buyer.rent()
+    with gamer.rig.spell("hot"), gamer.rig.spell("owner"):
+        await trio.sleep(15)
+        assert (states(gamer), buyer.lease(lease).why) == (["degraded"], "owner")
+
+
 async def test_an_ask_states_its_closing_time_and_a_term_must_fit_in_it(buyer, add_gamer):
     now_s = buyer.clock.now_ms() // 1000
     opens, closes = (datetime.fromtimestamp(now_s + s, UTC) for s in (-60, 600))

@@ -77,6 +77,7 @@ def _described(handle: Any, index: int) -> Card:
         driver=_maybe(nvml.nvmlSystemGetDriverVersion),
         runtime=f"CUDA {cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
         shows_users=_processes(handle) is not None,
+        meters_users=_samples(handle) is not None,
     )
 
 
@@ -92,6 +93,7 @@ def _sliced(whole: Card, handle: Any, place: str, among: int) -> Card:
         power_limit_w=whole.power_limit_w and -(-whole.power_limit_w // among),
         links=(),
         shows_users=_processes(handle) is not None,
+        meters_users=_samples(handle) is not None,
     )
 
 
@@ -141,12 +143,8 @@ class _Reader:
     def _uses(self) -> list[Use] | None:
         if not (memory := _processes(self._handle)):
             return None if memory is None else []
-        try:
-            samples = nvml.nvmlDeviceGetProcessUtilization(self._handle, time.time_ns() // 1000 - _WINDOW_US)
-        except nvml.NVMLError as error:
-            if error.value not in (nvml.NVML_SUCCESS, nvml.NVML_ERROR_NOT_FOUND):
-                return [Use(pid, memory_mb=used_mb) for pid, used_mb in memory.items()]
-            samples = []  # Nothing has run lately.
+        if (samples := _samples(self._handle)) is None:
+            return [Use(pid, memory_mb=used_mb) for pid, used_mb in memory.items()]
         latest = {s.pid: (s.smUtil, s.encUtil) for s in sorted(samples, key=lambda s: s.timeStamp)}
         return [Use(pid, *latest.get(pid, (0, 0)), used_mb) for pid, used_mb in memory.items()]
 
@@ -174,6 +172,15 @@ def _processes(handle: Any) -> dict[int, int | None] | None:
     lists = [found for call in calls if (found := _maybe(call, handle)) is not None]
     held = {p.pid: p.usedGpuMemory and p.usedGpuMemory // 2**20 for found in lists for p in found}
     return held if lists else None
+
+
+def _samples(handle: Any) -> list[Any] | None:
+    """Of each process's load. None where the driver takes none."""
+    try:
+        return list(nvml.nvmlDeviceGetProcessUtilization(handle, time.time_ns() // 1000 - _WINDOW_US))
+    except nvml.NVMLError as error:
+        is_still = error.value in (nvml.NVML_SUCCESS, nvml.NVML_ERROR_NOT_FOUND)  # Nothing has run lately.
+        return [] if is_still else None
 
 
 def _memory_mb(handle: Any) -> tuple[int | None, int | None]:

@@ -3,13 +3,18 @@
 from gpumarket.ports.rig import Reading, User
 
 LOAD_PERCENT = 15
-BROWSER_LOAD_PERCENT = (
-    50  # Scrolling at a card's idle clock reads as a fair load. A game in a tab reads as more.
-)
+# Scrolling at a card's idle clock reads as a fair load. A game in a tab reads as more.
+BROWSER_LOAD_PERCENT = 50
 ENCODER_PERCENT = 5  # Streaming or recording barely shows as load.
 MEMORY_MB = 2048  # A paused game or a loaded model leaves a renter only part of the card.
 UNMETERED_MEMORY_MB = 512  # Where the driver gives no load for each process.
 UNLISTED_MEMORY_MB = 1536  # Where it lists no processes. An idle Windows desktop holds about half of this.
+# A job can starve a game of both load and memory, so beside one, a little of both counts.
+STARVED_LOAD_PERCENT = 5
+STARVED_MEMORY_MB = 256
+# Of the whole card, where that stands in for a program's load. It includes the compositor's.
+WHOLE_LOAD_PERCENT = 50
+WHOLE_BROWSER_LOAD_PERCENT = 80
 
 COMPOSITORS = frozenset(
     """x xorg xwayland gnome-shell mutter mutter-x11-frames kwin kwin_x11 kwin_wayland plasmashell ksmserver
@@ -21,10 +26,17 @@ BROWSERS = frozenset(
     """firefox firefox-bin firefox-esr librewolf zen chrome chromium chromium-browser brave msedge opera vivaldi-bin
     thunderbird electron steam steamwebhelper discord slack spotify code""".split()
 )
+# Terminals, editors and players draw with the card, and may hold as much of it as a starved game.
+DESK_PROGRAMS = frozenset(
+    """kitty alacritty ghostty wezterm-gui warp rio ptyxis kgx konsole cosmic-term zed zed-editor nautilus dolphin
+    mpv vlc totem""".split()
+)
 
 
-def user_of(reading: Reading, has_job: bool) -> str | None:
-    """The name of whatever is using the card, apart from a job."""
+def user_of(reading: Reading, has_job: bool, was_used: bool = False) -> str | None:
+    """The name of whatever is using the card, apart from a job.
+
+    What was enough to end a job is enough to keep the card, or it would end the next job too."""
     if reading.users is None:
         # The card's load is all there is. It cannot be told from a job's, and an idle card may read 100%.
         load, memory_mb = reading.gauges.load_percent or 0, reading.gauges.memory_used_mb or 0
@@ -32,16 +44,37 @@ def user_of(reading: Reading, has_job: bool) -> str | None:
             "a program" if not has_job and load >= LOAD_PERCENT and memory_mb >= UNLISTED_MEMORY_MB else None
         )
     suspects = [user for user in reading.users if user.name not in COMPOSITORS and (user.name or not has_job)]
-    found = [user for user in suspects if _is_heavy(user)]
-    others = [user for user in suspects if user.name not in BROWSERS]
+    found = [user for user in suspects if _is_heavy(user) or ((has_job or was_used) and _is_starved(user))]
+    others = [user for user in suspects if not _is_browser(user)]
     if not found and sum(user.load_percent or 0 for user in others) >= LOAD_PERCENT:
         found = others
-    return max(found, key=lambda user: user.load_percent or 0).name or "a program" if found else None
+    if not (found or has_job):
+        found = [user for user in suspects if _may_be_behind(user, reading.gauges.load_percent or 0)]
+    if not found:
+        return None
+    return max(found, key=lambda user: (user.load_percent or 0, user.memory_mb or 0)).name or "a program"
+
+
+def _is_browser(user: User) -> bool:
+    return user.is_browser or user.name in BROWSERS
+
+
+def _may_be_a_game(user: User) -> bool:
+    return user.name not in DESK_PROGRAMS and (user.memory_mb or 0) >= STARVED_MEMORY_MB
+
+
+def _is_starved(user: User) -> bool:
+    return _may_be_a_game(user) and not _is_browser(user) and (user.load_percent or 0) >= STARVED_LOAD_PERCENT
+
+
+def _may_be_behind(user: User, whole_percent: int) -> bool:
+    least = WHOLE_BROWSER_LOAD_PERCENT if _is_browser(user) else WHOLE_LOAD_PERCENT
+    return user.load_percent is None and _may_be_a_game(user) and whole_percent >= least
 
 
 def _is_heavy(user: User) -> bool:
     if (user.encoder_percent or 0) >= ENCODER_PERCENT:
         return True
-    if user.name in BROWSERS:
+    if _is_browser(user):
         return (user.load_percent or 0) >= BROWSER_LOAD_PERCENT
     return (user.memory_mb or 0) >= (UNMETERED_MEMORY_MB if user.load_percent is None else MEMORY_MB)

@@ -10,6 +10,7 @@ from gpumarket.node.rules import Rules
 from gpumarket.ports.rig import Reading
 
 SUSTAINED_MS = 1250
+USE_WINDOW_MS = 3200  # Four looks at a card with no lease.
 SILENT_MS = 5000
 WELL_FOR_MS = 60_000  # Or the quiet spell, if that is shorter.
 USUAL_LIMIT_C = 90
@@ -51,20 +52,24 @@ class CardWatch:
         self.shows_users = True
         self._steady_ms: int | None = None
         self._now_ms = self._heard_ms = 0
-        self._used_since_ms: int | None = None
+        self._has_gauges = False
+        self._looks: list[tuple[int, bool]] = []  # When each recent one was, and whether it showed use.
         self._user: str | None = None
         self._used_ms = 0
         self._illness: Hindrance | None = None
         self._ill_since_ms: int | None = None
+        self._hot_since_ms: int | None = None
         self._unwell_ms = 0
 
     @property
     def hindrance(self) -> Hindrance | None:
-        if self._user is None:
-            return self._illness
+        """The one to show. An illness may still spare a lease that `use` ends."""
+        return self._illness or self.use
+
+    @property
+    def use(self) -> Hindrance | None:
         verb = "is using" if self._used_ms == self._now_ms else "has been using"
-        use = Hindrance(Why.OWNER, f"{self._user} {verb} it")
-        return self._illness if self._illness and self._illness.ends_leases else use
+        return None if self._user is None else Hindrance(Why.OWNER, f"{self._user} {verb} it")
 
     def take(self, reading: Reading | None, steady_ms: int, rules: Rules, has_job: bool) -> None:
         self._now_ms += min(
@@ -72,6 +77,11 @@ class CardWatch:
         )
         self._steady_ms = steady_ms
         if reading:
+            # A driver may fail in words that cannot be told from "unsupported", except by what it said before.
+            if reading.gauges != Gauges():
+                self._has_gauges = True
+            elif self._has_gauges and not reading.is_gone:
+                reading = Reading(error="its sensors have stopped answering", is_gone=True)
             self._heard_ms, self.gauges = self._now_ms, reading.gauges
             self._judge_health(reading, rules)
             if not reading.is_gone:
@@ -86,14 +96,24 @@ class CardWatch:
 
     def _judge_use(self, reading: Reading, rules: Rules, has_job: bool) -> None:
         self.shows_users = reading.users is not None
-        if (user := user_of(reading, has_job)) is None:
-            self._used_since_ms, self.is_known = None, True
-        elif self._used_since_ms is None:
-            self._used_since_ms = self._now_ms
-        elif self._now_ms - self._used_since_ms >= SUSTAINED_MS:
+        user = user_of(reading, has_job, self._user is not None)
+        self._looks = [look for look in self._looks if self._now_ms - look[0] <= USE_WINDOW_MS]
+        self._looks.append((self._now_ms, user is not None))
+        if user is None:
+            self.is_known = True
+            if self._now_ms - self._used_ms >= rules.quiet_ms:
+                self._user = None
+        elif self._is_sustained():
             self._user, self._used_ms, self.is_known = user, self._now_ms, True
-        if user is None and self._now_ms - self._used_ms >= rules.quiet_ms:
-            self._user = None
+
+    def _is_sustained(self) -> bool:
+        """Since some use that is longer ago than a spike lasts, two looks in three have shown use."""
+        used = 0
+        for count, (at_ms, is_used) in enumerate(reversed(self._looks), 1):
+            used += is_used
+            if is_used and self._now_ms - at_ms >= SUSTAINED_MS and used >= max(3, 2 * count / 3):
+                return True
+        return False
 
     def _judge_health(self, reading: Reading, rules: Rules) -> None:
         heat_c = reading.gauges.temperature_c or 0
@@ -101,12 +121,15 @@ class CardWatch:
         if reading.error:
             self._fall_ill(Why.VANISHED if reading.is_gone else Why.ERRORS, reading.error.rstrip("."))
         elif heat_c > limit_c:
+            self._hot_since_ms = self._now_ms if self._hot_since_ms is None else self._hot_since_ms
             self._fall_ill(Why.HOT, f"it is at {heat_c} °C, and its limit is {limit_c}")
         elif illness := self._illness:
             if self._ill_since_ms is not None:
                 self._illness = Hindrance(illness.why, f"recovering: {illness.detail}", ends_leases=False)
             self._ill_since_ms = None
-            if illness.why is Why.HOT and heat_c > limit_c - MARGIN_C:
+            if heat_c <= limit_c - MARGIN_C:
+                self._hot_since_ms = None
+            if self._hot_since_ms is not None:
                 self._unwell_ms = self._now_ms
             elif self._now_ms - self._unwell_ms >= min(WELL_FOR_MS, rules.quiet_ms):
                 self._illness = None
@@ -115,4 +138,5 @@ class CardWatch:
         if self._ill_since_ms is None:
             self._ill_since_ms = self._now_ms
         self._unwell_ms = self._now_ms
-        self._illness = Hindrance(why, detail, self._now_ms - self._ill_since_ms >= _GRACE_MS[why])
+        since_ms = self._hot_since_ms if why is Why.HOT else self._ill_since_ms
+        self._illness = Hindrance(why, detail, self._now_ms - (since_ms or 0) >= _GRACE_MS[why])

@@ -177,7 +177,8 @@ class Steward:
         for lease in self._serving.live():
             offer_id = lease.agreement.offer_id
             devices = self._world.store.leases.devices_of(lease.id) if self._watches else ()
-            for hindrance in (self._hindrance(offer_id, device) for device in (None, *devices)):
+            shown = [self._hindrance(offer_id, device) for device in (None, *devices)]
+            for hindrance in (*shown, *(self._watches[d].use for d in devices if d in self._watches)):
                 if (
                     hindrance
                     and hindrance.ends_leases

@@ -21,6 +21,7 @@ class Card(NamedTuple):
     driver: str | None = None
     runtime: str | None = None
     shows_users: bool = True
+    meters_users: bool = True  # Whether it gives the load of each.
 
 
 class Host(NamedTuple):
