@@ -145,9 +145,30 @@ async def test_automatic_prices_follow_a_person_down_to_their_floors_and_never_e
     assert all(495_000 <= rate <= 500_000 for rate in rates(buyer))
 
 
+async def test_a_floor_that_nobody_typed_gives_way_to_three_people(market, buyer, add_gamer):
+    stranger = await market.add(sells=offer(usd="35", vram_mb=24_576))
+    await trio.sleep(5)
+    await add_gamer(price="auto")
+    await add_gamer(floor="17")
+    stranger.sell(offer(usd="0.35", vram_mb=24_576))
+    await market.add(sells=offer(usd="0.35", vram_mb=24_576))
+    await trio.sleep(600)
+    assert rates(buyer)[2:] == [17_000_000, 17_500_000]
+    await market.add(sells=offer(usd="0.35", vram_mb=24_576))
+    await trio.sleep(1500)
+    stranger.unsell()
+    await trio.sleep(120)
+    assert rates(buyer)[2] < 355_000 and rates(buyer)[3:] == [17_000_000]
+
+
 @pytest.mark.parametrize(
     ("order", "words"),
-    [({"price": "auto"}, "no price to follow"), ({"price": "0.05", "electricity": "0.3"}, "300 W")],
+    [
+        ({"price": "auto"}, "no price to follow"),
+        ({"price": "0.05", "electricity": "0.3"}, "300 W"),
+        ({"electricity": "30"}, r"Did you mean 0\.30\?"),
+        ({"electricity": "0"}, "free power"),
+    ],
 )
 async def test_a_price_that_cannot_be_kept_is_refused(add_gamer, order, words):
     with pytest.raises(BadInput, match=words):

@@ -116,6 +116,7 @@ def _planned_json(item: Planned) -> shapes.PlannedJson:
 def _offer_json(offer: Offer, free: Size, backing: Backing) -> shapes.OfferJson:
     pricing, rules = offer.pricing, backing.rules
     smallest = pricing.size_for(1) or pricing.stated
+    rate = pricing.rate(smallest) or 0
     return {
         "id": offer.id,
         "offer": views.written(offer),
@@ -124,13 +125,13 @@ def _offer_json(offer: Offer, free: Size, backing: Backing) -> shapes.OfferJson:
         "cards": pricing.capacity.cards,
         "free": free.cards,
         "count": smallest.cards,
-        "usd_per_hour": format_usd(pricing.rate(smallest) or 0),
+        "usd_per_hour": format_usd(rate),
         "on_sale": not offer.hidden,
         "jobs": offer.jobs is not None and not backing.obstacle,
         "devices": list(backing.devices),
         "no_jobs": backing.obstacle,
         "detected": offer.is_detected,
-        "floor_usd": None if rules.floor is None else format_usd(rules.floor),
+        "floor_usd": None if rules.floor is None else format_usd(min(rules.floor, rate)),
         "hours": list(rules.hours),
         "playing": list(rules.programs),
         "closes_at": views.instant(offer.closes_ms),

@@ -54,6 +54,14 @@ def next_rate(rate: int, floor: int, going: Going) -> int:
     return max(floor, min(rate + step, max(rate - step, target)))
 
 
+def yielding_floor(rate: int, floor: int, going: Going) -> int:
+    """A floor that nobody typed may be half of one stranger's slip. It gives way to three people under it, and
+    does not push the price back up when they leave."""
+    if sum(each < floor for each in going.fixed) >= 3:
+        floor = min(floor, (going.anchor or 0) // 2)
+    return max(1, min(floor, rate))
+
+
 def electricity_rate(micro_usd_per_kwh: int, power_w: int) -> int:
     """For an hour at the card's limit, rounded up."""
     return -(-micro_usd_per_kwh * power_w // 1000)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from gpumarket.market.auto_price import Going, electricity_rate, next_rate
+from gpumarket.market.auto_price import Going, electricity_rate, next_rate, yielding_floor
 from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.gpu import Gpu
 from gpumarket.market.prices import rate_per_card
@@ -14,12 +14,14 @@ from gpumarket.node.world import World
 from gpumarket.ports.rig import Card
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
-from gpumarket.records.money import short_usd
+from gpumarket.records.money import MICRO, short_usd
 from gpumarket.store.database import StoreError
 
 log = logging.getLogger(__name__)
 
 REPRICE_EVERY_MS = 30_000
+
+_DEAREST_KWH = 2 * MICRO
 
 
 class PriceOrder(NamedTuple):
@@ -31,7 +33,21 @@ class PriceOrder(NamedTuple):
     def read(cls, order: Fields) -> Self:
         is_auto = str(order.raw.get("price")).strip().lower() == "auto"
         fixed = None if is_auto else typed_amount(order, "price")
-        return cls(fixed, typed_amount(order, "floor"), typed_amount(order, "electricity"))
+        electricity = typed_amount(order, "electricity")
+        if electricity == 0:
+            raise BadInput(
+                "--electricity: free power sets no floor. Leave it out, and give --floor or --price."
+            )
+        if electricity and electricity > _DEAREST_KWH:
+            cents = f" Did you mean {short_usd(electricity // 100)}?" * (electricity <= 100 * _DEAREST_KWH)
+            raise BadInput(
+                f"--electricity: it is in USD for a kWh, and nobody pays {short_usd(electricity)}.{cents}"
+            )
+        return cls(fixed, typed_amount(order, "floor"), electricity)
+
+    @property
+    def has_floor(self) -> bool:
+        return self.floor is not None or self.electricity is not None
 
 
 class Price(NamedTuple):
@@ -61,7 +77,7 @@ class Pricer:
             )
         if floor is None:
             floor = (usual or 0) // 2
-            source = f"{short_usd(floor)}, half of today's price, until you give --floor or --electricity"
+            source = f"{short_usd(floor)}, half of today's price, unless three sellers do. Set your own with --floor"
         start = (
             "it follows other sellers" if usual else "with nobody to follow yet, it starts at twice its floor"
         )
@@ -75,12 +91,12 @@ class Pricer:
         while True:
             await self._world.clock.sleep(REPRICE_EVERY_MS * self._world.random.uniform(0.8, 1.2))
             for offer in self._listings.listed():
-                floor, rate = self._listings.rules(offer.id).floor, rate_per_card(offer, None)
-                if (
-                    floor is None
-                    or rate is None
-                    or (new := next_rate(rate, floor, self._going(offer.gpu))) == rate
-                ):
+                rules, rate = self._listings.rules(offer.id), rate_per_card(offer, None)
+                if rules.floor is None or rate is None:
+                    continue
+                going = self._going(offer.gpu)
+                floor = rules.floor if rules.is_floor_typed else yielding_floor(rate, rules.floor, going)
+                if (new := next_rate(rate, floor, going)) == rate:
                     continue
                 try:
                     self._listings.reprice(offer.id, new)

@@ -21,6 +21,7 @@ class Rules:
     quiet_ms: int = 300_000
     max_temperature_c: int | None = None
     floor: int | None = None  # Only an automatic price has one.
+    is_floor_typed: bool = True
 
     @classmethod
     def read(cls, order: Fields) -> Self:

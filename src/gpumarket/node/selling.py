@@ -129,7 +129,9 @@ class Selling:
                 written_offer(offer_id, cards, survey.host, share, price.rate), choices, now_ms
             )
             named = {card.devices[0]: card for card in cards}
-            priced = replace(order, rules=replace(order.rules, floor=price.floor))
+            priced = replace(
+                order, rules=replace(order.rules, floor=price.floor, is_floor_typed=order.price.has_floor)
+            )
             items.append(self._backed(priced, offer, share, list(named), named)._replace(basis=price.basis))
         if not items:
             found = ", ".join(dict.fromkeys(card.name for card in survey.cards))
