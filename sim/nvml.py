@@ -7,6 +7,7 @@ from pathlib import Path
 Fields = dict[str, object]
 
 GPU_IS_LOST = "!15"
+UNKNOWN_ERROR = "!999"
 
 
 def can_build() -> bool:

@@ -1,12 +1,13 @@
 """A gamer's commands, on real daemons whose cards are those of a test-built NVML library."""
 
 import os
+from datetime import datetime, timedelta
 
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sim.nvml import GPU_IS_LOST, geforce
+from sim.nvml import UNKNOWN_ERROR, geforce
 from tests.support.daemons import wait_for
 
 
@@ -71,8 +72,20 @@ def test_from_one_command_to_sell_to_the_card_back(daemon, nvml, program, fake_c
     cards.use(0)
     wait_for(lambda: seller.client.set_paused(False) and seller.client.cards()[0]["state"] == "idle")
     assert preempted(lambda: program("mygame")) == "owner"
-    cards.set(0, all=GPU_IS_LOST)
+    cards.set(0, all=UNKNOWN_ERROR)
     wait_for(lambda: seller.client.cards()[0]["state"] == "failed")
+
+
+def test_sell_says_what_it_keeps_what_it_cannot_see_and_what_is_still_on_sale(daemon, nvml):
+    seller = daemon().up(env=nvml(geforce(metered=None), geforce(name="NVIDIA GeForce RTX 3060")).env)
+    day = f"{datetime.now() + timedelta(days=3):%a}"
+    seller.client.sell({"price": "0.3", "hours": [day], "max_temp_c": 80})
+    told = words(seller.run("sell", "--gpu", "4090", "--price", "0.4").stderr)
+    for fact in (f"{day}, local time", "80 °C", "any Steam game", "will NOT stop a job", "unsell rtx-3060"):
+        assert fact in told
+    assert "rtx-3060: it is outside its hours, until" in words(seller.run("offers").stderr)
+    assert "--notice: it may be 10m" in words(seller.run("sell", "--notice", "20m", code=2).stderr)
+    assert "--max-temp: it is in Celsius" in words(seller.run("sell", "--max-temp", "176", code=2).stderr)
 
 
 def test_under_wsl_sell_says_that_it_cannot_see_a_game(daemon, nvml):

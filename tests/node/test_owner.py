@@ -123,6 +123,22 @@ async def test_an_ask_states_its_closing_time_and_a_term_must_fit_in_it(buyer, a
     assert buyer.lease(lease).why == "closed" and not buyer.search()
 
 
+async def test_selling_again_keeps_the_owners_rules_until_they_are_given_again(add_gamer):
+    async def after(**order):
+        await gamer.sell_cards(price="0.4", **order)
+        rules = gamer.node.listings.rules("rtx-4090")
+        return rules.hours, rules.programs, rules.quiet_ms, rules.max_temperature_c
+
+    gamer = await add_gamer(
+        price="3.6", hours=["sat"], playing=["cs2, Dota2.exe"], quiet_ms=9000, max_temp_c=70
+    )
+    assert await after() == (("sat",), ("cs2", "dota2", "steamlaunch"), 9000, 70)
+    assert await after(hours=["always"], playing=["none"]) == ((), (), 9000, 70)
+    assert await after(max_temp_c=80) == ((), (), 9000, 80)
+    gamer.unsell()
+    assert await after() == ((), ("steamlaunch",), 300_000, None)
+
+
 async def test_the_buyer_sees_the_gauges_of_its_card(buyer, add_gamer):
     await add_gamer()
     lease = await buyer.rent()

@@ -110,6 +110,7 @@ def _planned_json(item: Planned) -> shapes.PlannedJson:
         **_offer_json(item.offer, item.offer.pricing.capacity, item.backing),
         "price_basis": item.basis,
         "sees_owner": is_watched and all(card.shows_users for card in item.cards),
+        "meters_owner": is_watched and all(card.shows_users and card.meters_users for card in item.cards),
     }
 
 
@@ -134,5 +135,7 @@ def _offer_json(offer: Offer, free: Size, backing: Backing) -> shapes.OfferJson:
         "floor_usd": None if rules.floor is None else format_usd(min(rules.floor, rate)),
         "hours": list(rules.hours),
         "playing": list(rules.programs),
+        "quiet_ms": rules.quiet_ms,
+        "max_temp_c": rules.max_temperature_c,
         "closes_at": views.instant(offer.closes_ms),
     }

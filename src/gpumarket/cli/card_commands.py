@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpumarket.cli.card_tables import print_cards, print_rented, why_off_sale
+from gpumarket.cli.card_tables import print_cards, print_rented, tell_why_off_sale
 from gpumarket.cli.options import AsJson, client_of, home_of, text_option
 from gpumarket.cli.output import advise, counted, print_json, print_table, say
 from gpumarket.records.errors import CannotDo
@@ -56,8 +56,7 @@ def resume(context: typer.Context, as_json: AsJson = False) -> None:
     print_json(outcome) if as_json else say(
         "Selling is on." if own else "Selling is on, but nothing is listed."
     )
-    for why in dict.fromkeys(f"{card['offer_id']}: {why_off_sale(card)}" for card in own if card["why"]):
-        advise(f"Not on sale for now, {why}.")
+    tell_why_off_sale(own)
 
 
 def benchmark(

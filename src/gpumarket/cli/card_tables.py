@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from gpumarket.cli.output import print_note, print_table
+from gpumarket.cli.output import advise, print_note, print_table
 from gpumarket.client.shapes import CardJson, GaugesJson, LeaseJson
 from gpumarket.records.keys import short_id
 
@@ -40,6 +40,11 @@ def print_rented(leases: Sequence[LeaseJson]) -> None:
 def why_off_sale(card: CardJson) -> str:
     until = f", until {local_time(card['opens_at'])}" if card["opens_at"] else ""
     return f"{card['detail']}{until}"
+
+
+def tell_why_off_sale(cards: Sequence[CardJson]) -> None:
+    for why in dict.fromkeys(f"{card['offer_id']}: {why_off_sale(card)}" for card in cards if card["why"]):
+        advise(f"Not on sale for now, {why}.")
 
 
 def local_time(instant: str) -> str:

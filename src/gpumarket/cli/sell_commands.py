@@ -6,6 +6,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
+from gpumarket.cli.card_tables import tell_why_off_sale
 from gpumarket.cli.options import (
     AsJson,
     client_of,
@@ -21,9 +22,10 @@ from gpumarket.cli.sell_screen import tell_outcome, tell_plan
 from gpumarket.cli.tables import print_offers
 from gpumarket.client.shapes import OfferJson, SellJson
 from gpumarket.market.hours import Hours
+from gpumarket.market.terms import MAX_NOTICE_MS
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.keys import typed_key
-from gpumarket.records.units import HOUR_MS, typed_duration_ms, typed_size_mb
+from gpumarket.records.units import HOUR_MS, format_duration, typed_duration_ms, typed_size_mb
 
 _MAX_FILE_BYTES = 2**21
 
@@ -55,11 +57,11 @@ def sell(
     ] = None,
     hours: Annotated[
         list[str] | None,
-        _for_owner("--hours", "HOURS", "Sell only then: 23:00-08:00, or sat,sun. Repeatable."),
+        _for_owner("--hours", "HOURS", "Sell only then: 23:00-08:00, sat,sun or always. Repeatable."),
     ] = None,
     playing: Annotated[
         list[str] | None,
-        _for_owner("--playing", "PROGRAM", "While it runs, the cards are yours. Repeatable."),
+        _for_owner("--playing", "PROGRAM", "While it or a Steam game runs, the cards are yours. Or none."),
     ] = None,
     quiet: Annotated[
         str | None,
@@ -111,6 +113,8 @@ def sell(
 ) -> None:
     """List this machine's cards, or those that a file declares. Listing them again replaces their offers.
 
+    Your hours, programs, quiet spell and temperature stay until you give them again.
+
     Example: gpumarket sell --price auto --electricity 0.30 --hours 23:00-08:00
     """
     terms = given(
@@ -129,12 +133,12 @@ def sell(
         hours=_checked_hours(hours),
         playing=playing,
         quiet_ms=typed("--quiet-for", quiet, _quiet_ms),
-        max_temp_c=max_temp,
+        max_temp_c=_checked_celsius(max_temp),
         devices=device,
         images=image,
         registries=registry,
         job_disk_mb=typed("--job-disk", job_disk, typed_size_mb),
-        notice_ms=typed("--notice", notice, typed_duration_ms),
+        notice_ms=typed("--notice", notice, _notice_ms),
         egress=egress,
     )
     client, whole = client_of(context), cast(SellJson, {**order, **terms, "labels": labels, "allow": allowed})
@@ -145,8 +149,9 @@ def sell(
         return print_json(plan["offers"]) if as_json else None
     listed = client.sell(whole)
     (print_json if as_json else print_offers)(listed)
-    cards = [card for card in client.cards() if card["offer_id"] in {item["id"] for item in listed}]
-    return tell_outcome(listed, cards)
+    ids = {item["id"] for item in listed}
+    others = [item for item in client.offers() if item["detected"] and item["id"] not in ids]
+    return tell_outcome(listed, [card for card in client.cards() if card["offer_id"] in ids], others)
 
 
 def _read_offers(name: str, terms: Mapping[str, int], labels: Mapping[str, str]) -> object:
@@ -171,6 +176,18 @@ def _quiet_ms(text: str) -> int:
     return quiet_ms
 
 
+def _notice_ms(text: str) -> int:
+    if (notice_ms := typed_duration_ms(text)) > MAX_NOTICE_MS:
+        raise BadInput(f"it may be {format_duration(MAX_NOTICE_MS)} at most.")
+    return notice_ms
+
+
+def _checked_celsius(degrees: int | None) -> int | None:
+    if degrees is not None and not 40 <= degrees <= 110:
+        raise BadInput("--max-temp: it is in Celsius, and must be from 40 to 110.")
+    return degrees
+
+
 def unsell(
     context: typer.Context,
     offer: Annotated[str | None, typer.Argument(help="Its id, or the start of it. Without one, all.")] = None,
@@ -192,11 +209,13 @@ def offers(context: typer.Context, as_json: AsJson = False) -> None:
 
     Example: gpumarket offers
     """
-    listed = client_of(context).offers()
+    client = client_of(context)
+    listed = client.offers()
     if as_json:
         print_json(listed)
     elif listed:
         print_offers(listed)
+        tell_why_off_sale([card for card in client.cards() if card["offer_id"] in {o["id"] for o in listed}])
         _say_why_no_jobs(listed)
     else:
         advise("Nothing is on sale. List a card with `gpumarket sell`.")

@@ -1,12 +1,13 @@
 """What `sell` tells an owner before it lists anything, and afterwards."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from gpumarket.cli.card_tables import why_off_sale
+from gpumarket.cli.card_tables import tell_why_off_sale
 from gpumarket.cli.output import advise, counted, hanging, usd
 from gpumarket.cli.tables import MONEY
 from gpumarket.client.shapes import CardJson, OfferJson, PlanJson, PlannedJson, StatusJson
 from gpumarket.records.errors import quoted
+from gpumarket.records.units import format_duration
 
 _MOST_SHOWN = 8
 
@@ -22,7 +23,9 @@ def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
         ("Jobs", _jobs(offers[0], bool(node["hub"]) or is_allowing)),
         ("Pay", _pay(node)),
         ("You", _owner(plan)),
-        *([("Hours", f"{'; '.join(offers[0]['hours'])}, local time")] if offers[0]["hours"] else []),
+        *([] if plan["wsl"] else _for_each("Playing", offers, _playing)),
+        *_for_each("Hours", offers, lambda o: f"{'; '.join(o['hours'])}, local time" if o["hours"] else ""),
+        *_for_each("Heat", offers, lambda o: f"up to {o['max_temp_c']} °C" if o["max_temp_c"] else ""),
         *(
             [("Sleep", f"a suspend would end a lease, since {plan['may_sleep']}")]
             if plan["may_sleep"]
@@ -34,11 +37,12 @@ def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
     advise("")
 
 
-def tell_outcome(listed: Sequence[OfferJson], cards: Sequence[CardJson]) -> None:
+def tell_outcome(listed: Sequence[OfferJson], cards: Sequence[CardJson], others: Sequence[OfferJson]) -> None:
     source = "detected" if listed[0]["detected"] else "declared"
     advise(f"Listed {counted(len(listed), 'offer')}, with {source} cards.")
-    for why in dict.fromkeys(f"{card['offer_id']}: {why_off_sale(card)}" for card in cards if card["why"]):
-        advise(f"Not on sale for now, {why}.")
+    tell_why_off_sale(cards)
+    for other in others[:_MOST_SHOWN]:
+        advise(f"Still on sale: {other['gpu']}. To withdraw it, run `gpumarket unsell {other['id']}`.")
     for hidden in (item for item in listed if not item["on_sale"]):
         advise(f"Nobody can rent {quoted(hidden['id'])} while its stock is {hidden['offer']['stock']}.")
     if unstated := [quoted(item["id"]) for item in listed if item["vram_mb"] is None]:
@@ -84,8 +88,33 @@ def _owner(plan: PlanJson) -> str:
     offers, instead = plan["offers"], "Set --hours, or run `gpumarket pause` before you play."
     if plan["wsl"]:
         return f"WSL2 cannot see Windows' programs, so a game will NOT stop a job. {instead}"
-    typed = [program for program in offers[0]["playing"] if program != "steamlaunch"]
-    programs = f" They are also yours while {' or '.join(typed)} runs." if typed else ""
+    if all(offer["meters_owner"] for offer in offers):
+        return (
+            "Start a game, and the cards are yours again within seconds. "
+            "A job can crowd out a light one: name that with --playing."
+        )
     if all(offer["sees_owner"] for offer in offers):
-        return f"Start a game, and the cards are yours again within seconds.{programs}"
-    return f"Your own use of these cards cannot be seen, so it will NOT end a lease. {instead}{programs}"
+        return (
+            "This driver gives no load for each program, so a game in a browser, or one with under 512 MiB of the "
+            "card, will NOT stop a job. Name it with --playing, or run `gpumarket pause` before you play."
+        )
+    return f"Your own use of these cards cannot be seen, so it will NOT end a lease. {instead}"
+
+
+def _playing(offer: PlannedJson) -> str:
+    names = ["any Steam game" if each == "steamlaunch" else each for each in offer["playing"]]
+    text = (
+        f"The cards are yours while {' or '.join(names)} runs, and for {format_duration(offer['quiet_ms'])} after. "
+        "`--playing none` turns that off."
+    )
+    return text if names else ""
+
+
+def _for_each(
+    name: str, offers: Sequence[PlannedJson], describe: Callable[[PlannedJson], str]
+) -> list[tuple[str, str]]:
+    """Offers keep their earlier rules, which may differ. Only then are they named."""
+    texts = {offer["id"]: describe(offer) for offer in offers}
+    if len(set(texts.values())) == 1:
+        return [(name, text) for text in set(texts.values()) if text]
+    return [(name, f"{key}: {text or 'no rule'}") for key, text in texts.items()][:_MOST_SHOWN]

@@ -57,7 +57,7 @@ class SellJson(TypedDict, total=False):
     price: str
     floor: str
     electricity: str
-    hours: list[str]
+    hours: list[str]  # These four stay as they were in an offer that is replaced.
     playing: list[str]
     quiet_ms: int
     max_temp_c: int
@@ -193,12 +193,15 @@ class OfferJson(TypedDict):
     floor_usd: str | None  # Of an automatic price.
     hours: list[str]
     playing: list[str]
+    quiet_ms: int
+    max_temp_c: int | None
     closes_at: str | None
 
 
 class PlannedJson(OfferJson):
     price_basis: str
     sees_owner: bool  # Whether use by its owner can be noticed during a job.
+    meters_owner: bool  # Whether by a program's load too, and not only by its memory.
 
 
 class PlanJson(TypedDict):

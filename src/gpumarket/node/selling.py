@@ -87,7 +87,7 @@ class Selling:
         if not order.devices:
             if order.terms.egress or order.terms.images or order.registries:
                 raise BadInput("an offer runs jobs only if each of its cards is named with --device.")
-            return [Planned(offer, Backing(rules=order.rules)) for offer in offers]
+            return [Planned(offer, Backing(rules=self._rules(order, offer, {}))) for offer in offers]
         counts = [offer.pricing.capacity.cards for offer in offers]
         if len(order.devices) != sum(counts):
             raise BadInput(
@@ -148,12 +148,18 @@ class Selling:
         devices: Sequence[str],
         cards: dict[str, Card],
     ) -> Planned:
-        programs = tuple(sorted({*order.rules.programs, *([STEAM_GAME] if cards else [])}))
-        rules = replace(
-            order.rules, cards={device: card.id for device, card in cards.items()}, programs=programs
-        )
+        rules = self._rules(order, offer, {device: card.id for device, card in cards.items()})
         offer = with_jobs(offer, replace(order.terms, vcpu_each=share[0], ram_mb_each=share[1]))
         return Planned(offer, Backing(devices, order.registries, None, rules), cards=list(cards.values()))
+
+    def _rules(self, order: SellOrder, offer: Offer, cards: dict[str, str]) -> Rules:
+        """An offer replaces the one with its id, or else one with its cards, whose id a new card has changed."""
+        listed = {each.id: self._listings.rules(each.id) for each in self._listings.listed()}
+        alike = (old for old in listed.values() if {*old.cards.values()} & {*cards.values()})
+        old = listed.get(offer.id) or next(alike, None)
+        rules = order.rules.keeping(old) if old else order.rules
+        steam = [STEAM_GAME] if cards and rules.minds_steam else []
+        return replace(rules, cards=cards, programs=tuple(sorted({*rules.programs, *steam})))
 
     def _gone(self, items: Sequence[Planned], survey: Survey | None) -> list[str]:
         """Offers that were detected earlier, and that this machine's cards no longer add up to."""
