@@ -39,6 +39,7 @@ class Nvml:
             ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_suffix(".c")], check=True
         )
         self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STATE": str(self._path)}
+        self.env["GPUMARKET_LOCKS"] = str(folder / "locks")  # Other tests have cards with the same ids.
         self.install(*cards)
 
     def install(self, *cards: Fields) -> None:

@@ -55,6 +55,12 @@ class SimRig:
             self._spiked_ms = true_ms()
         return Look({device: reading for device in cards if (reading := self._read(device))})
 
+    def claim(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
+        return {}
+
+    def other_home(self, card_id: str) -> str | None:
+        return None
+
     def rest(self) -> None:
         pass
 

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpumarket.records.errors import CannotDo
 from sim.nvml import UNKNOWN_ERROR, geforce
 from tests.support.daemons import wait_for
 
@@ -86,6 +87,21 @@ def test_sell_says_what_it_keeps_what_it_cannot_see_and_what_is_still_on_sale(da
     assert "rtx-3060: it is outside its hours, until" in words(seller.run("offers").stderr)
     assert "--notice: it may be 10m" in words(seller.run("sell", "--notice", "20m", code=2).stderr)
     assert "--max-temp: it is in Celsius" in words(seller.run("sell", "--max-temp", "176", code=2).stderr)
+
+
+def test_two_homes_never_sell_one_card(daemon, nvml):
+    env, order = nvml(geforce()).env, {"price": "0.3", "gpu": ["4090"]}
+    first, second = daemon("first").up(env=env), daemon("second").up(env=env)
+    first.client.sell(order)
+    with pytest.raises(CannotDo, match=f"{first.home.path} already sells"):
+        second.client.sell(order)
+    first.run("down")
+    second.client.sell(order)
+    first.up(env=env)
+    wait_for(lambda: str(second.home.path) in (first.client.cards()[0]["detail"] or ""))
+    assert first.client.offers()[0]["free"] == 0
+    second.client.unsell(None)
+    wait_for(lambda: first.client.offers()[0]["free"])
 
 
 def test_under_wsl_sell_says_that_it_cannot_see_a_game(daemon, nvml):

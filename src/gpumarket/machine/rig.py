@@ -14,6 +14,7 @@ import trio
 from gpumarket.lease.gauges import Gauges
 from gpumarket.machine import cdi
 from gpumarket.machine.awake import Awake, why_it_may_sleep
+from gpumarket.machine.claims import Claims
 from gpumarket.machine.host import WSL_LIBRARIES, describe_host, is_wsl
 from gpumarket.ports.rig import Card, Look, Reading, Survey, User
 
@@ -88,6 +89,7 @@ class LocalRig:
     def __init__(self, is_job: Callable[[str], bool] = lambda _: False) -> None:
         self._is_job = is_job  # By a container's id.
         self._awake = Awake()
+        self._claims = Claims()
         self._probe: _Probe | None = None
         self._successor: _Probe | None = None
         self._dying: list[_Probe] = []
@@ -130,6 +132,12 @@ class LocalRig:
         running = (pattern for pattern, container in answer["programs"] if not self._in_job(container))
         return Look(readings, frozenset(running))
 
+    def claim(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
+        return self._claims.keep(card_ids, home)
+
+    def other_home(self, card_id: str) -> str | None:
+        return self._claims.other_home(card_id)
+
     def rest(self) -> None:
         for probe in (self._probe, self._successor):
             self._retire(probe)
@@ -148,6 +156,7 @@ class LocalRig:
     def close(self) -> None:
         self.rest()
         self._awake.set(False)
+        self._claims.keep((), "")
 
     async def _renew(self, cards: Mapping[str, str], now_s: float) -> None:
         """A driver sees a card that has come back only when it is opened afresh. The old probe goes on until

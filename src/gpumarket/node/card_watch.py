@@ -50,6 +50,7 @@ class CardWatch:
         self.gauges = Gauges()
         self.is_known = False  # Until then, it is not sold.
         self.shows_users = True
+        self.other_home: str | None = None  # Whose node has claimed it.
         self._steady_ms: int | None = None
         self._now_ms = self._heard_ms = 0
         self._has_gauges = False
@@ -68,6 +69,8 @@ class CardWatch:
 
     @property
     def use(self) -> Hindrance | None:
+        if self.other_home:
+            return Hindrance(Why.OWNER, f"the node of {self.other_home} sells it")
         verb = "is using" if self._used_ms == self._now_ms else "has been using"
         return None if self._user is None else Hindrance(Why.OWNER, f"{self._user} {verb} it")
 

@@ -186,6 +186,12 @@ class Selling:
                     )
         if len(dict(new)) < len(new):
             raise BadInput("two of the devices are one card, and no card may be sold twice.")
+        for card, device in new:
+            if self._world.rig and (home := self._world.rig.other_home(card)):
+                raise CannotDo(
+                    "busy",
+                    f"the node of {home} already sells {device}. Run `unsell` there, or leave it out with --gpu.",
+                )
 
     def _with_held_cards(self, offer_id: str, backing: Backing) -> Backing:
         """A lease keeps its card when its offer is replaced, so that card must still be watched."""
