@@ -33,7 +33,7 @@ class SimRig:
 
     @contextmanager
     def spell(self, kind: str, card: int | None = None) -> Iterator[None]:
-        """The kind is "owner" or an ailment. With no card, it is all of them."""
+        """The kind is "owner", "program" or an ailment. With no card, it is all of them."""
         devices = [each.devices[0] for each in (self.cards if card is None else [self.cards[card]])]
         self._spells.append(spell := Spell(self._node, kind, devices, true_ms()))
         self._evidence.spells.append(spell)
@@ -53,7 +53,8 @@ class SimRig:
         # Now and then something that is no game spikes, for as long as a driver's sample lasts.
         if true_ms() - self._spiked_ms > 4000 and self._random.random() < 0.05:
             self._spiked_ms = true_ms()
-        return Look({device: reading for device in cards if (reading := self._read(device))})
+        readings = {device: reading for device in cards if (reading := self._read(device))}
+        return Look(readings, frozenset(programs if any(s.kind == "program" for s in self._spells) else ()))
 
     def claim(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
         return {}

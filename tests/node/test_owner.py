@@ -1,6 +1,7 @@
 """An owner's rules, in the simulator. A card here costs a micro-dollar a millisecond."""
 
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import pytest
 import trio
@@ -50,6 +51,21 @@ async def test_a_game_ends_the_job_and_the_card_comes_back_after_a_quiet_spell(m
     await trio.sleep(295)
     assert not buyer.search()
     await market.until(buyer.search, 10)
+
+
+@pytest.mark.parametrize("kind", ["owner", "program"])
+async def test_a_quiet_spell_outlasts_a_restart_at_one_write_a_minute(market, buyer, add_gamer, kind):
+    gamer = await add_gamer()
+    notes = gamer.node.world.store.notes
+    with patch.object(notes, "put", wraps=notes.put) as put, gamer.rig.spell(kind):
+        await trio.sleep(600)
+    assert put.call_count <= 11
+    await trio.sleep(100)
+    await gamer.stop()
+    await gamer.start()
+    await trio.sleep(190)
+    assert states(gamer) == ["busy"] and not buyer.search()
+    await market.until(buyer.search, 80)
 
 
 async def test_only_the_card_that_is_played_on_is_taken_back(buyer, add_gamer):

@@ -46,7 +46,7 @@ class Hindrance(NamedTuple):
 class CardWatch:
     """Its time is its own: it passes only while the card is being looked at."""
 
-    def __init__(self) -> None:
+    def __init__(self, user: str | None = None, unused_ms: int = 0) -> None:
         self.gauges = Gauges()
         self.is_known = False  # Until then, it is not sold.
         self.shows_users = True
@@ -55,8 +55,8 @@ class CardWatch:
         self._now_ms = self._heard_ms = 0
         self._has_gauges = False
         self._looks: list[tuple[int, bool]] = []  # When each recent one was, and whether it showed use.
-        self._user: str | None = None
-        self._used_ms = 0
+        self._user = user
+        self._used_ms = -unused_ms
         self._illness: Hindrance | None = None
         self._ill_since_ms: int | None = None
         self._hot_since_ms: int | None = None
@@ -73,6 +73,11 @@ class CardWatch:
             return Hindrance(Why.OWNER, f"the node of {self.other_home} sells it")
         verb = "is using" if self._used_ms == self._now_ms else "has been using"
         return None if self._user is None else Hindrance(Why.OWNER, f"{self._user} {verb} it")
+
+    @property
+    def last_use(self) -> tuple[str, int] | None:
+        """Until the quiet spell is over: by whom, and how many milliseconds ago."""
+        return None if self._user is None else (self._user, self._now_ms - self._used_ms)
 
     def take(self, reading: Reading | None, steady_ms: int, rules: Rules, has_job: bool) -> None:
         self._now_ms += min(

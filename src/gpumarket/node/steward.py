@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import trio
@@ -28,6 +29,7 @@ LEASED_LOOK_MS = 250
 IDLE_LOOK_MS = 1000
 
 _FIRST_LOOK_WITHIN_MS = 4000
+_NOTE_AHEAD_MS = 60_000
 
 
 class CardView(NamedTuple):
@@ -57,9 +59,11 @@ class Steward:
         self._alarm = Alarm(world.clock)
         self._turn = trio.Lock()
         self._watches: dict[str, CardWatch] = {}
-        self._played: dict[
-            str, tuple[str, int]
-        ] = {}  # For each offer, the program and when it was last seen.
+        # For each offer, the program and when it was last seen.
+        self._played: dict[str, tuple[str, int]] = {}
+        # For each card or offer in a quiet spell, its user and a Unix time by which that was last seen.
+        self._noted: dict[str, tuple[str, int]] = world.store.notes.get("quiet") or {}
+        self._take_up_quiet_spells()
         self._spans: dict[tuple[str, ...], _Span] = {}
         self._logged: dict[str, Why | None] = {}
         self.is_paused = bool(world.store.notes.get("paused"))
@@ -203,6 +207,34 @@ class Steward:
             before, self.may_sleep = self.may_sleep, rig.keep_awake(bool(self._serving.live()))
             if self.may_sleep and not before:
                 log.warning("the machine may suspend during this lease: %s", self.may_sleep)
+        self._note_quiet_spells()
+
+    def _note_quiet_spells(self) -> None:
+        """A time is noted ahead, so that a game costs one write a minute."""
+        now_ms, steady_ms = self._world.clock.now_ms(), self._world.clock.steady_ms()
+        uses = {f"card {device}": use for device, watch in self._watches.items() if (use := watch.last_use)}
+        uses |= {f"offer {key}": (name, steady_ms - at_ms) for key, (name, at_ms) in self._played.items()}
+        spells = {}
+        for key, (name, ago_ms) in uses.items():
+            noted, used_ms = self._noted.get(key), now_ms - ago_ms
+            is_covered = noted and used_ms <= noted[1] + 2 * IDLE_LOOK_MS
+            spells[key] = noted if noted and is_covered else (name, used_ms + _NOTE_AHEAD_MS)
+        if spells != self._noted:
+            with suppress(StoreError):  # The next look tries again.
+                self._world.store.notes.put("quiet", spells)
+                self._noted = spells
+
+    def _take_up_quiet_spells(self) -> None:
+        """A lease that is still live began after its card's spell, however the clock has been set since."""
+        clock, live = self._world.clock, self._serving.live()
+        devices = {device for lease in live for device in self._world.store.leases.devices_of(lease.id)}
+        for key, (name, used_ms) in self._noted.items():
+            kind, _, place = key.partition(" ")
+            ago_ms = max(2 * IDLE_LOOK_MS, clock.now_ms() - used_ms)
+            if kind == "card" and place not in devices:
+                self._watches[place] = CardWatch(name, ago_ms)
+            elif kind == "offer" and not any(lease.agreement.offer_id == place for lease in live):
+                self._played[place] = (name, clock.steady_ms() - ago_ms)
 
     def _opening(self, offer_id: str) -> Opening:
         rules = self._listings.rules(offer_id)
