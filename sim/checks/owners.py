@@ -10,6 +10,7 @@ from sim.clock import EPOCH_MS
 from sim.evidence import Evidence, Json, Spell
 
 _ENDS_WITHIN_MS = {"owner": 3000, "errors": 1500, "vanished": 3000, "silent": 22_000, "hot": 22_000}
+_ENDS_WITHIN_MS["program"] = _ENDS_WITHIN_MS["owner"]
 _AWAY = ("down", "asleep", "disk")
 
 
@@ -43,7 +44,8 @@ def a_lease_is_preempted_only_for_cause(evidence: Evidence) -> Iterator[Finding]
         causes = (
             spell
             for spell in spells[first.node]
-            if spell.kind == why and set(spell.devices) & set(first.devices.split(","))
+            if spell.kind.replace("program", "owner") == why
+            and set(spell.devices) & set(first.devices.split(","))
         )
         if (
             ended

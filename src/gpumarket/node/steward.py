@@ -156,8 +156,8 @@ class Steward:
         cards = {device: card for each in rules.values() for device, card in each.cards.items()}
         programs = {program for each in rules.values() for program in each.programs}
         self._watches = {device: self._watches.get(device) or CardWatch() for device in cards}
-        folder = self._world.job_folder
-        others = rig.claim(cards.values(), str(folder.parent) if folder else "") if rig else {}
+        home = self._world.job_folder.parent
+        others = rig.claim(cards.values(), str(home)) if rig else {}
         for device, watch in self._watches.items():
             watch.other_home = others.get(cards[device])
         if not (rig and (cards or programs)):
