@@ -28,7 +28,7 @@ def test_a_game_stops_the_job_and_the_jobs_own_load_does_not(rig, daemon, nvml, 
     before_ms = buyer.client.lease(lease)["served_ms"]
     wait_for(lambda: buyer.client.lease(lease)["served_ms"] > before_ms + 3000)
 
-    cards.use(0, (renter, 18_000, 60), (program("cs2").pid, 900, 35), *desktop)
+    cards.use(0, (renter, 18_000, 85), (program("cs2").pid, 900, 12), *desktop)  # The job starves it.
     ended = wait_for(lambda: found if (found := buyer.client.job(job))["finished"] else None)
     assert "its owner is using it" in ended["detail"] and "cs2" not in str(ended)
     assert buyer.run("logs", job).stdout.split() == ["/dev/gpu0", "warned"]
