@@ -21,6 +21,7 @@ class Card(NamedTuple):
     driver: str | None = None
     runtime: str | None = None
     shows_users: bool = True
+    meters_users: bool = True  # Whether it gives the load of each.
 
 
 class Host(NamedTuple):
@@ -45,6 +46,7 @@ class User(NamedTuple):
     load_percent: int | None = None
     encoder_percent: int | None = None
     memory_mb: int | None = None
+    is_browser: bool = False  # By its options, whatever its name.
 
 
 class Reading(NamedTuple):
@@ -65,6 +67,12 @@ class Rig(Protocol):
 
     async def look(self, cards: Mapping[str, str], programs: Collection[str]) -> Look:
         """`cards` are ids by device. It returns within a second, whatever a driver does."""
+
+    def claim(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
+        """Keep just these from this user's other homes. For each that one of them has already, it names that."""
+
+    def other_home(self, card_id: str) -> str | None:
+        """The same answer, without claiming it."""
 
     def rest(self) -> None:
         """Nothing will be looked at for now, so let go of the drivers."""
