@@ -39,6 +39,9 @@ class Bench(StrEnum):
     JOBS = "jobs"
     IDLE = "idle"
     PREEMPTION = "preemption"
+    RELAY = "relay"
+    SCALE = "scale"
+    FUZZ = "fuzz"
 
 
 @app.command()
@@ -130,7 +133,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure the product, each part beside a baseline."""
-    from sim.bench import jobs, matching, owner, redemption
+    from sim.bench import fuzz, jobs, matching, owner, redemption, relay, scale
     from sim.nvml import can_build
     from sim.stand_ins import what_is_missing
 
@@ -142,6 +145,9 @@ def bench(
         Bench.JOBS: (jobs.measure_jobs, no_jobs, (4, 1, 8), (128, 5, 1024)),
         Bench.IDLE: (owner.measure_idle, no_cards, (2,), (120,)),
         Bench.PREEMPTION: (owner.measure_preemption, no_cards or no_jobs, (1,), (10,)),
+        Bench.RELAY: (relay.measure_relay, None, (4, 2), (100, 30)),
+        Bench.SCALE: (scale.measure_scale, None, (300, 3), (10_000, 120)),
+        Bench.FUZZ: (fuzz.measure_fuzz, None, (2000,), (100_000,)),
     }
     found: Json = {}
     for name in [only] if only else Bench:

@@ -110,6 +110,17 @@ class Spell:
     end_ms: float = float("inf")
 
 
+@dataclass
+class Admission:
+    """One invite to a private market."""
+
+    name: str
+    max_cards: int | None
+    is_in_doubt: bool = False
+    revoked_ms: float = float("inf")
+    relented_ms: float = float("inf")
+
+
 class AutoPrice(NamedTuple):
     at_ms: int
     node: str
@@ -183,6 +194,8 @@ class Evidence:
     least_chosen: dict[str, int] = field(
         default_factory=dict
     )  # For each card, the least that any person asked.
+    operator: str | None = None
+    admissions: dict[str, list[Admission]] = field(default_factory=dict)
     hub: HubEvidence | None = None
     calm_from_ms: int = 0
     # Filled in once faults have stopped and the market has had time to settle.

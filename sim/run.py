@@ -19,6 +19,7 @@ from sim.evidence import AutoPrice, Evidence, Look
 from sim.faults import Misfortune
 from sim.machine import Machine
 from sim.market import Market, open_market
+from sim.members import Club
 from sim.people import Owner, Purse, Renter
 from sim.scenario import Faults, Scenario
 
@@ -65,6 +66,12 @@ async def _simulate(plan: Plan) -> Evidence:
                 usdc=random.random() < kind.usdc, hold_ms=hold_ms, fee_bps=fee_bps, least_transfer=100
             )
         people = _populate(market, plan)
+        is_private = plan.rates.revocation and plan.seed % 3 == 1 and plan.peers <= ALL_FOLLOW_UP_TO
+        club = Club(market) if is_private else None
+        if club:
+            await club.machine.start()
+            for machine in market.machines[:-1]:
+                club.invite(machine, random.choice([None, None, 1, 2]))
         for machine in market.machines:
             await machine.start()
         market.nursery.start_soon(_watch, market)
@@ -73,7 +80,11 @@ async def _simulate(plan: Plan) -> Evidence:
                 nursery.start_soon(Misfortune(market, plan.rates, Random(f"{plan.seed} faults")).run)
                 for person in people:
                     nursery.start_soon(person.run)
+                if club:
+                    nursery.start_soon(club.run, plan.rates.revocation, Random(f"{plan.seed} revocations"))
         market.evidence.calm_from_ms = market.evidence.now_ms()
+        if club:
+            await club.relent()
         await calm_down(market)
         market.evidence.stop_the_clock()
     return market.evidence

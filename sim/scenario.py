@@ -132,6 +132,7 @@ class Faults:
     partition: float = 0
     one_way_partition: float = 0
     sick_card: float = 0
+    revocation: float = 0
     hub_crash: float = 0
     hub_trouble: float = 0
     clock_skew_s: float = 0

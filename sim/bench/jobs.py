@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing
@@ -15,7 +14,7 @@ from statistics import median
 import psutil
 
 from gpumarket.client.client import Client
-from sim.bench.nodes import start_node, until
+from sim.bench.nodes import new_folder, start_node, until
 from sim.evidence import Json
 from sim.market import offer
 from sim.stand_ins import stand_ins
@@ -28,7 +27,7 @@ _CHECKOUT = Path(__file__).parents[2]
 def measure_jobs(stream_mb: int, rounds: int, file_mb: int) -> Json:
     with ExitStack() as stack:
         rig = stack.enter_context(stand_ins(1))
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpumarket-bench-")))
+        folder = new_folder(stack)
         seller = start_node(stack, folder / "seller", [])
         buyer = start_node(stack, folder / "buyer", seller.status()["addrs"])
         seller.sell(

@@ -1,10 +1,13 @@
 """Real daemons for a benchmark, stopped when it is over."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
@@ -12,13 +15,27 @@ from gpumarket.daemon.launch import Launch
 
 T = TypeVar("T")
 
+MARKET = "bench"
+
+
+def new_folder(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpumarket-bench-")))
+
 
 def start_node(stack: ExitStack, folder: Path, peers: list[str], **more: object) -> Client:
-    settings = {"market": "bench", "listen": "/ip4/127.0.0.1/tcp/0", "peers": peers, **more}
+    settings = {"market": MARKET, "listen": "/ip4/127.0.0.1/tcp/0", "peers": peers, **more}
     launch = Launch(Home(folder), settings, tethered=True)
     stack.callback(launch.stop)
     launch.wait_until_ready()
     return stack.enter_context(closing(Client.of(launch.home)))
+
+
+def processor_s(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:4])
+
+
+def process_of(node: Client) -> psutil.Process:
+    return psutil.Process(node.status()["pid"])
 
 
 def until(look: Callable[[], T | None], every_s: float = 0.05) -> T:

@@ -1,12 +1,10 @@
 """What selling costs an owner: an idle node's share of the machine, and the wait for a card that a job has."""
 
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from pathlib import Path
 from random import Random
 from statistics import median
 from unittest.mock import patch
@@ -14,7 +12,7 @@ from unittest.mock import patch
 import psutil
 
 from gpumarket.client.client import Client
-from sim.bench.nodes import start_node, until
+from sim.bench.nodes import new_folder, processor_s, start_node, until
 from sim.evidence import Json
 from sim.nvml import Nvml, geforce
 from sim.stand_ins import stand_ins
@@ -82,7 +80,7 @@ def measure_preemption(rounds: int) -> Json:
 @contextmanager
 def _market(card: Json) -> Iterator[tuple[Nvml, Client, Client]]:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpumarket-bench-")))
+        folder = new_folder(stack)
         cards = Nvml(folder / "nvml", card)
         with patch.dict(os.environ, cards.env):
             seller = start_node(stack, folder / "seller", [])
@@ -91,7 +89,7 @@ def _market(card: Json) -> Iterator[tuple[Nvml, Client, Client]]:
 
 
 def _processor_s(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:4]) for process in processes)
+    return sum(map(processor_s, processes))
 
 
 def _job_process() -> psutil.Process | None:

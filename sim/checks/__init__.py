@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from sim.checks import books, hooks, hub, jobs, leases, money, owners, survival
+from sim.checks import books, hooks, hub, jobs, leases, members, money, owners, survival
 from sim.checks.finding import Finding
 from sim.evidence import Evidence
 
@@ -12,6 +12,7 @@ CHECKERS: dict[int, list[Callable[[Evidence], Iterator[Finding]]]] = {
     1: [leases.no_card_is_leased_twice, jobs.no_device_is_in_two_containers],
     2: [
         leases.a_lease_is_what_was_asked_at_the_signed_price,
+        members.leases_go_to_members_within_their_share,
         owners.a_lease_keeps_to_its_closing_time,
         owners.an_automatic_price_does_not_spiral,
     ],

@@ -30,6 +30,12 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
             [_offer_json(published[o.id], listings.free(o.id), listings.backing(o.id)) for o in offers]
         )
 
+    async def order_of(request: Request) -> SellOrder:
+        order = await _read_order(request)
+        if order.document is None and order.price.fixed is None:  # It starts from what others ask.
+            await node.following.wake()
+        return order
+
     @router.get("/offers", response_model=list[shapes.OfferJson])
     async def offers() -> Response:
         """What this node sells."""
@@ -38,7 +44,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     @router.post("/plan", response_model=shapes.PlanJson, openapi_extra=takes(shapes.SellJson))
     async def plan(request: Request) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
-        (items, survey), rig = await node.selling.plan(await _read_order(request)), node.world.rig
+        (items, survey), rig = await node.selling.plan(await order_of(request)), node.world.rig
         shape: shapes.PlanJson = {
             "offers": [_planned_json(item) for item in items],
             "wsl": bool(survey and survey.host.is_wsl),
@@ -50,7 +56,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     @router.post("/offers", response_model=list[shapes.OfferJson], openapi_extra=takes(shapes.SellJson))
     async def sell(request: Request) -> Response:
         """List the offers given, or else the detected cards: all or none. An id that is listed is replaced."""
-        return offers_answer(await node.selling.sell(await _read_order(request)))
+        return offers_answer(await node.selling.sell(await order_of(request)))
 
     @router.delete("/offers", response_model=list[shapes.OfferJson])
     async def unsell_all() -> Response:

@@ -20,7 +20,7 @@ def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
         *(("Skipped", problem) for problem in plan["problems"] if offers[0]["detected"]),
         ("Market", _market(node)),
         *([("Clock", node["clock_warning"])] if node["clock_warning"] else []),
-        ("Jobs", _jobs(offers[0], bool(node["hub"]) or is_allowing)),
+        ("Jobs", _jobs(offers[0], bool(node["hub"]) or is_allowing, bool(node["membership"]))),
         ("Pay", _pay(node)),
         ("You", _owner(plan)),
         *([] if plan["wsl"] else _for_each("Playing", offers, _playing)),
@@ -64,16 +64,22 @@ def _cards(offer: PlannedJson) -> Iterator[tuple[str, str]]:
 
 def _market(node: StatusJson) -> str:
     if not node["peers"]:
-        return f"{node['market']}. No peer is connected yet, so no buyer will see them. Join with `up --peer ADDRESS`."
-    only = "" if node["addrs"] else " This node does not listen, so only they can rent."
+        return f"{node['market']}. No peer is connected yet, so no buyer will see them. Join with `up --join INVITE`."
+    routes = {
+        "relay": " Buyers come through a relay.",
+        "outbound": " With no relay, only they can rent from it.",
+    }
+    only = routes.get(node["route"], "")
     return f"{node['market']}, joined through {counted(node['peers'], 'peer')}.{only}"
 
 
-def _jobs(offer: PlannedJson, has_buyers: bool) -> str:
+def _jobs(offer: PlannedJson, has_buyers: bool, is_private: bool) -> str:
     if offer["no_jobs"]:
         return f"No jobs are offered: {offer['no_jobs']}"
     if not offer["devices"]:
         return "It runs no jobs. For that, name each card with --device."
+    if is_private:
+        return "They can run, for every member of this private market."
     who = "for buyers who pay through your hub, or whom you name with --allow KEY"
     return f"They can run, {who}." if has_buyers else f"They can run, but only {who}. So far, nobody."
 

@@ -48,7 +48,7 @@ class Following:
         self._heard_ms = world.clock.steady_ms()
         self._is_behind = False  # Some ask has reached no carrier.
         self.market_asks: int | None = None  # By its carriers' word.
-        feed.is_following = world.store.notes.get("quiet") != world.market or self.stays()
+        feed.is_following = world.store.notes.get("not_following") != world.market or self.stays()
         feed.hand_over = self._hand_over
 
     def stays(self) -> bool:
@@ -163,7 +163,7 @@ class Following:
             "it follows the market again" if is_following else "the market is large, so it stops following it"
         )
         with suppress(StoreError):
-            world.store.notes.put("quiet", None if is_following else world.market)
+            world.store.notes.put("not_following", None if is_following else world.market)
         if is_following:
             self._sync.catch_up()
         await world.network.follow(is_following)

@@ -1,0 +1,179 @@
+"""Seeded malformed messages for every protocol that a node speaks: good ones, each damaged in some way."""
+
+import copy
+import struct
+from collections.abc import Callable, Iterator
+from random import Random
+from typing import Any
+
+import msgpack
+from libp2p.pubsub.pb import rpc_pb2
+
+from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
+from gpumarket.lease.messages import LEASE_PROTOCOL
+from gpumarket.market.membership import MEMBERS_PROTOCOL
+from gpumarket.net.addresses import peer_id_of
+from gpumarket.net.circuits import HOP_PROTOCOL, STOP_PROTOCOL, pb
+from gpumarket.net.doorman import DOOR_PROTOCOL
+from gpumarket.net.neighbours import PEERS_PROTOCOL
+from gpumarket.net.network import topic_of
+from gpumarket.net.punch import PUNCH_PROTOCOL
+from gpumarket.net.reach import REACH_PROTOCOL
+from gpumarket.node.carrier import CARRY_PROTOCOL
+from gpumarket.node.speed import SPEED_PROTOCOL
+from gpumarket.node.sync import SYNC_PROTOCOL
+from gpumarket.records.keys import Identity
+from gpumarket.records.record import Record
+from sim.evidence import Json
+
+GOSSIP_PROTOCOL = "/meshsub/1.1.0"
+# Below the streams: bytes on a socket, frames on a secured connection, and the choice of a protocol.
+SOCKET, YAMUX, NEGOTIATION = "socket", "yamux", "multistream"
+
+_ODD: list[object] = [
+    None, True, 0, -1, 2**53, 2**64 - 1, -(2**63), 0.5, float("nan"), float("inf"), "", "x" * 300,
+    "\x00\x1b[2J", "\U0001f4a3", b"", b"\xff" * 40, [], [None] * 300, {}, {"": {}}, {b"k": 1},
+    "sha256:" + "0" * 64, "ed25519:" + "f" * 64,
+    "9999-12-31T23:59:59.999Z", "0000-00-00T00:00:00.000Z", "-0.000001", "1e999", msgpack.ExtType(5, b"x"),
+    msgpack.Timestamp(2**40), "/ip4/0.0.0.0/tcp/0/p2p/x", "{", '{"id": 1e999999}', "[" * 3000,
+]  # fmt: skip
+
+
+class Malformed:
+    """No address in them is one that could be dialled, and no port is in range."""
+
+    def __init__(self, random: Random, market: str, lease: Json, papers: Json) -> None:
+        self._random = random
+        self._market = market
+        self._lease = lease
+        self._papers = papers
+        self.sender = Identity(bytes(32))
+        self.makers: dict[str, Callable[[], bytes]] = {
+            name: lambda good=good: self._damaged(random.choice(good()))  # type: ignore[misc]
+            for name, good in self._requests().items()
+        }
+        peer = pb.PeerId(id=peer_id_of(lease["record"]["seller"]).to_bytes())
+        self.makers |= {
+            REACH_PROTOCOL: lambda: msgpack.packb({"port": random.choice(_ODD)}),
+            GOSSIP_PROTOCOL: self._gossip,
+            HOP_PROTOCOL: lambda: self._garbled(pb.HopMessage(type=1, peer=peer).SerializeToString()),
+            STOP_PROTOCOL: lambda: self._garbled(pb.StopMessage(type=0, peer=peer).SerializeToString()),
+            **dict.fromkeys(
+                (SPEED_PROTOCOL, "/ipfs/ping/1.0.0", "/ipfs/id/1.0.0"), lambda: self._garbled(b"e" * 32)
+            ),
+            NEGOTIATION: lambda: self._garbled(b"\x13/multistream/1.0.0\n\x03ls\n"),
+            SOCKET: lambda: (
+                b"\x13/multistream/1.0.0\n" * random.randrange(2)
+                + self._garbled(b"\x07/noise\n\0 " + b"k" * 32)
+            ),
+            YAMUX: self._yamux,
+        }
+
+    def _requests(self) -> dict[str, Callable[[], list[Any]]]:
+        lease, market, record = self._lease, self._market, self._lease["record"]
+        named, entry = {"lease": lease["id"]}, {"addrs": ["/memory/0"], "relay": True}
+        update = {
+            **named,
+            "op": "update",
+            "signedMs": 1,
+            "voucher": lease["voucher"],
+            "end": lease["voucher"],
+        }
+        cursor = {"bucket": 255, "seller": record["seller"], "offerId": "x"}
+        wants = {"buyer": record["buyer"], "cards": 1}
+        return {
+            LEASE_PROTOCOL: lambda: [
+                update,
+                {"op": "reserve", "record": self._resigned({**record, "buyer": self.sender.key})},
+            ],
+            JOB_PROTOCOL: lambda: [
+                {**named, "op": op, "image": "x", "command": ["x"]} for op in ("submit", "cancel")
+            ],
+            STREAM_PROTOCOL: lambda: [{**named, "op": "get", "path": "/out", "offset": 0}],
+            SYNC_PROTOCOL: lambda: [{"market": market, "digest": bytes(2048), "after": cursor}],
+            CARRY_PROTOCOL: lambda: [[{"market": market, "offerId": "x", "like": "T4"}, *self._asks()]],
+            PEERS_PROTOCOL: lambda: [{"market": market, **entry}],
+            PUNCH_PROTOCOL: lambda: [{"go": True, "at": "/memory/0", **entry}],
+            DOOR_PROTOCOL: lambda: [self._papers],
+            MEMBERS_PROTOCOL: lambda: [
+                {"op": "join", "code": "0" * 32},
+                {"op": "cards", "seq": 1, "held": {record["buyer"]: 1}, "wants": wants},
+            ],
+        }
+
+    def _asks(self) -> list[Any]:
+        """Mostly none, since three bad ones get their sender cut off."""
+        ask = {**self._lease["record"]["ask"], "seller": self.sender.key, "addrs": []}
+        return [self._resigned(ask)] if self._random.random() < 0.05 else []
+
+    def _resigned(self, record: Json) -> Any:
+        """Damaged, and then signed if it can be, so that it gets past the check of its signature."""
+        damaged = self._changed({**record, "sigs": []})
+        try:
+            return Record.read(damaged).signed_by(self.sender).to_json()
+        except Exception:
+            return damaged
+
+    def _gossip(self) -> bytes:
+        random, topic = (
+            self._random,
+            self._random.choice([topic_of(self._market), self._random.randbytes(8).hex()]),
+        )
+        ids = [random.randbytes(9).hex().encode() for _ in range(3)]
+        rpc = rpc_pb2.RPC(
+            subscriptions=[rpc_pb2.RPC.SubOpts(subscribe=random.random() < 0.5, topicid=topic)],
+            control=rpc_pb2.ControlMessage(
+                ihave=[rpc_pb2.ControlIHave(topicID=topic, messageIDs=ids)],
+                iwant=[rpc_pb2.ControlIWant(messageIDs=ids)],
+                graft=[rpc_pb2.ControlGraft(topicID=topic)] * random.randrange(2),
+                prune=[rpc_pb2.ControlPrune(topicID=topic, backoff=random.getrandbits(64))]
+                * random.randrange(2),
+            ),
+        )
+        if random.random() < 0.1:
+            rpc.publish.add(
+                data=self._damaged(self._asks()), topicIDs=[topic], seqno=random.randbytes(8), key=b"?"
+            )
+        return self._garbled(rpc.SerializeToString()) if random.random() < 0.05 else rpc.SerializeToString()
+
+    def _yamux(self) -> bytes:
+        random = self._random
+        kind, body = random.choice([0, 0, 1, 1, 2, 4, 255]), random.randbytes(random.randrange(20))
+        length = len(body) if kind == 0 else random.getrandbits(32)
+        head = struct.pack(
+            "!BBHII", random.randrange(2), kind, random.randrange(16), 10**6 + random.randrange(50), length
+        )
+        return head + body * (kind == 0)
+
+    def _damaged(self, good: Any) -> bytes:
+        if self._random.random() < 0.25:
+            return self._garbled(msgpack.packb(good))
+        return bytes(msgpack.packb(self._changed(good)))
+
+    def _changed(self, good: Any) -> Any:
+        whole = [copy.deepcopy(good)]
+        holder, key = self._random.choice([*_places(whole)])
+        if holder is not whole and self._random.random() < 0.2:
+            del holder[key]
+        else:
+            holder[key] = self._random.choice(_ODD)
+        return whole[0]
+
+    def _garbled(self, data: bytes) -> bytes:
+        random, at = self._random, self._random.randrange(len(data) or 1)
+        return random.choice(
+            [
+                data[:at],
+                data[:at] + random.randbytes(random.randint(1, 4)) + data[at + 1 :],
+                random.randbytes(random.randrange(200)),
+                data[:at] + b"\x91" * 2000,
+                data[:at] + b"\xdd\xff\xff\xff\xff",
+            ]
+        )
+
+
+def _places(holder: Any) -> Iterator[tuple[Any, Any]]:
+    for key in holder if isinstance(holder, dict) else range(len(holder)):
+        yield holder, key
+        if isinstance(holder[key], dict | list):
+            yield from _places(holder[key])

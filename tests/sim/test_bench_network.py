@@ -1,0 +1,20 @@
+"""The benchmarks of the network, at their smallest. Their times and sizes are not judged here."""
+
+from sim.bench.fuzz import measure_fuzz
+from sim.bench.relay import measure_relay
+from sim.bench.scale import measure_scale
+
+
+def test_malformed_messages_on_every_protocol_leave_an_honest_lease_running():
+    found = measure_fuzz(2500)
+    assert found["fewest_on_one"] and found["honest_lease"] == "running"
+    assert (found["internal_errors"], found["tracebacks"]) == (0, 0)
+
+
+def test_sellers_that_only_dial_out_are_leased_through_a_relay():
+    assert measure_relay(2, 1)["leases_through_the_relay"] == 2
+
+
+def test_a_follower_misses_no_refresh():
+    found = measure_scale(150, 2)
+    assert found["refreshes"] and found["missed"] == 0
