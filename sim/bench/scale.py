@@ -11,6 +11,7 @@ from random import Random
 import trio
 
 from gpumarket.client.client import Client
+from gpumarket.client.shapes import SearchJson
 from gpumarket.market.ask import write_ask
 from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
 from gpumarket.market.pricing import Size
@@ -26,6 +27,7 @@ from sim.bench.nodes import MARKET, new_folder, process_of, processor_s, start_n
 from sim.evidence import Json
 
 _CARRIERS = 8
+_CHEAPEST: SearchJson = {"limit": 10}
 _REFRESH_EVERY_S = 54  # The mean of a real seller's.
 _MODELS = (("RTX 3060", 12), ("RTX 3090", 24), ("RTX 4070", 12), ("RTX 4090", 24), ("RTX 5090", 32))
 
@@ -82,7 +84,7 @@ async def _follow(follower: Client, crowd: list[_Seller], seconds: int, random: 
             await carrier.follow(False)  # Or this process would spend its time on hearing itself.
         await _publish(carriers[0], first := [seller.refresh() for seller in crowd])
         await trio.to_thread.run_sync(until, lambda: follower.status()["asks"] == len(crowd))
-        follower.search({}, 1)  # From now on it keeps an index too, as a buyer does.
+        follower.search(_CHEAPEST)  # From now on it keeps an index too, as a buyer does.
         began_s, before_s, sent = trio.current_time(), processor_s(daemon), 0
         for tick in range(1, seconds + 1):
             due = max(tick, tick * len(crowd) // _REFRESH_EVERY_S)
@@ -116,7 +118,7 @@ def _newcomer(stack: ExitStack, folder: Path, follower: Client, sellers: int) ->
         node = start_node(stack, folder / name, peers)
         until(lambda: node.status()["asks"] == asks)  # noqa: B023
         times_s.append(time.perf_counter() - began)
-    node.search({}, 10)
+    node.search(_CHEAPEST)
     return {
         "up_with_no_book_s": round(times_s[0], 1),
         "up_until_the_whole_book_s": round(times_s[1], 1),
