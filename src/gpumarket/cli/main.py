@@ -1,5 +1,6 @@
 """The `gpumarket` command, and the one place where errors become advice and an exit status."""
 
+import gc
 import io
 import os
 import sys
@@ -91,6 +92,7 @@ def _root(
 
 
 def main() -> None:
+    gc.freeze()  # Or leaving would walk everything that was imported.
     run_command(app, "gpumarket")
 
 

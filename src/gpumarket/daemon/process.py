@@ -1,5 +1,6 @@
 """The daemon's process, from the inside: its lock, its log, and telling its parent how the start went."""
 
+import gc
 import json
 import logging
 import os
@@ -38,11 +39,14 @@ def run_daemon(
         with holding(home.path, daemon):
             start_log(home.log_file(daemon))
             # These imports take over a second, so the lock comes first.
+            gc.disable()  # What they make is kept for good, so it is never worth a collection.
             if daemon == "node":
                 from gpumarket.daemon.serve import serve
             else:
                 from gpumarket.daemon.serve_hub import serve
 
+            gc.freeze()
+            gc.enable()
             logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
             try:
                 trio.run(serve, home, changes, tell_all)
