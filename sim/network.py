@@ -79,13 +79,15 @@ class MemoryNetwork:
             self._fabric.refresh(self.key)
 
     def set_link(self, peer: str, is_up: bool) -> None:
-        if not is_up or self._strikes[peer] >= _STRIKES:
+        if is_up and peer in self._fabric.networks:
+            self._meet(self._fabric.networks[peer])  # Either may crash as it saves what it is shown.
+        other = self._fabric.networks.get(peer)
+        if not (is_up and other) or self._closed or self._strikes[peer] >= _STRIKES:
             self._links.pop(peer, None)
             self._peers.pop(peer, None)
             self._shown.pop(peer, None)
             return
-        self._links[peer], other = None, self._fabric.networks[peer]
-        self._meet(other)
+        self._links[peer] = None
         if not (other.follows and self._admits(peer) and other._admits(self.key)):
             self._peers.pop(peer, None)
         elif peer not in self._peers:

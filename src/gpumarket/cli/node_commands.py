@@ -164,9 +164,7 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
 
 def ui(
     context: typer.Context,
-    browser: Annotated[
-        bool, typer.Option("--browser/--no-browser", help="Open it, or only print its address.")
-    ] = True,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print its address.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Open the dashboard: your cards, the pause button, earnings, leases and the market.
@@ -177,7 +175,7 @@ def ui(
 
     ticket = client_of(context).ticket()
     print_json(ticket) if as_json else say(ticket["url"])
-    if as_json or not (browser and open_in_browser(ticket["url"])):
+    if as_json or no_browser or not open_in_browser(ticket["url"]):
         advise("Open this address within two minutes. It works once, and then that browser stays let in.")
 
 

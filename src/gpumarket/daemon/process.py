@@ -46,6 +46,7 @@ def run_daemon(
                 from gpumarket.daemon.serve_hub import serve
 
             gc.freeze()
+            gc.set_threshold(20_000)  # A large book is many objects, and none of them is garbage.
             gc.enable()
             logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
             try:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import lru_cache
 
 from gpumarket.market.gpu import Gpu
 from gpumarket.records.errors import BadInput, quoted
@@ -23,6 +24,7 @@ STANDARD_KEYS = (
 _ARCH = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
 
 
+@lru_cache(4096)
 def plain_value(key: str, value: str) -> str:
     """One spelling for the values that mean the same."""
     value = value.strip().lower()
@@ -37,16 +39,20 @@ def slug(text: str) -> str:
 
 def derived_labels(offer: Fields, gpu: Gpu) -> Labels:
     compute = offer.block("compute")
+    arch, cpu = compute.maybe("arch", compute.text), compute.maybe("model", compute.text)
     stated = {
-        "gpu": (gpu.model,),
-        "gpu.driver": (gpu.driver,),
-        "gpu.runtime": (gpu.runtime,),
-        "arch": (compute.maybe("arch", compute.text),),
-        "cpu": (compute.maybe("model", compute.text),),
-        "country": offer.block("location").texts("countries", 256),
+        "gpu": gpu.model,
+        "gpu.driver": gpu.driver,
+        "gpu.runtime": gpu.runtime,
+        "arch": arch,
+        "cpu": cpu,
     }
-    labels = {key: tuple(plain_value(key, v) for v in values if v) for key, values in stated.items()}
-    return {key: values for key, values in labels.items() if values}
+    labels: dict[str, tuple[str, ...]] = {
+        key: (plain_value(key, value),) for key, value in stated.items() if value
+    }
+    if "location" in offer and (countries := offer.block("location").texts("countries", 256)):
+        labels["country"] = tuple(plain_value("country", each) for each in countries)
+    return labels
 
 
 def typed_labels(offer: Fields) -> Labels:

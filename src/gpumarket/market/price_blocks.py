@@ -19,8 +19,8 @@ _LEAST_MB = 1024  # Anything smaller is far more likely to be a figure in GB.
 
 def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
     """The price line, and what keeps the offer from being leased here, if anything does."""
-    reader = _Reader(offer.block("price"))
-    base = reader.hourly(offer.block("price"))
+    reader = _Reader(price := offer.block("price"))
+    base = reader.hourly(price)
     cards = reader.axis(gpu, "count", gpu.integer("count", 1, MAX_CARDS) if "count" in gpu else 1, MAX_CARDS)
     compute, memory = offer.block("compute"), offer.block("memory")
     stater = memory if "ram_mb" in memory else compute
@@ -29,7 +29,6 @@ def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
     pricing = Pricing(None if reader.obstacle else base, cards, vcpu, ram)
     if (pricing.rate(pricing.capacity) or 0) > MAX_MICRO_USD:
         raise BadInput("price: the largest size costs a billion dollars an hour or more.")
-    price = offer.block("price")
     if not reader.obstacle and "setup" in price and price.number("setup", _MAX_AMOUNT):
         return pricing, "price.setup is a fee, but a lease pays only for time. Put it into the hourly price."
     return pricing, reader.obstacle
@@ -73,7 +72,7 @@ class _Reader:
         if (hours := _HOURS.get(interval.choice("interval", INTERVALS))) is None:
             name = interval.name("interval")
             return self._cannot(f'{name} is "once", but a lease pays for time. State a price per hour.')
-        return amount * MICRO / hours
+        return Fraction(amount.numerator * MICRO, amount.denominator * hours)
 
     def axis(self, block: Fields, key: str, stated: int, most: int) -> Axis:
         if "range" not in block:

@@ -54,13 +54,14 @@ class Pricing:
 
     def __init__(self, base: Fraction | None, cards: Axis, vcpu: Axis, ram: Axis) -> None:
         self.axes = (cards, vcpu, ram)
-        self.stated = Size(*(axis.stated for axis in self.axes))
-        self.capacity = Size(*(axis.capacity for axis in self.axes))
+        self.stated = Size(cards.stated, vcpu.stated, ram.stated)
+        self.capacity = Size(cards.capacity, vcpu.capacity, ram.capacity)
         self.priced = base is not None
         # One common divisor keeps every price in integers, so that the total is rounded only once.
         amounts = [base, *(a.micro_usd_per_unit_hour for a in self.axes)] if base is not None else [0] * 4
-        self._divisor = lcm(*(amount.denominator for amount in amounts))
-        self._base, *self._slopes = (int(amount * self._divisor) for amount in amounts)
+        ratios = [amount.as_integer_ratio() for amount in amounts]
+        self._divisor = lcm(*[under for _, under in ratios])
+        self._base, *self._slopes = [over * (self._divisor // under) for over, under in ratios]
         self._least = 1 if self._base else 0  # Only a free offer may cost nothing.
 
     def size_for(self, cards: int, vcpu: int | None = None, ram_mb: int | None = None) -> Size | None:

@@ -129,10 +129,13 @@ class Sync:
 
     async def _pull(self, peer: str) -> None:
         try:
-            after = None
-            for _ in range(MAX_PAGES):
-                if (after := await self._pull_page(peer, after)) is None:
-                    break
+            pages, waiting = trio.open_memory_channel[list[bytes] | Exception](1)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._fetch, peer, pages)
+                failure = await self._take(peer, waiting)
+                nursery.cancel_scope.cancel()
+            if failure:
+                raise failure
             self.caught_up.set()
         except (NoAnswer, BadInput) as error:
             self._world.counts["sync_unanswered" if isinstance(error, NoAnswer) else "bad_sync_answer"] += 1
@@ -143,7 +146,31 @@ class Sync:
                 self.is_catching_up = False
             self._alarm.ring()
 
-    async def _pull_page(self, peer: str, after: Cursor | None) -> Cursor | None:
+    async def _fetch(self, peer: str, pages: trio.MemorySendChannel[list[bytes] | Exception]) -> None:
+        """The next page is on its way while one is judged."""
+        after = None
+        with pages:
+            try:
+                for _ in range(MAX_PAGES):
+                    asks, after = await self._fetch_page(peer, after)
+                    await pages.send(asks)
+                    if after is None:
+                        break
+            except (NoAnswer, BadInput) as error:
+                await pages.send(error)
+
+    async def _take(
+        self, peer: str, pages: trio.MemoryReceiveChannel[list[bytes] | Exception]
+    ) -> Exception | None:
+        async for page in pages:
+            if isinstance(page, Exception):
+                return page
+            if not self._feed.learn(page):
+                self._world.network.strike(peer)
+                return BadInput("the peer sent a bad ask.")
+        return None
+
+    async def _fetch_page(self, peer: str, after: Cursor | None) -> tuple[list[bytes], Cursor | None]:
         world, book = self._world, self._feed.book
         book.expire(world.clock.now_ms())
         request = {"market": world.market, "digest": _DIGEST.pack(*book.digest())}
@@ -155,11 +182,9 @@ class Sync:
         if "nowMs" in fields:
             self.clocks.note(peer, fields.integer("nowMs"))
         goes_on = last is None or (asks and (after is None or last > after))
-        if not (is_good := self._feed.learn(asks)):
-            world.network.strike(peer)
-        if "refused" in fields or not (is_good and goes_on):
-            raise BadInput("the peer refused, sent a bad ask, or made no progress.")
-        return last
+        if "refused" in fields or not goes_on:
+            raise BadInput("the peer refused, or made no progress.")
+        return asks, last
 
     def _plan_repair(self, in_ms: int) -> None:
         self._repair_ms = self._world.clock.steady_ms() + int(in_ms * self._world.random.uniform(0.5, 1.5))

@@ -18,7 +18,7 @@ _sorted_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(
 
 def checked(value: object, max_depth: int = MAX_DEPTH) -> Value:
     """A copy that holds only what a record may. A whole number counts as an integer however it was encoded."""
-    if isinstance(value, str | bool) or value is None:
+    if isinstance(value, str | bool) or value is None or (type(value) is int and abs(value) <= MAX_INTEGER):
         return value
     if isinstance(value, int | float | Decimal):
         if not -MAX_INTEGER <= value <= MAX_INTEGER or value != int(value):
@@ -28,7 +28,7 @@ def checked(value: object, max_depth: int = MAX_DEPTH) -> Value:
         raise BadInput("it is nested too deep.")
     if isinstance(value, list):
         return [checked(item, max_depth - 1) for item in value]
-    if isinstance(value, dict) and all(type(key) is str for key in value):
+    if isinstance(value, dict) and {*map(type, value)} <= {str}:
         return {
             key: item if type(item) is str else checked(item, max_depth - 1) for key, item in value.items()
         }

@@ -41,7 +41,7 @@ class Fields:
                 raise BadInput(f"{quoted(self.name(key))} is not a known field.{suggestion(key, known)}")
 
     def maybe(self, key: str, get: Callable[[str], T]) -> T | None:
-        return get(key) if key in self else None
+        return None if self.raw.get(key) is None else get(key)
 
     def text(self, key: str, longest: int = 256) -> str:
         value = self.raw.get(key)
@@ -91,7 +91,8 @@ class Fields:
         return value
 
     def texts(self, key: str, most: int, longest: int = 256) -> tuple[str, ...]:
-        found = self.items(key, most)
+        if not (found := self.items(key, most)):
+            return ()
         texts = tuple(item for item in found if isinstance(item, str) and 0 < len(item) <= longest)
         if len(texts) != len(found):
             self.refuse(key, f"a list of texts of 1 to {longest} characters")
@@ -99,4 +100,5 @@ class Fields:
 
     def block(self, key: str) -> "Fields":
         """An inner object. An absent one is empty."""
-        return Fields(self.raw[key] if key in self else {}, self.name(key))
+        value = self.raw.get(key)
+        return Fields({} if value is None else value, f"{self.path}.{key}" if self.path else key)

@@ -35,7 +35,8 @@ def load_json(text: str, max_depth: int = MAX_DEPTH, *, forgiving: bool = False)
         raise BadInput(f"it is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
     except RecursionError:
         raise BadInput(_TOO_DEEP.format(max_depth)) from None
-    _check_depth(value, max_depth)
+    if text.count("{") + text.count("[") > max_depth:
+        _check_depth(value, max_depth)
     if "\\ud" in text or "\\uD" in text:
         try:
             dump_json(value).encode()
@@ -75,7 +76,9 @@ def _no_number(text: str) -> NoReturn:
 
 
 def _object(forgiving: bool, pairs: list[tuple[str, object]]) -> dict[str, object]:
-    found: dict[str, object] = {}
+    if len(found := dict(pairs)) == len(pairs):
+        return found
+    found = {}
     for key, value in pairs:
         if key in found and not forgiving:
             raise BadInput(f"the key {quoted(key)} appears twice in one object. Remove one of them.")
