@@ -88,14 +88,14 @@ class Fabric:
         """Keep these two connected whenever they can be, as `--peer` does."""
         self._wanted.setdefault(one, {})[other] = None
         self._wanted.setdefault(other, {})[one] = None
-        self._mend(one, other)
+        self.mend(one, other)
 
     def cut(self, sender: str, receiver: str, by: int = 1) -> None:
         """Lose all that goes this way. Cuts are counted, so that two may overlap, and `by=-1` undoes one."""
         self._cuts[sender, receiver] += by
         if not self._cuts[sender, receiver]:
             del self._cuts[sender, receiver]
-        self._mend(sender, receiver)
+        self.mend(sender, receiver)
 
     def is_cut(self, one: str, other: str) -> bool:
         return bool(self._cuts[one, other] or self._cuts[other, one])
@@ -103,9 +103,9 @@ class Fabric:
     def refresh(self, key: str) -> None:
         """Bring a node's connections into line, after it has started, stopped, slept or woken."""
         for other in self._wanted.get(key, ()):
-            self._mend(key, other)
+            self.mend(key, other)
 
-    def _mend(self, one: str, other: str) -> None:
+    def mend(self, one: str, other: str) -> None:
         ends = self.networks.get(one), self.networks.get(other)
         # A cut in one direction leaves the connection standing, so neither side can tell.
         is_up = other in self._wanted.get(one, ()) and not (self._cuts[one, other] and self._cuts[other, one])

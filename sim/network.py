@@ -99,7 +99,7 @@ class MemoryNetwork:
 
     def guard(self, door: Door, open_protocols: Collection[str]) -> None:
         self._door, self._open = door, open_protocols
-        self._nursery.start_soon(self._keep_door)
+        self._nursery.start_soon(self._keep_door, door)
 
     def favour(self, is_known: Callable[[str], bool]) -> None:
         """Connections never run short."""
@@ -207,11 +207,13 @@ class MemoryNetwork:
                     one._shown[two.key] = shown
                     two._door.examine(one.key, shown)
 
-    async def _keep_door(self) -> None:
+    async def _keep_door(self, door: Door) -> None:
         while True:
             await self.clock.sleep(1000)
-            if not self._closed:
-                self._fabric.refresh(self.key)
+            own = door.credentials()
+            for peer in [*self._links]:
+                if self._shown.get(peer) != own or door.admits(peer) != (peer in self._peers):
+                    self._fabric.mend(self.key, peer)
 
     async def _serve_stream(self, peer: str, protocol: str, stream: MemoryStream) -> None:
         try:

@@ -84,7 +84,8 @@ class Owner:
         }
         machine, written = self._machine, offer_of(kind, self._random)
         rate, least = int(written["price"]["amount"] * 10**6), machine.evidence.least_chosen
-        least[kind.gpu] = min(rate, least.get(kind.gpu, rate))
+        card = kind.gpu.split()[-1]  # However the rest is spelt.
+        least[card] = min(rate, least.get(card, rate))
         with suppress(CannotDo):
             if machine.is_up and machine.rig.cards:
                 price = {"floor": format_usd(rate // 2)} if kind.auto_price else {"price": format_usd(rate)}

@@ -80,7 +80,9 @@ class SimSandbox:
     async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
         await self._clock.sleep(self._random.randrange(1000))
         if job not in self.containers and not self.is_dead():
-            done_ms = true_ms() + int(spec.command[0])
+            done_ms = true_ms() + (
+                int(spec.command[0]) if spec.command[:1] and spec.command[0].isdecimal() else 0
+            )
             self.containers[job] = made = Container(
                 self._node, job, allotment.devices, true_ms(), done_ms, done_ms
             )

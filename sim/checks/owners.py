@@ -80,7 +80,7 @@ def an_automatic_price_does_not_spiral(evidence: Evidence) -> Iterator[Finding]:
     for at_ms, node, card, rate, floor in evidence.auto_prices:
         if rate < floor:
             yield Finding(at_ms, node, None, f"it asks {rate} micro-dollars, under its floor of {floor}")
-        elif rate < evidence.least_chosen.get(card, 0):
+        elif rate < evidence.least_chosen.get(card.split()[-1], 0):
             yield Finding(at_ms, node, None, f"it asks {rate} micro-dollars, less than any person has asked")
 
 
