@@ -23,7 +23,7 @@ from sim.cheats import Freeloader, Overstater, Vandal
 from sim.checks import check
 from sim.market import offer, open_market
 from sim.run import calm_down, measure
-from tests.support.planting import wrap
+from tests.support.planting import assert_caught, wrap
 
 
 async def story():
@@ -193,6 +193,4 @@ def test_with_no_bug_the_story_breaks_no_promise():
 @pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_caught(monkeypatch, plant):
     plant(monkeypatch)
-    promise, told = BUGS[plant]
-    violations = trio.run(story)
-    assert [v for v in violations if v.promise == promise and told in v.what], [v.what for v in violations]
+    assert_caught(story, *BUGS[plant])

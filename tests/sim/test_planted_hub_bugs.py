@@ -20,7 +20,7 @@ from sim.cheats import Embezzler
 from sim.checks import check
 from sim.market import offer, open_market
 from sim.run import calm_down
-from tests.support.planting import wrap
+from tests.support.planting import assert_caught, wrap
 
 
 async def story():
@@ -128,5 +128,4 @@ def test_with_no_bug_the_story_breaks_no_promise():
 @pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_caught(monkeypatch, plant):
     plant(monkeypatch)
-    violations = trio.run(story)
-    assert [v for v in violations if v.promise == 7 and BUGS[plant] in v.what], [v.what for v in violations]
+    assert_caught(story, 7, BUGS[plant])

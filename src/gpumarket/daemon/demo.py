@@ -83,7 +83,7 @@ class _Demo:
     def run(self) -> Json:
         screen = self._screen
         buyer, sellers = self._open_market()
-        screen.step("The buyer's book. Every ask is signed, and came two hops by gossip.")
+        screen.step("The buyer's book. Every ask is signed, and came by gossip.")
         listed = sum(map(len, _SELLERS.values()))
         screen.matches(
             _until("the asks", lambda: found if len(found := buyer.search({})) == listed else None)

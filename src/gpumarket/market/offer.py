@@ -1,6 +1,8 @@
 """An OpenServer offer of GPUs, parsed once and kept beside the text that it came from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from gpumarket.market.gpu import Gpu
@@ -17,6 +19,9 @@ from gpumarket.records.units import read_iso
 MAX_OFFER_DEPTH = 16
 MAX_ALLOWED = 32
 STOCKS = ("in_stock", "out_of_stock", "preorder", "unknown")
+
+T = TypeVar("T")
+_MOST_SHARED = 256
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
@@ -61,6 +66,23 @@ def parse_offer(text: str) -> Offer:
     return offer
 
 
+def _shared(read: Callable[[Fields], T]) -> Callable[[Fields], T]:
+    """Most sellers state the same few cards and terms, so each of those is read and kept only once."""
+    known: dict[str, T] = {}
+
+    def read_once(block: Fields) -> T:
+        if (text := repr(block.raw)) not in known:
+            if len(known) >= _MOST_SHARED:
+                known.clear()
+            known[text] = read(block)
+        return known[text]
+
+    return read_once
+
+
+_read_gpu, _read_jobs = _shared(Gpu.read), _shared(JobTerms.read)
+
+
 def gpu_block(offer: Fields) -> Fields | None:
     """The block sits at the top level or in `compute`, and the top level wins."""
     holder = offer if "gpu" in offer else offer.block("compute")
@@ -77,7 +99,7 @@ def read_offer(fields: Fields, text: str) -> Offer:
     block = gpu_block(fields)
     if block is None:
         raise BadInput('it has no card. Add one, such as "gpu": {"model": "RTX 4090", "vram_mb": 24576}.')
-    gpu, own = Gpu.read(block), fields.block(TERMS_KEY)
+    gpu, own = _read_gpu(block), fields.block(TERMS_KEY)
     pricing, obstacle = read_pricing(fields, block)
     return Offer(
         text=text,
@@ -91,7 +113,7 @@ def read_offer(fields: Fields, text: str) -> Offer:
         labels={**typed_labels(fields), **derived_labels(fields, gpu)},
         terms=PaymentTerms.read(own),
         allowed=tuple(map(read_key, own.texts("allow", MAX_ALLOWED))),
-        jobs=JobTerms.read(own.block("jobs")) if own.raw.get("jobs") else None,
+        jobs=_read_jobs(own.block("jobs")) if own.raw.get("jobs") else None,
         is_detected=own.raw.get("source") == "detected",
         has_auto_price=own.flag("autoPrice"),
         closes_ms=own.parsed("closesAt", read_iso) if "closesAt" in own else None,

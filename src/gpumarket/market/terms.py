@@ -19,10 +19,11 @@ class PaymentTerms:
     credit_window_ms: int = 120_000
 
     def __post_init__(self) -> None:
-        every, window = format_duration(self.voucher_every_ms), format_duration(self.credit_window_ms)
         if not 100 <= self.voucher_every_ms <= HOUR_MS:
+            every = format_duration(self.voucher_every_ms)
             raise BadInput(f"the voucher interval is {every}, but must be from 100ms to 1h.")
         if not max(1000, 2 * self.voucher_every_ms) <= self.credit_window_ms <= 24 * HOUR_MS:
+            every, window = format_duration(self.voucher_every_ms), format_duration(self.credit_window_ms)
             raise BadInput(
                 f"the credit window is {window}, but must be from 1s to 1d, and at least twice the "
                 f"voucher interval of {every}. Otherwise one late voucher would end a lease."
