@@ -1,5 +1,6 @@
 """python -m sim"""
 
+import logging
 import multiprocessing
 import resource
 import time
@@ -137,6 +138,7 @@ def bench(
     from sim.nvml import can_build
     from sim.stand_ins import what_is_missing
 
+    logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stream that is cut off.
     no_jobs, no_cards = what_is_missing(), None if can_build() else "it needs a C compiler"
     # Each with what it lacks here, its quick sizes and its full ones.
     benches: dict[Bench, tuple[Callable[..., Json], str | None, tuple[int, ...], tuple[int, ...]]] = {
