@@ -1,5 +1,6 @@
 """Starting and joining markets, through the real command."""
 
+from gpumarket.market.invite import Invite
 from sim.market import offer
 from tests.support.daemons import LOOPBACK, wait_for
 
@@ -54,3 +55,12 @@ def test_a_private_market_from_invite_to_revocation(daemon):
     wait_for(lambda: buyer.client.status()["membership"]["state"] == "revoked")
     buyer.run("rent", code=1)
     assert operator.json("hub", "audit")["balanced"]
+
+    remembered = seller.run("down") and (seller.home.path / "peers.json").read_text()
+    elsewhere = Invite(
+        "other", tuple(outsider.status["addrs"]), None, None, outsider.status["key"], "00" * 16
+    )
+    seller.run("up", "--join", elsewhere.to_text(), code=1)
+    assert (seller.home.path / "peers.json").read_text() == remembered != "[]"
+    operator.run("down")
+    assert "--no-private" in operator.run("up", "--join", elsewhere.to_text(), code=2).stderr

@@ -3,6 +3,7 @@
 import json
 import socket
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import trio
 
@@ -102,3 +103,29 @@ async def test_sockets_that_say_nothing_keep_nobody_out(nursery, monkeypatch):
             stack.enter_context(socket.create_connection(("127.0.0.1", node.network.listening.port)))
         await until(lambda: node.counts["connections_refused"] == 6)
         assert (await start_host(nursery, node)).network.peers() == [node.key]
+
+
+async def test_an_invite_holds_no_address_that_a_stranger_chose(nursery):
+    node = await start_host(nursery, is_relay=True)
+    await start_host(nursery, node, is_relay=True, announce=["/dns4/localhost/tcp/0"])
+    await until(node.network.neighbours.relays)
+    assert node.network.meeting_points(own_first=False) == node.network.addrs()
+
+
+async def test_a_named_peer_that_has_moved_is_found_through_another(nursery):
+    named = await start_host(nursery)
+    other = await start_host(nursery, named)
+    node = await start_host(nursery, named, other, port=None, discovers=True)
+    await named.stop()
+    moved = await start_host(nursery, other, identity=named.identity)
+    await until(lambda: node.key in moved.network.peers())
+
+
+async def test_a_peer_that_is_admitted_no_longer_is_cut_off_though_it_never_knocked(nursery):
+    node, members = await start_host(nursery), set()
+    door = SimpleNamespace(credentials=lambda: b"x", examine=lambda *_: None, admits=members.__contains__)
+    node.network.guard(door, ())
+    members.add((identity := Identity(bytes(32))).key)
+    await start_host(nursery, node, identity=identity)
+    members.clear()
+    await until(lambda: not node.network.peers())

@@ -21,6 +21,7 @@ async def sellers(market, followers):
         await machine.start()
         machine.sell(offer(vram_mb=24_576))
     await market.until(lambda: not any(machine.node.feed.is_following for machine in made), 60)
+    await trio.sleep(10)
     return made
 
 

@@ -3,8 +3,9 @@
 import pytest
 import trio
 
-from gpumarket.market.membership import LIFE_MS
+from gpumarket.market.membership import LIFE_MS, Revocations
 from gpumarket.records.errors import CannotDo
+from gpumarket.records.packing import pack
 from sim.market import offer
 from sim.members import Club
 
@@ -99,3 +100,11 @@ async def test_starting_credit_is_granted_once_through_crashes_of_the_hub_and_th
         )
         club.machine.crash()
     assert market.hub.balance(member.key) == (5_000_000, 0)
+
+
+async def test_a_padded_list_of_revocations_is_not_passed_on(market, club):
+    member = await club.add()
+    record = Revocations.write(club.machine.identity, "sim", [], 2**50, 0).record.to_json()
+    record["sigs"][0]["padding"] = "x" * 200_000
+    member.node.belonging.examine(club.machine.key, pack({"revocations": record}))
+    assert len(member.node.belonging.credentials()) < 1000

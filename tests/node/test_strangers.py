@@ -83,3 +83,13 @@ async def test_a_wrong_clock_is_named_beside_the_empty_book(market, seller):
     assert not buyer.search() and "your clock is 2 h behind" in clock_warning(
         *buyer.node.sync.clocks.ahead_ms()
     )
+
+
+async def test_a_sellers_own_sleep_is_held_against_nobody(market, seller, buyer):
+    await buyer.rent()
+    await trio.sleep(40)
+    seller.sleep()
+    await trio.sleep(1200)
+    seller.wake()
+    await market.until(lambda: not seller.node.serving.live())
+    assert (await (await market.add()).rent()).state == "running"

@@ -23,6 +23,8 @@ class Links(Protocol):
 
     def link(self, peer: str) -> Link | None: ...
 
+    def route(self) -> str: ...
+
     def relays(self) -> Sequence[str]: ...
 
     def relaying(self) -> tuple[int, int, int] | None: ...
@@ -52,7 +54,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "publish": publish_url,
             "peers": len(world.network.peers()),
             "unreachable": dict(links.unreachable()),
-            "route": "relay" if links.relays() else "direct" if world.network.addrs() else "outbound",
+            "route": links.route(),
             "relays": list(links.relays()),
             "links": _links_json(node, links),
             "relaying": _relaying_json(links.relaying()),

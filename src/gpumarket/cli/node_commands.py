@@ -103,7 +103,7 @@ def up(
 
 
 def _invited(text: str, changes: dict[str, object]) -> dict[str, object]:
-    """An invite replaces the market, its peers and its hub. Options beside it add peers, or name another hub."""
+    """An invite replaces the market, its peers and its hub. Options beside it add peers, or another way to its hub."""
     from gpumarket.market.invite import Invite
 
     with within("--join"):
@@ -112,7 +112,9 @@ def _invited(text: str, changes: dict[str, object]) -> dict[str, object]:
         raise BadInput(f"this invite is for the market {invite.market}. Leave out --market.")
     if changes.get("private") and not invite.operator:
         raise BadInput("this invite is for an open market. Leave out --private.")
-    hub = {"hub": invite.hub, "hub_key": invite.hub_key, "hub_kind": None}
+    if changes.get("private"):  # The invite says so already.
+        del changes["private"]
+    hub = {"hub": invite.hub, "hub_key": invite.hub_key, "hub_kind": None, "hub_ca": None}
     return {
         **hub,
         **changes,
@@ -120,7 +122,6 @@ def _invited(text: str, changes: dict[str, object]) -> dict[str, object]:
         "peers": [*dict.fromkeys([*invite.peers, *cast(list[str], changes.get("peers") or [])])],
         "operator": invite.operator,
         "invite_code": invite.code,
-        "private": None,
     }
 
 

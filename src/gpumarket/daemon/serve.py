@@ -43,10 +43,18 @@ FIRST_SYNC_WITHIN_S = 5.0
 
 async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
     """The caller holds the home's lock. Settings are saved only once they have worked."""
+    saved, peers_file = _saved(home), home.path / "peers.json"
+    is_joining = "operator" in changes and "peers" in changes
+    if saved and changes.get("market", saved.market) != saved.market:  # A membership is of one market.
+        changes = {"operator": None, "invite_code": None, **changes}
     settings, counts = Settings.load(home, changes), Counter[str]()
+    if settings.private and is_joining:
+        raise BadInput(
+            "this node is the operator of a private market. To leave that for another, add --no-private."
+        )
     _check_addresses(settings)
     hooks = _hooks(home, settings, changes)
-    hub = await _pinned_hub(settings, _saved(home))
+    hub = await _pinned_hub(settings, saved)
     if settings.relay:  # It has thousands of sockets.
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(16_384, most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]), most)
@@ -67,11 +75,8 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
             {name: url_of(listener) for name, listener in listeners.items()},
             load_token(home.path / "api.token"),
         )
-        options = Options(
-            settings.peers, settings.announce, settings.relay, settings.lan, True, home.path / "peers.json"
-        )
-        if _is_another_market(settings, _saved(home)):
-            (home.path / "peers.json").unlink(missing_ok=True)
+        remembered = None if _is_another_market(settings, saved) else peers_file
+        options = Options(settings.peers, settings.announce, settings.relay, settings.lan, True, remembered)
         async with open_network(identity, settings.market, options, counts) as network:
             sandbox = PodmanSandbox(home.path, identity.key, settings.image_cache_mb)
             world = World(
@@ -99,10 +104,11 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 # Only now, since a private market's door is in place.
                 if settings.listen:
                     ports["listen"] = await _listen(network, settings.listen, settings)
-                await _join(node, network, is_invited="invite_code" in changes)
+                await _join(node, network, is_invited=is_joining)
                 settings.save(
                     home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {})
                 )
+                network.neighbours.book.path = peers_file
                 app = build_app(node, urls["api"], urls.get("publish"), token, network)
                 well_known = WellKnown(node)
                 well_known.add_to(app)

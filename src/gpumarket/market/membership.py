@@ -73,7 +73,8 @@ class Revocations(NamedTuple):
 
 def _verified(value: object, kind: str, operator: str, market: str) -> Record:
     record = Record.read(value, kind, 8)
-    if record.body.get("market") != market or len(record.sigs) != 1:
-        raise BadInput("it is for another market, or has more signatures than its operator's.")
+    if record.body.get("market") != market or [len(each) for each in record.sigs] != [3]:
+        # Anyone can add to `sigs`, and a padded record would be passed on until no frame could hold it.
+        raise BadInput("it is for another market, or its sigs hold more than its operator's signature.")
     record.require_signers(operator)
     return record

@@ -41,7 +41,7 @@ def read_entry(fields: Fields) -> Entry | None:
 
 class AddressBook:
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self.path = path
         self._saved = ""
         self.entries: dict[str, Entry] = {}
         try:
@@ -61,6 +61,13 @@ class AddressBook:
         elif from_itself or not old.has_worked or old.failures:
             routes = [*entry.routes, *(() if from_itself else old.routes)]
             old.routes, old.is_relay = [*dict.fromkeys(routes)][:MAX_ADDRS], entry.is_relay
+        else:
+            old.routes = [*dict.fromkeys([*old.routes[: MAX_ADDRS // 2], *entry.routes, *old.routes])][
+                :MAX_ADDRS
+            ]
+
+    def routes_to(self, key: str) -> list[Route]:
+        return self.entries[key].routes if key in self.entries else []
 
     def note_success(self, key: str) -> None:
         if entry := self.entries.get(key):
@@ -96,11 +103,11 @@ class AddressBook:
         text = json.dumps(
             [{**entry.to_json(), "worked": entry.has_worked} for entry in self.entries.values()]
         )
-        if self._path and text != self._saved:
+        if self.path and text != self._saved:
             try:
-                (draft := self._path.with_suffix(".draft")).touch(0o600)
+                (draft := self.path.with_suffix(".draft")).touch(0o600)
                 draft.write_text(text)
-                draft.replace(self._path)
+                draft.replace(self.path)
                 self._saved = text
             except OSError as error:
                 log.warning("peers cannot be remembered: %s", error)

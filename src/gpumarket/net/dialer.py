@@ -45,6 +45,7 @@ class Dialer:
         self._circuits = circuits
         self._locks: WeakValueDictionary[tuple[str, bool], trio.Lock] = WeakValueDictionary()
         self.named = named  # By the user, so they may be anywhere.
+        self.heard_of: Callable[[str], Sequence[Route]] = lambda _: ()  # Where one of those may have moved.
         self.zones = Zones()
         self.introduce: Callable[[str], Awaitable[None]] | None = None  # To a relay, before it is used.
         self.trouble: dict[str, str] = {}  # For each named peer that is out of reach, why.
@@ -62,7 +63,7 @@ class Dialer:
             ]
             causes = await self._race(sorted(dict.fromkeys(own), key=lambda route: bool(route.relay)))
         if not is_done(key):
-            raise NoAnswer("; ".join(causes[-3:]) or "the connection closed at once")
+            raise NoAnswer("; ".join([*dict.fromkeys(causes)][-3:]) or "the connection closed at once")
 
     async def keep(self, key: str, tried_once: trio.Event) -> None:
         """Stay connected for ever."""
@@ -70,7 +71,7 @@ class Dialer:
         while True:
             try:
                 with trio.fail_after(DIAL_WITHIN_S):
-                    await self.connect(key, directly=True)
+                    await self.connect(key, self.heard_of(key), directly=True)
                 self.trouble.pop(addr, None)
             except (NoAnswer, trio.TooSlowError) as error:
                 if addr not in self.trouble:
@@ -122,7 +123,7 @@ class Dialer:
     async def _dial_at(self, route: Route, endpoint: Endpoint) -> None:
         if route in self.named.get(route.key, ()):
             self.zones.note_named(endpoint.host)
-        elif obstacle := self.zones.obstacle(endpoint.host):
+        if obstacle := self.zones.obstacle(endpoint.host):
             raise NoAnswer(f"{route.endpoint} is not dialled: {obstacle}")
         stream = await open_socket(endpoint)
         await self._swarm.adopt(TrioTCPStream(stream), way_of(stream), dialled=route.key)

@@ -40,7 +40,11 @@ class Doorman:
         self._calls.serve(DOOR_PROTOCOL, self._answer)
 
     def admits(self, key: str) -> bool:
-        return self._door is None or self._door.admits(key)
+        """Whoever is told yes is watched from then on, in case that changes."""
+        if self._door and self._door.admits(key):
+            self._inside.add(key)
+            return True
+        return self._door is None
 
     def standing(self, key: str) -> object:
         """It changes whenever one of the two may have come to admit the other."""
@@ -76,9 +80,9 @@ class Doorman:
 
     def review(self) -> None:
         """Hang up on those who are members no longer. They may come back, as outsiders."""
-        for key in [key for key in self._inside if not (self._swarm.best(key) and self.admits(key))]:
-            self._inside.remove(key)
-            if not self.admits(key):
+        before, self._inside = self._inside, set()
+        for key in before:
+            if self._swarm.best(key) and not self.admits(key):
                 self._gossip.hang_up(peer_id_of(key))
 
     async def _answer(self, key: str, credentials: bytes) -> bytes:
@@ -93,7 +97,6 @@ class Doorman:
         assert self._door
         self._door.examine(key, credentials)
         if self.admits(key):
-            self._inside.add(key)
             self._gossip.greet(peer_id_of(key))
             self._someone_came.set()
             self._someone_came = trio.Event()

@@ -175,9 +175,18 @@ class Gossip(Pubsub):
             await self.router.graft(peer_id)
             self.on_join(key)
 
+    async def handle_dead_peer_queue(self) -> None:
+        # libp2p's own passes over a peer that has another connection, whichever of them carried gossip.
+        async with self.dead_peer_receive_channel:
+            self.event_handle_dead_peer_queue_started.set()
+            async for peer_id in self.dead_peer_receive_channel:
+                self._handle_dead_peer(peer_id)
+
     def _handle_dead_peer(self, peer_id: ID) -> None:
         if not self._swarm.direct(key_of(peer_id) or ""):
             self._forget(peer_id)
+        elif peer_id in self.peers and self.peers[peer_id].muxed_conn.is_closed:
+            self.hang_up(peer_id)  # Of two connections, the one that carried gossip has gone.
 
     def hang_up(self, peer_id: ID) -> None:
         self._forget(peer_id)

@@ -10,7 +10,7 @@ from zeroconf import IPVersion, ServiceBrowser, ServiceInfo, ServiceStateChange,
 
 from gpumarket.net.address_book import Entry
 from gpumarket.net.addresses import Route, routes_in
-from gpumarket.net.zones import Zone, interfaces, scope_of
+from gpumarket.net.zones import Zone, Zones, scope_of
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +22,18 @@ _MOST_SERVICES = 256
 
 
 async def share_the_lan(
-    market: str, own: Callable[[], list[Route]], hear_of: Callable[[Entry], None]
+    market: str, zones: Zones, own: Callable[[], list[Route]], hear_of: Callable[[Entry], None]
 ) -> None:
     """It starts afresh whenever this machine's addresses change."""
     while True:
-        before = (interfaces(), own())
+        before = (zones.own, own())
         try:
             beacon = await trio.to_thread.run_sync(_Beacon, market, before[1])
         except Exception as error:  # Such as having no network at all.
             log.warning("peers on the LAN cannot be looked for: %r", error)
             beacon = None
         try:
-            while (interfaces(), own()) == before:
+            while (zones.own, own()) == before:
                 for entry in await trio.to_thread.run_sync(beacon.others) if beacon else ():
                     hear_of(entry)
                 await trio.sleep(_LOOK_EVERY_S)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
@@ -73,7 +74,8 @@ class Libp2pNetwork:
         self._market = market
         self._options = options
         self._nursery = nursery
-        swarm = QuietSwarm(identity, counts, MAX_RELAY_CONNECTIONS if options.is_relay else MAX_CONNECTIONS)
+        most = MAX_RELAY_CONNECTIONS if options.is_relay else MAX_CONNECTIONS
+        swarm = QuietSwarm(identity, counts, min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2))
         self.host = host = GuardedHost(swarm, counts)
         self.gossip = Gossip(host, topic_of(market), set(map(peer_id_of, named)), counts)
         self.relay = Relay(host) if options.is_relay else None
@@ -87,6 +89,7 @@ class Libp2pNetwork:
         self.neighbours = Neighbours(
             market, swarm, self.dialer, calls, doorman, AddressBook(options.peers_file)
         )
+        self.dialer.heard_of = self.neighbours.book.routes_to
         self.neighbours.own = self._own_entry
         self.neighbours.follows = lambda conn: conn.peer_id in self.gossip.followers
         announced = [*map(read_announced, options.announce)]
@@ -119,7 +122,11 @@ class Libp2pNetwork:
 
             self.dialer.zones.allow_lan()
             self._nursery.start_soon(
-                share_the_lan, self._market, self.presence.own, self.neighbours.book.hear_of
+                share_the_lan,
+                self._market,
+                self.dialer.zones,
+                self.presence.own,
+                self.neighbours.book.hear_of,
             )
         with trio.move_on_after(within_s):
             for event in tried:
@@ -166,6 +173,9 @@ class Libp2pNetwork:
         conn = self.host.swarm.best(peer)
         return Link(peer, conn.way.relay, conn.way.is_punched) if conn else None
 
+    def route(self) -> str:
+        return self.presence.route()
+
     def relays(self) -> Sequence[str]:
         return self.presence.relays()
 
@@ -173,13 +183,18 @@ class Libp2pNetwork:
         return (relay.reservations, relay.circuits, relay.carried_bytes) if (relay := self.relay) else None
 
     def meeting_points(self, *, own_first: bool) -> list[str]:
-        """For an invite. It names no nearer zone than it must, since its reader will trust that zone."""
-        own = [] if self.presence.relays() and not own_first else self.presence.own()
-        others = [*(entry.routes for entry in self.neighbours.relays().values()), *self.dialer.named.values()]
-        groups = [own, *others] if self.relay or own_first else [*others, own]
-        if self._options.announce:
-            own[len(self._options.announce) :] = []
+        """For an invite, whose reader will trust the zones that it names. So it names no nearer one than it must,
+        and of other relays only the address at which this node has itself reached them."""
+        own = [] if self.presence.route() != "direct" and not own_first else self.presence.own()
+        own, named = own[: len(self._options.announce) or None], [*self.dialer.named.values()]
+        groups = [own, *named] if self.relay or own_first else [*named, own]
         zone = widest(route.endpoint for group in groups for route in group)
+        conns = filter(None, map(self.host.swarm.direct, self.neighbours.relays()))
+        groups += [
+            [Route(c.way.remote, c.key)]
+            for c in conns
+            if c.is_initiator and c.way.remote and not c.way.is_punched
+        ]
         wide = [
             [str(route) for route in group if scope_of(route.endpoint.host) is zone][:2] for group in groups
         ]
@@ -224,7 +239,9 @@ class Libp2pNetwork:
 
     def _own_entry(self) -> Entry:
         """A node that cannot be dialled, or carries no gossip, is of no use to others as a peer."""
-        is_of_use = self.relay or (self.gossip.topic in self.gossip.topic_ids and not self.presence.relays())
+        is_of_use = self.relay or (
+            self.gossip.topic in self.gossip.topic_ids and self.presence.route() == "direct"
+        )
         return Entry(self.presence.own() if is_of_use else [], self.relay is not None)
 
 

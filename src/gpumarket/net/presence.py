@@ -54,6 +54,7 @@ class Presence:
         self._announced = announced
         self._standings: WeakKeyDictionary[Connection, _Standing] = WeakKeyDictionary()
         self._interfaces: list[Endpoint] = []
+        self._is_hidden = False  # By the last relay that tried to dial it.
         self.listening: Endpoint | None = None
         self.on_change: Callable[[], None] = lambda: None
         circuits.is_reserved_at = lambda key: key in self.relays()
@@ -72,6 +73,10 @@ class Presence:
 
     def relays(self) -> list[str]:
         return [key for key, standing in self._live().items() if standing.is_reserved]
+
+    def route(self) -> str:
+        """How others reach it, as far as it knows."""
+        return "relay" if self.relays() else "direct" if self.own() and not self._is_hidden else "outbound"
 
     def routes(self) -> list[Route]:
         known = self._neighbours.relays()
@@ -107,6 +112,7 @@ class Presence:
             is_direct and reached and scope_of(reached.seen_as) >= widest(r.endpoint for r in relay.routes)
         )
         standing.reached_at = endpoint_at((reached.seen_as, reached.port)) if reached and is_direct else None
+        self._is_hidden = not reached.is_reachable if reached else self._is_hidden
         was_reserved, pause_s = standing.is_reserved, RETRY_S
         standing.is_reserved &= not is_direct
         with suppress(NoAnswer):

@@ -1,6 +1,7 @@
 """The one loop that looks after connections: after each new one, and otherwise every two seconds."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import trio
@@ -70,7 +71,8 @@ class Upkeep:
                 self._woken, now_s = trio.Event(), trio.current_time()
                 if now_s >= self._look_at:
                     self._look_at = now_s + EVERY_S
-                    self._notice_moves(nursery)
+                    with suppress(OSError):  # Such as having no descriptor to spare.
+                        self._notice_moves(nursery)
                     self._close_spares(nursery)
                     self._calls.forget_closed()
                 self._doorman.review()

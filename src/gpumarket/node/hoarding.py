@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.table import State
 from gpumarket.node.listings import Listings
 from gpumarket.node.rations import Ration, Rations
 from gpumarket.node.world import World
@@ -18,6 +19,7 @@ class Hoarding:
         self._listings = listings
         self._rations = Rations(world.clock, is_known, UNPAID, UNPAID)
         self._held_from_ms: dict[str, int] = {}
+        self._waited_ms: dict[str, int] = {}
 
     def wait_ms(self, buyer: str) -> float:
         return self._rations.wait_ms(buyer)
@@ -25,12 +27,16 @@ class Hoarding:
     def notice(self, old: Lease | None, new: Lease) -> None:
         if new.role is not Role.SELLER:
             return
+        steady_ms = self._clock.steady_ms()
         if old is None:
-            self._held_from_ms[new.id] = self._clock.steady_ms()
-        if new.ended and (from_ms := self._held_from_ms.pop(new.id, None)) is not None:
+            self._held_from_ms[new.id] = steady_ms
+        if new.state in (State.RUNNING, State.ENDED) and new.id in self._held_from_ms:
+            # From here its meter counts, which leaves out this machine's own sleep.
+            self._waited_ms[new.id] = steady_ms - self._held_from_ms.pop(new.id)
+        if new.ended and (waited_ms := self._waited_ms.pop(new.id, None)) is not None:
             offer = self._listings.on_sale(new.agreement.offer_id)
             part = min(1, new.agreement.size.cards / offer.pricing.capacity.cards) if offer else 0
             # Each paid moment excuses an unpaid one, such as the wait for a job's image.
-            wasted_ms = self._clock.steady_ms() - from_ms - 2 * new.billed_ms
+            wasted_ms = waited_ms + new.served_ms - 2 * new.billed_ms
             if wasted_ms > 0 and new.reason != Reason.RECLAIMED:
                 self._rations.charge(new.agreement.buyer, part * wasted_ms / 1000)

@@ -21,6 +21,7 @@ SYNC_PROTOCOL = "/gpumarket/sync/1.0.0"
 PAGE_BYTES = 196_608
 MAX_PAGE_ASKS = 1024
 MAX_PAGES = 1024
+PULL_WITHIN_MS = 30_000
 REPAIR_EVERY_MS = 60_000
 # In bytes, of which any request counts as at least `LEAST_BYTES`.
 EACH, STRANGERS = Ration(256 * 2**20, 2**18), Ration(2**30, 8 * 2**20)
@@ -82,10 +83,11 @@ class Sync:
                     self._plan_repair(REPAIR_EVERY_MS)
                     if peers := world.network.peers():
                         self._waiting[world.random.choice(peers)] = None
-                if not self._feed.is_following:
-                    self._waiting.clear()
+                present = set(world.network.peers()) if self._waiting and self._feed.is_following else set()
+                self._waiting = {peer: None for peer in self._waiting if peer in present}
                 ready = [peer for peer in self._waiting if peer not in self._pulling]
-                for peer in ready[: _AT_ONCE - len(self._pulling)]:
+                # At random, so that a crowd that keeps joining cannot stay ahead of everyone.
+                for peer in world.random.sample(ready, min(len(ready), _AT_ONCE - len(self._pulling))):
                     del self._waiting[peer]
                     self._pulling.add(peer)
                     nursery.start_soon(self._pull, peer)
@@ -148,7 +150,7 @@ class Sync:
 
     async def _fetch(self, peer: str, pages: trio.MemorySendChannel[list[bytes] | Exception]) -> None:
         """The next page is on its way while one is judged."""
-        after = None
+        after, until_ms = None, self._world.clock.steady_ms() + PULL_WITHIN_MS
         with pages:
             try:
                 for _ in range(MAX_PAGES):
@@ -156,6 +158,8 @@ class Sync:
                     await pages.send(asks)
                     if after is None:
                         break
+                    if self._world.clock.steady_ms() > until_ms:
+                        raise NoAnswer("it is too slow. The next pull goes on from what this one has brought")
             except (NoAnswer, BadInput) as error:
                 await pages.send(error)
 
