@@ -16,6 +16,7 @@ from gpumarket.client.client import Client
 from gpumarket.client.home import Home
 from gpumarket.daemon.lock import holder
 from gpumarket.records.jsontext import dump_json
+from tests.support.forked import run_forked
 
 LOOPBACK = "/ip4/127.0.0.1/tcp/0"
 
@@ -31,7 +32,7 @@ def wait_for(look, within_s=60):
 class Daemon:
     def __init__(self, folder: Path):
         self.home = Home(folder)
-        self.prefix = []  # Such as a command that enters a network namespace.
+        self.prefix = []  # nsenter and its --net, to be in a network namespace.
 
     def command(self, *args):
         return [
@@ -45,11 +46,16 @@ class Daemon:
         ]
 
     def run(self, *args, code=0, env=None, **how):
-        env = {**os.environ, "COLUMNS": "80", "GPUMARKET_DEBUG": "1", **(env or {})}
-        how = how if "input" in how else {"stdin": subprocess.DEVNULL, **how}
-        done = subprocess.run(
-            self.command(*args), capture_output=True, text=True, timeout=120, env=env, **how
-        )
+        given = env or {}
+        env = {**os.environ, "COLUMNS": "80", "GPUMARKET_DEBUG": "1", **given}
+        if "PYTHONPATH" in given or not how.keys() <= {"input", "cwd"}:
+            how = how if "input" in how else {"stdin": subprocess.DEVNULL, **how}
+            done = subprocess.run(
+                self.command(*args), capture_output=True, text=True, timeout=120, env=env, **how
+            )
+        else:
+            network = self.prefix[1].removeprefix("--net=") if self.prefix else None
+            done = run_forked(["--home", str(self.home.path), *map(str, args)], env, network, **how)
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == code, done.stderr
         return done
