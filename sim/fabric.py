@@ -4,11 +4,13 @@ import heapq
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from random import Random
 from typing import TYPE_CHECKING, Any
 
 import trio
 
+from gpumarket.node.feed import read_message
 from sim.clock import true_ms
 
 if TYPE_CHECKING:
@@ -42,6 +44,9 @@ class Fabric:
         self._calls: dict[int, list[tuple[Callable[..., None], tuple[Any, ...]]]] = {}
         self._times: list[int] = []
         self._nap = trio.CancelScope()
+        self.read_message = lru_cache(2048)(
+            read_message
+        )  # Every node gets the same bytes, and checks them alike.
 
     async def run(self) -> None:
         while True:

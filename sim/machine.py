@@ -204,6 +204,7 @@ class Machine(Host):
         async with open_node(
             World(*parts, *ports, self.operator, self.invite_code, self.grant, self.large_market)
         ) as self._node:
+            self._node.feed.read_message = self._fabric.read_message
             await self._network.follow(self._node.feed.is_following)
             self._network.plug_in()
             on_ready()

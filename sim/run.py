@@ -17,7 +17,7 @@ from sim.checks import books
 from sim.clock import true_ms
 from sim.evidence import AutoPrice, Evidence, Look
 from sim.faults import Misfortune
-from sim.machine import Machine
+from sim.machine import MARKET, Machine
 from sim.market import Market, open_market
 from sim.members import Club
 from sim.people import Owner, Purse, Renter
@@ -112,6 +112,8 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
         machine = market.machine(f"{'buyer' if number in buying else 'seller'}-{number}", known)
         follows = everyone_follows or number in buying
         machine.large_market = float("inf") if follows else 0
+        if not follows and plan.peers > ALL_FOLLOW_UP_TO:  # The market was large before the run began.
+            machine.store.notes.put("not_following", MARKET)
         following += [machine] * follows
         own = Random(f"{plan.seed} person {number}")
         purse = None

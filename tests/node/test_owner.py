@@ -68,6 +68,19 @@ async def test_a_quiet_spell_outlasts_a_restart_at_one_write_a_minute(market, bu
     await market.until(buyer.search, 80)
 
 
+async def test_a_spike_on_either_side_of_a_suspend_is_no_game(buyer, add_gamer):
+    gamer = await add_gamer()
+    lease = await buyer.rent()
+    with gamer.rig.spell("owner"):
+        await trio.sleep(0.6)
+        gamer.sleep()
+        await trio.sleep(5)
+        gamer.wake()
+        await trio.sleep(0.3)
+    await trio.sleep(5)
+    assert not gamer.lease(lease).ended
+
+
 async def test_only_the_card_that_is_played_on_is_taken_back(buyer, add_gamer):
     gamer = await add_gamer(count=3)
     first, second = await buyer.rent(), await buyer.rent()

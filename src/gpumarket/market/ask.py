@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from gpumarket.market.offer import MAX_OFFER_DEPTH, Offer, offer_id, parse_offer
@@ -63,6 +64,7 @@ class Ask:
         return Record.read(unpack(self.packed))
 
 
+@lru_cache(16)  # So that all asks share one string.
 def read_market(text: str) -> str:
     if not _MARKET.fullmatch(text):
         raise BadInput(f"{quoted(text)} is not a market's name: up to 64 of a-z, 0-9, '.', '_' and '-'.")
@@ -146,6 +148,6 @@ def _shaped(record: Record, packed: bytes) -> Ask:
         free=Size.read(fields.block("free")),
         offer=offer if offer and not offer.obstacle else None,
         bucket=hashlib.sha256("\n".join(key).encode()).digest()[0],
-        fingerprint=int(record.id.removeprefix("sha256:")[:16], 16),
+        fingerprint=int(record.id[-64:-48], 16),
         packed=packed,
     )

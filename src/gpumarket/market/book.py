@@ -1,11 +1,11 @@
 """The order book: the latest ask for every offer that this node has heard of. A cache, never an authority."""
 
 import heapq
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 
-from gpumarket.market.ask import MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
+from gpumarket.market.ask import MAX_ASK_BYTES, MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
 from gpumarket.market.index import Index, Match
 from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
@@ -20,6 +20,8 @@ MAX_OFFERS_PER_SELLER = 256
 QUOTA_BURST = 1024  # New asks that one seller may send at once,
 QUOTA_EVERY_MS = 10  # and how often it earns another.
 REMEMBER_MS = MAX_LIFE_MS + MAX_EARLY_MS  # By then, all that an expired ask replaced has expired too.
+
+_MOST_UNINDEXED = 1024  # So that no search has much to catch up on.
 
 
 class Outcome(StrEnum):
@@ -37,9 +39,10 @@ class Outcome(StrEnum):
 class _Entry:
     """All that is known of one key. It outlives its ask, so that an older one cannot come back."""
 
-    __slots__ = ("ask", "due_ms", "id", "seq")
+    __slots__ = ("ask", "bucket", "due_ms", "id", "seq")
 
-    def __init__(self) -> None:
+    def __init__(self, bucket: int) -> None:
+        self.bucket = bucket
         self.ask: Ask | None = None
         self.seq, self.id = -1, ""
         self.due_ms: int | None = None  # Its one valid place in the expiry heap.
@@ -66,9 +69,11 @@ class Book:
         self._due: list[tuple[int, AskKey]] = []
         self._lapsed: OrderedDict[AskKey, int] = OrderedDict()  # Keys with no current ask, and since when.
         self._steady_ms = 0
-        self._buckets: dict[int, dict[AskKey, Ask]] = {}
+        self._buckets: defaultdict[int, dict[AskKey, _Entry]] = defaultdict(dict)
         self._digest = [0] * BUCKETS
         self._index: Index | None = None
+        self._unindexed: dict[AskKey, None] = {}  # Keys that have changed since the index was last used.
+        self.on_change: Callable[[Ask], None] | None = None  # Told of what comes on sale, or does so anew.
         self.version = 0  # It rises with every change but a refresh.
         self.on_sale = 0  # Asks that have a free card.
 
@@ -104,7 +109,7 @@ class Book:
         if not own and (refusal := self._admit(seller, entry, ask, now_ms)):
             return refusal
         if entry is None:
-            entry = self._entries[ask.key] = _Entry()
+            entry = self._entries[ask.key] = self._buckets[ask.bucket][ask.key] = _Entry(ask.bucket)
             self._sellers[ask.key[0]] = seller
             seller.keys += 1
         if ask.seq >= seller.latest.seq:
@@ -134,7 +139,7 @@ class Book:
         self._steady_ms = steady_ms
         while self._lapsed and next(iter(self._lapsed.values())) + REMEMBER_MS <= steady_ms:
             key, _ = self._lapsed.popitem(last=False)
-            del self._entries[key]
+            del self._buckets[self._entries.pop(key).bucket][key]
             self._sellers[key[0]].keys -= 1
             if not self._sellers[key[0]].keys:
                 del self._sellers[key[0]]
@@ -149,9 +154,8 @@ class Book:
         """Matching asks, cheapest first, and by seller and offer where prices are equal."""
         self.expire(now_ms)
         if self._index is None:  # A node that only sells never searches, and is spared the work and memory.
-            self._index = Index()
-            for ask in filter(is_on_sale, self):
-                self._index.put(ask.key, ask)
+            self._index, self._unindexed = Index(), dict.fromkeys(self._entries)
+        self._update(self._index)
         return self._index.best(request, limit, skip)
 
     def offers(self, now_ms: int) -> list[tuple[Offer, Size]]:
@@ -164,46 +168,63 @@ class Book:
         return list(self._digest)
 
     def bucket(self, number: int) -> list[Ask]:
-        asks = self._buckets.get(number, {})
-        return [asks[key] for key in sorted(asks)]
+        entries = self._buckets.get(number, {})
+        return [ask for key in sorted(entries) if (ask := entries[key].ask)]
+
+    def _update(self, index: Index) -> None:
+        for key in self._unindexed:
+            ask = self.get(key)
+            index.put(key, ask if ask and is_on_sale(ask) else None)
+        self._unindexed.clear()
 
     def _admit(self, seller: _Seller, entry: _Entry | None, ask: Ask, now_ms: int) -> Outcome | None:
         if entry is None and seller.keys >= MAX_OFFERS_PER_SELLER:
             return Outcome.OVER_QUOTA
-        growth = len(ask.packed) - (len(entry.ask.packed) if entry and entry.ask else 0)
-        by_bytes = (self._bytes + growth) / self._max_bytes if growth > 0 else 0
-        fullness = max(by_bytes, 0 if entry else (len(self._entries) + 1) / self._max_asks)
-        if fullness > (ROOM_FOR_PRESENT if entry else 1) and not (
-            fullness <= ROOM_FOR_KNOWN and self.is_known(ask.seller)
-        ):
+        may_be_full = self._bytes + MAX_ASK_BYTES > self._max_bytes or len(self._entries) >= self._max_asks
+        if may_be_full and not self._has_room(entry, ask):
             return Outcome.BOOK_FULL
         debt_ms = seller.spent_until_ms - now_ms
         if debt_ms > QUOTA_BURST * QUOTA_EVERY_MS:
             debt_ms = 0  # More than it can owe: this machine's clock was set back.
         elif debt_ms > (QUOTA_BURST - 1) * QUOTA_EVERY_MS:
             return Outcome.OVER_QUOTA
-        seller.spent_until_ms = now_ms + max(0, debt_ms) + QUOTA_EVERY_MS
+        seller.spent_until_ms = now_ms + QUOTA_EVERY_MS + (debt_ms > 0) * debt_ms
         return None
 
+    def _has_room(self, entry: _Entry | None, ask: Ask) -> bool:
+        growth = len(ask.packed) - (len(entry.ask.packed) if entry and entry.ask else 0)
+        by_bytes = (self._bytes + growth) / self._max_bytes if growth > 0 else 0
+        fullness = max(by_bytes, 0 if entry else (len(self._entries) + 1) / self._max_asks)
+        return fullness <= (ROOM_FOR_PRESENT if entry else 1) or (
+            fullness <= ROOM_FOR_KNOWN and self.is_known(ask.seller)
+        )
+
     def _replace(self, entry: _Entry, key: AskKey, new: Ask | None) -> None:
+        old, entry.ask = entry.ask, new
+        if self._index is not None:
+            self._unindexed[key] = None
+            if len(self._unindexed) > _MOST_UNINDEXED:
+                self._update(self._index)
+        if old and new and old.offer is new.offer and old.free == new.free and old.hubs == new.hubs:
+            self._digest[entry.bucket] ^= old.fingerprint ^ new.fingerprint
+            self._bytes += len(new.packed) - len(old.packed)
+            return
+        self.version += 1
         self._lapsed.pop(key, None)
+        if old:
+            self._count(old, -1)
         if new is None:
             self._lapsed[key] = self._steady_ms
-        old, entry.ask = entry.ask, new
-        if old:
-            del self._buckets[old.bucket][old.key]
-            self._digest[old.bucket] ^= old.fingerprint
-            self.on_sale -= is_on_sale(old)
-            self.current, self._bytes = self.current - 1, self._bytes - len(old.packed)
-        if new:
-            self._buckets.setdefault(new.bucket, {})[new.key] = new
-            self._digest[new.bucket] ^= new.fingerprint
-            self.on_sale += is_on_sale(new)
-            self.current, self._bytes = self.current + 1, self._bytes + len(new.packed)
-        if not (old and new and old.offer is new.offer and old.free == new.free):
-            self.version += 1
-        if self._index is not None:
-            self._index.put(key, new if new and is_on_sale(new) else None)
+        elif self._count(new, 1) and self.on_change:
+            self.on_change(new)
+
+    def _count(self, ask: Ask, sign: int) -> bool:
+        """Returns whether it is on sale."""
+        self._digest[ask.bucket] ^= ask.fingerprint
+        self.on_sale += sign * (has_card := is_on_sale(ask))
+        self.current += sign
+        self._bytes += sign * len(ask.packed)
+        return has_card
 
     def _schedule(self, entry: _Entry, key: AskKey, due_ms: int) -> None:
         entry.due_ms = due_ms

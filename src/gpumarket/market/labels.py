@@ -37,29 +37,25 @@ def slug(text: str) -> str:
     return "-".join(re.findall(r"[^\W_]+", re.sub(r"\((r|tm)\)", "", text.lower())))
 
 
-def derived_labels(offer: Fields, gpu: Gpu) -> Labels:
+def derived_labels(offer: Fields, gpu: Gpu) -> dict[str, tuple[str, ...]]:
     compute = offer.block("compute")
     arch, cpu = compute.maybe("arch", compute.text), compute.maybe("model", compute.text)
-    stated = {
-        "gpu": gpu.model,
-        "gpu.driver": gpu.driver,
-        "gpu.runtime": gpu.runtime,
-        "arch": arch,
-        "cpu": cpu,
-    }
-    labels: dict[str, tuple[str, ...]] = {
-        key: (plain_value(key, value),) for key, value in stated.items() if value
-    }
+    labels = dict(_plain_labels(gpu.model, gpu.driver, gpu.runtime, arch, cpu))
     if "location" in offer and (countries := offer.block("location").texts("countries", 256)):
         labels["country"] = tuple(plain_value("country", each) for each in countries)
     return labels
 
 
-def typed_labels(offer: Fields) -> Labels:
-    block = offer.block("labels")
+@lru_cache(1024)
+def _plain_labels(*values: str | None) -> Labels:
+    keys = ("gpu", "gpu.driver", "gpu.runtime", "arch", "cpu")
+    return {key: (plain_value(key, value),) for key, value in zip(keys, values, strict=True) if value}
+
+
+def typed_labels(block: Fields) -> dict[str, tuple[str, ...]]:
     if len(block.raw) > MAX_LABELS:
         raise BadInput(f"labels has {len(block.raw)} entries, but the limit is {MAX_LABELS}.")
-    labels = {}
+    labels: dict[str, tuple[str, ...]] = {}
     for typed_key, value in block.raw.items():
         key = typed_key.strip().lower()
         if not LABEL_KEY.fullmatch(key):

@@ -74,7 +74,7 @@ def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:
     offer = _parsed(text)
     if offer.obstacle:
         raise BadInput(offer.obstacle)
-    for key, (value,) in typed_labels(Fields({"labels": choices.labels})).items():
+    for key, (value,) in typed_labels(Fields(choices.labels, "labels")).items():
         if (
             key in STANDARD_KEYS
             and key.startswith(("compute.", "network.", "storage."))

@@ -80,7 +80,7 @@ def _shared(read: Callable[[Fields], T]) -> Callable[[Fields], T]:
     return read_once
 
 
-_read_gpu, _read_jobs = _shared(Gpu.read), _shared(JobTerms.read)
+_read_gpu, _read_jobs, _read_labels = _shared(Gpu.read), _shared(JobTerms.read), _shared(typed_labels)
 
 
 def gpu_block(offer: Fields) -> Fields | None:
@@ -109,8 +109,8 @@ def read_offer(fields: Fields, text: str) -> Offer:
         obstacle=obstacle,
         stock=fields.choice("stock", STOCKS) if "stock" in fields else "unknown",
         updated_ms=fields.parsed("updated", read_iso) if "updated" in fields else None,
-        disk_gb=_disk_gb(fields),
-        labels={**typed_labels(fields), **derived_labels(fields, gpu)},
+        disk_gb=_disk_gb(fields) if "storage" in fields else None,
+        labels=_read_labels(fields.block("labels")) | derived_labels(fields, gpu),
         terms=PaymentTerms.read(own),
         allowed=tuple(map(read_key, own.texts("allow", MAX_ALLOWED))),
         jobs=_read_jobs(own.block("jobs")) if own.raw.get("jobs") else None,

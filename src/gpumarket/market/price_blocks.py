@@ -1,6 +1,7 @@
 """Reads an offer's `price` block and its three ranges into a price line."""
 
 from fractions import Fraction
+from functools import lru_cache
 
 from gpumarket.market.pricing import Axis, Pricing
 from gpumarket.records.errors import BadInput, quoted
@@ -15,6 +16,8 @@ INTERVALS = ("hour", "month", "year", "once")
 _HOURS = {"hour": 1, "month": 720, "year": 8760}
 _MAX_AMOUNT = 10**9
 _LEAST_MB = 1024  # Anything smaller is far more likely to be a figure in GB.
+
+_fixed = lru_cache(256)(Axis)
 
 
 def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
@@ -56,10 +59,11 @@ class _Reader:
 
     def hourly(self, price: Fields) -> Fraction:
         # A range's price may leave its currency and interval to the offer's.
-        currency, interval = (price if key in price else self._base_price for key in ("currency", "interval"))
+        currency = price if "currency" in price else self._base_price
+        interval = price if "interval" in price else self._base_price
         if "amount" not in price:
             return self._cannot(f"{price.name('amount')} is missing. State a price, or 0 to give it away.")
-        amount = price.number("amount", _MAX_AMOUNT)
+        over, under = price.exact("amount", _MAX_AMOUNT).as_integer_ratio()
         if "currency" not in currency:
             return self._cannot(f'{price.name("currency")} is missing. Add "currency": "USD".')
         if "interval" not in interval:
@@ -72,11 +76,11 @@ class _Reader:
         if (hours := _HOURS.get(interval.choice("interval", INTERVALS))) is None:
             name = interval.name("interval")
             return self._cannot(f'{name} is "once", but a lease pays for time. State a price per hour.')
-        return Fraction(amount.numerator * MICRO, amount.denominator * hours)
+        return Fraction(over * MICRO, under * hours)
 
     def axis(self, block: Fields, key: str, stated: int, most: int) -> Axis:
         if "range" not in block:
-            return Axis(stated)
+            return _fixed(stated)
         span = block.block("range")
         if "key" in span:
             span.choice("key", (key,))
@@ -91,7 +95,7 @@ class _Reader:
 
     def processors(self, compute: Fields) -> Axis:
         vcpu, cores = _amount(compute, "vcpu", MAX_VCPU), _amount(compute, "cores", MAX_VCPU)
-        if compute.block("range").raw.get("key") != "cores":
+        if "range" not in compute or compute.block("range").raw.get("key") != "cores":
             return self.axis(compute, "vcpu", vcpu or cores, MAX_VCPU)
         # Requests count processors, so a range over cores is scaled by the threads of one core.
         axis = self.axis(compute, "cores", cores, MAX_VCPU)

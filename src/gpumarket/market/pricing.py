@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 
 from gpumarket.records.fields import Fields
 
+_FLAT = [0, 0, 0]
+
 
 class Size(NamedTuple):
     """An amount of a machine. Processors and memory are 0 where the offer does not state them."""
@@ -55,13 +57,18 @@ class Pricing:
     def __init__(self, base: Fraction | None, cards: Axis, vcpu: Axis, ram: Axis) -> None:
         self.axes = (cards, vcpu, ram)
         self.stated = Size(cards.stated, vcpu.stated, ram.stated)
-        self.capacity = Size(cards.capacity, vcpu.capacity, ram.capacity)
+        self.capacity = self.stated
+        if has_ranges := cards.steps or vcpu.steps or ram.steps:
+            self.capacity = Size(cards.capacity, vcpu.capacity, ram.capacity)
         self.priced = base is not None
         # One common divisor keeps every price in integers, so that the total is rounded only once.
-        amounts = [base, *(a.micro_usd_per_unit_hour for a in self.axes)] if base is not None else [0] * 4
-        ratios = [amount.as_integer_ratio() for amount in amounts]
-        self._divisor = lcm(*[under for _, under in ratios])
-        self._base, *self._slopes = [over * (self._divisor // under) for over, under in ratios]
+        self._base, self._divisor = (base or 0).as_integer_ratio()
+        self._slopes = _FLAT
+        if base is not None and has_ranges:
+            ratios = [axis.micro_usd_per_unit_hour.as_integer_ratio() for axis in self.axes]
+            self._divisor = lcm(self._divisor, *[under for _, under in ratios])
+            self._base = int(base * self._divisor)
+            self._slopes = [over * (self._divisor // under) for over, under in ratios]
         self._least = 1 if self._base else 0  # Only a free offer may cost nothing.
 
     def size_for(self, cards: int, vcpu: int | None = None, ram_mb: int | None = None) -> Size | None:
@@ -102,5 +109,6 @@ class Pricing:
         )
 
     def _total(self, size: Size) -> int:
-        extra = zip(size, self.stated, self._slopes, strict=True)
-        return self._base + sum((amount - stated) * slope for amount, stated, slope in extra)
+        (cards, vcpu, ram_mb), stated = self._slopes, self.stated
+        extra = (size.cards - stated.cards) * cards + (size.vcpu - stated.vcpu) * vcpu
+        return self._base + extra + (size.ram_mb - stated.ram_mb) * ram_mb

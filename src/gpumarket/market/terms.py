@@ -1,6 +1,7 @@
 """A seller's terms for payment and for jobs, which sit in its offer under the key `gpumarket`."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from gpumarket.market.images import read_pattern
@@ -30,12 +31,18 @@ class PaymentTerms:
             )
 
     @classmethod
-    def read(cls, fields: Fields) -> Self:
-        keys = {"voucher_every_ms": "voucherEveryMs", "credit_window_ms": "creditWindowMs"}
-        return cls(**{name: fields.integer(key) for name, key in keys.items() if key in fields})
+    def read(cls, fields: Fields) -> "PaymentTerms":
+        every_ms = fields.integer("voucherEveryMs") if "voucherEveryMs" in fields else _USUAL.voucher_every_ms
+        window_ms = (
+            fields.integer("creditWindowMs") if "creditWindowMs" in fields else _USUAL.credit_window_ms
+        )
+        return _payment_terms(every_ms, window_ms)
 
     def to_json(self) -> dict[str, int]:
         return {"voucherEveryMs": self.voucher_every_ms, "creditWindowMs": self.credit_window_ms}
+
+
+_USUAL, _payment_terms = PaymentTerms(), lru_cache(256)(PaymentTerms)
 
 
 @dataclass(frozen=True, slots=True)

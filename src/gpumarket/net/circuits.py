@@ -4,7 +4,6 @@ Only its messages come from py-libp2p. Its own relay cuts every circuit to a sel
 gives up on a reader that pauses.
 """
 
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -20,8 +19,6 @@ from gpumarket.net.frames import Frames
 from gpumarket.net.host import GuardedHost, connection_of
 from gpumarket.net.pipe import Pipe
 from gpumarket.ports.network import NoAnswer
-
-log = logging.getLogger(__name__)
 
 pb: Any = circuit_pb2
 

@@ -80,9 +80,10 @@ class CardWatch:
         return None if self._user is None else (self._user, self._now_ms - self._used_ms)
 
     def take(self, reading: Reading | None, steady_ms: int, rules: Rules, has_job: bool) -> None:
-        self._now_ms += min(
-            _LONGEST_GAP_MS, steady_ms - (steady_ms if self._steady_ms is None else self._steady_ms)
-        )
+        gap_ms = 0 if self._steady_ms is None else steady_ms - self._steady_ms
+        if gap_ms > _LONGEST_GAP_MS:  # A spike on either side of a suspend is not one long use.
+            self._looks.clear()
+        self._now_ms += min(_LONGEST_GAP_MS, gap_ms)
         self._steady_ms = steady_ms
         if reading:
             # A driver may fail in words that cannot be told from "unsupported", except by what it said before.

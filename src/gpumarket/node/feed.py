@@ -23,6 +23,19 @@ _NEWS = (Outcome.ACCEPTED, Outcome.EARLY, Outcome.BOOK_FULL)
 _COUNTER = {outcome: f"asks_{outcome}" for outcome in Outcome}
 
 
+def read_message(data: bytes) -> list[Ask | str]:
+    """It depends on the bytes alone, so the nodes of one process may share its results."""
+    return [_read(packed) for packed in split_list(data, MAX_ASKS_PER_MESSAGE)]
+
+
+def _read(packed: bytes) -> Ask | str:
+    """The ask, or the rule that it breaks."""
+    try:
+        return read_ask(packed)
+    except BadAsk as bad:
+        return bad.code
+
+
 class Feed:
     def __init__(self, world: World) -> None:
         self._world = world
@@ -30,28 +43,32 @@ class Feed:
         self._outgoing: dict[AskKey, Ask] = {}
         self._alarm = Alarm(world.clock)
         self._flush_ms = float("inf")
+        self.read_message = read_message
         self.is_following = True
         self.hand_over: Callable[[list[bytes]], Awaitable[None]] | None = None  # In place of publishing.
 
     def judge(self, _peer: str, data: bytes) -> Verdict:
         try:
-            packed_asks = split_list(data, MAX_ASKS_PER_MESSAGE)
+            read = self.read_message(data)
         except BadInput:
             self._world.counts["rejected_message"] += 1
             return Verdict.REJECT
-        judged, any_bad = self._admit(packed_asks)
+        judged, any_bad = self._admit(read)
         if any_bad:
             # The message stops here, so its good asks travel on in one of our own.
             self._pass_on(judged)
             return Verdict.REJECT
-        return Verdict.ACCEPT if any(outcome in _NEWS for _, outcome in judged) else Verdict.IGNORE
+        for _, outcome in judged:
+            if outcome in _NEWS:
+                return Verdict.ACCEPT
+        return Verdict.IGNORE
 
     def learn(self, packed_asks: Iterable[bytes]) -> bool:
         """Take asks that came by a sync or in a seller's answer. False if any was provably bad.
 
         They are passed on, because their own gossip will be old news here and stop.
         """
-        judged, any_bad = self._admit(packed_asks)
+        judged, any_bad = self._admit(map(_read, packed_asks))
         if self.is_following and len(self._world.network.peers()) > 1:
             self._pass_on(judged)
         return not any_bad
@@ -61,7 +78,7 @@ class Feed:
         if len(self._outgoing) >= MAX_CARRIED:
             return False
         before = self.book.version
-        judged, any_bad = self._admit(packed_asks)
+        judged, any_bad = self._admit(map(_read, packed_asks))
         for ask, outcome in judged:
             if outcome is Outcome.ACCEPTED:
                 self._queue(ask, BATCH_MS if self.book.version == before else 0)
@@ -97,18 +114,14 @@ class Feed:
                 await self.hand_over(batch)
         await trio.lowlevel.checkpoint()
 
-    def _admit(self, packed_asks: Iterable[bytes]) -> tuple[list[tuple[Ask, Outcome]], bool]:
+    def _admit(self, read: Iterable[Ask | str]) -> tuple[list[tuple[Ask, Outcome]], bool]:
         """The validation list. Whatever can reject comes before whatever can ignore, so that a node never
         forwards unchecked an ask that the next one would hold against it."""
         world, now_ms = self._world, self._world.clock.now_ms()
         judged, any_bad = [], False
-        for packed in packed_asks:
-            try:
-                ask = read_ask(packed)
-                if ask.market != world.market:
-                    raise BadAsk("it is for another market.", "market")
-            except BadAsk as bad:
-                world.counts[f"rejected_{bad.code}"] += 1
+        for ask in read:
+            if isinstance(ask, str) or ask.market != world.market:
+                world.counts[f"rejected_{ask if isinstance(ask, str) else 'market'}"] += 1
                 any_bad = True
                 continue
             outcome = self.book.add(ask, now_ms)

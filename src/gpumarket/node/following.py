@@ -48,7 +48,8 @@ class Following:
         self._heard_ms = world.clock.steady_ms()
         self._is_behind = False  # Some ask has reached no carrier.
         self.market_asks: int | None = None  # By its carriers' word.
-        feed.is_following = world.store.notes.get("not_following") != world.market or self.stays()
+        has_left = world.store.notes.get("not_following") == world.market
+        feed.is_following = not has_left or world.large_market == float("inf") or is_buying()
         feed.hand_over = self._hand_over
 
     def stays(self) -> bool:

@@ -70,10 +70,13 @@ class Fields:
         return value
 
     def number(self, key: str, most: int) -> Fraction:
+        return Fraction(self.exact(key, most))
+
+    def exact(self, key: str, most: int) -> int | Decimal:
         value = self.raw.get(key)
-        if isinstance(value, bool) or not isinstance(value, int | Decimal) or not 0 <= value <= most:
+        if isinstance(value, bool) or not isinstance(value, (int, Decimal)) or not 0 <= value <= most:
             self.refuse(key, f"a number from 0 to {most}")
-        return Fraction(value)
+        return value
 
     def flag(self, key: str) -> bool:
         value = self.raw.get(key)
@@ -93,10 +96,10 @@ class Fields:
     def texts(self, key: str, most: int, longest: int = 256) -> tuple[str, ...]:
         if not (found := self.items(key, most)):
             return ()
-        texts = tuple(item for item in found if isinstance(item, str) and 0 < len(item) <= longest)
+        texts = [item for item in found if isinstance(item, str) and 0 < len(item) <= longest]
         if len(texts) != len(found):
             self.refuse(key, f"a list of texts of 1 to {longest} characters")
-        return texts
+        return tuple(texts)
 
     def block(self, key: str) -> "Fields":
         """An inner object. An absent one is empty."""

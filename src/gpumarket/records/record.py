@@ -1,6 +1,7 @@
 """OpenSwarm records: signed JSON objects, whose id is the hash of their canonical bytes."""
 
 import base64
+import binascii
 import hashlib
 import json
 import re
@@ -16,6 +17,7 @@ from gpumarket.records.units import format_instant, read_instant
 
 MAX_SIGNATURES = 16
 
+_OWN_VERSION = "0.1"
 _VERSION = re.compile(r"0\.[0-9]+(\.[0-9]+)?")
 _TYPE = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)+")
 _ID = re.compile(r"sha256:[0-9a-f]{64}")
@@ -38,16 +40,16 @@ class Record:
         if not isinstance(body, dict):
             raise BadInput(f"it is {quoted(value)}, but a record is an object.")
         fields = Fields(body)
-        if not _VERSION.fullmatch(fields.text("openswarm")):
+        if body.get("openswarm") != _OWN_VERSION and not _VERSION.fullmatch(fields.text("openswarm")):
             fields.refuse("openswarm", 'a version "0.x"')
         kind = fields.text("type")
-        if not _TYPE.fullmatch(kind) or of_type not in (None, kind):
+        if not (kind == of_type if of_type else _TYPE.fullmatch(kind)):
             fields.refuse("type", of_type or 'a name like "protocol.noun"')
         created_ms = fields.parsed("createdAt", read_instant)
         sigs = body.pop("sigs", None)
         if not isinstance(sigs, list) or len(sigs) > MAX_SIGNATURES:
             raise BadInput(f"sigs must be a list of at most {MAX_SIGNATURES} signatures.")
-        entries = tuple(entry for entry in sigs if isinstance(entry, dict))
+        entries = (*[entry for entry in sigs if isinstance(entry, dict)],)
         if len(entries) != len(sigs):
             raise BadInput("each entry of sigs must be an object.")
         canonical = canonical_bytes(body)
@@ -62,7 +64,7 @@ class Record:
 
     @classmethod
     def write(cls, kind: str, now_ms: int, fields: Mapping[str, object], signer: Identity) -> Self:
-        head = {"openswarm": "0.1", "type": kind, "createdAt": format_instant(now_ms)}
+        head = {"openswarm": _OWN_VERSION, "type": kind, "createdAt": format_instant(now_ms)}
         return cls.read({**head, **fields, "sigs": []}).signed_by(signer)
 
     def signed_by(self, signer: Identity) -> Self:
@@ -110,6 +112,6 @@ def read_id(text: str) -> str:
 
 def _read_base64(text: str) -> bytes:
     try:
-        return base64.b64decode(text, validate=True)
+        return binascii.a2b_base64(text, strict_mode=True)
     except ValueError:
         raise BadInput(f"{quoted(text)} is not base64.") from None

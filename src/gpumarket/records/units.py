@@ -32,7 +32,9 @@ def read_iso(text: str) -> int:
     """Any ISO 8601 date or time. One without a zone is in UTC."""
     try:
         moment = datetime.fromisoformat(text)
-        return (moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC) - _EPOCH) // _MILLISECOND
+        if moment.tzinfo is not UTC:
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        return (moment - _EPOCH) // _MILLISECOND
     except (ValueError, OverflowError):
         raise BadInput(f'{quoted(text)} is not a time like "2026-12-01T00:00:00Z".') from None
 
