@@ -1,33 +1,14 @@
 """Virtual time: one true clock for the run, and a fallible one for each machine."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
 import trio
-from trio._core import _run
-from trio.testing import MockClock
+
+from sim import timers
 
 EPOCH_MS = 1_800_000_000_000
 
 
 def true_ms() -> int:
     return round(trio.current_time() * 1000)
-
-
-@contextmanager
-def virtual_time(seed: int) -> Iterator[None]:
-    """Inside a trio run that has set no timer yet: skip every wait, and take tasks in the seed's order."""
-    # trio has no public way to seed its scheduler, nor pytest-trio one for a fixture to bring its own clock.
-    core: Any = _run
-    allowed, core._ALLOW_DETERMINISTIC_SCHEDULING = core._ALLOW_DETERMINISTIC_SCHEDULING, True
-    core._r.seed(seed)
-    core.GLOBAL_RUN_CONTEXT.runner.clock = clock = MockClock()
-    clock.autojump_threshold = 0
-    try:
-        yield
-    finally:
-        core._ALLOW_DETERMINISTIC_SCHEDULING = allowed
 
 
 class SimClock:
@@ -50,9 +31,9 @@ class SimClock:
         return true_ms() - self._booted_ms
 
     async def sleep(self, duration_ms: float, unless: trio.Event | None = None) -> None:
-        with trio.move_on_after(duration_ms / 1000):
-            await (trio.sleep_forever() if unless is None else unless.wait())
-        await self.awake()
+        await timers.sleep(duration_ms, unless)
+        if self._thawed is not None:
+            await self.awake()
 
     async def awake(self) -> None:
         while self._thawed is not None:

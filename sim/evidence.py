@@ -7,7 +7,7 @@ import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sim.hub_evidence import HubEvidence
@@ -20,8 +20,10 @@ LEDGER_QUERY = """
 """
 
 
-@dataclass(frozen=True)
-class Sighting:
+_parsed: Callable[[str], Json] = lru_cache(4096)(json.loads)
+
+
+class Sighting(NamedTuple):
     """One row of a node's ledger, as it stood at one moment."""
 
     at_ms: int
@@ -42,9 +44,9 @@ class Sighting:
     voucher_text: str | None
     end_text: str | None
 
-    @cached_property
+    @property
     def voucher(self) -> Json | None:
-        return json.loads(self.voucher_text) if self.voucher_text else None
+        return _parsed(self.voucher_text) if self.voucher_text else None
 
     @property
     def signed_ms(self) -> int:

@@ -1,6 +1,7 @@
 """The wires between simulated nodes: who is linked, what is cut, and what happens to a message on its way."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from gpumarket.node.feed import read_message
+from sim import timers
 from sim.clock import true_ms
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class Fabric:
         self._cuts: Counter[tuple[str, str]] = Counter()
         self._calls: dict[int, list[tuple[Callable[..., None], tuple[Any, ...]]]] = {}
         self._times: list[int] = []
-        self._nap = trio.CancelScope()
+        self._sooner, self._next_ms = trio.Event(), math.inf
         self.read_message = lru_cache(2048)(
             read_message
         )  # Every node gets the same bytes, and checks them alike.
@@ -53,17 +55,16 @@ class Fabric:
             while self._times and self._times[0] <= true_ms():
                 for call, arguments in self._calls.pop(heapq.heappop(self._times)):
                     call(*arguments)
-            with trio.CancelScope(
-                deadline=self._times[0] / 1000 if self._times else float("inf")
-            ) as self._nap:
-                await trio.sleep_forever()
+            self._sooner, self._next_ms = trio.Event(), self._times[0] if self._times else math.inf
+            await timers.sleep(self._next_ms - true_ms(), self._sooner)
 
     def at(self, when_ms: int, call: Callable[..., None], *arguments: object) -> None:
         calls = self._calls.get(when_ms)
         if calls is None:
             calls = self._calls[when_ms] = []
             heapq.heappush(self._times, when_ms)
-            self._nap.deadline = min(self._nap.deadline, when_ms / 1000)
+            if when_ms < self._next_ms:
+                self._sooner.set()
         calls.append((call, arguments))
 
     def delays_ms(self, sender: str, receiver: str) -> list[int]:

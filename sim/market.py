@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 import trio
 
 from gpumarket.lease.hub_record import HubTerms
-from sim.clock import true_ms, virtual_time
+from sim.clock import true_ms
 from sim.evidence import Evidence, Json
 from sim.fabric import Fabric
 from sim.host import Host
 from sim.hub import HubHost
 from sim.machine import Machine
+from sim.timers import virtual_time
 
 T = TypeVar("T")
 
@@ -108,9 +109,9 @@ class Market:
 
 
 @asynccontextmanager
-async def open_market(seed: int = 0) -> AsyncIterator[Market]:
+async def open_market(seed: int = 0, grain_ms: int = 1) -> AsyncIterator[Market]:
     """An empty market. The whole trio run goes on virtual time from here."""
-    with virtual_time(seed):
+    with virtual_time(seed, grain_ms):
         async with trio.open_nursery() as nursery:
             market = Market(nursery, seed)
             try:

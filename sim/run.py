@@ -26,6 +26,7 @@ from sim.scenario import Faults, Scenario
 CALM_WITHIN_S = 600
 # Peers. In a larger market, and with every fourth seed, sellers stop following however few the asks are.
 ALL_FOLLOW_UP_TO = 200
+_LARGE_GRAIN_MS = 10  # In a larger market, what happens within this time happens at once.
 _LINKS = 3  # That each node makes.
 _WATCHED = 12  # Books that are looked at all through the run. All of them are at the end.
 _MOST_CHEATS = 16
@@ -58,7 +59,7 @@ def simulate(plan: Plan) -> Evidence:
 
 
 async def _simulate(plan: Plan) -> Evidence:
-    async with open_market(plan.seed) as market:
+    async with open_market(plan.seed, _LARGE_GRAIN_MS if plan.peers > ALL_FOLLOW_UP_TO else 1) as market:
         kind, random = plan.scenario.hub, Random(f"{plan.seed} hub terms")
         if kind.share:
             hold_ms, fee_bps = int(60_000 * random.choice(kind.hold_minutes)), random.randint(0, kind.fee_bps)

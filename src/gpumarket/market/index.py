@@ -6,7 +6,7 @@ request the bitmaps are exact. Where they can only narrow, the rules of `matchin
 
 from bisect import insort
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from operator import and_, attrgetter
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class Index:
         self._slot_of: dict[AskKey, int] = {}
         self._asks: dict[int, tuple[Ask, Offer]] = {}
         self._spare: list[int] = []  # Slots are used again, which keeps the bitmaps dense.
-        self._ladders = [Ladder() for _ in range(_COUNTS)]
+        self._ladders: dict[int, Ladder] = {}  # By count, from when that is first asked for.
         self._words: dict[str, Facet] = {}  # By label. The offer's own fields are under names in capitals.
         self._numbers: dict[str, NumberFacet] = {}
 
@@ -57,7 +57,7 @@ class Index:
             self._add(ask, ask.offer)
 
     def best(self, request: Request, limit: int | None, skip: Callable[[Ask], bool] | None) -> list[Match]:
-        ladder = self._ladders[min(request.count, _COUNTS) - 1]
+        ladder = self._ladder(min(request.count, _COUNTS))
         if not ladder.slots:
             return []
         sets, is_exact = self._narrow(request)
@@ -81,6 +81,13 @@ class Index:
                     insort(found, Match(quote.rate or 0, quote.size, ask, offer), key=_ORDER)
                     del found[limit or len(found) :]
         return found
+
+    def _ladder(self, count: int) -> Ladder:
+        if count not in self._ladders:
+            self._ladders[count] = Ladder()
+            for slot, (ask, offer) in self._asks.items():
+                _add_rung(self._ladders[count], count, slot, ask, offer)
+        return self._ladders[count]
 
     def _narrow(self, request: Request) -> tuple[list[BitMap], bool]:
         """Sets that every match is in, and whether being in all of them is enough, size and price aside."""
@@ -117,13 +124,8 @@ class Index:
     def _add(self, ask: Ask, offer: Offer) -> None:
         slot = self._slot_of[ask.key] = self._spare.pop() if self._spare else len(self._asks)
         self._asks[slot] = (ask, offer)
-        pricing = offer.pricing
-        is_fixed = not any(axis.steps for axis in pricing.axes[1:]) and ask.free[1:] == pricing.stated[1:]
-        for count, ladder in enumerate(self._ladders, 1):
-            size = pricing.size_for(count)
-            if size is None or size.cards > ask.free.cards:
-                break
-            ladder.add((pricing.floor(size.cards), ask.key, slot, size if is_fixed else None))
+        for count, ladder in self._ladders.items():
+            _add_rung(ladder, count, slot, ask, offer)
         for facets, name, value in self._attributes(ask, offer):
             if name not in facets:
                 facets[name] = Facet() if facets is self._words else NumberFacet()
@@ -134,16 +136,13 @@ class Index:
             facets[name].remove(value, slot)
             if not facets[name]:
                 del facets[name]
-        for ladder in self._ladders:
+        for ladder in self._ladders.values():
             ladder.discard(slot)
         del self._slot_of[key], self._asks[slot]
         self._spare.append(slot)
 
     def _attributes(self, ask: Ask, offer: Offer) -> Iterator[tuple[dict[str, Any], str, Hashable]]:
-        gpu = offer.gpu
-        # Without the spelling and the versions, which would split one kind of card into many.
-        kind = Gpu("", gpu.card, gpu.card_vram_mb, gpu.vram_mb, gpu.interconnect, gpu.access, None, None)
-        yield self._words, "GPU", kind
+        yield self._words, "GPU", _kind(offer.gpu)
         for name, amount in (("VCPU", ask.free.vcpu), ("RAM", ask.free.ram_mb), ("DISK", offer.disk_gb)):
             if amount:
                 yield self._numbers, name, amount
@@ -153,6 +152,21 @@ class Index:
                 yield self._numbers, key, number
             else:
                 yield from ((self._words, key, value) for value in dict.fromkeys(values))
+
+
+def _add_rung(ladder: Ladder, count: int, slot: int, ask: Ask, offer: Offer) -> None:
+    pricing = offer.pricing
+    if count <= ask.free.cards and (size := pricing.size_for(count)) and size.cards <= ask.free.cards:
+        _, vcpu, ram = pricing.axes
+        is_fixed = not (vcpu.steps or ram.steps) and ask.free[1:] == pricing.stated[1:]
+        floor = pricing.rate(size) or 0 if is_fixed else pricing.floor(size.cards)
+        ladder.add((floor, ask.key, slot, size if is_fixed else None))
+
+
+@lru_cache(1024)
+def _kind(gpu: Gpu) -> Gpu:
+    """Without the spelling and the versions, which would split one kind of card into many."""
+    return Gpu("", gpu.card, gpu.card_vram_mb, gpu.vram_mb, gpu.interconnect, gpu.access, None, None)
 
 
 def _card_test(request: Request) -> Callable[[Gpu], bool]:
