@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
@@ -15,6 +15,13 @@ from gpumarket.records.record import Record
 class Role(StrEnum):
     BUYER = "buyer"
     SELLER = "seller"
+
+
+class Sponsor(NamedTuple):
+    """For whom a lease was taken. Their budgets bind it."""
+
+    token: str | None = None  # Its name.
+    bid: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +41,9 @@ class Lease:
     intent: str | None = None
     stopwatch: Stopwatch = Stopwatch()  # noqa: RUF009
     settled: bool = False  # It has nothing more to tell the seller or to learn from it.
+    sponsor: Sponsor = Sponsor()  # noqa: RUF009
+    allowed_ms: int | None = None  # How far the budgets that it shares let it sign. None if there are none.
+    gated: bool = False  # It is part of a group that has not all started, so nothing is signed for it.
 
     @property
     def id(self) -> str:
@@ -80,11 +90,21 @@ class Lease:
             return self.served_ms if self.started_ms is not None else 0
         return max(self.signed_ms, self.buyer_end.ms if self.buyer_end else 0)
 
+    @property
+    def claim(self) -> int:
+        """What a buyer's lease takes of a budget: what it has cost, and what is set aside for it."""
+        if self.gated and self.buyer_end:
+            return 0
+        most_ms = max(self.signed_ms, self.allowed_ms or 0)
+        if self.settled:
+            most_ms = self.signed_ms
+        return self.agreement.value(min(most_ms, self.most_ms) if self.ended else most_ms)
+
     def payable_ms(self, elapsed_ms: int) -> int:
         """The most that a buyer may sign for: served, really passed, within its limits and before its end.
 
         While the lease runs, what the buyer chose to prepay comes on top."""
-        if self.started_ms is None:
+        if self.started_ms is None or self.gated:
             return 0
         ahead_ms = 0 if self.ended else self.agreement.limits.prepay_ms
         payable_ms = min(min(self.served_ms, elapsed_ms) + ahead_ms, self.agreement.cap_ms)

@@ -77,6 +77,7 @@ class Run:
     results: str | None = None
     finished: bool = False  # The node has nothing more to do for it.
     events: tuple[Happening, ...] = ()
+    token: str | None = None  # The name of the one that ordered it.
 
     @property
     def state(self) -> JobState:

@@ -28,8 +28,8 @@ def outcome_for_buyer(lease: Lease) -> str | None:
     """The field of `Counts` that a lease adds to. It goes by what the buyer did and saw, where it can."""
     if lease.role is not Role.BUYER or not (lease.ended and lease.granted):
         return None
-    was_released = lease.buyer_end is not None and lease.buyer_end.reason == Reason.RELEASED
+    was_released = lease.buyer_end is not None and lease.buyer_end.reason in (Reason.RELEASED, Reason.BUDGET)
     if was_released or lease.reason == Reason.COMPLETED or lease.served_ms >= lease.agreement.cap_ms:
-        return "finished" if lease.served_ms else None
+        return "finished" if lease.served_ms and not lease.gated else None
     never_ran = lease.reason == Reason.FAILED and lease.agreement.limits.for_job  # As with a mistyped image.
     return None if lease.reason == Reason.UNPAID or never_ran else "dropped"

@@ -11,13 +11,14 @@ import trio
 
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.end import End, Reason
-from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.lease import Lease, Role, Sponsor
 from gpumarket.lease.messages import Code, Refusal, Report, reserve_message
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.index import Match
 from gpumarket.market.request import Request
+from gpumarket.node.budgets import Budgets
 from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
 from gpumarket.node.line import TIMEOUT_MS, Line
@@ -52,6 +53,7 @@ class Buyer:
         self._wallet = Wallet(world)
         self._journal = journal
         self._nursery = nursery
+        self.budgets = Budgets(world)
         self._line = Line(world, feed)
         self._payers: dict[str, Payer] = {}
         self._intents: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
@@ -71,10 +73,15 @@ class Buyer:
         return [payer.lease for payer in self._payers.values() if not payer.lease.ended]
 
     async def rent(
-        self, request: Request, limits: Limits, key: str | None = None, avoid: Collection[str] = ()
+        self,
+        request: Request,
+        limits: Limits,
+        key: str | None = None,
+        avoid: Collection[str] = (),
+        token: str | None = None,
     ) -> Lease:
         """The running lease, or one that waits for its job. With the same `key` again it is the same lease."""
-        intent = _KEYED + key if key else f"rent:{self._nonce()}"
+        intent = _keyed(key, token) if key else f"rent:{self._nonce()}"
         lock = self._intents.setdefault(intent, trio.Lock())
         async with lock:
             wish = _wish(request, limits)
@@ -83,10 +90,16 @@ class Buyer:
             earlier = self._world.store.leases.of_intent(intent)
             if earlier and _is_of_use(lease := await self._outcome(earlier)):
                 return lease
-            return await self._shop(replace(request, term_ms=limits.term_ms), limits, intent, wish, avoid)
+            request = replace(request, term_ms=limits.term_ms)
+            return await self._shop(request, limits, Sponsor(token), intent, wish, avoid)
 
-    def has_lease_for(self, key: str) -> bool:
-        return self._world.store.leases.of_intent(_KEYED + key) is not None
+    def has_lease_for(self, key: str, token: str | None) -> bool:
+        return self._world.store.leases.of_intent(_keyed(key, token)) is not None
+
+    def review_budgets(self) -> None:
+        """After one has been changed."""
+        for payer in self._payers.values():
+            payer.nudge()
 
     def payer(self, lease_id: str) -> Payer | None:
         return self._payers.get(lease_id)
@@ -98,7 +111,13 @@ class Buyer:
         return await payer.release() if payer else lease
 
     async def _shop(
-        self, request: Request, limits: Limits, intent: str, wish: str, avoid: Collection[str]
+        self,
+        request: Request,
+        limits: Limits,
+        sponsor: Sponsor,
+        intent: str,
+        wish: str,
+        avoid: Collection[str],
     ) -> Lease:
         own_key = self._world.identity.key
         tries: Counter[AskKey] = Counter()
@@ -139,7 +158,9 @@ class Buyer:
             tries[match.ask.key] += 1
             tried_asks.add(match.ask.id)
             try:
-                return await self._lease(agreement, match.offer.gpu.model, intent, wish)
+                return await self._lease(
+                    Lease(Role.BUYER, agreement, match.offer.gpu.model, intent=intent, sponsor=sponsor), wish
+                )
             except Refusal as refusal:
                 if (
                     refusal.code == Code.OVER_SHARE
@@ -183,11 +204,11 @@ class Buyer:
             await self._wallet.require_funds(agreement)
         return agreement
 
-    async def _lease(self, agreement: Agreement, gpu: str, intent: str, wish: str) -> Lease:
-        world = self._world
+    async def _lease(self, proposal: Lease, wish: str) -> Lease:
+        world, intent = self._world, proposal.intent or ""
         proposal = self._journal.commit(
             None,
-            Lease(Role.BUYER, agreement, gpu, intent=intent),
+            self.budgets.admit([proposal])[0],
             lambda: world.store.leases.add_intent(intent, wish, world.clock.now_ms()),
         )
         try:
@@ -249,7 +270,7 @@ class Buyer:
         return payer.lease if payer else lease
 
     def _drive(self, lease: Lease) -> None:
-        payer = self._payers[lease.id] = Payer(self._world, self._journal, self._line, lease)
+        payer = self._payers[lease.id] = Payer(self._world, self._journal, self._line, self.budgets, lease)
 
         async def drive() -> None:
             await payer.run()
@@ -259,6 +280,11 @@ class Buyer:
 
     def _nonce(self) -> str:
         return self._world.random.randbytes(16).hex()
+
+
+def _keyed(key: str, token: str | None) -> str:
+    """Each token has keys of its own. No header holds a line break."""
+    return _KEYED + (f"{token}\n{key}" if token else key)
 
 
 def _is_of_use(lease: Lease) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpumarket.lease.events import events_between
-from gpumarket.lease.lease import Lease
+from gpumarket.lease.lease import Lease, Role
 from gpumarket.node.world import World
 from gpumarket.records.keys import short_id
 from gpumarket.store.delivery import Outbox
@@ -36,6 +36,9 @@ class Journal:
         with store.atomic():
             for old, new in stamped:
                 store.leases.save(old, new)
+                if new.role is Role.BUYER and old and new.voucher is not old.voucher:
+                    value = new.agreement.value
+                    store.spending.add_signed(value(new.signed_ms) - value(old.signed_ms), self._world.clock)
             for outbox in self.outboxes:
                 for event in events:
                     store.outbox.add(outbox.name, event)

@@ -13,6 +13,7 @@ from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Code, Refusal, Report, update_message
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
+from gpumarket.node.budgets import Budgets
 from gpumarket.node.journal import Journal
 from gpumarket.node.line import Line
 from gpumarket.node.world import World
@@ -31,10 +32,11 @@ _LONGEST_RETRY_MS = 300_000
 
 
 class Payer:
-    def __init__(self, world: World, journal: Journal, line: Line, lease: Lease) -> None:
+    def __init__(self, world: World, journal: Journal, line: Line, budgets: Budgets, lease: Lease) -> None:
         self._world = world
         self._journal = journal
         self._line = line
+        self._budgets = budgets
         self.lease = lease
         self.on_paid: Callable[[], None] = lambda: None  # The seller has been handed a voucher.
         self.past_starting = trio.Event()
@@ -44,7 +46,7 @@ class Payer:
         self.gauges_ms = 0  # When they were asked for, on the steady clock.
         self._stuck_since_ms: int | None = None
         self._releasing = 0
-        self._unwanted = False
+        self._unwanted = self._dismissed = False
         self.awaits_job = False  # The seller has taken "start", and bills once the job's container runs.
         self._start_by_ms = world.clock.steady_ms() + JOB_WITHIN_MS + START_WITHIN_MS
         # Only the wall clock can tell how long a reboot took, and it may have been set meanwhile. No honest
@@ -55,6 +57,10 @@ class Payer:
     @property
     def _window_ms(self) -> int:
         return self.lease.agreement.terms.credit_window_ms
+
+    @property
+    def _allowed_ms(self) -> int:
+        return self.lease.agreement.cap_ms if self.lease.allowed_ms is None else self.lease.allowed_ms
 
     @property
     def _patience_ms(self) -> int:
@@ -81,10 +87,7 @@ class Payer:
     @property
     def is_prepaid(self) -> bool:
         """Whether the seller holds a voucher for time that is still to come."""
-        return (
-            self._acknowledged_ms > self.lease.served_ms
-            or self._acknowledged_ms == self.lease.agreement.cap_ms
-        )
+        return self._acknowledged_ms > self.lease.served_ms or self._acknowledged_ms == self._allowed_ms
 
     def nudge(self) -> None:
         self._alarm.ring()
@@ -94,9 +97,18 @@ class Payer:
         self._unwanted, self.awaits_job = True, False
         self.past_starting.set()
 
+    def dismiss(self) -> None:
+        """As `release`, in its own time."""
+        if not self._dismissed:
+            self._dismissed = True
+            self._alarm.ring()
+
     async def release(self) -> Lease:
         """Pay for what was served and end. If the seller cannot be reached, it is told as soon as it can be."""
-        if not self.lease.ended:
+        if self.lease.gated:  # It costs nothing, so there is nothing to ask.
+            self._end(Reason.RELEASED, 0)
+            self._alarm.ring()
+        elif not self.lease.ended:
             asked_ms = self._elapsed_ms
             self._releasing += 1
             try:
@@ -114,12 +126,19 @@ class Payer:
         """Learn the seller's total, sign for it and hand that over. Returns the time until the next round."""
         if self._unwanted:
             self._end(Reason.LOST, 0)
+        if self._dismissed and (not self.lease.ended or (self.lease.gated and not self.lease.buyer_end)):
+            await self.release()
+            return 0
         clock, before, began_ms = self._world.clock, self.lease, self._world.clock.steady_ms()
         report = await self._exchange()
         if report and not self.lease.settled and self.lease.signed_ms > self._acknowledged_ms:
             report = await self._exchange(only_paying=True)
             self.on_paid()
         lease = self.lease
+        is_used_up = lease.signed_ms == self._allowed_ms <= lease.served_ms
+        if report and not lease.ended and is_used_up and self._allowed_ms < lease.agreement.cap_ms:
+            self._end(Reason.BUDGET, self._allowed_ms)
+            return 0
         is_preparing = lease.state is State.STARTING and self.awaits_job and began_ms < self._start_by_ms
         if report and is_preparing:
             self._stuck_since_ms = None
@@ -131,7 +150,7 @@ class Payer:
         ):
             self._stuck_since_ms = None
             if report and not lease.ended:
-                left_ms = lease.agreement.cap_ms - lease.served_ms
+                left_ms = self._allowed_ms - lease.served_ms
                 return max(
                     10, min(lease.agreement.terms.voucher_every_ms - (clock.steady_ms() - began_ms), left_ms)
                 )
@@ -200,21 +219,27 @@ class Payer:
             # Its own signature shows that this time passed.
             behind_ms = max(0, lease.signed_ms - lease.agreement.limits.prepay_ms - self._elapsed_ms)
             self._stopwatch = self._stopwatch._replace(origin_ms=self._stopwatch.origin_ms - behind_ms)
-        if (payable_ms := lease.payable_ms(self._elapsed_ms)) > lease.signed_ms:
+        payable_ms = lease.payable_ms(self._elapsed_ms)
+        if payable_ms > lease.signed_ms or lease.served_ms > self.lease.served_ms:
+            allowed_ms = self._budgets.allowance_ms(self.lease, payable_ms)
+            lease = replace(lease, allowed_ms=allowed_ms) if allowed_ms != lease.allowed_ms else lease
+        if lease.allowed_ms is not None:
+            payable_ms = min(payable_ms, lease.allowed_ms)
+        if payable_ms > lease.signed_ms:
             lease = lease.pay(
                 Voucher.write(world.identity, lease.agreement, payable_ms, world.clock.now_ms())
             )
-        if lease.seller_end and report.signed_ms >= lease.signed_ms:
+        is_undecided = lease.gated and not lease.buyer_end  # The rest of its group may yet start.
+        if lease.seller_end and report.signed_ms >= lease.signed_ms and not is_undecided:
             lease = replace(lease, settled=True)
         return lease
 
     def _end(self, reason: Reason, most_ms: int) -> None:
         lease, world = self.lease, self._world
-        if not lease.ended:
+        if not lease.ended or (lease.gated and not lease.buyer_end):
             # A lease that was never seen to run costs nothing, since the buyer may now rent elsewhere.
-            most_ms = (
-                0 if lease.started_ms is None else max(lease.billed_ms, min(most_ms, lease.agreement.cap_ms))
-            )
+            is_free = lease.started_ms is None or lease.gated
+            most_ms = 0 if is_free else max(lease.billed_ms, min(most_ms, self._allowed_ms))
             end = End.write(world.identity, lease.agreement, reason, most_ms, world.clock.now_ms())
             self._commit(lease.end(Role.BUYER, end))
 

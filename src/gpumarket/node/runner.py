@@ -82,11 +82,11 @@ class Runner:
         key, began_ms = f"job {run.id} {len(run.leases)}", clock.steady_ms()
         dropped = [self._lease(lease_id).agreement.seller for lease_id in run.leases]
         # A lease that it got just before a crash must be found and ended, even if the job is no longer wanted.
-        while not self.run.cancelled or self._buyer.has_lease_for(key):
+        while not self.run.cancelled or self._buyer.has_lease_for(key, run.token):
             waited_ms = clock.steady_ms() - began_ms
             try:
                 lease = await self._buyer.rent(
-                    run.order.request, limits, key, dropped * (waited_ms < _AVOID_FOR_MS)
+                    run.order.request, limits, key, dropped * (waited_ms < _AVOID_FOR_MS), run.token
                 )
             except StoreError:
                 raise

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import trio
 
@@ -29,6 +30,13 @@ from gpumarket.records.units import HOUR_MS
 KEEP_FILES_MS = 7 * 24 * HOUR_MS  # The copies of a finished job's log and checkpoint.
 
 
+def new_id(random: Random, key: str | None, token: str | None) -> str:
+    """The same for the same Idempotency-Key from the same token."""
+    if key is None:
+        return random.randbytes(12).hex()
+    return hashlib.sha256((f"{token}\n{key}" if token else key).encode()).hexdigest()[:24]
+
+
 class Runs:
     def __init__(self, world: World, feed: Feed, buyer: Buyer, nursery: trio.Nursery) -> None:
         self._world = world
@@ -44,10 +52,12 @@ class Runs:
             if runner.run.leases[-1:] == (new.id,):
                 runner.notice()
 
-    def submit(self, fields: Fields, held: Lease | None = None, key: str | None = None) -> Run:
+    def submit(
+        self, fields: Fields, held: Lease | None = None, key: str | None = None, token: str | None = None
+    ) -> Run:
         """With the same `key` again it is the same job."""
         world, order = self._world, Order.read(fields)
-        run_id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else world.random.randbytes(12).hex()
+        run_id = new_id(world.random, key, token)
         for earlier in world.store.runs.starting_with(run_id):
             if earlier.order != order:
                 raise BadInput("this Idempotency-Key was used for another job.", "idempotency_mismatch")
@@ -57,9 +67,15 @@ class Runs:
         events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
         allowance = None if held else (order.limits.term_ms, order.limits.budget)
         with world.store.atomic():
-            number = world.store.runs.add(run_id, dump_json(fields.raw))
+            number = world.store.runs.add(run_id, dump_json(fields.raw), token)
             run = Run(
-                number, run_id, order, leases=(held.id,) if held else (), allowance=allowance, events=events
+                number,
+                run_id,
+                order,
+                leases=(held.id,) if held else (),
+                allowance=allowance,
+                events=events,
+                token=token,
             )
             world.store.runs.save(run)
         self._drive(run)

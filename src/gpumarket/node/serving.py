@@ -30,7 +30,7 @@ GRACE_MS = 2000  # For a message that is on its way: the last voucher of a term,
 KEEP_IDLE_LEASES = 10_000
 
 _PRUNE_EVERY = 100
-_BUYER_REASONS = (Reason.RELEASED, Reason.LOST, Reason.FAILED)
+_BUYER_REASONS = (Reason.RELEASED, Reason.LOST, Reason.FAILED, Reason.BUDGET)
 
 
 @dataclass

@@ -30,9 +30,9 @@ class RunRows:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def add(self, run_id: str, order_text: str) -> int:
-        statement = """INSERT INTO runs (id, finished, "order", text) VALUES (?, 0, ?, '') RETURNING number"""
-        return int(self._sql.rows(statement, [run_id, order_text])[0][0])
+    def add(self, run_id: str, order_text: str, token: str | None) -> int:
+        statement = """INSERT INTO runs (id, finished, "order", text, token) VALUES (?, 0, ?, '', ?)"""
+        return int(self._sql.rows(f"{statement} RETURNING number", [run_id, order_text, token])[0][0])
 
     def save(self, run: Run) -> None:
         rest = {
@@ -76,5 +76,6 @@ def _run(row: sqlite3.Row) -> Run:
         row["id"],
         Order.read(Fields(load_json(row["order"]))),
         finished=bool(row["finished"]),
+        token=row["token"],
         **kept,
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
-from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.lease import Lease, Role, Sponsor
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.standing import outcome_for_buyer
 from gpumarket.lease.table import State
@@ -79,7 +79,8 @@ class LeaseRows:
         }
         if old is None:
             row |= {"role": new.role, "intent": new.intent, "counterparty": new.counterparty, "gpu": new.gpu}
-            self._sql.insert("leases", row | {"hub": new.agreement.hub})
+            row |= {"hub": new.agreement.hub, "rate": new.agreement.rate, **new.sponsor._asdict()}
+            self._sql.insert("leases", row)
         else:
             changes = ", ".join(f"{name} = :{name}" for name in row if name != "id")
             self._sql.write(f"UPDATE leases SET {changes} WHERE id = :id", row)
@@ -153,6 +154,7 @@ def is_open(lease: Lease) -> bool:
 
 
 def _counters(lease: Lease) -> dict[str, object]:
+    claim = lease.claim if lease.role is Role.BUYER else 0
     return {
         "id": lease.id,
         "state": lease.state,
@@ -166,6 +168,10 @@ def _counters(lease: Lease) -> dict[str, object]:
         "paid": lease.paid,
         "unpaid": lease.unpaid,
         "outcome": outcome_for_buyer(lease),
+        "allowed_ms": lease.allowed_ms,
+        "gated": lease.gated,
+        "claim": claim,
+        "ahead": claim and max(0, claim - lease.agreement.value(lease.signed_ms)),
     }
 
 
@@ -199,4 +205,7 @@ def _lease(row: sqlite3.Row) -> Lease:
         intent=row["intent"],
         stopwatch=Stopwatch(row["boot"], row["origin_ms"], row["elapsed_ms"]),
         settled=role is Role.BUYER and not row["open"],
+        sponsor=Sponsor(row["token"], row["bid"]),
+        allowed_ms=row["allowed_ms"],
+        gated=bool(row["gated"]),
     )

@@ -92,3 +92,41 @@ def m005_members(db: Database) -> None:
             expires_ms INTEGER NOT NULL)"""
     )
     db.execute("CREATE INDEX leases_dealt ON leases (counterparty, billed_ms) WHERE paid > 0")
+
+
+@migrations()
+def m006_bids(db: Database) -> None:
+    for column in ("token TEXT", "bid TEXT", "allowed_ms INTEGER"):
+        db.execute(f"ALTER TABLE leases ADD COLUMN {column}")
+    for column in ("gated", "rate", "claim", "ahead"):
+        db.execute(f"ALTER TABLE leases ADD COLUMN {column} INTEGER NOT NULL DEFAULT 0")
+    sums = "claimed INTEGER NOT NULL DEFAULT 0, paid INTEGER NOT NULL DEFAULT 0"
+    for statement in (
+        "ALTER TABLE runs ADD COLUMN token TEXT",
+        "CREATE INDEX leases_token ON leases (token) WHERE token IS NOT NULL",
+        "CREATE INDEX leases_bid ON leases (bid) WHERE bid IS NOT NULL",
+        f"""CREATE TABLE tokens (
+            name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, scopes TEXT NOT NULL, budget INTEGER,
+            max_cards INTEGER, created_ms INTEGER NOT NULL, revoked INTEGER NOT NULL, {sums})""",
+        f"""CREATE TABLE bids (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, token TEXT, state TEXT NOT NULL,
+            finished INTEGER NOT NULL, budget INTEGER, {sums}, "order" TEXT NOT NULL, text TEXT NOT NULL)""",
+        "CREATE INDEX bids_unfinished ON bids (number) WHERE NOT finished",
+        # What was signed for in each few minutes of the steady clock, for a day.
+        """CREATE TABLE signed (
+            boot TEXT NOT NULL, steady_ms INTEGER NOT NULL, wall_ms INTEGER NOT NULL, amount INTEGER NOT NULL,
+            PRIMARY KEY (boot, steady_ms)) WITHOUT ROWID""",
+    ):
+        db.execute(statement)
+    # The database keeps these sums itself, so no way of changing a lease can leave them behind.
+    for table, key, column in (("tokens", "name", "token"), ("bids", "id", "bid")):
+        for change, row, claim, paid in (
+            ("INSERT", "new", "new.claim", "new.paid"),
+            ("UPDATE OF claim, paid", "new", "new.claim - old.claim", "new.paid - old.paid"),
+            ("DELETE", "old", "-old.claim", "-old.paid"),
+        ):
+            db.execute(
+                f"CREATE TRIGGER {table}_{change[:6].lower()} AFTER {change} ON leases "
+                f"WHEN {row}.{column} IS NOT NULL BEGIN UPDATE {table} "
+                f"SET claimed = claimed + {claim}, paid = paid + {paid} WHERE {key} = {row}.{column}; END"
+            )

@@ -13,6 +13,8 @@ from gpumarket.store.offers import OfferRows
 from gpumarket.store.outbox import OutboxRows
 from gpumarket.store.parties import PartyRows
 from gpumarket.store.prices import PriceRows
+from gpumarket.store.spending import SpendingRows
+from gpumarket.store.tokens import TokenRows
 
 
 class Store(Sql):
@@ -27,4 +29,6 @@ class Store(Sql):
         self.offers = OfferRows(self)
         self.notes = NoteRows(self)
         self.prices = PriceRows(self)
+        self.tokens = TokenRows(self)
+        self.spending = SpendingRows(self)
         self.outbox = OutboxRows(self)

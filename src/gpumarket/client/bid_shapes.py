@@ -1,0 +1,48 @@
+"""The JSON of bids, as `shapes` has that of the rest."""
+
+from typing_extensions import TypedDict
+
+from gpumarket.client.shapes import RentJson
+
+
+class BidOrderJson(RentJson, total=False):
+    """`budget` and `term_ms` are for all of its leases together. With an `image` it carries a job."""
+
+    priority: int
+    keep: bool
+    expires_in_ms: int
+    now: bool  # It is filled from the book as that stands, or not at all, and the answer waits for that.
+    nodes: int
+    same: list[str]
+    command: list[str]
+    env: dict[str, str]
+    inputs: str
+    outputs: str
+    prepay_ms: int
+    ports: list[int]
+
+
+class BidChangeJson(TypedDict, total=False):
+    """Null removes a limit."""
+
+    max_price: str | None
+    budget: str | None
+    priority: int
+    keep: bool
+    expires_in_ms: int | None
+
+
+class BidJson(TypedDict):
+    id: str
+    state: str  # open, filled, cancelled or expired.
+    reason: str | None  # Why it waits, or why it is over.
+    detail: str | None
+    order: BidOrderJson
+    leases: list[str]  # All that it has been filled with, oldest first.
+    current: list[str]  # Those that it holds now, by rank.
+    jobs: list[str]  # By rank.
+    paid_usd: str
+    created_at: str
+    expires_at: str | None
+    finished: bool  # It will rent no more, and holds no lease.
+    token: str | None

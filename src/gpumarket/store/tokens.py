@@ -1,0 +1,45 @@
+"""The API's named tokens. A revoked one stays, since its leases name it."""
+
+from typing import Any
+
+from gpumarket.lease.token import Scope, Token
+from gpumarket.store.database import Sql
+
+
+class TokenRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def get(self, name: str) -> Token | None:
+        return next(iter(self._select("name = ?", name)), None)
+
+    def with_digest(self, digest: str) -> Token | None:
+        return next(iter(self._select("digest = ?", digest)), None)
+
+    def all(self) -> list[Token]:
+        return self._select("1 ORDER BY rowid")
+
+    def save(self, token: Token) -> None:
+        scopes = " ".join(sorted(token.scopes))
+        self._sql.write(
+            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, 0) ON CONFLICT (name) "
+            "DO UPDATE SET digest = ?2, scopes = ?3, budget = ?4, max_cards = ?5, revoked = ?7",
+            [
+                token.name,
+                token.digest,
+                scopes,
+                token.budget,
+                token.max_cards,
+                token.created_ms,
+                token.revoked,
+            ],
+        )
+
+    def _select(self, condition: str, *parameters: object) -> list[Token]:
+        rows = self._sql.rows(f"SELECT * FROM tokens WHERE {condition}", parameters)
+        return [_token(dict(row)) for row in rows]
+
+
+def _token(row: dict[str, Any]) -> Token:
+    row |= {"scopes": frozenset(map(Scope, row["scopes"].split())), "revoked": bool(row["revoked"])}
+    return Token(**row)
