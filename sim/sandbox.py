@@ -109,6 +109,9 @@ class SimSandbox:
     async def connect(self, job: str, port: int) -> trio.SocketStream:
         raise CannotDo("no_port", "a simulated job has no ports.")
 
+    async def listen(self, job: str, port: int) -> trio.SocketListener:
+        raise CannotDo("no_port", "a simulated job has no ports.")
+
     def execute(
         self, job: str, command: Sequence[str], terminal: tuple[int, int] | None
     ) -> AbstractAsyncContextManager[Shell]:

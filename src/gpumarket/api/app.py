@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI
 
+from gpumarket.api.bid_routes import add_bid_routes
 from gpumarket.api.card_routes import add_card_routes
 from gpumarket.api.dashboard import Dashboard
 from gpumarket.api.job_routes import add_job_routes
@@ -37,6 +38,7 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     add_sell_routes(router, node)
     add_card_routes(router, node)
     add_lease_routes(router, node)
+    add_bid_routes(router, node)
     add_wallet_routes(router, node)
     add_job_routes(router, node)
     dashboard.add_to(app, router)

@@ -58,10 +58,7 @@ def add_job_routes(router: APIRouter, node: Node) -> None:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
         body = await read_body(request, shapes.RunJson)
         order = Order.read(body)
-        if order.inputs:
-            _require("--in", order.inputs, Path.stat)
-        if order.outputs:  # Now, and not once the job has been paid for.
-            _require("--out", order.outputs, partial(Path.mkdir, parents=True, exist_ok=True))
+        require_folders(order)
         return answer(
             shown(runs.submit(body, node.lease(order.lease) if order.lease else None, idempotency_key))
         )
@@ -94,6 +91,14 @@ def add_job_routes(router: APIRouter, node: Node) -> None:
             {"channel": chunk.channel, "base64": base64.b64encode(chunk.data).decode()} for chunk in chunks
         ]
         return answer(shapes.LogJson(output=output, next=f"{attempt}.{chunks[-1].end if chunks else offset}"))
+
+
+def require_folders(order: Order) -> None:
+    """Now, and not once the job has been paid for."""
+    if order.inputs:
+        _require("--in", order.inputs, Path.stat)
+    if order.outputs:
+        _require("--out", order.outputs, partial(Path.mkdir, parents=True, exist_ok=True))
 
 
 def _require(option: str, path: str, act: Callable[[Path], object]) -> None:

@@ -46,3 +46,11 @@ class BidJson(TypedDict):
     expires_at: str | None
     finished: bool  # It will rent no more, and holds no lease.
     token: str | None
+
+
+class DailyJson(TypedDict):
+    daily_usd: str | None
+
+
+class BudgetJson(DailyJson):
+    spent_usd: str  # Signed for in the last 24 hours.

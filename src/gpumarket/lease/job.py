@@ -1,12 +1,13 @@
 """A job as the two sides speak of it: what is to run, and how it stands."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import Reason
+from gpumarket.lease.group import Group
 from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.market.images import Image
 from gpumarket.market.offer import Offer
@@ -65,6 +66,7 @@ class JobSpec:
     command: tuple[str, ...] = ()  # With none, the image's own.
     env: tuple[tuple[str, str], ...] = ()
     egress: bool = False
+    group: Group | None = None
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
@@ -82,7 +84,7 @@ class JobSpec:
         )
         if len(pack(spec.to_json())) > MAX_SPEC_BYTES:
             raise BadInput(f"the command and the environment may have {MAX_SPEC_BYTES} bytes together.")
-        return spec
+        return replace(spec, group=Group.read(fields.block("group"))) if "group" in fields else spec
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -90,6 +92,7 @@ class JobSpec:
             "command": list(self.command),
             "env": dict(self.env),
             "egress": self.egress,
+            **({"group": self.group.to_json()} if self.group else {}),
         }
 
 
@@ -100,6 +103,7 @@ class JobStatus(NamedTuple):
     exit_code: int | None = None
     has_inputs: bool = False
     pulled: int | None = None  # Bytes of its image so far, while that is being fetched.
+    has_image: bool = False
 
     @classmethod
     def failure(cls, code: str, detail: str) -> Self:
@@ -118,14 +122,16 @@ class JobStatus(NamedTuple):
             exit_code=fields.integer("exitCode", 0, 255) if "exitCode" in fields else None,
             has_inputs=fields.flag("hasInputs"),
             pulled=fields.maybe("pulled", fields.integer),
+            has_image=fields.flag("hasImage"),
         )
 
     def to_json(self) -> dict[str, object]:
-        told = {
+        told: dict[str, object] = {
             "state": self.state.value,
             "cause": self.cause and str(self.cause),
             "detail": (self.detail or "")[:1000] or None,
         }
+        told |= {"hasImage": True} if self.has_image else {}
         return {**told, "exitCode": self.exit_code, "hasInputs": self.has_inputs, "pulled": self.pulled}
 
 

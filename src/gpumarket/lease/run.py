@@ -78,6 +78,8 @@ class Run:
     finished: bool = False  # The node has nothing more to do for it.
     events: tuple[Happening, ...] = ()
     token: str | None = None  # The name of the one that ordered it.
+    bid: str | None = None  # It rents for the job, and decides whether it is tried again.
+    rank: int = 0
 
     @property
     def state(self) -> JobState:

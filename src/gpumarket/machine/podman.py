@@ -97,7 +97,7 @@ def job_arguments(folder: Path, image_id: str, spec: JobSpec) -> list[str]:
     """Of the buyer's values, a variable is joined to its option, and the command comes after the options' end."""
     if {":", ","} & set(str(folder)):
         raise CannotDo(Cause.SANDBOX, "podman cannot mount from a home whose path has a colon or a comma.")
-    env = dict(spec.env)
+    env = dict(spec.env) | (spec.group.env if spec.group else {})
     if spec.egress:
         proxy = {"http_proxy": f"http://127.0.0.1:{PROXY_PORT}", "no_proxy": "localhost,127.0.0.1"}
         proxy["https_proxy"] = proxy["http_proxy"]

@@ -49,6 +49,7 @@ class PodmanSandbox:
         self._key = key
         self._images = Images(home / "images.json", cache_mb)
         self._listeners: dict[str, socket.socket] = {}
+        self._links: dict[str, dict[int, socket.socket]] = {}
         self._keepers: dict[str, subprocess.Popen[bytes]] = {}
         self._container_ids: dict[Path, str] = {}
         for path in self._root.glob("*/network"):
@@ -129,7 +130,10 @@ class PodmanSandbox:
             folder, name = self.folder(job), self._container(job)
             if (folder / "keeper.lock").exists():
                 return
-            (folder / "hosts").write_text("127.0.0.1 localhost job\n::1 localhost\n")
+            ranks = (
+                f"{host} rank{rank}\n" for host, rank in (spec.group.hosts if spec.group else {}).items()
+            )
+            (folder / "hosts").write_text("127.0.0.1 localhost job\n::1 localhost\n" + "".join(ranks))
             try:
                 container_id, pid, layer = await self._set_up(
                     name, job, allotment, job_arguments(folder, image_id, spec), folder
@@ -147,6 +151,8 @@ class PodmanSandbox:
             self._container_ids[folder] = container_id
             if spec.egress:  # Before it runs, since its first act may be a download.
                 self._listeners[job] = await self._listen(job)
+            links = spec.group.links if spec.group else ()
+            self._links[job] = {port: await self._listen(job, ("", port)) for port in links}
             watched = [layer, *(str(folder / each) for each in FOLDERS)]
             self._start_keeper(job, pid, allotment.disk_mb * 2**20, watched)
             with trio.move_on_after(_RUN_WITHIN_S), suppress(OSError):
@@ -170,6 +176,8 @@ class PodmanSandbox:
         await podman("rm", "--force", "--ignore", "--time=0", self._container(job))
         if listener := self._listeners.pop(job, None):
             listener.close()
+        for link in self._links.pop(job, {}).values():
+            link.close()
         if keeper := self._keepers.pop(job, None):
             await trio.to_thread.run_sync(keeper.wait)
 
@@ -186,6 +194,11 @@ class PodmanSandbox:
                 await made.connect((host, port))
                 return trio.SocketStream(made.dup())
         raise CannotDo("no_port", f"nothing in the job listens on port {port}.")
+
+    async def listen(self, job: str, port: int) -> trio.SocketListener:
+        with _system_errors():
+            listener = self._links.get(job, {}).pop(port, None) or await self._listen(job, ("", port))
+        return trio.SocketListener(trio.socket.from_stdlib_socket(listener))
 
     def execute(
         self, job: str, command: Sequence[str], terminal: tuple[int, int] | None
@@ -251,10 +264,11 @@ class PodmanSandbox:
             return not isinstance(error, FileNotFoundError)
         return False
 
-    async def _listen(self, job: str) -> socket.socket:
+    async def _listen(self, job: str, address: tuple[str, int] = ("127.0.0.1", PROXY_PORT)) -> socket.socket:
+        """Inside the job's network, which has only a loopback."""
         listener = await self._socket(job, socket.AF_INET)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(("127.0.0.1", PROXY_PORT))
+        listener.bind(address)
         listener.listen(128)
         return listener
 

@@ -43,19 +43,25 @@ class Attempt:
         self._log = log
         self._checkpoints = checkpoints
         self._tell = tell
-        self.alarm = Alarm(clock)
+        self._alarm = Alarm(clock)
+        self._group_alarm = Alarm(clock)
+        self.is_all_ready: Callable[[], bool] = lambda: True  # For a job in a group.
         self.status = JobStatus()
         self.transfer: tuple[str, Progress] | None = None
         self.trouble: str | None = None  # Why the seller cannot be heard now.
         self.checkpoint_trouble: str | None = None
         self._failure: JobStatus | None = None
 
+    def notice(self) -> None:
+        self._alarm.ring()
+        self._group_alarm.ring()
+
     async def follow(self, every_ms: int, goes_on: Callable[[JobStatus], bool]) -> JobStatus | None:
         """Until the job is over or `goes_on` says no. Returns a failure that the seller does not know of."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._deliver, nursery, every_ms)
             while not self._failure and goes_on(self.status) and not self.status.state.is_final:
-                await self.alarm.sleep()
+                await self._alarm.sleep()
             nursery.cancel_scope.cancel()
         return self._failure
 
@@ -133,7 +139,11 @@ class Attempt:
                             partial(self.line.put, source, name),
                             float("inf"),
                         )
+                while self._order.spec.group and not (self.status.has_image and self.is_all_ready()):
+                    await self._group_alarm.sleep()
                 await self.insist(partial(self.line.call, "go"))
+            elif self._order.spec.group:
+                self.is_all_ready()  # After a restart, the others must still hear that this one is.
         except CannotDo as error:
             # The seller refuses more once the job is over, and its own account of that says more.
             if error.code != "not_running":
@@ -141,7 +151,7 @@ class Attempt:
                     error.code, error.code
                 )
                 self._failure = JobStatus.failure(cause, str(error))
-                self.alarm.ring()
+                self._alarm.ring()
             return
         nursery.start_soon(self._keep_checkpoints, every_ms)
         with suppress(CannotDo):
@@ -158,7 +168,7 @@ class Attempt:
                 self._hear(await self.insist(partial(self.line.call, "status")))
         except CannotDo as error:
             self._failure = JobStatus.failure("lost", f"the seller has lost the job: {error}")
-            self.alarm.ring()
+            self._alarm.ring()
 
     async def _keep_checkpoints(self, every_ms: int) -> None:
         failures = 0
@@ -178,4 +188,4 @@ class Attempt:
 
     def _hear(self, status: JobStatus) -> None:
         self.status = status
-        self.alarm.ring()
+        self.notice()

@@ -17,6 +17,12 @@ from gpumarket.records.units import HOUR_MS
 
 LEAST_MS = 10_000  # A lease is not begun unless this much of it can be paid.
 
+_OF_THE_BID = "the bid's budget"
+
+
+class BidSpent(CannotDo):
+    """No lease of the bid will give any of its budget back."""
+
 
 class _Room(NamedTuple):
     name: str  # Of the budget, for people.
@@ -40,13 +46,17 @@ class Budgets:
         sponsor = proposals[0].sponsor
         self._check_token(sponsor, sum(lease.agreement.size.cards for lease in proposals))
         rooms = list(self._rooms(sponsor))
-        allowed = [replace(lease, allowed_ms=min(LEAST_MS, lease.agreement.cap_ms)) for lease in proposals]
+        rate = max(1, sum(lease.agreement.rate for lease in proposals))
+        # A budget that is too small for that from the outset was meant to be.
+        whole_ms = [room.budget * HOUR_MS // rate for room in rooms if room.free == room.budget]
+        least_ms = min([LEAST_MS, *filter(None, whole_ms)])
+        allowed = [replace(lease, allowed_ms=min(least_ms, lease.agreement.cap_ms)) for lease in proposals]
         for room in rooms:
             if (needed := sum(lease.claim for lease in allowed)) > max(0, room.free):
-                raise CannotDo(
+                raise (BidSpent if room.name == _OF_THE_BID and room.free == room.unspent else CannotDo)(
                     "over_budget",
                     f"{room.name} of ${short_usd(room.budget)} has ${short_usd(max(0, room.free))} left, "
-                    f"and the first {LEAST_MS // 1000} s would cost ${short_usd(needed)}.",
+                    f"and the first {least_ms / 1000:g} s would cost ${short_usd(needed)}.",
                 )
         return allowed if rooms else list(proposals)
 
@@ -87,7 +97,7 @@ class Budgets:
             budget, claimed, _ = spending.of_bid(sponsor.bid)
             if budget is not None:
                 ahead, rate = spending.outstanding("bid", sponsor.bid)
-                yield _Room("the bid's budget", budget, budget - claimed, budget - claimed + ahead, rate)
+                yield _Room(_OF_THE_BID, budget, budget - claimed, budget - claimed + ahead, rate)
         if sponsor.token and (token := store.tokens.get(sponsor.token)) and token.budget is not None:
             (ahead, rate), free = spending.outstanding("token", token.name), token.budget - token.claimed
             yield _Room(f"the token {token.name}'s budget", token.budget, free, free + ahead, rate)

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -12,7 +12,7 @@ import trio
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.lease import Lease, Role, Sponsor
-from gpumarket.lease.messages import Code, Refusal, Report, reserve_message
+from gpumarket.lease.messages import Code, Refusal, reserve_message
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State
 from gpumarket.market.ask import Ask, AskKey
@@ -39,9 +39,9 @@ _KEYED = "key:"
 _TRIES_PER_OFFER = 3
 _TRIES_PER_SELLER = 8
 _SHORTLIST = 64
-_STRANGERS_FIRST = 4  # Once this many have failed it, sellers that it knows come first, whatever they cost.
+STRANGERS_FIRST = 4  # Once this many have failed it, sellers that it knows come first, whatever they cost.
 _SILENT_FOR_MS = 60_000  # A seller that did not answer is tried last for this long.
-_STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN, Code.UNPAYABLE)
+STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN, Code.UNPAYABLE)
 
 
 class Buyer:
@@ -61,12 +61,14 @@ class Buyer:
         self._unsaved: list[tuple[Lease, bool]] = []
         self._alarm = Alarm(world.clock)
         self.is_known: Callable[[str], bool] = lambda _: False
+        self.on_review: Callable[[], None] = lambda: None
         for lease in world.store.leases.open(Role.BUYER):
             if lease.state is State.PROPOSED:
                 self._abandon(lease)
                 continue
             self._drive(lease)
-            if lease.state is State.STARTING and not (lease.intent or "").startswith(_KEYED):
+            is_claimed = lease.sponsor.bid or (lease.intent or "").startswith(_KEYED)
+            if lease.state is State.STARTING and not is_claimed:
                 self._payers[lease.id].give_up()  # Its caller was cut off, and has no key to find it by.
 
     def live(self) -> list[Lease]:
@@ -100,9 +102,16 @@ class Buyer:
         """After one has been changed."""
         for payer in self._payers.values():
             payer.nudge()
+        self.on_review()
 
     def payer(self, lease_id: str) -> Payer | None:
         return self._payers.get(lease_id)
+
+    def lease(self, lease_id: str) -> Lease:
+        payer = self._payers.get(lease_id)
+        lease = payer.lease if payer else self._world.store.leases.get(lease_id)
+        assert lease, "a buyer keeps every lease that was granted"
+        return lease
 
     async def release(self, lease: Lease) -> Lease:
         payer = self._payers.get(lease.id)
@@ -143,13 +152,13 @@ class Buyer:
 
         for _ in range(MAX_ATTEMPTS):
             # Fresh keys can fill the top of a book with asks that lead nowhere.
-            is_wary = sum(not self.is_known(seller) for seller in failures) >= _STRANGERS_FIRST
+            is_wary = sum(not self.is_known(seller) for seller in failures) >= STRANGERS_FIRST
             known = await self._shortlist.best(request, _SHORTLIST, skip_strangers) if is_wary else []
             match = self._choose(known or await self._shortlist.best(request, _SHORTLIST, skip))
             if match is None:
                 break
             try:
-                agreement = await self._proposal(match, limits, use_hub=may_afford(match.ask))
+                agreement = await self.proposal(match, limits, use_hub=may_afford(match.ask))
             except CannotDo as error:
                 cannot_pay = error
                 too_long_ms = match.offer.terms.credit_window_ms if error.code == "insufficient_funds" else 0
@@ -170,7 +179,7 @@ class Buyer:
                     raise CannotDo(refusal.code, str(refusal)) from None
                 failures[seller] = f"refused ({refusal.code}): {refusal}"
                 asked = sum(count for key, count in tries.items() if key[0] == seller)
-                if refusal.code not in _STALE_BOOK or asked >= _TRIES_PER_SELLER:
+                if refusal.code not in STALE_BOOK or asked >= _TRIES_PER_SELLER:
                     shunned.add(seller)
             except NoAnswer as error:
                 failures[seller] = f"did not answer: {error}"
@@ -195,7 +204,7 @@ class Buyer:
         cheapest = [match for match in matches if match.rate == matches[0].rate]
         return self._world.random.choice(cheapest) if cheapest else None
 
-    async def _proposal(self, match: Match, limits: Limits, *, use_hub: bool) -> Agreement:
+    async def proposal(self, match: Match, limits: Limits, *, use_hub: bool) -> Agreement:
         """Through the hub if the seller shares it, and otherwise in IOUs."""
         world = self._world
         hub = self._wallet.hub.key if use_hub and self._shortlist.shares_hub(match.ask) else None
@@ -211,17 +220,7 @@ class Buyer:
             self.budgets.admit([proposal])[0],
             lambda: world.store.leases.add_intent(intent, wish, world.clock.now_ms()),
         )
-        try:
-            report = await self._reserve(proposal)
-            if report.state is not State.RESERVED or report.countersigned is None:
-                raise Refusal(Code.TAKEN, "the reservation lapsed before its answer arrived.")
-            stopwatch = Stopwatch(world.clock.boot, world.clock.steady_ms())
-            starting = proposal.grant(report.countersigned).start()
-            lease = self._journal.commit(proposal, replace(starting, stopwatch=stopwatch))
-        except BaseException as error:
-            self._abandon(proposal, refused=isinstance(error, Refusal))
-            raise
-        self._drive(lease)
+        (lease,) = self.start([(proposal, await self.reserve(proposal))])
         lease = await self._outcome(lease)
         if not _is_of_use(lease):
             if lease.reason == Reason.RELEASED:
@@ -229,13 +228,38 @@ class Buyer:
             raise NoAnswer("it reserved the cards, but did not start.")
         return lease
 
-    async def _reserve(self, proposal: Lease) -> Report:
+    async def reserve(self, proposal: Lease) -> Lease:
+        """Returns it as `start` takes it. Otherwise the saved proposal is closed, and the cause raised."""
         message = reserve_message(proposal.agreement)
         try:
-            return await self._line.call(proposal, message, TIMEOUT_MS)
-        except NoAnswer:
-            # Only the answer may have been lost, and the same record gets the same reservation.
-            return await self._line.call(proposal, message, TIMEOUT_MS // 2)
+            try:
+                report = await self._line.call(proposal, message, TIMEOUT_MS)
+            except NoAnswer:
+                # Only the answer may have been lost, and the same record gets the same reservation.
+                report = await self._line.call(proposal, message, TIMEOUT_MS // 2)
+            if report.state is not State.RESERVED or report.countersigned is None:
+                raise Refusal(Code.TAKEN, "the reservation lapsed before its answer arrived.")
+            return proposal.grant(report.countersigned).start()
+        except BaseException as error:
+            self._abandon(proposal, refused=isinstance(error, Refusal))
+            raise
+
+    def start(
+        self, reserved: Sequence[tuple[Lease, Lease]], also: Callable[[], None] | None = None
+    ) -> list[Lease]:
+        """All or none. Each is a proposal, and what has become of it."""
+        stopwatch = Stopwatch(self._world.clock.boot, self._world.clock.steady_ms())
+        try:
+            leases = self._journal.commit_all(
+                [(proposal, replace(lease, stopwatch=stopwatch)) for proposal, lease in reserved], also
+            )
+        except StoreError:
+            for proposal, _ in reserved:
+                self._abandon(proposal)
+            raise
+        for lease in leases:
+            self._drive(lease)
+        return leases
 
     def _abandon(self, proposal: Lease, *, refused: bool = False) -> None:
         """A refused proposal was never a lease. One without an answer may be a reservation, which will lapse."""
@@ -275,6 +299,7 @@ class Buyer:
         async def drive() -> None:
             await payer.run()
             del self._payers[lease.id]
+            payer.done.set()
 
         self._nursery.start_soon(drive)
 

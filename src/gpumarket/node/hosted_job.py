@@ -15,6 +15,7 @@ from gpumarket.lease.job import KEEP_RESULTS_MS, Cause, JobState, JobStatus, sta
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Hosted
 from gpumarket.market.terms import JobTerms
+from gpumarket.node.rank_links import AddrsOf, RankLinks
 from gpumarket.node.serving import GRACE_MS, TICK_MS, Serving
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
@@ -29,7 +30,10 @@ _SLACK_MS = GRACE_MS + TICK_MS  # So that a daemon that lives ends the lease bef
 
 
 class HostedJob:
-    def __init__(self, world: World, sandbox: Sandbox, serving: Serving, job: Hosted, lease: Lease) -> None:
+    def __init__(
+        self, world: World, sandbox: Sandbox, serving: Serving, addrs_of: AddrsOf, job: Hosted, lease: Lease
+    ) -> None:
+        self._addrs_of = addrs_of
         self._world = world
         self._sandbox = sandbox
         self._serving = serving
@@ -38,6 +42,7 @@ class HostedJob:
         offer = lease.agreement.offer
         self.terms = (offer and offer.jobs) or JobTerms()
         self.pulled: int | None = None
+        self._has_image = False
         self.torn = (
             True  # Whether its checkpoint may have been left half written. It is until its exit says not.
         )
@@ -50,7 +55,7 @@ class HostedJob:
 
     @property
     def status(self) -> JobStatus:
-        return self.job.status._replace(pulled=self.pulled)
+        return self.job.status._replace(pulled=self.pulled, has_image=self._has_image)
 
     @property
     def _is_unwanted(self) -> bool:
@@ -128,6 +133,10 @@ class HostedJob:
             return self._stopped(None)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_running)
+            if group := self.job.spec.group:
+                nursery.start_soon(
+                    RankLinks(self._world, self._sandbox, self._addrs_of, group).serve, self.lease.id
+                )
             exited = await self._sandbox.attend(self.lease.id)
             nursery.cancel_scope.cancel()
         self.torn = exited.torn
@@ -146,6 +155,7 @@ class HostedJob:
                 image_id = await self._sandbox.pull(self.lease.id, self.job.spec.image, registries, on_bytes)
             finally:
                 self.pulled = None
+            self._has_image = self.job.spec.group is not None
             while not self.job.status.has_inputs:
                 await self._alarm.sleep()
             if not self._is_unwanted:

@@ -18,6 +18,7 @@ from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Hosted
 from gpumarket.lease.table import State
 from gpumarket.node.hosted_job import HostedJob
+from gpumarket.node.rank_links import AddrsOf
 from gpumarket.node.serving import Serving
 from gpumarket.node.world import World
 from gpumarket.ports.machine import Sandbox
@@ -37,7 +38,10 @@ _FIRST_WORD_WITHIN_S = 10
 
 
 class Hosting:
-    def __init__(self, world: World, sandbox: Sandbox, serving: Serving, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, world: World, sandbox: Sandbox, serving: Serving, addrs_of: AddrsOf, nursery: trio.Nursery
+    ) -> None:
+        self._addrs_of = addrs_of
         self._world = world
         self._sandbox = sandbox
         self._serving = serving
@@ -95,10 +99,12 @@ class Hosting:
             await wire.refuse(error)
 
     async def _serve(self, wire: Wire, fields: Fields, hosted: HostedJob, scope: trio.CancelScope) -> None:
-        op = fields.choice("op", ("log", "get", "put", "checkpoint", "exec", "forward"))
+        op = fields.choice("op", ("log", "get", "put", "checkpoint", "exec", "forward", "rank"))
         lease_id, state = hosted.lease.id, hosted.status.state
         folder = self._sandbox.folder(lease_id)
-        if (op in ("exec", "forward") and state is not JobState.RUNNING) or (op == "put" and state.is_final):
+        if (op in ("exec", "forward", "rank") and state is not JobState.RUNNING) or (
+            op == "put" and state.is_final
+        ):
             raise CannotDo("not_running", f"the job is {state}.")
         if op == "log":
             is_over: Callable[[], bool] = lambda: hosted.status.state.is_final  # noqa: E731
@@ -111,7 +117,7 @@ class Hosting:
             await wire.tell()
         elif op == "checkpoint":
             await send_snapshot(wire, folder, fields.maybe("unless", fields.text))
-        elif op == "forward":
+        elif op in ("forward", "rank"):
             async with await self._sandbox.connect(lease_id, fields.integer("port", 1, 65_535)) as connection:
                 await wire.tell()
                 await relay(wire, connection)
@@ -149,7 +155,7 @@ class Hosting:
         hosted = self._jobs.get(fields.parsed("lease", read_id))
         if (
             hosted is None
-            or hosted.lease.agreement.buyer != peer
+            or not _may_reach(peer, hosted, fields)
             or hosted.job.number != fields.integer("job")
         ):
             raise _no_such_job()
@@ -198,7 +204,9 @@ class Hosting:
                 await hosted.run(partial(self._forget, lease.id))
 
         self._forget(lease.id)
-        hosted = self._jobs[lease.id] = HostedJob(self._world, self._sandbox, self._serving, job, lease)
+        hosted = self._jobs[lease.id] = HostedJob(
+            self._world, self._sandbox, self._serving, self._addrs_of, job, lease
+        )
         self._drivers[lease.id] = trio.CancelScope()
         self._nursery.start_soon(drive, self._drivers[lease.id])
         return hosted
@@ -207,6 +215,16 @@ class Hosting:
         self._jobs.pop(lease_id, None)
         self._uploads.pop(lease_id, None)
         self._drivers.pop(lease_id, trio.CancelScope()).cancel()
+
+
+def _may_reach(peer: str, hosted: HostedJob, fields: Fields) -> bool:
+    """The sellers of its group reach its declared ports, and nothing else."""
+    if fields.raw.get("op") != "rank":
+        return hosted.lease.agreement.buyer == peer
+    group = hosted.job.spec.group
+    return bool(
+        group and fields.raw.get("port") in group.ports and any(m.seller == peer for m in group.members)
+    )
 
 
 def _no_such_job() -> CannotDo:

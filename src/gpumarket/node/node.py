@@ -14,14 +14,18 @@ from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.membership import MEMBERS_PROTOCOL
 from gpumarket.node.acquaintances import Acquaintances
+from gpumarket.node.bids import Bids
 from gpumarket.node.buyer import Buyer
 from gpumarket.node.carrier import CARRY_PROTOCOL, Carrier
+from gpumarket.node.crew import Crew
 from gpumarket.node.feed import Feed
 from gpumarket.node.following import Following
 from gpumarket.node.hoarding import Hoarding
 from gpumarket.node.hosting import Hosting
 from gpumarket.node.job_offers import JobOffers
 from gpumarket.node.journal import Journal
+from gpumarket.node.live_bids import LiveBids
+from gpumarket.node.matcher import Matcher
 from gpumarket.node.membership import Belonging
 from gpumarket.node.operator import Operator
 from gpumarket.node.payer import RELEASE_WAIT_MS
@@ -38,6 +42,7 @@ from gpumarket.node.speed import SPEED_PROTOCOL, SpeedServer
 from gpumarket.node.standings import Standings
 from gpumarket.node.steward import Steward
 from gpumarket.node.sync import SYNC_PROTOCOL, Sync
+from gpumarket.node.tending import Tending
 from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
 from gpumarket.records.errors import BadInput, CannotDo, quoted
@@ -62,6 +67,7 @@ class Node:
         self.redeemer.on_cover = self.serving.cover
         self.listings = self.serving.listings
         self.buyer = Buyer(world, self.feed, self.journal, self.shortlist, nursery)
+        bids = LiveBids(world.store)
         self.steward = Steward(world, self.serving)
         self.belonging: Belonging | None = None
         self.operator: Operator | None = None
@@ -78,7 +84,7 @@ class Node:
             shares,
         )
         self.following = Following(
-            world, self.feed, self.sync, self.listings, lambda: bool(self.buyer.live())
+            world, self.feed, self.sync, self.listings, lambda: bool(bids or self.buyer.live())
         )
         self.shortlist.wake = self.following.wake
         known.is_vouched_for = self._is_vouched_for
@@ -87,12 +93,19 @@ class Node:
         world.network.favour(known.deals_with)
         world.network.watch_addrs(self.listings.touch_all)
         world.network.serve(CARRY_PROTOCOL, Carrier(world, self.feed, self.following.stays).answer)
-        self.runs = Runs(world, self.feed, self.buyer, nursery)
+        self.runs = Runs(world, self.feed, self.buyer, Crew(world, self.feed, self.buyer, bids), nursery)
+        self.bids = Bids(world, bids, self.runs)
+        self.matcher = Matcher(world, self.book, self.shortlist, self.journal, self.buyer, bids)
+        self.buyer.on_review = self.matcher.review
         self.job_offers = JobOffers(world, self.listings)
         pricer = Pricer(world, self.book, self.listings)
         self.selling = Selling(world, self.listings, self.job_offers, pricer, self.steward)
         self.journal.watchers += [self.redeemer.notice, self.runs.notice, self.steward.notice]
-        self.hosting = Hosting(world, world.sandbox, self.serving, nursery) if world.sandbox else None
+        self.hosting = (
+            Hosting(world, world.sandbox, self.serving, self.book.addrs_of, nursery)
+            if world.sandbox
+            else None
+        )
         if self.hosting:
             self.journal.watchers.append(self.hosting.notice)
             world.network.serve(JOB_PROTOCOL, self.hosting.answer)
@@ -109,6 +122,8 @@ class Node:
             self.serving.run,
             self.listings.run,
             self.buyer.run,
+            self.matcher.run,
+            Tending(world, self.journal, self.buyer, bids).run,
             self.redeemer.run,
             self.runs.prune,
             self.job_offers.run,

@@ -39,7 +39,7 @@ class Payer:
         self._budgets = budgets
         self.lease = lease
         self.on_paid: Callable[[], None] = lambda: None  # The seller has been handed a voucher.
-        self.past_starting = trio.Event()
+        self.past_starting, self.done = trio.Event(), trio.Event()
         self._alarm = Alarm(world.clock)
         self._acknowledged_ms = 0
         self.gauges: tuple[Gauges, ...] = ()

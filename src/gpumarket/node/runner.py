@@ -19,6 +19,7 @@ from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Happening, Run
 from gpumarket.node.attempt import RETRY_MS, Attempt
 from gpumarket.node.buyer import Buyer
+from gpumarket.node.crew import Crew
 from gpumarket.node.feed import Feed
 from gpumarket.node.job_line import JobLine
 from gpumarket.node.world import World
@@ -42,10 +43,12 @@ _CHECKPOINTED = (None, Cause.PREEMPTED, Reason.LOST, Reason.TERM, Reason.BUDGET,
 
 
 class Runner:
-    def __init__(self, world: World, feed: Feed, buyer: Buyer, run: Run) -> None:
+    def __init__(self, world: World, feed: Feed, buyer: Buyer, crew: Crew, run: Run) -> None:
+        self._crew = crew
         self._world = world
         self._feed = feed
         self._buyer = buyer
+        self._lease = buyer.lease
         self.run = run
         self.attempt: Attempt | None = None
         self._folder = world.job_folder / run.id
@@ -56,7 +59,7 @@ class Runner:
         """Its lease has changed, or it has been cancelled."""
         self._alarm.ring()
         if self.attempt:
-            self.attempt.alarm.ring()
+            self.attempt.notice()
 
     def cancel(self) -> None:
         self._save(cancelled=True)
@@ -68,7 +71,7 @@ class Runner:
                 if self.run.state.is_final:
                     await self._collect()
                 elif self.run.allowance:
-                    await self._rent()
+                    await (self._await_lease() if self.run.bid else self._rent())
                 else:
                     await self._try()
             except StoreError as error:
@@ -98,15 +101,31 @@ class Runner:
                 self._tell(f"waiting for a seller: {error}")
                 await self._alarm.sleep(min(max(RETRY_MS, waited_ms // 10), 10_000))
                 continue
-            cards, rate = f"{lease.agreement.size.cards} x {lease.gpu}", short_usd(lease.agreement.rate)
-            told = f"leased {cards} from {short_id(lease.agreement.seller)}, at ${rate} an hour"
-            return self._save(told, leases=(*run.leases, lease.id), allowance=None)
+            return self._take(lease)
         return self._end(JobStatus(JobState.CANCELLED), finished=True)
+
+    async def _await_lease(self) -> None:
+        run, bid = self.run, self._crew.bid(self.run)
+        if run.cancelled:
+            self._crew.report(run, run.status)
+        if run.cancelled or bid.finished:
+            self._end(self._crew.last_word(run, None), finished=True)
+        elif bid.current and bid.current[run.rank] not in run.leases:
+            self._take(self._lease(bid.current[run.rank]))
+        else:
+            await self._alarm.sleep()
+
+    def _take(self, lease: Lease) -> None:
+        cards, rate = f"{lease.agreement.size.cards} x {lease.gpu}", short_usd(lease.agreement.rate)
+        told = f"leased {cards} from {short_id(lease.agreement.seller)}, at ${rate} an hour"
+        self._save(told, leases=(*self.run.leases, lease.id), allowance=None)
 
     async def _try(self) -> None:
         lease_id, order = self.run.leases[-1], self.run.order
         attempt = self._attempt()
         failure = await attempt.follow(self._lease(lease_id).agreement.terms.voucher_every_ms, self._goes_on)
+        if self.run.bid and (failure or self.run.cancelled or attempt.status.state.is_final):
+            self._crew.report(self.run, failure or attempt.status)  # At once, since the others are billed.
         if not attempt.status.state.is_final and not (lease := self._lease(lease_id)).ended:
             if order.lease:
                 with suppress(CannotDo):
@@ -129,8 +148,10 @@ class Runner:
             or told
             or status_after(Reason.RELEASED if self.run.cancelled else reason, self._lease(lease_id).why)
         )
-        if not (allowance := self._may_retry(status)):
-            return self._end(status, results="waiting")
+        if not (allowance := await self._bid_retries(status) if self.run.bid else self._may_retry(status)):
+            return self._end(
+                self._crew.last_word(self.run, status) if self.run.bid else status, results="waiting"
+            )
         results = "lost" if self._lease(lease_id).started_ms is not None else None
         if told:
             with suppress(CannotDo):  # What it had got to. The next try writes over it.
@@ -144,7 +165,9 @@ class Runner:
         again = "from its last checkpoint" if self._checkpoints.latest() else "from the start"
         self.attempt = None
         return self._save(
-            f"{status.detail} It goes on elsewhere, {again}.", status=JobStatus(), allowance=allowance
+            f"{status.detail or 'its group broke up.'} It goes on elsewhere, {again}.",
+            status=JobStatus(),
+            allowance=allowance,
         )
 
     def _goes_on(self, status: JobStatus) -> bool:
@@ -173,6 +196,14 @@ class Runner:
             await self._alarm.sleep(until_ms - clock.steady_ms())
         if not lease.ended:
             await self._buyer.release(lease)
+
+    async def _bid_retries(self, status: JobStatus) -> tuple[None, None] | None:
+        self._crew.report(self.run, status)
+        while (again := self._crew.goes_again(self.run, status)) is None:
+            await self._alarm.sleep()
+            if self.run.cancelled:
+                self._crew.report(self.run, status)
+        return (None, None) if again else None
 
     def _may_retry(self, status: JobStatus) -> tuple[int | None, int | None] | None:
         """The time and the money that are left for another lease."""
@@ -237,14 +268,12 @@ class Runner:
         run = self.run
         line = JobLine(self._world, self._feed, self._lease(run.leases[-1]).agreement, run.number)
         output = Log(self._folder / f"log-{len(run.leases) - 1}")
-        self.attempt = Attempt(self._world.clock, line, run.order, output, self._checkpoints, self._tell)
+        order = replace(
+            run.order, spec=replace(run.order.spec, group=self._crew.group(run) if run.bid else None)
+        )
+        self.attempt = Attempt(self._world.clock, line, order, output, self._checkpoints, self._tell)
+        self.attempt.is_all_ready = partial(self._crew.is_all_ready, run)
         return self.attempt
-
-    def _lease(self, lease_id: str) -> Lease:
-        payer = self._buyer.payer(lease_id)
-        lease = payer.lease if payer else self._world.store.leases.get(lease_id)
-        assert lease, "a buyer keeps every lease that was granted"
-        return lease
 
     def _end(self, status: JobStatus, **changes: Any) -> None:
         self._save(status.detail or "", status=status._replace(pulled=None), allowance=None, **changes)

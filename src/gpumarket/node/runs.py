@@ -11,11 +11,13 @@ import trio
 
 from gpumarket.jobs.checkpoint import Checkpoints, remove_tree
 from gpumarket.jobs.log import Log
+from gpumarket.lease.bid import Bid
 from gpumarket.lease.job import NO_JOBS, JobState, runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import Happening, Order, Run
 from gpumarket.lease.table import State
 from gpumarket.node.buyer import Buyer
+from gpumarket.node.crew import Crew
 from gpumarket.node.feed import Feed
 from gpumarket.node.job_line import JobLine
 from gpumarket.node.runner import Runner
@@ -38,14 +40,16 @@ def new_id(random: Random, key: str | None, token: str | None) -> str:
 
 
 class Runs:
-    def __init__(self, world: World, feed: Feed, buyer: Buyer, nursery: trio.Nursery) -> None:
+    def __init__(self, world: World, feed: Feed, buyer: Buyer, crew: Crew, nursery: trio.Nursery) -> None:
+        self._crew = crew
+        crew.wake = self._wake
         self._world = world
         self._feed = feed
         self._buyer = buyer
         self._nursery = nursery
         self.runners: dict[str, Runner] = {}
         for run in world.store.runs.unfinished():
-            self._drive(run)
+            self.drive(run)
 
     def notice(self, _old: Lease | None, new: Lease) -> None:
         for runner in self.runners.values() if new.role is Role.BUYER else ():
@@ -78,7 +82,16 @@ class Runs:
                 token=token,
             )
             world.store.runs.save(run)
-        self._drive(run)
+        self.drive(run)
+        return run
+
+    def add_for_bid(self, fields: Fields, bid_id: str, rank: int, token: str | None) -> Run:
+        """Inside the transaction that saves the bid. The caller drives it after that."""
+        world, run_id = self._world, new_id(self._world.random, None, token)
+        number = world.store.runs.add(run_id, dump_json(fields.raw), token)
+        events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
+        run = Run(number, run_id, Order.read(fields), allowance=(None, None), events=events, token=token)
+        world.store.runs.save(run := replace(run, bid=bid_id, rank=rank))
         return run
 
     def find(self, prefix: str) -> Run:
@@ -133,6 +146,10 @@ class Runs:
                     if run.finished and world.clock.now_ms() - run.events[-1].at_ms > KEEP_FILES_MS:
                         await remove_tree(folder)
 
+    def _wake(self, bid: Bid) -> None:
+        for runner in filter(None, map(self.runners.get, bid.jobs)):
+            runner.notice()
+
     def _check_held(self, lease: Lease) -> None:
         offer = lease.agreement.offer
         if lease.role is not Role.BUYER or lease.state is not State.RUNNING or lease.agreement.limits.for_job:
@@ -146,8 +163,8 @@ class Runs:
                 "occupied", "another job is on this lease, or its results are still being fetched."
             )
 
-    def _drive(self, run: Run) -> None:
-        runner = self.runners[run.id] = Runner(self._world, self._feed, self._buyer, run)
+    def drive(self, run: Run) -> None:
+        runner = self.runners[run.id] = Runner(self._world, self._feed, self._buyer, self._crew, run)
 
         async def drive() -> None:
             await runner.drive()

@@ -74,6 +74,9 @@ class Shortlist:
         ]
         return replace(misses, removed=misses.removed + removed, nearest=(told + misses.nearest)[:3])
 
+    def is_usable(self, ask: Ask, request: Request) -> bool:
+        return self._obstacle(ask, request) is None and self._is_reliable(ask, request)
+
     def shares_hub(self, ask: Ask) -> bool:
         return self._world.hub is not None and self._world.hub.key in ask.hubs
 

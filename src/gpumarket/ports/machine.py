@@ -80,6 +80,9 @@ class Sandbox(Protocol):
     async def connect(self, job: str, port: int) -> trio.SocketStream:
         """To a port on the job's own loopback."""
 
+    async def listen(self, job: str, port: int) -> trio.SocketListener:
+        """On every address of the job's own loopback. The ports of its group are open from before it starts."""
+
     def execute(
         self, job: str, command: Sequence[str], terminal: tuple[int, int] | None
     ) -> AbstractAsyncContextManager[Shell]:

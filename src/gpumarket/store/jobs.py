@@ -35,9 +35,8 @@ class RunRows:
         return int(self._sql.rows(f"{statement} RETURNING number", [run_id, order_text, token])[0][0])
 
     def save(self, run: Run) -> None:
-        rest = {
-            name: getattr(run, name) for name in ("leases", "allowance", "cancelled", "results", "events")
-        }
+        names = ("leases", "allowance", "cancelled", "results", "events", "bid", "rank")
+        rest = {name: getattr(run, name) for name in names}
         text = json.dumps({**rest, "status": run.status.to_json()})
         self._sql.write("UPDATE runs SET finished = ?, text = ? WHERE id = ?", [run.finished, text, run.id])
 

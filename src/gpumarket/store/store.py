@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gpumarket.store.bids import BidRows
 from gpumarket.store.covers import CoverRows
 from gpumarket.store.database import Sql
 from gpumarket.store.jobs import HostedRows, RunRows
@@ -29,6 +30,7 @@ class Store(Sql):
         self.offers = OfferRows(self)
         self.notes = NoteRows(self)
         self.prices = PriceRows(self)
+        self.bids = BidRows(self)
         self.tokens = TokenRows(self)
         self.spending = SpendingRows(self)
         self.outbox = OutboxRows(self)

@@ -1,0 +1,93 @@
+"""Routes for standing bids, groups and the node's daily budget."""
+
+from functools import partial
+from typing import cast
+
+from fastapi import APIRouter, Request, Response
+
+from gpumarket.api.job_routes import require_folders
+from gpumarket.api.lease_routes import IdempotencyKey, Limit
+from gpumarket.client.bid_shapes import BidChangeJson, BidJson, BidOrderJson, BudgetJson, DailyJson
+from gpumarket.client.views import instant
+from gpumarket.lease.bid import Bid, BidOrder, BidState
+from gpumarket.market.request import typed_amount
+from gpumarket.node.node import Node
+from gpumarket.records.money import format_usd
+from gpumarket.records.units import format_instant
+from gpumarket.web.bodies import answer, read_body, takes
+
+
+def bid_json(node: Node, bid: Bid) -> BidJson:
+    store, why = node.world.store, bid.ending or node.matcher.waiting(bid.id)
+    return {
+        "id": bid.id,
+        "state": bid.state,
+        "reason": why and why.reason,
+        "detail": why and (why.detail or None),
+        "order": cast(BidOrderJson, bid.order.raw),
+        "leases": store.bids.leases_of(bid.id) if bid.starts else [],
+        "current": list(bid.current) if bid.state is not BidState.OPEN else [],
+        "jobs": list(bid.jobs),
+        "paid_usd": format_usd(store.spending.of_bid(bid.id)[2]),
+        "created_at": format_instant(bid.created_ms),
+        "expires_at": instant(bid.expires_ms),
+        "finished": bid.finished,
+        "token": bid.token,
+    }
+
+
+def add_bid_routes(router: APIRouter, node: Node) -> None:
+    bids, shown, budgets = node.bids, partial(bid_json, node), node.buyer.budgets
+
+    def budget_json() -> BudgetJson:
+        signed = node.world.store.spending.signed_in_a_day(node.world.clock)
+        daily = None if budgets.daily is None else format_usd(budgets.daily)
+        return {"daily_usd": daily, "spent_usd": format_usd(signed)}
+
+    @router.post("/bids", response_model=BidJson, openapi_extra=takes(BidOrderJson))
+    async def place(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+        """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
+        body = await read_body(request, BidOrderJson)
+        if job := BidOrder.read(body).job:
+            require_folders(job)
+        bid = bids.place(body, idempotency_key)
+        return answer(shown(await bids.outcome(bid) if bid.order.now else bid))
+
+    @router.get("/bids", response_model=list[BidJson])
+    async def all_bids(limit: Limit = None, live: bool = False) -> Response:
+        """All bids, finished ones too unless `live` is set, oldest first."""
+        found = bids.live()[-(limit or 0) :] if live else node.world.store.bids.newest(limit)[::-1]
+        return answer(list(map(shown, found)))
+
+    @router.get("/bids/{id}", response_model=BidJson)
+    async def one_bid(id: str) -> Response:
+        """One bid, named by its id or a unique prefix of it."""
+        return answer(shown(bids.find(id)))
+
+    @router.patch("/bids/{id}", response_model=BidJson, openapi_extra=takes(BidChangeJson))
+    async def change_bid(id: str, request: Request) -> Response:
+        """Change a bid. It keeps its age. A price applies to its next lease, and a budget at once."""
+        changes = await read_body(request, BidChangeJson)
+        bid = bids.change(bids.find(id), changes)
+        node.buyer.review_budgets()
+        return answer(shown(bid))
+
+    @router.delete("/bids/{id}", response_model=BidJson)
+    async def cancel_bid(id: str, leave: bool = False) -> Response:
+        """Cancel a bid and end its leases. With `leave`, those that run go on."""
+        return answer(shown(await bids.cancel(bids.find(id), leave)))
+
+    @router.get("/budget", response_model=BudgetJson)
+    async def budget() -> Response:
+        """The node's budget for any 24 hours, and what it has signed for in the last."""
+        return answer(budget_json())
+
+    @router.put("/budget", response_model=BudgetJson, openapi_extra=takes(DailyJson))
+    async def set_budget(request: Request) -> Response:
+        """Set the node's budget for any 24 hours. Null removes it."""
+        body = await read_body(request, DailyJson)
+        if "daily_usd" not in body.raw:
+            body.refuse("daily_usd", "an amount, or null for no limit")
+        budgets.set_daily(typed_amount(body, "daily_usd"))
+        node.buyer.review_budgets()
+        return answer(budget_json())

@@ -1,0 +1,159 @@
+"""A standing bid: what its user wants, and how far the node has got with it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import PurePath
+from typing import NamedTuple, Self
+
+from gpumarket.lease.agreement import MAX_TERM_MS, Limits
+from gpumarket.lease.end import Reason
+from gpumarket.lease.group import MAX_NODES, read_ports
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.run import Order, read_limits
+from gpumarket.market.labels import LABEL_KEY
+from gpumarket.market.request import Request
+from gpumarket.records.errors import BadInput, quoted
+from gpumarket.records.fields import Fields
+
+MAX_PRIORITY = 10**6
+MAX_FALSE_STARTS = 3  # Of an order for now. They cost nothing.
+MAX_JOB_FILLS = 200
+LEAST_TERM_MS = 1000  # Less than this is not worth a replacement.
+
+_OF_A_JOB = ("command", "env", "inputs", "outputs", "prepay_ms", "ports")
+_SELLERS_DOING = (Reason.RECLAIMED, Reason.LOST, Reason.UNPAID, "preempted", "stalled", "sandbox")
+
+
+class BidState(StrEnum):
+    OPEN = "open"
+    FILLED = "filled"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+
+
+@dataclass(frozen=True, slots=True)
+class BidOrder:
+    raw: Mapping[str, object] = field(repr=False)
+    request: Request  # For each of its machines.
+    limits: Limits  # For all of its leases together.
+    priority: int
+    keep: bool
+    now: bool
+    nodes: int
+    same: tuple[str, ...]
+    job: Order | None
+    ports: tuple[int, ...]
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        job = Order.read(fields) if "image" in fields else None
+        if not job and (stray := [key for key in _OF_A_JOB if fields.raw.get(key)]):
+            raise BadInput(f"{stray[0]} is for a job, so it needs an image.")
+        nodes = fields.integer("nodes", 1, MAX_NODES) if "nodes" in fields else 1
+        same = tuple(key.strip().lower() for key in fields.texts("same", 4, 128))
+        for key in same:
+            if not LABEL_KEY.fullmatch(key):
+                raise BadInput(f"same: {quoted(key)} is not a label's name, such as country.")
+        if nodes == 1 and (stray := [key for key in ("same", "ports") if fields.raw.get(key)]):
+            raise BadInput(f"{stray[0]} is for a group, so it needs nodes of 2 or more.")
+        return cls(
+            raw=fields.raw,
+            request=Request.read(fields),
+            limits=read_limits(fields),
+            priority=fields.integer("priority", -MAX_PRIORITY, MAX_PRIORITY) if "priority" in fields else 0,
+            keep=fields.flag("keep"),
+            now=fields.flag("now"),
+            nodes=nodes,
+            same=same,
+            job=job,
+            ports=read_ports(fields),
+        )
+
+    def job_of(self, rank: int) -> Fields:
+        outputs = self.job and self.job.outputs
+        if outputs and self.nodes > 1:
+            outputs = str(PurePath(outputs) / f"rank-{rank}")
+        return Fields({**self.raw, "outputs": outputs})
+
+
+def read_expiry(fields: Fields, now_ms: int) -> int | None:
+    return now_ms + fields.integer("expires_in_ms", 1, MAX_TERM_MS) if "expires_in_ms" in fields else None
+
+
+class Ending(NamedTuple):
+    reason: str  # A lease's reason, a job's cause, or an error's code.
+    detail: str
+
+
+CANCELLED = Ending("cancelled", "it was cancelled.")
+
+
+@dataclass(frozen=True, slots=True)
+class Bid:
+    number: int
+    id: str
+    order: BidOrder
+    token: str | None
+    created_ms: int
+    expires_ms: int | None = None
+    wish: str | None = None  # A digest of the order as it was placed, if that came with an Idempotency-Key.
+    jobs: tuple[str, ...] = ()  # By rank.
+    state: BidState = BidState.OPEN
+    current: tuple[str, ...] = ()  # Its leases by rank, from when they are told to start.
+    ending: Ending | None = None  # Why those are being ended, or why it is finished.
+    fills: int = 0  # How often `current` has been set,
+    starts: int = 0  # and how often all of them started.
+    used_ms: int = 0  # Of its term, by leases before the current ones.
+    finished: bool = False
+
+    @property
+    def is_resting(self) -> bool:
+        return self.state is BidState.OPEN and not self.current
+
+    @property
+    def is_urgent(self) -> bool:
+        """Its user waits for it, so it takes what there is or fails."""
+        return self.order.now and not self.starts
+
+    @property
+    def rank(self) -> tuple[int, float, int]:
+        """The least is served first."""
+        most = self.order.request.max_rate
+        return -self.order.priority, -(float("inf") if most is None else most) * self.order.nodes, self.number
+
+    @property
+    def limits(self) -> Limits:
+        """Of its next leases. The budget stays with the node, since they share it and it can be changed."""
+        job, term_ms = self.order.job, self.order.limits.term_ms
+        return Limits(term_ms and term_ms - self.used_ms, None, job is not None, job.prepay_ms if job else 0)
+
+    @property
+    def request(self) -> Request:
+        request = self.order.request
+        return replace(request, term_ms=self.limits.term_ms) if self.used_ms else request
+
+    def over(self, ending: Ending, state: BidState | None = None) -> Self:
+        if state is None:
+            is_unfilled = self.state is BidState.OPEN and not self.starts
+            state = BidState.CANCELLED if is_unfilled or self.state is BidState.CANCELLED else BidState.FILLED
+        return replace(self, state=state, ending=ending, current=(), finished=True)
+
+    def after(self, leases: Sequence[Lease]) -> Self:
+        """Once its current leases have all ended: it rests again, or is over."""
+        ending = self.ending or Ending(leases[-1].reason or Reason.LOST, "")
+        used_ms = self.used_ms + max(0 if lease.gated else lease.most_ms for lease in leases)
+        term_ms = self.order.limits.term_ms
+        if self.state is BidState.OPEN:
+            wants_more = not self.is_urgent or self.fills < MAX_FALSE_STARTS
+        else:
+            wants_more = self.state is BidState.FILLED and self.order.keep
+        if (
+            not wants_more
+            or ending.reason not in _SELLERS_DOING
+            or (self.jobs and self.fills >= MAX_JOB_FILLS)
+        ):
+            return self.over(ending)
+        if used_ms and term_ms and term_ms - used_ms < LEAST_TERM_MS:
+            return self.over(Ending(Reason.TERM, "its time was up."))
+        return replace(self, state=BidState.OPEN, current=(), ending=None, used_ms=used_ms)

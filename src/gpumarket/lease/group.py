@@ -1,0 +1,67 @@
+"""What a job is told of the others in its group, and where it finds them."""
+
+from typing import NamedTuple, Self
+
+from gpumarket.records.fields import Fields
+from gpumarket.records.keys import read_key
+from gpumarket.records.record import read_id
+
+MAX_NODES = 32
+MAX_PORTS = 16
+MAX_ADDRS = 4  # Of each member.
+# A job may listen on every address, so the others cannot have the same port there. These are past the
+# range from which Linux picks ports.
+FIRST_LINK_PORT = 61_000
+
+
+class Member(NamedTuple):
+    seller: str
+    lease: str
+    job: int
+    addrs: tuple[str, ...]
+
+
+class Group(NamedTuple):
+    rank: int
+    members: tuple[Member, ...]  # By rank.
+    ports: tuple[int, ...]
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        members = tuple(
+            Member(
+                each.parsed("seller", read_key),
+                each.parsed("lease", read_id),
+                each.integer("job"),
+                each.texts("addrs", MAX_ADDRS, 512),
+            )
+            for each in map(Fields, fields.items("members", MAX_NODES))
+        )
+        return cls(fields.integer("rank", 0, len(members) - 1), members, read_ports(fields))
+
+    def to_json(self) -> dict[str, object]:
+        members = [member._asdict() | {"addrs": list(member.addrs)} for member in self.members]
+        return {"rank": self.rank, "members": members, "ports": list(self.ports)}
+
+    @property
+    def links(self) -> dict[int, int]:
+        """For each port that the job dials, the declared one that it leads to."""
+        return dict(enumerate(self.ports, FIRST_LINK_PORT))
+
+    @property
+    def hosts(self) -> dict[str, int]:
+        """For each address on the job's own loopback, the rank that it leads to."""
+        return {f"127.1.0.{rank + 1}": rank for rank in range(len(self.members))}
+
+    @property
+    def env(self) -> dict[str, str]:
+        ports = {f"GPUMARKET_PORT_{port}": str(link) for link, port in self.links.items()}
+        return {"GPUMARKET_RANK": str(self.rank), "GPUMARKET_NODES": str(len(self.members)), **ports}
+
+
+def read_ports(fields: Fields) -> tuple[int, ...]:
+    given = fields.items("ports", MAX_PORTS)
+    ports = [port for port in given if type(port) is int and 0 < port < FIRST_LINK_PORT]
+    if len(ports) < len(given):
+        fields.refuse("ports", f"a list of ports from 1 to {FIRST_LINK_PORT - 1}")
+    return tuple(dict.fromkeys(ports))

@@ -1,0 +1,42 @@
+"""The bids that are not finished. As with a lease, a change is believed only once it is committed."""
+
+from collections.abc import Callable, Iterator
+
+from gpumarket.lease.bid import Bid
+from gpumarket.store.store import Store
+
+
+class LiveBids:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._bids = {bid.id: bid for bid in store.bids.unfinished()}
+        self.watchers: list[Callable[[Bid], None]] = []
+
+    def __len__(self) -> int:
+        return len(self._bids)
+
+    def __iter__(self) -> Iterator[Bid]:
+        return iter(list(self._bids.values()))
+
+    def get(self, bid_id: str) -> Bid | None:
+        return self._bids.get(bid_id)
+
+    def latest(self, bid_id: str) -> Bid:
+        """Finished or not."""
+        bid = self._bids.get(bid_id) or self._store.bids.get(bid_id)
+        assert bid, "no bid is ever deleted"
+        return bid
+
+    def commit(self, bid: Bid) -> Bid:
+        with self._store.atomic():
+            self._store.bids.save(bid)
+        return self.believe(bid)
+
+    def believe(self, bid: Bid) -> Bid:
+        """For one that was saved in the same transaction as its leases or its jobs."""
+        self._bids[bid.id] = bid
+        if bid.finished:
+            del self._bids[bid.id]
+        for watcher in self.watchers:
+            watcher(bid)
+        return bid

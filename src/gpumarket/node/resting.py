@@ -1,0 +1,112 @@
+"""The bids that wait for an ask, in the order in which they are served."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from gpumarket.lease.bid import Bid, Ending
+from gpumarket.lease.lease import Lease
+from gpumarket.market.ask import Ask, AskKey
+from gpumarket.market.book import Book
+from gpumarket.market.groups import choose_group
+from gpumarket.market.index import Match
+from gpumarket.market.matching import Candidate, match, quote, rules
+from gpumarket.node.shortlist import Shortlist
+
+_RANK = attrgetter("rank")
+
+
+@dataclass(eq=False)
+class Resting:
+    bid: Bid
+    look_ms: float = 0  # On the steady clock: when it searches the book, even if no ask has changed.
+    is_trying: bool = False
+    waiting: Ending | None = None  # What stands in its way, if that is not just the book.
+    tries: int = 0
+    failures: dict[str, str] = field(default_factory=dict)  # By seller.
+    avoided: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.rank = self.bid.rank
+        self.request = self.bid.request
+        self.is_large = self.request.count > 1 or self.bid.order.nodes > 1
+        self.max_rate = float("inf") if self.request.max_rate is None else self.request.max_rate
+        self._rules = [rule.holds for rule in rules(self.request)]
+
+    def fits(self, ask: Ask, least_rate: int) -> bool:
+        if least_rate > self.max_rate or ask.offer is None:
+            return False
+        candidate = Candidate(ask.offer, ask.free, quote(ask.offer, self.request))
+        return all(holds(candidate) for holds in self._rules)
+
+
+class Queue:
+    def __init__(self) -> None:
+        self._ordered: list[Resting] = []
+        self._by_id: dict[str, Resting] = {}
+
+    def __len__(self) -> int:
+        return len(self._ordered)
+
+    def __iter__(self) -> Iterator[Resting]:
+        return iter(self._ordered.copy())
+
+    def get(self, bid_id: str) -> Resting | None:
+        return self._by_id.get(bid_id)
+
+    def put(self, bid: Bid) -> None:
+        """It leaves if it no longer rests."""
+        if old := self._by_id.pop(bid.id, None):
+            del self._ordered[bisect_left(self._ordered, old.rank, key=_RANK)]
+        if bid.is_resting:
+            new = self._by_id[bid.id] = old or Resting(bid)
+            if old:
+                old.bid, old.look_ms = bid, 0
+                old.__post_init__()
+            insort(self._ordered, new, key=_RANK)
+
+
+class Earmarks:
+    """The asks that large bids are waiting for. Bids behind them in the queue leave those alone.
+
+    A bid earmarks only what it would get if this node's own leases ended. Against strangers, waiting is no use.
+    """
+
+    def __init__(self, book: Book, shortlist: Shortlist, leases: Callable[[], list[Lease]]) -> None:
+        self._book = book
+        self._shortlist = shortlist
+        self._leases = leases
+        self._own: Counter[AskKey] | None = None
+        self.passed: list[Resting] = []  # Large bids whose wants have not been worked out yet.
+        self._marks: dict[AskKey, Bid] = {}
+
+    def marks(self, now_ms: int) -> dict[AskKey, Bid]:
+        if self.passed and self._own is None:
+            self._own = Counter()
+            for lease in self._leases():
+                self._own[lease.agreement.seller, lease.agreement.offer_id] += lease.agreement.size.cards
+        for resting in self.passed if self._own else ():
+            if resting.waiting is None or resting.waiting.reason == "yielding":
+                self._marks |= {each.ask.key: resting.bid for each in self._wanted(resting, now_ms)}
+        self.passed.clear()
+        return self._marks
+
+    def _wanted(self, resting: Resting, now_ms: int) -> list[Match]:
+        request, order, soon = resting.request, resting.bid.order, []
+
+        def is_out(ask: Ask) -> bool:
+            return ask.key in self._marks or not self._shortlist.is_usable(ask, request)
+
+        for key, cards in (self._own or {}).items():
+            ask = self._book.get(key)
+            if ask and ask.offer and not is_out(ask):
+                found = match(ask.offer, ask.offer.pricing.capacity, request)
+                if found and found.size.cards <= ask.free.cards + cards:
+                    soon.append(Match(found.rate or 0, found.size, ask, ask.offer))
+        if not soon:
+            return []
+        soon.sort(key=lambda each: (each.size.cards - each.ask.free.cards, each.ask.key))
+        free = self._book.best(request, now_ms, None if order.same else 4 * order.nodes, is_out)
+        return choose_group([*free, *soon], order.nodes, order.same)

@@ -1,0 +1,59 @@
+"""Standing bids."""
+
+import json
+import sqlite3
+
+from gpumarket.lease.bid import Bid, BidOrder, BidState, Ending
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import dump_json, load_json
+from gpumarket.store.database import Sql
+
+_IN_TEXT = ("created_ms", "expires_ms", "wish", "jobs", "current", "ending", "fills", "starts", "used_ms")
+
+
+class BidRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def next_number(self) -> int:
+        return int(self._sql.rows("SELECT ifnull(max(number), 0) + 1 FROM bids")[0][0])
+
+    def save(self, bid: Bid) -> None:
+        row = [bid.number, bid.id, bid.token, bid.state, bid.finished, bid.order.limits.budget]
+        self._sql.write(
+            'INSERT INTO bids (number, id, token, state, finished, budget, "order", text) '
+            "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) "
+            'ON CONFLICT DO UPDATE SET state = ?4, finished = ?5, budget = ?6, "order" = ?7, text = ?8',
+            [*row, dump_json(bid.order.raw), json.dumps({name: getattr(bid, name) for name in _IN_TEXT})],
+        )
+
+    def get(self, bid_id: str) -> Bid | None:
+        return next(iter(self._select("id = ?", bid_id)), None)
+
+    def starting_with(self, prefix: str) -> list[Bid]:
+        return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
+
+    def unfinished(self) -> list[Bid]:
+        return self._select("NOT finished ORDER BY number")
+
+    def newest(self, limit: int | None = None) -> list[Bid]:
+        return self._select("1 ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
+
+    def leases_of(self, bid_id: str) -> list[str]:
+        """Those that it was filled with, oldest first."""
+        statement = (
+            "SELECT id FROM leases WHERE bid = ? AND started_ms IS NOT NULL AND NOT gated ORDER BY number"
+        )
+        return [row[0] for row in self._sql.rows(statement, [bid_id])]
+
+    def _select(self, condition: str, *parameters: object) -> list[Bid]:
+        return [_bid(row) for row in self._sql.rows(f"SELECT * FROM bids WHERE {condition}", parameters)]
+
+
+def _bid(row: sqlite3.Row) -> Bid:
+    kept = json.loads(row["text"])
+    kept |= {name: tuple(kept[name]) for name in ("jobs", "current")}
+    kept["ending"] = kept["ending"] and Ending(*kept["ending"])
+    order = BidOrder.read(Fields(load_json(row["order"])))
+    state, finished = BidState(row["state"]), bool(row["finished"])
+    return Bid(row["number"], row["id"], order, row["token"], state=state, finished=finished, **kept)
