@@ -2,8 +2,9 @@
 
 from importlib.metadata import version
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 
+from gpumarket.api.access import Gate, permit
 from gpumarket.api.card_routes import add_card_routes
 from gpumarket.api.dashboard import Dashboard
 from gpumarket.api.job_routes import add_job_routes
@@ -14,10 +15,10 @@ from gpumarket.api.member_routes import add_member_routes
 from gpumarket.api.metrics import add_metrics
 from gpumarket.api.sell_routes import add_sell_routes
 from gpumarket.api.status_routes import Links, add_status_routes
+from gpumarket.api.token_routes import add_token_routes
 from gpumarket.api.wallet_routes import add_wallet_routes
 from gpumarket.node.node import Node
 from gpumarket.web.bodies import ProblemJson, answer_errors_as_problems
-from gpumarket.web.token import require_token
 
 
 def build_app(node: Node, url: str, publish_url: str | None, token: str, links: Links) -> FastAPI:
@@ -25,9 +26,10 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     app = FastAPI(title="gpumarket", version=version("gpumarket"), docs_url=None, redoc_url=None)
     answer_errors_as_problems(app)
     dashboard = Dashboard(url, token, node.world.clock)
+    app.add_middleware(Gate, node.tokens, token, dashboard.token_for)
     router = APIRouter(
         prefix="/v1",
-        dependencies=[require_token(token, "the node's api.json", dashboard.token_for)],
+        dependencies=[Depends(permit)],
         responses={"default": {"model": ProblemJson}},
     )
 
@@ -39,8 +41,9 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     add_lease_routes(router, node)
     add_wallet_routes(router, node)
     add_job_routes(router, node)
+    add_job_sockets(router, node)
+    add_token_routes(router, node)
     dashboard.add_to(app, router)
     app.include_router(router)
-    add_metrics(app, node, token)
-    add_job_sockets(app, node, token)
+    add_metrics(app, node)
     return app

@@ -2,8 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
+from gpumarket.api.access import open_to
 from gpumarket.client import shapes, views
 from gpumarket.lease.gauges import Gauges
+from gpumarket.lease.token import Scope
 from gpumarket.lease.why import Why
 from gpumarket.market.labels import STANDARD_KEYS
 from gpumarket.node.node import Node
@@ -42,16 +44,19 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         return answer({"paused": is_paused, "reclaimed": before if is_paused else []})
 
     @router.get("/cards", response_model=list[shapes.CardJson])
+    @open_to(Scope.SELL)
     async def cards() -> Response:
         """The cards that this node sells, each with its state and its sensors."""
         return answer([shown(card) for card in steward.cards()])
 
     @router.post("/pause", response_model=shapes.PauseJson)
+    @open_to(Scope.SELL)
     async def pause() -> Response:
         """Take every card back now, and keep them off sale, also after a restart."""
         return set_paused(True)
 
     @router.post("/resume", response_model=shapes.PauseJson)
+    @open_to(Scope.SELL)
     async def resume() -> Response:
         """List the cards again, without waiting for a quiet spell."""
         return set_paused(False)

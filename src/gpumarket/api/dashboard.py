@@ -44,8 +44,8 @@ class Dashboard:
         self._token = hmac.new(api_token.encode(), b"dashboard", "sha256").hexdigest()
         self._tickets: dict[str, int] = {}
 
-    def token_for(self, request: Request) -> str | None:
-        return self._token if f"{request.method} {request.scope['path']}" in _CALLS else None
+    def token_for(self, method: str, path: str) -> str | None:
+        return self._token if f"{method} {path}" in _CALLS else None
 
     def add_to(self, app: FastAPI, router: APIRouter) -> None:
         @router.post("/tickets", response_model=shapes.TicketJson)

@@ -8,9 +8,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from gpumarket.api.access import caller_of, keep_to_owner, name_of, open_to, open_to_all
 from gpumarket.api.lease_routes import IdempotencyKey, Limit
 from gpumarket.client import shapes
 from gpumarket.lease.run import Order, Run
+from gpumarket.lease.token import Scope
 from gpumarket.node.attempt import Attempt
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, printable
@@ -54,37 +56,42 @@ def add_job_routes(router: APIRouter, node: Node) -> None:
         }
 
     @router.post("/jobs", response_model=shapes.JobJson, openapi_extra=takes(shapes.RunJson))
+    @open_to(Scope.BUY)
     async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
         body = await read_body(request, shapes.RunJson)
+        keep_to_owner(request, body, ("inputs", "outputs"))
         order = Order.read(body)
         if order.inputs:
             _require("--in", order.inputs, Path.stat)
         if order.outputs:  # Now, and not once the job has been paid for.
             _require("--out", order.outputs, partial(Path.mkdir, parents=True, exist_ok=True))
-        return answer(
-            shown(runs.submit(body, node.lease(order.lease) if order.lease else None, idempotency_key))
-        )
+        held = node.lease(order.lease, caller_of(request)) if order.lease else None
+        return answer(shown(runs.submit(body, held, idempotency_key, name_of(request))))
 
     @router.get("/jobs", response_model=list[shapes.JobJson])
-    async def jobs(limit: Limit = None) -> Response:
+    @open_to_all
+    async def jobs(request: Request, limit: Limit = None) -> Response:
         """The jobs that this node has ordered, oldest first."""
-        return answer([shown(run) for run in reversed(store.runs.newest(limit))])
+        return answer([shown(run) for run in reversed(store.runs.newest(limit, caller_of(request)))])
 
     @router.get("/jobs/{id}", response_model=shapes.JobJson)
-    async def job(id: str) -> Response:
+    @open_to_all
+    async def job(id: str, request: Request) -> Response:
         """One job, named by the start of its id or of one of its leases' ids."""
-        return answer(shown(runs.find(id)))
+        return answer(shown(runs.find(id, caller_of(request))))
 
     @router.delete("/jobs/{id}", response_model=shapes.JobJson)
-    async def cancel(id: str) -> Response:
+    @open_to(Scope.BUY)
+    async def cancel(id: str, request: Request) -> Response:
         """Stop a job, and end the lease that was rented for it."""
-        return answer(shown(await runs.cancel(runs.find(id))))
+        return answer(shown(await runs.cancel(runs.find(id, caller_of(request)))))
 
     @router.get("/jobs/{id}/log", response_model=shapes.LogJson)
-    async def log(id: str, start: _From = "0.0") -> Response:
+    @open_to_all
+    async def log(id: str, request: Request, start: _From = "0.0") -> Response:
         """The next part of its output, from the node's own copy. It is empty when there is no more yet."""
-        run, (attempt, offset) = runs.find(id), map(int, start.split("."))
+        run, (attempt, offset) = runs.find(id, caller_of(request)), map(int, start.split("."))
         while not (chunks := runs.log(run, attempt).read(offset, 2**20)) and attempt < len(run.leases) - 1:
             attempt, offset = attempt + 1, 0
         output: list[shapes.OutputJson] = (

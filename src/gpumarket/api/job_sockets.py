@@ -3,7 +3,6 @@
 The client's first message is its order, in JSON. An error comes back as `code` and `detail`.
 """
 
-import hmac
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,12 +10,14 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from fastapi import FastAPI, WebSocket, WebSocketDisconnect
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
+from gpumarket.api.access import caller_of, keep_to_owner, open_to
 from gpumarket.jobs.relay import BROKEN, read_terminal, relay, together
 from gpumarket.jobs.sending import Progress
 from gpumarket.jobs.wire import CHUNK_BYTES
 from gpumarket.lease.job import JobState, read_command
+from gpumarket.lease.token import Scope
 from gpumarket.node.job_line import PASSING, JobLine
 from gpumarket.node.node import Node
 from gpumarket.ports.network import NoAnswer
@@ -36,10 +37,11 @@ class _Session:
     def __init__(self, node: Node, socket: WebSocket, job: str, forwarded: trio.CapacityLimiter) -> None:
         self._runs = node.runs
         self._socket = socket
-        self._job = node.runs.find(job).id
+        self._job = node.runs.find(job, caller_of(socket)).id
         self._forwarded = forwarded
 
     async def copy(self, order: Fields) -> None:
+        keep_to_owner(self._socket, order, ["local"])
         local, remote, progress = Path(order.text("local", 4096)), order.text("remote", 4096), Progress()
         if not local.is_absolute() or "\0" in str(local):
             order.refuse("local", "an absolute path")
@@ -73,6 +75,7 @@ class _Session:
         await self._socket.send_json({**copied, "left_out": progress.left_out})
 
     async def forward(self, order: Fields) -> None:
+        keep_to_owner(self._socket, order, ["local_port"])
         port = order.integer("port", 1, 65_535)
 
         async def carry(connection: trio.SocketStream) -> None:
@@ -131,15 +134,13 @@ class _Session:
             pass
 
 
-def add_job_sockets(app: FastAPI, node: Node, token: str) -> None:
+def add_job_sockets(router: APIRouter, node: Node) -> None:
     forwarded = trio.CapacityLimiter(MAX_FORWARDED)
 
-    @app.websocket("/v1/jobs/{id}/{action}")
+    @router.websocket("/jobs/{id}/{action}")
+    @open_to(Scope.BUY)
     async def session(socket: WebSocket, id: str, action: str) -> None:
-        is_owner = hmac.compare_digest(
-            socket.headers.get("authorization", "").encode(), f"Bearer {token}".encode()
-        )
-        if not is_owner or action not in ("copy", "forward", "exec"):
+        if action not in ("copy", "forward", "exec"):
             await socket.close()
             return
         with suppress(WebSocketDisconnect, RuntimeError, KeyError, *BROKEN):  # The client has gone.

@@ -4,10 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 
+from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.client import shapes, views
 from gpumarket.lease.earnings import DAY_MS, by_day
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import read_limits
+from gpumarket.lease.token import Scope
 from gpumarket.market.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
@@ -46,37 +48,46 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
             return None
 
     @router.post("/leases", response_model=shapes.LeaseJson, openapi_extra=takes(shapes.RentJson))
+    @open_to(Scope.BUY)
     async def rent(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Rent the best match. With the same Idempotency-Key again, the answer is the same lease."""
         body = await read_body(request, shapes.RentJson)
-        lease = await node.buyer.rent(MarketRequest.read(body), read_limits(body), idempotency_key)
+        lease = await node.buyer.rent(
+            MarketRequest.read(body), read_limits(body), idempotency_key, token=name_of(request)
+        )
         return answer(shown(lease))
 
     @router.get("/leases", response_model=list[shapes.LeaseJson])
-    async def leases(limit: Limit = None, live: bool = False) -> Response:
+    @open_to_all
+    async def leases(request: Request, limit: Limit = None, live: bool = False) -> Response:
         """All leases, ended ones too unless `live` is set, oldest first."""
+        token = caller_of(request)
         if live:
+            found = (*node.serving.live(), *node.buyer.live())
             return answer(
-                [shown(lease) for lease in (*node.serving.live(), *node.buyer.live())][-(limit or 0) :]
+                [shown(lease) for lease in found if not token or token.reaches(lease)][-(limit or 0) :]
             )
-        return answer([shown(lease) for lease in reversed(rows.newest(limit))])
+        return answer([shown(lease) for lease in reversed(rows.newest(limit, token=token))])
 
     @router.get("/leases/{id}", response_model=shapes.LeaseJson)
-    async def lease(id: str) -> Response:
+    @open_to_all
+    async def lease(id: str, request: Request) -> Response:
         """One lease, named by its id or a unique prefix of it."""
-        return answer(shown(node.lease(id)))
+        return answer(shown(node.lease(id, caller_of(request))))
 
     @router.delete("/leases/{id}", response_model=shapes.LeaseJson)
-    async def release(id: str) -> Response:
+    @open_to(Scope.BUY, Scope.SELL)
+    async def release(id: str, request: Request) -> Response:
         """End a lease. One that has ended already is returned as it is."""
-        return answer(shown(await node.release(node.lease(id))))
+        return answer(shown(await node.release(node.lease(id, caller_of(request)))))
 
     @router.get("/ledger", response_model=shapes.LedgerJson)
-    async def ledger(limit: Limit = None) -> Response:
+    @open_to_all
+    async def ledger(request: Request, limit: Limit = None) -> Response:
         """What was earned and spent. The totals cover every lease, whatever the limit."""
-        paid_out_usd = await paid_out()
-        sold, bought = rows.totals(Role.SELLER), rows.totals(Role.BUYER)
-        leases = reversed(rows.newest(limit, only_started=True))
+        paid_out_usd = None if (token := caller_of(request)) else await paid_out()
+        sold, bought = rows.totals(Role.SELLER, token), rows.totals(Role.BUYER, token)
+        leases = reversed(rows.newest(limit, only_started=True, token=token))
         shape: shapes.LedgerJson = {
             "settlement": "hub" if hub else "direct",
             "notice": _NOTICES[hub.kind if hub else "iou"],
@@ -92,6 +103,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
         return answer(shape)
 
     @router.get("/earnings", response_model=list[shapes.DayJson])
+    @open_to(Scope.SELL)
     async def earnings(days: Annotated[int, Query(ge=1, le=730)] = 30) -> Response:
         """What was earned on each of the last days, in the node's local time. Today comes last."""
         now_ms, rig = node.world.clock.now_ms(), node.world.rig

@@ -5,6 +5,7 @@ from typing import Annotated
 import trio
 from fastapi import APIRouter, Query, Request, Response
 
+from gpumarket.api.access import open_to_all
 from gpumarket.client import shapes, views
 from gpumarket.market.index import Match
 from gpumarket.market.request import Request as MarketRequest
@@ -25,6 +26,7 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         return views.match_json(match, world.identity.key, world.clock.now_ms(), pays, standing)
 
     @router.post("/search", response_model=list[shapes.MatchJson], openapi_extra=takes(shapes.SearchJson))
+    @open_to_all
     async def search(request: Request) -> Response:
         """Matching asks that this node can pay and has not blocked, cheapest first."""
         body = await read_body(request, shapes.SearchJson)
@@ -34,12 +36,14 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         return answer([shown(match) for match in matches])
 
     @router.post("/explain", response_model=shapes.MissesJson, openapi_extra=takes(shapes.RequestJson))
+    @open_to_all
     async def why(request: Request) -> Response:
         """How many asks each rule of a request removes, and the nearest misses."""
         asked = MarketRequest.read(await read_body(request, shapes.RequestJson))
         return answer(views.misses_json(await node.shortlist.explain(asked)))
 
     @router.get("/prices", response_model=list[shapes.PricesJson])
+    @open_to_all
     async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
         """Each card's depth and its prices for one GPU-hour, the deepest first."""
         await node.following.wake()

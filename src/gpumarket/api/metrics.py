@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from fastapi import FastAPI, Response
+from fastapi import Depends, FastAPI, Response
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gpumarket.api.access import permit
 from gpumarket.lease.lease import Role
 from gpumarket.market.prices import rate_per_card
 from gpumarket.node.card_watch import CardState
 from gpumarket.node.node import Node
 from gpumarket.records.money import MICRO
-from gpumarket.web.token import require_token
 
 _GAUGES = (
     ("load_ratio", "The share of time in which the card was at work.", 0.01),
@@ -24,12 +24,12 @@ _GAUGES = (
 )
 
 
-def add_metrics(app: FastAPI, node: Node, token: str) -> None:
+def add_metrics(app: FastAPI, node: Node) -> None:
     registry = CollectorRegistry()
     registry.register(_NodeCollector(node))
     ProcessCollector(registry=registry)
 
-    @app.get("/metrics", dependencies=[require_token(token, "the node's api.token")], response_class=Response)
+    @app.get("/metrics", dependencies=[Depends(permit)], response_class=Response)
     async def metrics() -> Response:
         """The node in Prometheus's text format."""
         return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")

@@ -2,7 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
+from gpumarket.api.access import keep_to_owner, open_to
 from gpumarket.client import shapes, views
+from gpumarket.lease.token import Scope
 from gpumarket.market.images import read_pattern, read_registry
 from gpumarket.market.listing import Choices
 from gpumarket.market.offer import MAX_ALLOWED, Offer
@@ -37,11 +39,13 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         return order
 
     @router.get("/offers", response_model=list[shapes.OfferJson])
+    @open_to(Scope.SELL)
     async def offers() -> Response:
         """What this node sells."""
         return offers_answer(listings.listed())
 
     @router.post("/plan", response_model=shapes.PlanJson, openapi_extra=takes(shapes.SellJson))
+    @open_to(Scope.SELL)
     async def plan(request: Request) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
         (items, survey), rig = await node.selling.plan(await order_of(request)), node.world.rig
@@ -54,11 +58,13 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         return answer(shape)
 
     @router.post("/offers", response_model=list[shapes.OfferJson], openapi_extra=takes(shapes.SellJson))
+    @open_to(Scope.SELL)
     async def sell(request: Request) -> Response:
         """List the offers given, or else the detected cards: all or none. An id that is listed is replaced."""
         return offers_answer(await node.selling.sell(await order_of(request)))
 
     @router.delete("/offers", response_model=list[shapes.OfferJson])
+    @open_to(Scope.SELL)
     async def unsell_all() -> Response:
         """Withdraw every offer. Their leases go on."""
         offers = listings.listed()
@@ -66,6 +72,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         return offers_answer(offers)
 
     @router.delete("/offers/{id:path}", response_model=list[shapes.OfferJson])
+    @open_to(Scope.SELL)
     async def unsell(id: str) -> Response:
         """Withdraw one offer, named by its id or a unique prefix of it. Its leases go on."""
         listed = {offer.id: offer for offer in listings.listed()}
@@ -81,6 +88,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
 
 async def _read_order(request: Request) -> SellOrder:
     body = await read_body(request, shapes.SellJson)
+    keep_to_owner(request, body, ("devices", "registries", "egress"))
     if "offers" in body and (
         stray := [key for key in ("price", "floor", "electricity", "gpu") if key in body]
     ):

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
+from gpumarket.api.access import caller_of, open_to_all
 from gpumarket.client import shapes, views
+from gpumarket.lease.token import Token
 from gpumarket.node.node import Node
 from gpumarket.ports.hub import HubLine
 from gpumarket.ports.network import Link
@@ -36,7 +38,8 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
     own_version = version("gpumarket")
 
     @router.get("/status", response_model=shapes.StatusJson)
-    async def status() -> Response:
+    @open_to_all
+    async def status(request: Request) -> Response:
         """The node, its peers, its book and its hooks."""
         world = node.world
         node.book.expire(world.clock.now_ms())
@@ -56,7 +59,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "unreachable": dict(links.unreachable()),
             "route": links.route(),
             "relays": list(links.relays()),
-            "links": _links_json(node, links),
+            "links": _links_json(node, links, caller_of(request)),
             "relaying": _relaying_json(links.relaying()),
             "following": node.feed.is_following,
             "membership": _membership_json(node),
@@ -93,8 +96,9 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         )
 
 
-def _links_json(node: Node, links: Links) -> list[shapes.LinkJson]:
-    parties = {lease.counterparty: None for lease in (*node.serving.live(), *node.buyer.live())}
+def _links_json(node: Node, links: Links, token: Token | None) -> list[shapes.LinkJson]:
+    live = (*node.serving.live(), *node.buyer.live())
+    parties = {lease.counterparty: None for lease in live if token is None or token.reaches(lease)}
     found = [(key, links.link(key)) for key in parties]
     return [
         {

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from gpumarket.lease.lease import Lease, Role
+
+NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+MAX_QUOTA = 1_000_000
+
 
 class Scope(StrEnum):
     READ = "read"
@@ -22,3 +27,6 @@ class Token:
     # The store keeps these two.
     claimed: int = 0  # What its leases have cost, and what is set aside for those that run.
     paid: int = 0
+
+    def reaches(self, lease: Lease) -> bool:
+        return Scope.SELL in self.scopes if lease.role is Role.SELLER else lease.sponsor.token == self.name

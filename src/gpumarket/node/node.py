@@ -12,6 +12,7 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
+from gpumarket.lease.token import Token
 from gpumarket.market.membership import MEMBERS_PROTOCOL
 from gpumarket.node.acquaintances import Acquaintances
 from gpumarket.node.buyer import Buyer
@@ -38,6 +39,7 @@ from gpumarket.node.speed import SPEED_PROTOCOL, SpeedServer
 from gpumarket.node.standings import Standings
 from gpumarket.node.steward import Steward
 from gpumarket.node.sync import SYNC_PROTOCOL, Sync
+from gpumarket.node.tokens import Tokens
 from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
 from gpumarket.records.errors import BadInput, CannotDo, quoted
@@ -88,6 +90,8 @@ class Node:
         world.network.watch_addrs(self.listings.touch_all)
         world.network.serve(CARRY_PROTOCOL, Carrier(world, self.feed, self.following.stays).answer)
         self.runs = Runs(world, self.feed, self.buyer, nursery)
+        self.tokens = Tokens(world, self.buyer, self.runs, nursery)
+        self.journal.watchers.append(self.tokens.notice)
         self.job_offers = JobOffers(world, self.listings)
         pricer = Pricer(world, self.book, self.listings)
         self.selling = Selling(world, self.listings, self.job_offers, pricer, self.steward)
@@ -138,12 +142,12 @@ class Node:
         is_member = self.belonging is not None and self.belonging.admits(key)
         return is_member or any(key in offer.allowed for offer in self.listings.listed())
 
-    def lease(self, prefix: str) -> Lease:
+    def lease(self, prefix: str, token: Token | None = None) -> Lease:
         """The lease whose id starts with this, with or without "sha256:"."""
         digits = prefix.strip().lower().removeprefix("sha256:")
         if not re.fullmatch("[0-9a-f]{1,64}", digits):
             raise BadInput(f"{quoted(prefix)} is not a lease's id. `gpumarket leases` lists them.")
-        found = self.world.store.leases.starting_with(f"sha256:{digits}")
+        found = self.world.store.leases.starting_with(f"sha256:{digits}", token)
         if not found:
             raise CannotDo(
                 "not_found", f"no lease starts with {quoted(prefix)}. `gpumarket leases` lists them."

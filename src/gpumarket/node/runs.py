@@ -15,6 +15,7 @@ from gpumarket.lease.job import NO_JOBS, JobState, runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import Happening, Order, Run
 from gpumarket.lease.table import State
+from gpumarket.lease.token import Token
 from gpumarket.node.buyer import Buyer
 from gpumarket.node.feed import Feed
 from gpumarket.node.job_line import JobLine
@@ -81,13 +82,16 @@ class Runs:
         self._drive(run)
         return run
 
-    def find(self, prefix: str) -> Run:
+    def find(self, prefix: str, token: Token | None = None) -> Run:
         """By the start of its id, or of the id of one of its leases."""
         store, digits = self._world.store, prefix.strip().lower().removeprefix("sha256:")
         if not re.fullmatch("[0-9a-f]{1,64}", digits):
             raise BadInput(f"{quoted(prefix)} is not a job's id. `gpumarket jobs` lists them.")
-        on_leases = (store.runs.last_on(lease.id) for lease in store.leases.starting_with(f"sha256:{digits}"))
-        found = {run.id: run for run in (*store.runs.starting_with(digits), *filter(None, on_leases))}
+        on_leases = (
+            store.runs.last_on(lease.id, token)
+            for lease in store.leases.starting_with(f"sha256:{digits}", token)
+        )
+        found = {run.id: run for run in (*store.runs.starting_with(digits, token), *filter(None, on_leases))}
         if not found:
             raise CannotDo("not_found", f"no job starts with {quoted(prefix)}. `gpumarket jobs` lists them.")
         if len(found) > 1:

@@ -5,9 +5,11 @@ import sqlite3
 
 from gpumarket.lease.job import JobSpec, JobStatus
 from gpumarket.lease.run import Happening, Hosted, Order, Run
+from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
 from gpumarket.store.database import Sql
+from gpumarket.store.tokens import reached_by
 
 
 class HostedRows:
@@ -41,17 +43,23 @@ class RunRows:
         text = json.dumps({**rest, "status": run.status.to_json()})
         self._sql.write("UPDATE runs SET finished = ?, text = ? WHERE id = ?", [run.finished, text, run.id])
 
-    def starting_with(self, prefix: str) -> list[Run]:
-        return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
+    def starting_with(self, prefix: str, token: Token | None = None) -> list[Run]:
+        own, names = reached_by(token)
+        return self._select(f"{own} AND id >= ? AND id < ? LIMIT 2", *names, prefix, prefix + "~")
 
-    def last_on(self, lease_id: str) -> Run | None:
-        return next(iter(self._select("instr(text, ?) ORDER BY number DESC LIMIT 1", lease_id)), None)
+    def last_on(self, lease_id: str, token: Token | None = None) -> Run | None:
+        own, names = reached_by(token)
+        return next(
+            iter(self._select(f"{own} AND instr(text, ?) ORDER BY number DESC LIMIT 1", *names, lease_id)),
+            None,
+        )
 
     def unfinished(self) -> list[Run]:
         return self._select("NOT finished ORDER BY number")
 
-    def newest(self, limit: int | None = None) -> list[Run]:
-        return self._select("1 ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
+    def newest(self, limit: int | None = None, token: Token | None = None) -> list[Run]:
+        own, names = reached_by(token)
+        return self._select(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
 
     def _select(self, condition: str, *parameters: object) -> list[Run]:
         return [_run(row) for row in self._sql.rows(f"SELECT * FROM runs WHERE {condition}", parameters)]

@@ -10,9 +10,11 @@ from gpumarket.lease.lease import Lease, Role, Sponsor
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.standing import outcome_for_buyer
 from gpumarket.lease.table import State
+from gpumarket.lease.token import Token
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
 from gpumarket.store.database import Sql
+from gpumarket.store.tokens import reached_by
 
 
 class Totals(NamedTuple):
@@ -32,13 +34,19 @@ class LeaseRows:
     def get(self, lease_id: str) -> Lease | None:
         return next(iter(self._select("id = ?", lease_id)), None)
 
-    def starting_with(self, prefix: str) -> list[Lease]:
+    def starting_with(self, prefix: str, token: Token | None = None) -> list[Lease]:
         """At most two, which is enough to tell whether a prefix is unique."""
-        return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
+        own, names = reached_by(token, or_sold=True)
+        return self._select(f"{own} AND id >= ? AND id < ? LIMIT 2", *names, prefix, prefix + "~")
 
-    def newest(self, limit: int | None = None, *, only_started: bool = False) -> list[Lease]:
-        condition = "started_ms IS NOT NULL" if only_started else "1"
-        return self._select(f"{condition} ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
+    def newest(
+        self, limit: int | None = None, *, only_started: bool = False, token: Token | None = None
+    ) -> list[Lease]:
+        own, names = reached_by(token, or_sold=True)
+        condition = f"{own} AND started_ms IS NOT NULL" if only_started else own
+        return self._select(
+            f"{condition} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit
+        )
 
     def open(self, role: Role) -> list[Lease]:
         """Those that this node still has to drive."""
@@ -54,10 +62,11 @@ class LeaseRows:
             (row[0] for row in self._sql.rows("SELECT wish FROM intents WHERE id = ?", [intent])), None
         )
 
-    def totals(self, role: Role) -> Totals:
+    def totals(self, role: Role, token: Token | None = None) -> Totals:
+        own, names = reached_by(token, or_sold=True)
         sums = "count(*), sum(billed_ms), sum(paid), sum(unpaid), sum(paid * (hub IS NULL)), sum(redeemed), sum(fee)"
         (row,) = self._sql.rows(
-            f"SELECT {sums} FROM leases WHERE role = ? AND started_ms IS NOT NULL", [role]
+            f"SELECT {sums} FROM leases WHERE {own} AND role = ? AND started_ms IS NOT NULL", [*names, role]
         )
         return Totals(*(value or 0 for value in row))
 

@@ -40,6 +40,15 @@ class TokenRows:
         return [_token(dict(row)) for row in rows]
 
 
+def reached_by(token: Token | None, *, or_sold: bool = False) -> tuple[str, list[object]]:
+    """The condition for a table's rows that a token may see, and its parameters. The owner sees all."""
+    if token is None:
+        return "1", []
+    return "(token = ? OR role = 'seller')" if or_sold and Scope.SELL in token.scopes else "token = ?", [
+        token.name
+    ]
+
+
 def _token(row: dict[str, Any]) -> Token:
     row |= {"scopes": frozenset(map(Scope, row["scopes"].split())), "revoked": bool(row["revoked"])}
     return Token(**row)

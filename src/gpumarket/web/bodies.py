@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, get_args
 
 import trio
 from fastapi import FastAPI, Request, Response
@@ -18,8 +18,14 @@ from gpumarket.records.jsontext import decode_text, dump_json, load_json
 
 MAX_BODY_BYTES = 4 * 2**20
 
+# Null is taken for absent, but not for these: a variable that was never set must not lift a limit.
+LIMITS = frozenset(
+    "budget expires_in_ms floor limit max_cards max_price max_temp_c min_reliability price term_ms".split()
+)
+
 _BODY_WITHIN_S = 30
 _STATUS_OF_CODE = {
+    "forbidden": 403,
     "not_found": 404,
     "too_large": 413,
     "idempotency_mismatch": 422,
@@ -56,6 +62,9 @@ async def read_body(request: Request, shape: Any) -> Fields:
     with within("the body"):
         fields = Fields(value)
     fields.only(shape.__annotations__)
+    for key in LIMITS.intersection(fields.raw):
+        if key not in fields and type(None) not in get_args(shape.__annotations__[key]):
+            raise BadInput(f"{key} is null. Give it a value, or leave it out if you mean no limit.")
     return fields
 
 

@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import ssl
+from collections.abc import Mapping
 from typing import Any
 
 import trio
@@ -57,6 +58,11 @@ def load_certificate(cert_file: str, key_file: str | None) -> ssl.SSLContext:
     return tls
 
 
+def hang_up(scope: Mapping[str, Any]) -> None:
+    """Close the connection of a request, even if it is stuck in a write. hypercorn lets nothing cancel those."""
+    scope["state"]["socket"].close()
+
+
 async def serve_app(
     app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None = None, most: int = MAX_CONNECTIONS
 ) -> None:
@@ -71,11 +77,19 @@ async def serve_app(
     async def serve_connection(stream: Any) -> None:
         if slots.available_tokens == 0:
             return  # Visitors to a public port must not use up the descriptors that leases need.
+        state = ConnectionState({"socket": stream.socket})
+
+        async def close_when_cancelled() -> None:
+            with state["socket"]:
+                await trio.sleep_forever()
+
         try:
             if tls:
                 stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
-            async with slots:
-                await TCPServer(wrapped, config, context, ConnectionState({}), stream).run()
+            async with slots, trio.open_nursery() as nursery:
+                nursery.start_soon(close_when_cancelled)
+                await TCPServer(wrapped, config, context, state, stream).run()
+                nursery.cancel_scope.cancel()
         except Exception as error:
             log.debug("an HTTP connection failed: %r", error)
 

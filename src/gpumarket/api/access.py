@@ -1,0 +1,120 @@
+"""Who is calling, and what they may call. A route that states no scope is the owner's alone."""
+
+import hmac
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from fastapi import HTTPException
+from fastapi.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Send
+from starlette.types import Scope as Call
+
+from gpumarket.lease.token import Scope, Token
+from gpumarket.node.tokens import Tokens
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.fields import Fields
+from gpumarket.web.bodies import problem
+from gpumarket.web.server import hang_up
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CALLER = "gpumarket.caller"
+
+
+def open_to(*scopes: Scope) -> Callable[[F], F]:
+    """Under a route's own decorator: a named token with any of these scopes may call it."""
+
+    def mark(endpoint: F) -> F:
+        vars(endpoint)["scopes"] = frozenset(scopes)
+        return endpoint
+
+    return mark
+
+
+open_to_all = open_to(*Scope)
+
+
+def scopes_of(endpoint: object) -> frozenset[Scope]:
+    return getattr(endpoint, "scopes", frozenset())
+
+
+def caller_of(connection: HTTPConnection) -> Token | None:
+    """The named token of a request or a WebSocket, or None for the owner."""
+    caller: Token | None = connection.scope[_CALLER]
+    return caller
+
+
+def name_of(connection: HTTPConnection) -> str | None:
+    return token.name if (token := caller_of(connection)) else None
+
+
+def is_guarded(path: str) -> bool:
+    return path.startswith(("/v1", "/metrics"))
+
+
+def secret_of(connection: HTTPConnection) -> str:
+    scheme, _, secret = connection.headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+async def permit(connection: HTTPConnection) -> None:
+    """A dependency of every guarded route."""
+    token, scopes = caller_of(connection), scopes_of(connection.scope["endpoint"])
+    if token and not token.scopes & scopes:
+        needed = f"the scope {' or '.join(sorted(scopes))}" if scopes else "the owner's token"
+        has = " and ".join(sorted(token.scopes))
+        raise HTTPException(403, f"this needs {needed}, and the token {token.name} has {has}.")
+
+
+def keep_to_owner(connection: HTTPConnection, fields: Fields, keys: Iterable[str]) -> None:
+    """Refuse a named token the fields that reach into the node's own machine."""
+    given = [key for key in keys if key in fields and fields.raw[key] is not False and fields.raw[key] != []]
+    if given and caller_of(connection):
+        raise CannotDo(
+            "forbidden",
+            f"{given[0]} reaches into the node's own machine, so only the owner's token may give it.",
+        )
+
+
+class Gate:
+    """Middleware that names the caller or turns it away, and hangs up on a token that loses its rights."""
+
+    def __init__(
+        self, app: ASGIApp, tokens: Tokens, secret: str, lesser: Callable[[str, str], str | None]
+    ) -> None:
+        """`lesser` names a further secret that is as good as the owner's for a method and a path."""
+        self._app = app
+        self._tokens = tokens
+        self._secret = secret
+        self._lesser = lesser
+        self._streams: dict[int, Call] = {}
+        tokens.watchers.append(self._cut_off)
+
+    async def __call__(self, call: Call, receive: Receive, send: Send) -> None:
+        if not is_guarded(call["path"]):
+            return await self._app(call, receive, send)
+        given, method = secret_of(HTTPConnection(call)), call.get("method", "GET")
+        owners = (self._secret, self._lesser(method, call["path"]))
+        is_owner = any(good and hmac.compare_digest(given.encode(), good.encode()) for good in owners)
+        token = call[_CALLER] = None if is_owner else self._tokens.with_secret(given)
+        if not is_owner and (token is None or token.revoked):
+            return await _unauthorized(token)(call, receive, send)
+        if token and method in ("GET", "PUT"):  # Any other is short, and its answer tells what became of it.
+            self._streams[id(call)] = call
+        try:
+            return await self._app(call, receive, send)
+        finally:
+            self._streams.pop(id(call), None)
+
+    def _cut_off(self, new: Token) -> None:
+        for call in list(self._streams.values()):
+            if (old := call[_CALLER]).name == new.name and (new.revoked or old.scopes != new.scopes):
+                hang_up(call)
+
+
+def _unauthorized(revoked: Token | None) -> ASGIApp:
+    headers = {"www-authenticate": "Bearer"}
+    if revoked:
+        return problem(401, "revoked", f"the token {revoked.name} has been revoked.", headers)
+    detail = "send `Authorization: Bearer TOKEN`, with the token in the node's api.json or a named one."
+    return problem(401, "unauthorized", detail, headers)

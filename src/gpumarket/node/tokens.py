@@ -1,0 +1,106 @@
+"""The API's named tokens: making them, changing them, and ending all that a revoked one has."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import trio
+
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.token import NAME, Scope, Token
+from gpumarket.node.buyer import Buyer
+from gpumarket.node.payer import RELEASE_WAIT_MS, RETRY_MS
+from gpumarket.node.runs import Runs
+from gpumarket.node.world import World
+from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
+from gpumarket.store.database import StoreError
+
+
+class Tokens:
+    def __init__(self, world: World, buyer: Buyer, runs: Runs, nursery: trio.Nursery) -> None:
+        self._world = world
+        self._rows = world.store.tokens
+        self._buyer = buyer
+        self._runs = runs
+        self._nursery = nursery
+        self.watchers: list[Callable[[Token], None]] = []  # Told of each change once it is committed.
+        self._revoked = {token.name for token in self._rows.all() if token.revoked}
+        if self._revoked:  # The node may have died midway.
+            self._sweep()
+
+    def create(
+        self, name: str, scopes: frozenset[Scope], budget: int | None = None, max_cards: int | None = None
+    ) -> tuple[Token, str]:
+        """With its secret, which nothing can give again."""
+        if not re.fullmatch(NAME, name):
+            raise BadInput(f"{quoted(name)} is not a token's name: up to 64 letters, digits and '.-_'.")
+        if taken := self._rows.get(name):
+            fate = "was revoked, and its leases still name it" if taken.revoked else "exists"
+            raise CannotDo("name_taken", f"the token {name} {fate}. Choose another name.")
+        secret = f"gpm_{self._world.random.randbytes(24).hex()}"
+        token = Token(name, _digest(secret), scopes, budget, max_cards, self._world.clock.now_ms())
+        with self._world.store.atomic():
+            self._rows.save(token)
+        return token, secret
+
+    def find(self, name: str) -> Token:
+        if token := self._rows.get(name):
+            return token
+        known = [token.name for token in self._rows.all()]
+        raise CannotDo("not_found", f"no token is called {quoted(name)}.{suggestion(name, known)}")
+
+    def with_secret(self, secret: str) -> Token | None:
+        return self._rows.with_digest(_digest(secret))
+
+    def change(self, token: Token) -> Token:
+        if token.name in self._revoked:
+            raise CannotDo("revoked", f"the token {token.name} has been revoked, and that is final.")
+        self._save(token)
+        self._buyer.review_budgets()
+        return token
+
+    async def revoke(self, token: Token) -> Token:
+        """Returns once its leases have ended, or after a few seconds if a seller is out of reach."""
+        self._save(replace(token, revoked=True))
+        self._revoked.add(token.name)
+        self._sweep()
+        for _ in range(2 * RELEASE_WAIT_MS // 20):
+            if any(lease.sponsor.token == token.name for lease in self._buyer.live()):
+                await self._world.clock.sleep(20)
+        return self.find(token.name)
+
+    def notice(self, old: Lease | None, new: Lease) -> None:
+        """A lease that was still being proposed when its token was revoked."""
+        if (
+            new.sponsor.token in self._revoked
+            and not new.ended
+            and (old is None or old.state is not new.state)
+        ):
+            self._nursery.start_soon(self._sweep_after, 0)
+
+    def _save(self, token: Token) -> None:
+        with self._world.store.atomic():
+            self._rows.save(token)
+        for watcher in self.watchers:
+            watcher(token)
+
+    def _sweep(self) -> None:
+        try:
+            for runner in list(self._runs.runners.values()):
+                run = runner.run
+                if run.token in self._revoked and not (run.cancelled or run.state.is_final):
+                    runner.cancel()
+        except StoreError:
+            self._nursery.start_soon(self._sweep_after, RETRY_MS)
+        for lease in self._buyer.live():
+            if lease.sponsor.token in self._revoked and (payer := self._buyer.payer(lease.id)):
+                payer.dismiss()
+
+    async def _sweep_after(self, wait_ms: int) -> None:
+        await self._world.clock.sleep(wait_ms)
+        self._sweep()
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
