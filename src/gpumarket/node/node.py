@@ -12,6 +12,7 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
+from gpumarket.lease.token import Token
 from gpumarket.market.membership import MEMBERS_PROTOCOL
 from gpumarket.node.acquaintances import Acquaintances
 from gpumarket.node.bids import Bids
@@ -43,6 +44,7 @@ from gpumarket.node.standings import Standings
 from gpumarket.node.steward import Steward
 from gpumarket.node.sync import SYNC_PROTOCOL, Sync
 from gpumarket.node.tending import Tending
+from gpumarket.node.tokens import Tokens
 from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
 from gpumarket.records.errors import BadInput, CannotDo, quoted
@@ -97,6 +99,8 @@ class Node:
         self.bids = Bids(world, bids, self.runs)
         self.matcher = Matcher(world, self.book, self.shortlist, self.journal, self.buyer, bids)
         self.buyer.on_review = self.matcher.review
+        self.tokens = Tokens(world, self.buyer, self.runs, nursery)
+        self.journal.watchers.append(self.tokens.notice)
         self.job_offers = JobOffers(world, self.listings)
         pricer = Pricer(world, self.book, self.listings)
         self.selling = Selling(world, self.listings, self.job_offers, pricer, self.steward)
@@ -153,12 +157,12 @@ class Node:
         is_member = self.belonging is not None and self.belonging.admits(key)
         return is_member or any(key in offer.allowed for offer in self.listings.listed())
 
-    def lease(self, prefix: str) -> Lease:
+    def lease(self, prefix: str, token: Token | None = None) -> Lease:
         """The lease whose id starts with this, with or without "sha256:"."""
         digits = prefix.strip().lower().removeprefix("sha256:")
         if not re.fullmatch("[0-9a-f]{1,64}", digits):
             raise BadInput(f"{quoted(prefix)} is not a lease's id. `gpumarket leases` lists them.")
-        found = self.world.store.leases.starting_with(f"sha256:{digits}")
+        found = self.world.store.leases.starting_with(f"sha256:{digits}", token)
         if not found:
             raise CannotDo(
                 "not_found", f"no lease starts with {quoted(prefix)}. `gpumarket leases` lists them."
