@@ -84,6 +84,12 @@ def _root(
     home: Annotated[
         str | None, text_option("--home", "DIR", "The node's folder. Also GPUMARKET_HOME.")
     ] = None,
+    url: Annotated[
+        str | None, text_option("--url", "URL", "Drive a node elsewhere. Also GPUMARKET_URL.")
+    ] = None,
+    token: Annotated[
+        str | None, text_option("--token", "TOKEN", "For --url. GPUMARKET_TOKEN keeps it out of `ps`.")
+    ] = None,
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
     ] = False,

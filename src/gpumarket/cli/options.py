@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import typer
 
+from gpumarket.cli.output import advise
 from gpumarket.client.home import Home
 from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput, quoted, within
@@ -19,6 +20,7 @@ from gpumarket.records.money import format_usd, typed_usd
 from gpumarket.records.units import typed_size_mb
 
 if TYPE_CHECKING:
+    from gpumarket.client.address import Address
     from gpumarket.client.client import Client
 
 T = TypeVar("T")
@@ -52,13 +54,34 @@ def limit_option(about: str) -> Any:
 
 
 def home_of(context: typer.Context) -> Home:
-    return Home.find(context.find_root().params["home"])
+    """For a command that works only on this machine."""
+    from gpumarket.client.address import chosen_url
+
+    given = context.find_root().params
+    if url := chosen_url(given["url"], given["home"]):
+        mend = "leave out --url" if given["url"] else "unset GPUMARKET_URL, or give --home"
+        name = context.command_path.partition(" ")[2]
+        raise BadInput(
+            f"`{name}` works on a home on this machine, and not on {url}. Run it there, or {mend}."
+        )
+    return Home.find(given["home"])
+
+
+def address_of(context: typer.Context) -> "Address":
+    from gpumarket.client.address import Address
+
+    given = context.find_root().params
+    address = Address.find(given["url"], given["token"], given["home"])
+    if address.warning and not context.meta.get("has_warned"):
+        context.meta["has_warned"] = True
+        advise(f"Warning: {address.warning}")
+    return address
 
 
 def client_of(context: typer.Context) -> "Client":
     from gpumarket.client.client import Client
 
-    return Client.of(home_of(context))
+    return Client(address_of(context))
 
 
 def typed(option: str, text: str | None, parse: Callable[[str], T]) -> T | None:

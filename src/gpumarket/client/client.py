@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, cast
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from gpumarket.client import shapes
-from gpumarket.client.connection import TIMEOUT_S, Connection
-from gpumarket.records.errors import BadInput
+from gpumarket.client.caller import TIMEOUT_S, segment
+from gpumarket.client.connection import Connection
 
 if TYPE_CHECKING:
     from gpumarket.client.session import Session
@@ -59,7 +59,7 @@ class Client(Connection):
         return cast(list[shapes.LeaseJson], self._call("GET", "/v1/leases?live=true"))
 
     def unsell(self, offer_id: str | None = None) -> list[shapes.OfferJson]:
-        path = "/v1/offers" if offer_id is None else f"/v1/offers/{_segment(offer_id)}"
+        path = "/v1/offers" if offer_id is None else f"/v1/offers/{segment(offer_id)}"
         return cast(list[shapes.OfferJson], self._call("DELETE", path))
 
     def rent(self, request: shapes.RequestJson, key: str | None = None) -> shapes.LeaseJson:
@@ -70,10 +70,10 @@ class Client(Connection):
         return cast(list[shapes.LeaseJson], self._call("GET", "/v1/leases" + _limit(limit)))
 
     def lease(self, lease_id: str) -> shapes.LeaseJson:
-        return cast(shapes.LeaseJson, self._call("GET", f"/v1/leases/{_segment(lease_id)}"))
+        return cast(shapes.LeaseJson, self._call("GET", f"/v1/leases/{segment(lease_id)}"))
 
     def release(self, lease_id: str) -> shapes.LeaseJson:
-        return cast(shapes.LeaseJson, self._call("DELETE", f"/v1/leases/{_segment(lease_id)}"))
+        return cast(shapes.LeaseJson, self._call("DELETE", f"/v1/leases/{segment(lease_id)}"))
 
     def ledger(self, limit: int | None = None) -> shapes.LedgerJson:
         return cast(shapes.LedgerJson, self._call("GET", "/v1/ledger" + _limit(limit)))
@@ -85,19 +85,18 @@ class Client(Connection):
         return cast(list[shapes.JobJson], self._call("GET", "/v1/jobs" + _limit(limit)))
 
     def job(self, job_id: str) -> shapes.JobJson:
-        return cast(shapes.JobJson, self._call("GET", f"/v1/jobs/{_segment(job_id)}"))
+        return cast(shapes.JobJson, self._call("GET", f"/v1/jobs/{segment(job_id)}"))
 
     def cancel_job(self, job_id: str) -> shapes.JobJson:
-        return cast(shapes.JobJson, self._call("DELETE", f"/v1/jobs/{_segment(job_id)}"))
+        return cast(shapes.JobJson, self._call("DELETE", f"/v1/jobs/{segment(job_id)}"))
 
     def log(self, job_id: str, start: str = "0.0") -> shapes.LogJson:
-        return cast(shapes.LogJson, self._call("GET", f"/v1/jobs/{_segment(job_id)}/log?from={start}"))
+        return cast(shapes.LogJson, self._call("GET", f"/v1/jobs/{segment(job_id)}/log?from={start}"))
 
     def session(self, job_id: str, action: str, order: Mapping[str, object]) -> "Session":
         from gpumarket.client.session import Session
 
-        url = self._http.base_url.join(f"/v1/jobs/{_segment(job_id)}/{action}")
-        return Session("ws" + str(url).removeprefix("http"), self._http.headers["authorization"], order)
+        return Session(self.caller.address, f"/v1/jobs/{segment(job_id)}/{action}", order)
 
     def wallet(self) -> shapes.WalletJson:
         return cast(shapes.WalletJson, self._call("GET", "/v1/wallet"))
@@ -120,25 +119,19 @@ class Client(Connection):
         return cast(list[shapes.MemberJson], self._call("GET", "/v1/members"))
 
     def set_cap(self, name: str, max_cards: int | None) -> shapes.MemberJson:
-        path = f"/v1/members/{_segment(name)}/cap"
+        path = f"/v1/members/{segment(name)}/cap"
         return cast(shapes.MemberJson, self._call("PUT", path, {"max_cards": max_cards}))
 
     def revoke(self, name: str) -> shapes.MemberJson:
-        return cast(shapes.MemberJson, self._call("DELETE", f"/v1/members/{_segment(name)}"))
+        return cast(shapes.MemberJson, self._call("DELETE", f"/v1/members/{segment(name)}"))
 
     def blocked(self) -> list[str]:
         return cast(list[str], self._call("GET", "/v1/blocks"))
 
     def set_blocked(self, key: str, is_blocked: bool) -> shapes.BlockJson:
         return cast(
-            shapes.BlockJson, self._call("PUT" if is_blocked else "DELETE", f"/v1/blocks/{_segment(key)}")
+            shapes.BlockJson, self._call("PUT" if is_blocked else "DELETE", f"/v1/blocks/{segment(key)}")
         )
-
-
-def _segment(text: str) -> str:
-    if not text:
-        raise BadInput("the id is empty.")
-    return quote(text, safe="", errors="replace").replace(".", "%2E")
 
 
 def _limit(limit: int | None) -> str:

@@ -5,25 +5,28 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.client.address import Address
+from gpumarket.records.errors import BadInput, CannotDo, printable
 
 
 class Session:
-    def __init__(self, url: str, authorization: str, order: Mapping[str, object]) -> None:
+    def __init__(self, address: Address, path: str, order: Mapping[str, object]) -> None:
         try:
             # No pings: a node that is held up by a slow seller is not gone.
             self._socket = connect(
-                url,
-                additional_headers={"authorization": authorization},
+                "ws" + address.url.removeprefix("http") + path,
+                additional_headers={"authorization": f"Bearer {address.token}"},
                 proxy=None,
                 compression=None,
                 ping_interval=None,
             ).__enter__()
-        except (OSError, WebSocketException):
-            raise CannotDo("no_node", "the node does not answer. Start it with `gpumarket up`.") from None
+        except (OSError, WebSocketException) as error:
+            if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+                raise address.not_let_in() from None
+            raise address.not_running(printable(str(error))) from None
         self.send(order)
 
     def send(self, message: bytes | Mapping[str, object]) -> None:

@@ -1,0 +1,108 @@
+"""One call to a daemon: repeated over a lost connection, with its problem turned back into an error."""
+
+import json
+import secrets
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from gpumarket.client.address import Address
+from gpumarket.client.line import Line
+from gpumarket.records.errors import BadInput, CannotDo, printable
+from gpumarket.records.jsontext import dump_json
+
+T = TypeVar("T")
+
+TIMEOUT_S = 30.0
+LOST = ("no_node", "no_answer")
+
+_CONNECT_WITHIN_S = 10.0
+
+
+class Caller:
+    def __init__(self, address: Address, line: Line, patience_s: float = 0) -> None:
+        self.address = address
+        self.line = line
+        self._patience_s = patience_s
+        self._was_there = False
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        key: str | None = None,
+        timeout_s: float | None = TIMEOUT_S,
+    ) -> Any:
+        headers = {"content-type": "application/json"}
+        if method == "POST":
+            headers["idempotency-key"] = key or new_key()
+        content = None if body is None else dump_json(body, ascii_only=True)
+        timeout = httpx.Timeout(timeout_s, connect=min(timeout_s or TIMEOUT_S, _CONNECT_WITHIN_S))
+        request = self.line.http.build_request(
+            method, path, content=content, headers=headers, timeout=timeout
+        )
+
+        async def once() -> Any:
+            with self.naming_the_loss():
+                response = await self.line.send(request)
+            return self.read(response.status_code, response.content)
+
+        return await self.insist(once)
+
+    async def insist(self, attempt: Callable[[], Awaitable[T]], passing: Collection[str] = LOST) -> T:
+        """Outwaits a restart or a broken link, but not a daemon that was never there."""
+        nap_s, until_s = 0.05, None
+        while True:
+            try:
+                result = await attempt()
+            except CannotDo as error:
+                self._was_there |= error.code != "no_node"
+                if until_s is None:
+                    until_s = self.line.now_s() + self._patience_s
+                if error.code not in passing or not self._was_there or self.line.now_s() >= until_s:
+                    raise
+            else:
+                self._was_there = True
+                return result
+            await self.line.sleep(nap_s := min(2 * nap_s, 2))
+
+    def read(self, status: int, content: bytes) -> Any:
+        try:
+            answer = json.loads(content, parse_float=Decimal)
+            if 200 <= status < 300:
+                return answer
+            code, detail = answer["code"], answer["detail"]
+        except (ValueError, LookupError, TypeError):
+            if status in (502, 503, 504):  # From a proxy, which may have passed the request on.
+                raise CannotDo("no_answer", f"a proxy got no answer from {self.address.name}.") from None
+            raise self.address.not_running(f"something else does, with the status {status}") from None
+        if status in (400, 413, 422):
+            raise BadInput(detail, code)
+        raise self.address.not_let_in() if status == 401 else CannotDo(code, detail)
+
+    @contextmanager
+    def naming_the_loss(self) -> Iterator[None]:
+        address = self.address
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise address.not_running(printable(str(error)) or "timed out") from None
+        except httpx.RequestError as error:
+            cause = "did not answer in time" if isinstance(error, httpx.TimeoutException) else "hung up"
+            raise CannotDo("no_answer", f"{address.name} {cause}. See its {address.daemon}.log.") from None
+
+
+def new_key() -> str:
+    return secrets.token_hex(16)
+
+
+def segment(text: str) -> str:
+    if not text:
+        raise BadInput("the id is empty.")
+    return quote(text, safe="", errors="replace").replace(".", "%2E")

@@ -1,0 +1,168 @@
+"""What a program can ask of its node. `AsyncMarket` awaits these, and `Market` runs them blocking."""
+
+import base64
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, TypeVar, Unpack
+from urllib.parse import urlencode
+
+from gpumarket.client import keywords
+from gpumarket.client.caller import Caller, segment
+from gpumarket.client.claim import Claim
+from gpumarket.client.events import EventStream
+from gpumarket.client.keywords import Duration, order_of, seconds, translated
+from gpumarket.client.shapes import Json
+from gpumarket.client.values import Bid, Held, Job, Lease, Match, Output, Price, Value
+from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
+
+V = TypeVar("V", bound=Value)
+H = TypeVar("H", bound=Held)
+
+_KINDS = ("ask", "bid", "lease", "job")
+_LONGEST_NAP_S = 0.5
+
+
+class Calls:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    async def status(self) -> Json:
+        """The node, as `gpumarket status --json` shows it."""
+        found: Json = await self._caller.call("GET", "/v1/status")
+        return found
+
+    async def search(self, **request: Unpack[keywords.Search]) -> list[Match]:
+        """The asks that match, cheapest first."""
+        found = await self._caller.call("POST", "/v1/search", order_of(request, keywords.Search))
+        return [*map(Match._read, found)]
+
+    async def prices(
+        self, gpu: str | Sequence[str] | None = None, *, history: Duration | None = None
+    ) -> list[Price]:
+        """What each kind of card costs. With `history`, `json["history"]` goes back that far."""
+        history_ms = None if history is None else int(1000 * seconds("history", history))
+        models = order_of({"gpu": gpu}, keywords.Wanted).get("gpu")
+        return await self._list(Price, "/v1/prices", gpu=models, history_ms=history_ms)
+
+    def rent(self, **order: Unpack[keywords.Rent]) -> Claim[Lease]:
+        """Takes the best match, and gives the running lease. A `with` releases it on the way out."""
+        return Claim(self._caller, Lease, "/v1/leases", order_of(order, keywords.Rent))
+
+    async def lease(self, lease: Lease | str) -> Lease:
+        """The lease as it is now."""
+        return await self._one(Lease, "GET", lease)
+
+    async def leases(self, *, live: bool = False, limit: int | None = None) -> list[Lease]:
+        """Oldest first. `limit` keeps the newest."""
+        return await self._list(Lease, "/v1/leases", live=live or None, limit=limit)
+
+    async def release(self, lease: Lease | str) -> Lease:
+        """Ends a lease. One that has ended is returned as it is."""
+        return await self._one(Lease, "DELETE", lease)
+
+    def run(self, **order: Unpack[keywords.Run]) -> Claim[Job]:
+        """Orders a job, and gives it at once. A `with` cancels it on the way out, if it has not ended."""
+        return Claim(self._caller, Job, "/v1/jobs", order_of(order, keywords.Run))
+
+    async def job(self, job: Job | str) -> Job:
+        """The job as it is now."""
+        return await self._one(Job, "GET", job)
+
+    async def jobs(self, *, limit: int | None = None) -> list[Job]:
+        """Oldest first. `limit` keeps the newest."""
+        return await self._list(Job, "/v1/jobs", limit=limit)
+
+    async def wait(self, job: Job | str, *, timeout: Duration | None = None) -> Job:
+        """Until the job has ended, well or not, and its results are in its `outputs`."""
+        return await self._until(lambda: self.job(job), lambda found: found.finished, timeout)
+
+    async def logs(self, job: Job | str) -> str:
+        """What the job has printed so far, on both channels."""
+        return b"".join([piece.data async for piece in self._output(job, False)]).decode(errors="replace")
+
+    def follow(self, job: Job | str) -> AsyncIterator[Output]:
+        """What the job prints, from its start until it has ended."""
+        return self._output(job, True)
+
+    async def cancel_job(self, job: Job | str) -> Job:
+        """Stops a job, and ends the lease that was rented for it."""
+        return await self._one(Job, "DELETE", job)
+
+    def bid(self, **order: Unpack[keywords.Standing]) -> Claim[Bid]:
+        """Leaves a standing bid with the node. A `with` cancels it, and ends its leases, on the way out."""
+        return Claim(self._caller, Bid, "/v1/bids", order_of(order, keywords.Standing))
+
+    async def get_bid(self, bid: Bid | str) -> Bid:
+        """The bid as it is now."""
+        return await self._one(Bid, "GET", bid)
+
+    async def bids(self, *, live: bool = False, limit: int | None = None) -> list[Bid]:
+        """Oldest first. `limit` keeps the newest."""
+        return await self._list(Bid, "/v1/bids", live=live or None, limit=limit)
+
+    async def change_bid(self, bid: Bid | str, **changes: Unpack[keywords.Change]) -> Bid:
+        """Changes only what is named. None removes a limit."""
+        return await self._one(Bid, "PATCH", bid, translated(changes, keywords.Change))
+
+    async def cancel_bid(self, bid: Bid | str, *, leave: bool = False) -> Bid:
+        """Cancels a bid, and ends its leases unless it is to `leave` them."""
+        return await self._one(Bid, "DELETE", bid, query="?leave=true" * leave)
+
+    async def filled(self, bid: Bid | str, *, timeout: Duration | None = None) -> Bid:
+        """Until the bid has its leases. It raises `CannotDo` if the bid expires or is cancelled first."""
+        found = await self._until(lambda: self.get_bid(bid), lambda found: found.state != "open", timeout)
+        if found.state != "filled":
+            raise CannotDo(
+                found.state, f"the bid {found.id[:8]} is {found.state}. {found.detail or ''}".strip()
+            )
+        return found
+
+    def events(self, *kinds: str, after: str | None = None) -> EventStream:
+        """What happens from now on, or `after` the event with that id. Without `kinds`, all of it."""
+        for kind in kinds:
+            if kind not in _KINDS:
+                raise BadInput(f"{quoted(kind)} is not a kind of event.{suggestion(str(kind), _KINDS)}")
+        return EventStream(self._caller, after, kinds or _KINDS)
+
+    async def sleep(self, duration: Duration) -> None:
+        """Waits on the market's clock, which in a practice market is not the real one."""
+        await self._caller.line.sleep(seconds("duration", duration))
+
+    async def _one(
+        self, kind: type[H], method: str, which: H | str, body: object = None, query: str = ""
+    ) -> H:
+        return kind._read(await self._caller.call(method, _path(kind, which) + query, body))
+
+    async def _list(self, kind: type[V], path: str, **query: Any) -> list[V]:
+        asked = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
+        return [*map(kind._read, await self._caller.call("GET", f"{path}?{asked}"))]
+
+    async def _until(
+        self, look: Callable[[], Awaitable[H]], is_there: Callable[[H], bool], timeout: Duration | None
+    ) -> H:
+        line, nap_s = self._caller.line, 0.02
+        until_s = line.now_s() + (float("inf") if timeout is None else seconds("timeout", timeout))
+        while not is_there(found := await look()):
+            if (left_s := until_s - line.now_s()) <= 0:
+                name = f"the {type(found).__name__.lower()} {found.id[:8]}"
+                raise CannotDo("timeout", f"{name} is still {found.state} after {timeout}, and goes on.")
+            await line.sleep(min(left_s + 0.001, nap_s := min(nap_s * 1.3, _LONGEST_NAP_S)))
+        return found
+
+    async def _output(self, job: Job | str, follow: bool) -> AsyncIterator[Output]:
+        cursor, is_last = "0.0", not follow
+        while True:
+            log = await self._caller.call("GET", f"{_path(Job, job)}/log?from={cursor}")
+            cursor = log["next"]
+            for piece in log["output"]:
+                yield Output(channel=piece["channel"], data=base64.b64decode(piece["base64"]))
+            if not log["output"]:
+                if is_last:
+                    return
+                if not (is_last := (await self.job(job)).finished):
+                    await self._caller.line.sleep(_LONGEST_NAP_S / 2)
+
+
+def _path(kind: type[H], which: H | str) -> str:
+    if not isinstance(which, kind | str):
+        raise BadInput(f"a {kind.__name__} or its id is needed, and not a {type(which).__name__}.")
+    return f"/v1/{kind.__name__.lower()}s/{segment(which if isinstance(which, str) else which.id)}"

@@ -1,0 +1,91 @@
+"""Asking for something that costs money until it is ended, so that no interruption leaves it running."""
+
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from gpumarket.client.caller import Caller, new_key, segment
+from gpumarket.client.line import blocking
+from gpumarket.client.shapes import Json
+from gpumarket.client.values import Held
+from gpumarket.records.errors import BadInput, CannotDo
+
+H = TypeVar("H", bound=Held)
+
+
+class Claim(Generic[H]):
+    """Await it to keep the lease, job or bid, or enter it with `async with` to end that on the way out."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        kind: type[H],
+        path: str,
+        order: Json,
+        prepare: Callable[[Json, str], Awaitable[Json]] | None = None,
+        note: Callable[[H], None] = lambda _: None,
+    ) -> None:
+        self._caller = caller
+        self._kind = kind
+        self._path = path
+        self._key: str = order.pop("key", None) or new_key()
+        self._order = order
+        self._prepare = prepare
+        self._note = note
+        self._id: str | None = None
+
+    def __await__(self) -> Generator[Any, None, H]:
+        return self._take().__await__()
+
+    async def __aenter__(self) -> H:
+        return await self._take()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._end()
+
+    def _take_blocking(self) -> H:
+        return replace(blocking(self._take()), _end=lambda: blocking(self._end()))
+
+    async def _take(self) -> H:
+        if self._prepare:
+            self._order, self._prepare = await self._prepare(self._order, self._key), None
+        try:
+            held = await self._post()
+        except CannotDo as error:
+            if error.code != "no_answer":
+                raise
+            advice = (
+                f'It may have taken the order all the same. To find out, repeat it with key="{self._key}".'
+            )
+            raise CannotDo(error.code, f"{error} {advice}") from None
+        except (Exception, GeneratorExit):
+            raise
+        except BaseException:  # Cancelled or interrupted, and the node may be renting at this moment.
+            with suppress(BadInput, CannotDo):
+                await self._end()
+            raise
+        self._note(held)
+        return held
+
+    async def _post(self) -> H:
+        # No time limit: the node ends the attempt itself, and giving up here would leave a lease unseen.
+        found = await self._caller.call("POST", self._path, self._order, key=self._key, timeout_s=None)
+        self._id = found["id"]
+        return self._kind._read(found)
+
+    async def _end(self) -> None:
+        try:
+            await self._delete()
+        except (Exception, GeneratorExit):
+            raise
+        except (
+            BaseException
+        ):  # No shield keeps out Ctrl-C or asyncio's own cancel. A further one gets through.
+            await self._delete()
+            raise
+
+    async def _delete(self) -> None:
+        with self._caller.line.shield():
+            held_id = self._id or (await self._post()).id  # The same key finds what the lost answer named.
+            await self._caller.call("DELETE", f"{self._path}/{segment(held_id)}")

@@ -1,0 +1,118 @@
+"""What the client returns. Each is what the node said at one moment, and `json` is all that it said."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Self, get_args
+
+from gpumarket.client.shapes import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Value:
+    json: Json = field(repr=False, compare=False)
+
+    @classmethod
+    def _read(cls, found: Mapping[str, Any]) -> Self:
+        own = (each for each in fields(cls) if each.name not in ("json", "_end"))
+        return cls(json=dict(found), **{each.name: _typed(each.type, found[each.name]) for each in own})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Held(Value):
+    """As `Market.rent`, `run` or `bid` returns it, it can head a `with`, on whose way out it is ended."""
+
+    id: str
+    state: str
+    reason: str | None
+    paid_usd: Decimal
+    _end: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+
+    def __enter__(self) -> Self:
+        if self._end is None:
+            raise TypeError("only what Market.rent, run or bid returns can head a `with`.")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._end:
+            self._end()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lease(Held):
+    role: str
+    seller: str
+    gpu: str
+    count: int
+    usd_per_hour: Decimal
+    started_at: datetime | None
+    billed_ms: int
+    settled: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Held):
+    detail: str | None
+    exit_code: int | None
+    lease: str | None
+    leases: tuple[str, ...]
+    billed_ms: int
+    results: str | None
+    finished: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bid(Held):
+    detail: str | None
+    leases: tuple[str, ...]
+    current: tuple[str, ...]
+    jobs: tuple[str, ...]
+    expires_at: datetime | None
+    finished: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Match(Value):
+    gpu: str
+    count: int
+    vram_mb: int | None
+    usd_per_hour: Decimal
+    usd_per_gpu_hour: Decimal
+    free: int
+    seller: str
+    own: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Price(Value):
+    """For one GPU-hour. A card that is only in the history has none."""
+
+    card: str
+    offers: int
+    cards: int
+    low_usd: Decimal | None
+    median_usd: Decimal | None
+    high_usd: Decimal | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    id: str
+    kind: str  # ask, bid, lease or job. After a reset, some events are lost.
+    json: Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    channel: int  # 1 for standard output, 2 for standard error, or 0 for a gap where output was dropped.
+    data: bytes
+
+
+def _typed(kind: object, value: Any) -> object:
+    kinds = (kind, *get_args(kind))
+    if value is not None and Decimal in kinds:
+        return Decimal(value)
+    if value is not None and datetime in kinds:
+        return datetime.fromisoformat(value)
+    return tuple(value) if isinstance(value, list) else value
