@@ -83,7 +83,8 @@ def sweep(
     with multiprocessing.get_context("fork").Pool(jobs) as pool:
         for plan, report in pool.imap(_report_of, plans):
             leases.append(report["leases"])
-            counts["containers"] += report["containers"]
+            counts.update({name: report[name] for name in ("containers", "bids", "groups", "broken_groups")})
+            counts["budget_endings"] += report["endings"].get("budget", 0)
             counts["preemptions"] += sum(report["preemptions"].values())
             counts.update(
                 {f"hub_{name}": report["hub"][name] for name in ("holds", "crashes") if report["hub"]}

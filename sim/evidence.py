@@ -43,6 +43,8 @@ class Sighting(NamedTuple):
     devices: str
     voucher_text: str | None
     end_text: str | None
+    token: str | None
+    bid: str | None
 
     @property
     def voucher(self) -> Json | None:
@@ -191,6 +193,12 @@ class Evidence:
     containers: list[Container] = field(default_factory=list)
     job_budgets: dict[tuple[str, str], int] = field(default_factory=dict)  # By the node and the job's id.
     open_jobs: list[tuple[str, str]] = field(default_factory=list)  # The same, once all has settled.
+    pulls: dict[str, int] = field(default_factory=dict)  # By lease, when its image first arrived.
+    # These are by the node and the bid's id, the token's name or "daily". A limit is the highest that it had.
+    bids: dict[tuple[str, str], Json] = field(default_factory=dict)
+    budgets: dict[tuple[str, str], float] = field(default_factory=dict)
+    quotas: dict[tuple[str, str], int] = field(default_factory=dict)
+    open_bids: list[tuple[str, str]] = field(default_factory=list)
     spells: list[Spell] = field(default_factory=list)
     auto_prices: list[AutoPrice] = field(default_factory=list)
     least_chosen: dict[str, int] = field(
@@ -278,6 +286,8 @@ class Evidence:
             devices=_same(row["devices"], before and before.devices) or "",
             voucher_text=_same(row["voucher"], before and before.voucher_text),
             end_text=row["seller_end"] or row["buyer_end"],
+            token=row["token"],
+            bid=row["bid"],
         )
         self.erased.discard((node, lease))
         self.histories.setdefault((node, lease), []).append(sighting)

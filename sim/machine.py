@@ -8,9 +8,11 @@ from typing import Any
 import trio
 
 from gpumarket.lease.agreement import Limits
+from gpumarket.lease.bid import Bid
 from gpumarket.lease.events import Event
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Run
+from gpumarket.lease.token import Scope
 from gpumarket.market.book import is_on_sale
 from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
@@ -167,6 +169,57 @@ class Machine(Host):
             raise
         rent.answered_ms, rent.lease = true_ms(), lease.id
         return self._told(lease, "is rented")
+
+    async def bid(self, *, key: str | None = None, token: str | None = None, **order: Any) -> Bid:
+        async def place() -> Bid:
+            bids = self.node.bids
+            bid = bids.place(Fields(order), key, token)
+            # Noted in the same step, since it may be filled, or the node may die, before the answer.
+            self.evidence.bids.setdefault((self.key, bid.id), order)
+            self._note_budget(bid.id, order.get("budget"))
+            return await bids.outcome(bid) if bid.order.now else bid
+
+        return await self.call(place)
+
+    def change_bid(self, bid: Bid, **changes: Any) -> Bid:
+        order = self.evidence.bids[self.key, bid.id]
+        prices: list[Any] = [order.get("max_price"), changes.get("max_price", order.get("max_price"))]
+        highest = {"max_price": max(prices, key=typed_usd)} if all(prices) else {"max_price": 10**9}
+        self.evidence.bids[self.key, bid.id] = (
+            order | {"keep": order.get("keep") or changes.get("keep")} | highest
+        )
+        if "budget" in changes:
+            self._note_budget(bid.id, changes["budget"])
+        bid = self.node.bids.change(bid, Fields(changes))
+        self.node.buyer.review_budgets()
+        return bid
+
+    async def cancel(self, bid: Bid, leave: bool = False) -> Bid:
+        return await self.call(lambda: self.node.bids.cancel(bid, leave))
+
+    def latest(self, bid: Bid) -> Bid:
+        return self.store.bids.get(bid.id) or bid
+
+    def set_daily(self, usd: str | None) -> None:
+        """The checkers know of one that is set before anything is spent."""
+        if usd is None or not self.leases() or (self.key, "daily") in self.evidence.budgets:
+            self._note_budget("daily", usd)
+        self.node.buyer.budgets.set_daily(None if usd is None else typed_usd(usd))
+        self.node.buyer.review_budgets()
+
+    def add_token(self, name: str, usd: str | None = None, max_cards: int | None = None) -> None:
+        self.node.tokens.create(
+            name, frozenset([Scope.BUY]), None if usd is None else typed_usd(usd), max_cards
+        )
+        self._note_budget(name, usd)
+        self.evidence.quotas |= {(self.key, name): max_cards} if max_cards else {}
+
+    async def revoke_token(self, name: str) -> None:
+        await self.call(lambda: self.node.tokens.revoke(self.node.tokens.find(name)))
+
+    def _note_budget(self, name: str, usd: str | None) -> None:
+        budgets, budget = self.evidence.budgets, float("inf") if usd is None else typed_usd(usd)
+        budgets[self.key, name] = max(budget, budgets.get((self.key, name), 0))
 
     async def release(self, lease: Lease) -> Lease:
         return self._told(

@@ -178,7 +178,7 @@ class Renter:
                 if self._random.random() < 0.9:  # Otherwise the answer was lost on its way to the program.
                     return lease
             except CannotDo as error:
-                if error.code in ("no_match", "refused"):
+                if error.code in ("no_match", "refused", "over_budget"):
                     return None
                 if error.code == "insufficient_funds" and self._purse:
                     await self._purse.top_up(2 ** min(attempt, 6))

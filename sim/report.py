@@ -10,6 +10,7 @@ from gpumarket.cli.output import print_pairs, print_table, say
 from gpumarket.market.names import parse_name
 from gpumarket.records.money import format_usd
 from sim.checks import check
+from sim.checks.bids import fills
 from sim.checks.finding import micro_usd
 from sim.evidence import AutoPrice, Evidence, Json
 from sim.hub_evidence import Flow, HubEvidence
@@ -84,6 +85,7 @@ def summarise(evidence: Evidence) -> Json:
         "unpaid_ms": sum(last.served_ms - last.billed_ms for last in sellers),
         "earned_usd": format_usd(sum(last.paid for last in sellers)),
         "containers": len(evidence.containers),
+        **_bid_counts(evidence),
         "preemptions": dict(
             Counter(
                 why for last in sellers if (why := json.loads(last.end_text or "{}").get("why"))
@@ -102,6 +104,17 @@ def summarise(evidence: Evidence) -> Json:
         "faults": {kind: count for kind, count in sorted(faults.items()) if kind not in ("cut", "loss")},
         "violations": [asdict(violation) for violation in check(evidence)],
     }
+
+
+def _bid_counts(evidence: Evidence) -> Json:
+    """A group is broken if some of it was reserved and nothing was paid."""
+    groups = [
+        histories
+        for (node, bid, _), histories in fills(evidence).items()
+        if evidence.bids[node, bid].get("nodes", 1) > 1 and any(history[-1].granted for history in histories)
+    ]
+    paid = sum(any(history[-1].paid for history in histories) for histories in groups)
+    return {"bids": len(evidence.bids), "groups": paid, "broken_groups": len(groups) - paid}
 
 
 def _auto_prices(evidence: Evidence) -> Json:

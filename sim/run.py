@@ -12,6 +12,7 @@ from random import Random
 import trio
 
 from gpumarket.records.errors import CannotDo
+from sim.agents import Agent
 from sim.cheats import AS_BUYERS, AS_SELLERS, Cheat
 from sim.checks import books
 from sim.clock import true_ms
@@ -91,7 +92,7 @@ async def _simulate(plan: Plan) -> Evidence:
     return market.evidence
 
 
-def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
+def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Agent | Purse]:
     random, scenario = Random(f"{plan.seed} people"), plan.scenario
     # A small market gets more than its share of buyers, or too little would happen in it.
     buyers = min(
@@ -101,7 +102,7 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
     cheating = set(
         random.sample(range(plan.peers), min(_MOST_CHEATS, round(plan.peers * plan.rates.dishonest)))
     )
-    people: list[Owner | Renter | Purse] = []
+    people: list[Owner | Renter | Agent | Purse] = []
     following: list[Machine] = []
     honest: list[Machine] = []
     everyone_follows = plan.all_follow or (plan.peers <= ALL_FOLLOW_UP_TO and plan.seed % 4 != 3)
@@ -125,9 +126,12 @@ def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
         if number in buying:
             wants = random.choices(scenario.buyers, [kind.weight for kind in scenario.buyers])[0]
             people.append(Renter(machine, wants, own, purse))
+            if own.random() < scenario.agent_share:
+                people.append(Agent(machine, Random(f"{plan.seed} agent {number}"), purse))
         else:
             has = random.choices(scenario.sellers, [kind.weight for kind in scenario.sellers])[0]
             people.append(Owner(machine, has, own))
+            machine.sandbox.slowness = own.uniform(0.5, 1.5)
         if number in cheating and honest:
             machine.conduct = random.choice(AS_BUYERS if number in buying else AS_SELLERS)(machine)
             market.evidence.names[machine.key] += f" ({type(machine.conduct).__name__.lower()})"
@@ -195,13 +199,14 @@ async def calm_down(market: Market) -> None:
             evidence.is_settled()
             and not any(m.store.outbox.counts() or m.store.covers.due_counts() for m in honest)
             and not _open_jobs(evidence, honest)
+            and not _open_bids(honest)
             and not (market.hub and market.hub.is_busy)
             and _books_agree(evidence, honest)
         ):
             break
     else:
         _books_agree(evidence, honest)
-    evidence.open_jobs = _open_jobs(evidence, honest)
+    evidence.open_jobs, evidence.open_bids = _open_jobs(evidence, honest), _open_bids(honest)
     if market.hub:
         market.hub.close_the_books()
 
@@ -216,13 +221,21 @@ def _open_jobs(evidence: Evidence, honest: list[Machine]) -> list[tuple[str, str
     return found
 
 
+def _open_bids(honest: list[Machine]) -> list[tuple[str, str]]:
+    return [(machine.key, bid.id) for machine in honest for bid in machine.store.bids.unfinished()]
+
+
 async def _release_all(machine: Machine) -> None:
+    """A bid's leases and jobs are left to it."""
     with suppress(CannotDo):
+        for bid in machine.node.bids.live():
+            machine.node.bids.withdraw(bid)
         for runner in machine.node.runs.runners.values():
-            if not runner.run.state.is_final:
+            if not (runner.run.state.is_final or runner.run.bid):
                 runner.cancel()
         for lease in machine.node.buyer.live():
-            await machine.release(lease)
+            if not lease.sponsor.bid:
+                await machine.release(lease)
 
 
 def _books_agree(evidence: Evidence, honest: list[Machine]) -> bool:

@@ -37,6 +37,7 @@ class SimSandbox:
         self._evidence = evidence
         self._deadlines: dict[str, tuple[int, int]] = {}
         self.containers: dict[str, Container] = {}
+        self.slowness = 1.0  # Of its downloads.
         self.is_dead: Callable[[], bool] = lambda: False
 
     def lose_power(self) -> None:
@@ -63,9 +64,11 @@ class SimSandbox:
         self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
     ) -> str:
         """Its tag is how many ms that takes, or else it does not exist."""
-        await self._clock.sleep(int(image.version[1:]) if image.version[1:].isdigit() else 100)
-        if not image.version[1:].isdigit():
+        pull_ms = int(image.version[1:]) if image.version[1:].isdigit() else None
+        await self._clock.sleep(100 if pull_ms is None else pull_ms * self.slowness)
+        if pull_ms is None:
             raise CannotDo(Cause.IMAGE, "there is no such image.")
+        self._evidence.pulls.setdefault(job, true_ms())
         return "image"
 
     def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:

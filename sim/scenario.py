@@ -153,6 +153,7 @@ class Faults:
 @dataclass(frozen=True)
 class Scenario:
     buyer_share: float
+    agent_share: float  # Of the buyers, those on whose node a program bids as well.
     sellers: list[SellerKind]
     buyers: list[BuyerKind]
     hub: HubKind
@@ -171,6 +172,7 @@ class Scenario:
                     table.refuse(side, "at least one group")
             return cls(
                 buyer_share=float(table.number("buyer_share", 1)),
+                agent_share=float(table.number("agent_share", 1)),
                 sellers=[SellerKind.read(group) for group in groups["sellers"]],
                 buyers=[BuyerKind.read(group) for group in groups["buyers"]],
                 hub=HubKind.read(table.block("hub")),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from sim.checks import books, hooks, hub, jobs, leases, members, money, owners, survival
+from sim.checks import bids, books, hooks, hub, jobs, leases, members, money, owners, survival
 from sim.checks.finding import Finding
 from sim.evidence import Evidence
 
@@ -12,19 +12,25 @@ CHECKERS: dict[int, list[Callable[[Evidence], Iterator[Finding]]]] = {
     1: [leases.no_card_is_leased_twice, jobs.no_device_is_in_two_containers],
     2: [
         leases.a_lease_is_what_was_asked_at_the_signed_price,
+        bids.a_bid_gets_what_it_asked,
+        bids.no_container_starts_before_every_image,
         members.leases_go_to_members_within_their_share,
         owners.a_lease_keeps_to_its_closing_time,
         owners.an_automatic_price_does_not_spiral,
     ],
     3: [
         money.a_buyer_signs_only_for_time_served,
+        bids.no_budget_is_passed,
+        bids.no_quota_is_passed,
+        bids.no_part_of_a_group_is_billed,
         jobs.a_job_costs_only_its_running_time,
         owners.a_card_that_is_wanted_or_ill_is_not_billed,
     ],
     4: [money.a_seller_serves_one_window_unpaid, jobs.a_container_dies_at_its_paid_deadline],
-    5: [leases.a_retry_makes_no_second_lease],
+    5: [leases.a_retry_makes_no_second_lease, bids.a_bid_is_filled_once_at_a_time],
     6: [
         survival.what_was_acknowledged_survives,
+        bids.every_bid_comes_to_an_end,
         jobs.every_job_comes_to_an_end,
         owners.a_lease_is_preempted_only_for_cause,
     ],

@@ -43,7 +43,7 @@ def a_lease_is_what_was_asked_at_the_signed_price(evidence: Evidence) -> Iterato
                 yield Finding.of(last, f"its rate of {record['usdPerHour']} is not the ask's")
     for rent in evidence.rents:
         if rent.lease and rent.node not in evidence.dishonest:
-            for unmet in _unmet(rent.request, evidence.records[rent.lease]):
+            for unmet in unmet_in(rent.request, evidence.records[rent.lease]):
                 yield Finding(rent.answered_ms or 0, rent.node, rent.lease, f"it does not meet {unmet}")
 
 
@@ -63,27 +63,27 @@ def a_retry_makes_no_second_lease(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(rent.answered_ms or 0, rent.node, None, "one key was answered with two leases")
 
 
-def _offer(record: Json) -> Json:
+def offer_of(record: Json) -> Json:
     offer: Json = json.loads(record["ask"]["offer"], parse_float=Fraction)
     return offer
 
 
 def _prices(record: Json) -> dict[int, int]:
     """Micro-dollars an hour for each count of cards, for the hourly offers that simulated sellers write."""
-    offer = _offer(record)
+    offer = offer_of(record)
     stated, span = offer["gpu"].get("count", 1), offer["gpu"].get("range")
     counts = [stated, *(range(span["min"], span["max"] + 1, span.get("step", 1)) if span else ())]
     each = Fraction(span["price"]["amount"], span["price"].get("per", 1)) if span else 0
     return {n: int((offer["price"]["amount"] + (n - stated) * each) * 10**6) for n in counts}
 
 
-def _unmet(request: Json, record: Json) -> list[str]:
+def unmet_in(request: Json, record: Json) -> list[str]:
     """Models are compared by their digits alone. tests/market holds the rules for names and labels."""
 
     def digits(name: str) -> str:
         return max("".join(c if c.isdigit() else " " for c in name).split(), key=len, default="")
 
-    gpu, count, models = _offer(record)["gpu"], request.get("count", 1), request.get("gpu", [])
+    gpu, count, models = offer_of(record)["gpu"], request.get("count", 1), request.get("gpu", [])
     link = request.get("interconnect") if count > 1 else None
     met = {
         "count": record["size"]["cards"] == min((n for n in _prices(record) if n >= count), default=None),

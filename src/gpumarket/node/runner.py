@@ -17,6 +17,7 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.job import KEEP_RESULTS_MS, Cause, JobState, JobStatus, status_after
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Happening, Run
+from gpumarket.lease.table import State
 from gpumarket.node.attempt import RETRY_MS, Attempt
 from gpumarket.node.buyer import Buyer
 from gpumarket.node.crew import Crew
@@ -111,7 +112,11 @@ class Runner:
         if run.cancelled or bid.finished:
             self._end(self._crew.last_word(run, None), finished=True)
         elif bid.current and bid.current[run.rank] not in run.leases:
-            self._take(self._lease(bid.current[run.rank]))
+            payer = self._buyer.payer(bid.current[run.rank])
+            if payer and payer.lease.state is State.STARTING and not payer.past_starting.is_set():
+                await self._world.clock.sleep(RETRY_MS, payer.past_starting)  # Its seller has not heard yet.
+            else:
+                self._take(self._lease(bid.current[run.rank]))
         else:
             await self._alarm.sleep()
 

@@ -96,7 +96,7 @@ class Runs:
         return run
 
     def find(self, prefix: str, token: Token | None = None) -> Run:
-        """By the start of its id, or of the id of one of its leases."""
+        """By the start of its id, or of that of one of its leases or of its bid. That names its first rank."""
         store, digits = self._world.store, prefix.strip().lower().removeprefix("sha256:")
         if not re.fullmatch("[0-9a-f]{1,64}", digits):
             raise BadInput(f"{quoted(prefix)} is not a job's id. `gpumarket jobs` lists them.")
@@ -105,6 +105,11 @@ class Runs:
             for lease in store.leases.starting_with(f"sha256:{digits}", token)
         )
         found = {run.id: run for run in (*store.runs.starting_with(digits, token), *filter(None, on_leases))}
+        for bid in store.bids.starting_with(digits):
+            # A bid with no job of its own has the one that was put on its lease.
+            own = [run for job in bid.jobs[:1] for run in store.runs.starting_with(job, token)]
+            put_on = (store.runs.last_on(lease, token) for lease in bid.current[:1])
+            found |= {run.id: run for run in own or filter(None, put_on)}
         if not found:
             raise CannotDo("not_found", f"no job starts with {quoted(prefix)}. `gpumarket jobs` lists them.")
         if len(found) > 1:
