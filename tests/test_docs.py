@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("protocol/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 COMMANDS = dict(typer.main.get_command(app).commands)
-for group in ("hub", "wallet", "service", "members"):
+for group in ("hub", "wallet", "service", "members", "token"):
     COMMANDS |= {f"{group} {name}": command for name, command in COMMANDS[group].commands.items()}
 
 

@@ -7,13 +7,16 @@ from fastapi import APIRouter, Depends, FastAPI
 from gpumarket.api.access import Gate, permit
 from gpumarket.api.bid_routes import add_bid_routes
 from gpumarket.api.card_routes import add_card_routes
+from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.api.dashboard import Dashboard
+from gpumarket.api.event_routes import add_event_routes
 from gpumarket.api.job_routes import add_job_routes
 from gpumarket.api.job_sockets import add_job_sockets
 from gpumarket.api.lease_routes import add_lease_routes
 from gpumarket.api.market_routes import add_market_routes
 from gpumarket.api.member_routes import add_member_routes
 from gpumarket.api.metrics import add_metrics
+from gpumarket.api.repeats import Repeats
 from gpumarket.api.sell_routes import add_sell_routes
 from gpumarket.api.status_routes import Links, add_status_routes
 from gpumarket.api.token_routes import add_token_routes
@@ -28,9 +31,11 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     answer_errors_as_problems(app)
     dashboard = Dashboard(url, token, node.world.clock)
     app.add_middleware(Gate, node.tokens, token, dashboard.token_for)
+    app.state.repeats = Repeats(node.world.store)
     router = APIRouter(
         prefix="/v1",
-        dependencies=[Depends(permit)],
+        route_class=CheckedRoute,
+        dependencies=[Depends(permit)],  # For WebSockets, which have no route class.
         responses={"default": {"model": ProblemJson}},
     )
 
@@ -45,6 +50,7 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     add_job_routes(router, node)
     add_job_sockets(router, node)
     add_token_routes(router, node)
+    add_event_routes(router, node)
     dashboard.add_to(app, router)
     app.include_router(router)
     add_metrics(app, node)

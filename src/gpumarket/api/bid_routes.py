@@ -5,11 +5,14 @@ from typing import cast
 
 from fastapi import APIRouter, Request, Response
 
+from gpumarket.api.access import caller_of, keep_to_owner, name_of, open_to, open_to_all
 from gpumarket.api.job_routes import require_folders
 from gpumarket.api.lease_routes import IdempotencyKey, Limit
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client.bid_shapes import BidChangeJson, BidJson, BidOrderJson, BudgetJson, DailyJson
 from gpumarket.client.views import instant
 from gpumarket.lease.bid import Bid, BidOrder, BidState
+from gpumarket.lease.token import Scope
 from gpumarket.market.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.records.money import format_usd
@@ -45,37 +48,48 @@ def add_bid_routes(router: APIRouter, node: Node) -> None:
         return {"daily_usd": daily, "spent_usd": format_usd(signed)}
 
     @router.post("/bids", response_model=BidJson, openapi_extra=takes(BidOrderJson))
+    @open_to(Scope.BUY)
+    @repeated(Repeat.BY_ITSELF)
     async def place(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
         body = await read_body(request, BidOrderJson)
+        keep_to_owner(request, body, ("inputs", "outputs"))
         if job := BidOrder.read(body).job:
             require_folders(job)
-        bid = bids.place(body, idempotency_key)
+        bid = bids.place(body, idempotency_key, name_of(request))
         return answer(shown(await bids.outcome(bid) if bid.order.now else bid))
 
     @router.get("/bids", response_model=list[BidJson])
-    async def all_bids(limit: Limit = None, live: bool = False) -> Response:
+    @open_to_all
+    async def all_bids(request: Request, limit: Limit = None, live: bool = False) -> Response:
         """All bids, finished ones too unless `live` is set, oldest first."""
-        found = bids.live()[-(limit or 0) :] if live else node.world.store.bids.newest(limit)[::-1]
+        token = caller_of(request)
+        if live:
+            found = [bid for bid in bids.live() if not token or bid.token == token.name][-(limit or 0) :]
+        else:
+            found = node.world.store.bids.newest(limit, token)[::-1]
         return answer(list(map(shown, found)))
 
     @router.get("/bids/{id}", response_model=BidJson)
-    async def one_bid(id: str) -> Response:
+    @open_to_all
+    async def one_bid(id: str, request: Request) -> Response:
         """One bid, named by its id or a unique prefix of it."""
-        return answer(shown(bids.find(id)))
+        return answer(shown(bids.find(id, caller_of(request))))
 
     @router.patch("/bids/{id}", response_model=BidJson, openapi_extra=takes(BidChangeJson))
+    @open_to(Scope.BUY)
     async def change_bid(id: str, request: Request) -> Response:
         """Change a bid. It keeps its age. A price applies to its next lease, and a budget at once."""
         changes = await read_body(request, BidChangeJson)
-        bid = bids.change(bids.find(id), changes)
+        bid = bids.change(bids.find(id, caller_of(request)), changes)
         node.buyer.review_budgets()
         return answer(shown(bid))
 
     @router.delete("/bids/{id}", response_model=BidJson)
-    async def cancel_bid(id: str, leave: bool = False) -> Response:
+    @open_to(Scope.BUY)
+    async def cancel_bid(id: str, request: Request, leave: bool = False) -> Response:
         """Cancel a bid and end its leases. With `leave`, those that run go on."""
-        return answer(shown(await bids.cancel(bids.find(id), leave)))
+        return answer(shown(await bids.cancel(bids.find(id, caller_of(request)), leave)))
 
     @router.get("/budget", response_model=BudgetJson)
     async def budget() -> Response:

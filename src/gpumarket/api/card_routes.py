@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import open_to
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes, views
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.token import Scope
@@ -62,6 +63,7 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         return set_paused(False)
 
     @router.post("/speed", response_model=shapes.SpeedJson)
+    @repeated(Repeat.AFRESH)
     async def speed() -> Response:
         """Measure the network to one of this node's peers."""
         peer, labels = await measure_network(node.world)

@@ -11,6 +11,7 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes
 from gpumarket.ports.clock import Clock
 from gpumarket.records.fields import Fields
@@ -49,6 +50,7 @@ class Dashboard:
 
     def add_to(self, app: FastAPI, router: APIRouter) -> None:
         @router.post("/tickets", response_model=shapes.TicketJson)
+        @repeated(Repeat.AFRESH)
         async def ticket() -> Response:
             """An address that opens the dashboard once, within two minutes."""
             new = secrets.token_urlsafe(24)

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import caller_of, keep_to_owner, name_of, open_to, open_to_all
 from gpumarket.api.lease_routes import IdempotencyKey, Limit
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes
 from gpumarket.lease.run import Order, Run
 from gpumarket.lease.token import Scope
@@ -25,38 +26,42 @@ _From = Annotated[
 ]
 
 
+def job_json(node: Node, run: Run) -> shapes.JobJson:
+    runs, store = node.runs, node.world.store
+    leases = list(filter(None, map(store.leases.get, run.leases)))
+    attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
+    status, checkpoint = run.status, runs.checkpoint(run)
+    return {
+        "id": run.id,
+        "state": status.state,
+        "reason": status.cause,
+        "detail": status.detail,
+        "exit_code": status.exit_code,
+        "image": str(run.order.spec.image),
+        "command": list(run.order.spec.command),
+        "lease": run.leases[-1] if run.leases and not run.allowance else None,
+        "leases": list(run.leases),
+        "billed_ms": sum(lease.billed_ms for lease in leases),
+        "paid_usd": format_usd(sum(lease.paid for lease in leases)),
+        "progress": _progress(attempt) if attempt else None,
+        "trouble": (attempt.trouble or attempt.checkpoint_trouble) if attempt else None,
+        "results": run.results,
+        "checkpoint": str(checkpoint) if checkpoint else None,
+        "finished": run.finished,
+        "events": [
+            {"at": format_instant(at_ms), "state": state, "detail": text} for at_ms, state, text in run.events
+        ],
+    }
+
+
 def add_job_routes(router: APIRouter, node: Node) -> None:
     runs, store = node.runs, node.world.store
 
-    def shown(run: Run) -> shapes.JobJson:
-        leases = list(filter(None, map(store.leases.get, run.leases)))
-        attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
-        status, checkpoint = run.status, runs.checkpoint(run)
-        return {
-            "id": run.id,
-            "state": status.state,
-            "reason": status.cause,
-            "detail": status.detail,
-            "exit_code": status.exit_code,
-            "image": str(run.order.spec.image),
-            "command": list(run.order.spec.command),
-            "lease": run.leases[-1] if run.leases and not run.allowance else None,
-            "leases": list(run.leases),
-            "billed_ms": sum(lease.billed_ms for lease in leases),
-            "paid_usd": format_usd(sum(lease.paid for lease in leases)),
-            "progress": _progress(attempt) if attempt else None,
-            "trouble": (attempt.trouble or attempt.checkpoint_trouble) if attempt else None,
-            "results": run.results,
-            "checkpoint": str(checkpoint) if checkpoint else None,
-            "finished": run.finished,
-            "events": [
-                {"at": format_instant(at_ms), "state": state, "detail": text}
-                for at_ms, state, text in run.events
-            ],
-        }
+    shown = partial(job_json, node)
 
     @router.post("/jobs", response_model=shapes.JobJson, openapi_extra=takes(shapes.RunJson))
     @open_to(Scope.BUY)
+    @repeated(Repeat.BY_ITSELF)
     async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
         body = await read_body(request, shapes.RunJson)

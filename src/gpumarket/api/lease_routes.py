@@ -1,10 +1,12 @@
 """Routes for renting, and for the leases and the ledger that follow from it."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes, views
 from gpumarket.lease.earnings import DAY_MS, by_day
 from gpumarket.lease.lease import Lease, Role
@@ -26,18 +28,19 @@ _NOTICES = {
 }
 
 
+def lease_json(node: Node, lease: Lease) -> shapes.LeaseJson:
+    cover, payer = node.world.store.covers.get(lease.id), node.buyer.payer(lease.id)
+    if lease.ended:
+        return views.lease_json(lease, cover)
+    if payer:
+        return views.lease_json(lease, cover, payer.gauges, node.world.clock.steady_ms() - payer.gauges_ms)
+    return views.lease_json(lease, cover, node.steward.gauges_of(lease))
+
+
 def add_lease_routes(router: APIRouter, node: Node) -> None:
     rows, covers, hub = node.world.store.leases, node.world.store.covers, node.world.hub
 
-    def shown(lease: Lease) -> shapes.LeaseJson:
-        cover, payer = covers.get(lease.id), node.buyer.payer(lease.id)
-        if lease.ended:
-            return views.lease_json(lease, cover)
-        if payer:
-            return views.lease_json(
-                lease, cover, payer.gauges, node.world.clock.steady_ms() - payer.gauges_ms
-            )
-        return views.lease_json(lease, cover, node.steward.gauges_of(lease))
+    shown = partial(lease_json, node)
 
     async def paid_out() -> str | None:
         try:
@@ -49,6 +52,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
 
     @router.post("/leases", response_model=shapes.LeaseJson, openapi_extra=takes(shapes.RentJson))
     @open_to(Scope.BUY)
+    @repeated(Repeat.BY_ITSELF)
     async def rent(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Rent the best match. With the same Idempotency-Key again, the answer is the same lease."""
         body = await read_body(request, shapes.RentJson)

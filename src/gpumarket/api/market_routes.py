@@ -6,6 +6,7 @@ import trio
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import open_to_all
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes, views
 from gpumarket.market.index import Match
 from gpumarket.market.request import Request as MarketRequest
@@ -27,6 +28,7 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
 
     @router.post("/search", response_model=list[shapes.MatchJson], openapi_extra=takes(shapes.SearchJson))
     @open_to_all
+    @repeated(Repeat.AFRESH)
     async def search(request: Request) -> Response:
         """Matching asks that this node can pay and has not blocked, cheapest first."""
         body = await read_body(request, shapes.SearchJson)
@@ -37,6 +39,7 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
 
     @router.post("/explain", response_model=shapes.MissesJson, openapi_extra=takes(shapes.RequestJson))
     @open_to_all
+    @repeated(Repeat.AFRESH)
     async def why(request: Request) -> Response:
         """How many asks each rule of a request removes, and the nearest misses."""
         asked = MarketRequest.read(await read_body(request, shapes.RequestJson))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
 
+from gpumarket.api.repeats import kept
 from gpumarket.client import shapes
 from gpumarket.lease.hub_record import Kind
 from gpumarket.market.invite import Invite
@@ -53,16 +54,22 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
     @router.post("/invites", response_model=shapes.InviteJson, openapi_extra=takes(shapes.InviteOrderJson))
     async def invite(request: Request) -> Response:
         """The string with which another node joins. In a private market each admits one node."""
-        body, row, hub = await read_body(request, shapes.InviteOrderJson), None, world.hub
+        body = await read_body(request, shapes.InviteOrderJson)
         if not (peers := meeting_points()):
             raise CannotDo(
                 "unreachable", "nobody could use it: this node cannot be dialled, and knows none that can."
             )
-        if world.is_private or any(key in body for key in body.raw):
-            admitter, credit = operator(), typed_amount(body, "credit")
-            if credit:
-                await check_credit()
+        if not (world.is_private or any(key in body for key in body.raw)):
+            return invite_answer(peers, None)
+        admitter, credit = operator(), typed_amount(body, "credit")
+        if credit:
+            await check_credit()
+        with world.store.atomic():
             row = admitter.invite(body.maybe("name", body.text), credit, _max_cards(body))
+            return kept(world.store, request, invite_answer(peers, row))
+
+    def invite_answer(peers: list[str], row: MemberRow | None) -> Response:
+        hub = world.hub
         url, key = (hub.url, hub.key) if hub else (None, None)
         text = Invite(world.market, tuple(peers), url, key, world.operator, row.code if row else None)
         shape: shapes.InviteJson = {
@@ -83,7 +90,9 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
     @router.put("/members/{name}/cap", response_model=shapes.MemberJson, openapi_extra=takes(shapes.CapJson))
     async def cap(name: str, request: Request) -> Response:
         """The most cards that a member may rent at one time. Its running leases go on."""
-        max_cards = _max_cards(await read_body(request, shapes.CapJson))
+        if "max_cards" not in (body := await read_body(request, shapes.CapJson)).raw:
+            body.refuse("max_cards", "a whole number, or null for no cap")
+        max_cards = _max_cards(body)
         return answer(shown(operator().set_cap(operator().find(name), max_cards)))
 
     @router.delete("/members/{name}", response_model=shapes.MemberJson)

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from fastapi import Depends, FastAPI, Response
+from fastapi import APIRouter, FastAPI, Response
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gpumarket.api.access import permit
+from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.lease.lease import Role
 from gpumarket.market.prices import rate_per_card
 from gpumarket.node.card_watch import CardState
@@ -29,10 +29,14 @@ def add_metrics(app: FastAPI, node: Node) -> None:
     registry.register(_NodeCollector(node))
     ProcessCollector(registry=registry)
 
-    @app.get("/metrics", dependencies=[Depends(permit)], response_class=Response)
+    router = APIRouter(route_class=CheckedRoute)
+
+    @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """The node in Prometheus's text format."""
         return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+    app.include_router(router)
 
 
 class _NodeCollector(Collector):

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import keep_to_owner, open_to
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes, views
 from gpumarket.lease.token import Scope
 from gpumarket.market.images import read_pattern, read_registry
@@ -46,6 +47,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
 
     @router.post("/plan", response_model=shapes.PlanJson, openapi_extra=takes(shapes.SellJson))
     @open_to(Scope.SELL)
+    @repeated(Repeat.AFRESH)
     async def plan(request: Request) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
         (items, survey), rig = await node.selling.plan(await order_of(request)), node.world.rig

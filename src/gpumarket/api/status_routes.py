@@ -8,6 +8,7 @@ from typing import Protocol
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes, views
 from gpumarket.lease.token import Token
 from gpumarket.node.node import Node
@@ -86,6 +87,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         return answer(shape)
 
     @router.post("/reach", response_model=list[shapes.ReachJson])
+    @repeated(Repeat.AFRESH)
     async def reach() -> Response:
         """Have up to three peers try to dial this node."""
         return answer(

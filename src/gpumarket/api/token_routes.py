@@ -5,6 +5,7 @@ from dataclasses import replace
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
+from gpumarket.api.repeats import kept
 from gpumarket.client.token_shapes import NewTokenJson, TokenChangeJson, TokenJson, TokenOrderJson
 from gpumarket.lease.token import MAX_QUOTA, Scope, Token
 from gpumarket.market.request import typed_amount
@@ -37,8 +38,9 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
         """Make a named token. Only this answer holds its secret."""
         body = await read_body(request, TokenOrderJson)
         order = body.text("name"), _scopes(body), typed_amount(body, "budget"), _max_cards(body)
-        token, secret = tokens.create(*order)
-        return answer({**shown(token), "token": secret})
+        with store.atomic():
+            token, secret = tokens.create(*order)
+            return kept(store, request, answer({**shown(token), "token": secret}))
 
     @router.get("/tokens", response_model=list[TokenJson])
     async def list_tokens() -> Response:

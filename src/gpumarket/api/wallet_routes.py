@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.lease_routes import IdempotencyKey
+from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes
 from gpumarket.lease.account import Statement, Withdrawal
 from gpumarket.lease.payout import pass_path, sign_pass_request
@@ -54,6 +55,7 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
     @router.post(
         "/wallet/withdrawals", response_model=shapes.WithdrawalJson, openapi_extra=takes(shapes.AmountJson)
     )
+    @repeated(Repeat.BY_ITSELF)
     async def withdraw(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Have this amount paid out, or without one all that is free."""
         amount = typed_amount(await read_body(request, shapes.AmountJson), "usd")
@@ -62,6 +64,7 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
     @router.post(
         "/wallet/pass-orders", response_model=shapes.PassOrderJson, openapi_extra=takes(shapes.AmountJson)
     )
+    @repeated(Repeat.AFRESH)
     async def order_pass(request: Request) -> Response:
         """A signed URL at which any x402 client can pay this amount into the node's balance. It moves nothing."""
         if not (amount := typed_amount(await read_body(request, shapes.AmountJson), "usd")):

@@ -12,6 +12,7 @@ from gpumarket.cli import (
     block_commands,
     card_commands,
     doctor_command,
+    event_command,
     hub_commands,
     lease_commands,
     member_commands,
@@ -21,6 +22,7 @@ from gpumarket.cli import (
     search_commands,
     sell_commands,
     service_commands,
+    token_commands,
     verify_command,
     wallet_commands,
 )
@@ -57,7 +59,7 @@ _COMMANDS = {
         reach_commands.forward,
     ),
     "Trust": (member_commands.invite, block_commands.block, block_commands.unblock),
-    "Records": (lease_commands.leases, lease_commands.ledger, verify_command.verify),
+    "Records": (lease_commands.leases, lease_commands.ledger, event_command.events, verify_command.verify),
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
@@ -67,6 +69,7 @@ for _panel, _commands in _COMMANDS.items():
         app.command("exec", rich_help_panel="Jobs")(reach_commands.execute)
 app.add_typer(service_commands.service, name="service", rich_help_panel="The node")
 app.add_typer(member_commands.members, name="members", rich_help_panel="Trust")
+app.add_typer(token_commands.token, name="token", rich_help_panel="Trust")
 app.add_typer(wallet_commands.wallet, name="wallet", rich_help_panel="Money")
 app.add_typer(hub_commands.hub, name="hub", rich_help_panel="Money")
 

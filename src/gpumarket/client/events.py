@@ -18,10 +18,12 @@ _SILENT_FOR_S = 60.0  # The node says something more often than this, so a quiet
 class EventStream:
     """It begins when it is entered, or else when it is first read."""
 
-    def __init__(self, caller: Caller, after: str | None, kinds: tuple[str, ...]) -> None:
+    def __init__(
+        self, caller: Caller, after: str | None, kinds: tuple[str, ...], current: bool = False
+    ) -> None:
         self._caller = caller
         self._after = after
-        self._kinds = kinds
+        self._query: dict[str, str | bool] = {"kinds": ",".join(kinds), "current": current}
         self._open: tuple[httpx.Response, AsyncGenerator[bytes, None]] | None = None
         self._unread = b""
         self._ready: deque[Event] = deque()
@@ -55,13 +57,15 @@ class EventStream:
             pairs = (line.partition(":") for line in block.decode().split("\n"))
             fields = {name: value.removeprefix(" ") for name, _, value in pairs}
             self._after, kind = fields.get("id", self._after), fields.get("event", "")
-            if "data" in fields and (kind == "reset" or kind in self._kinds):
+            if "data" in fields:
                 data = json.loads(fields["data"], parse_float=Decimal)
                 self._ready.append(Event(id=self._after or "", kind=kind, json=data))
 
     async def _connect(self) -> AsyncGenerator[bytes, None]:
         line, headers = self._caller.line, {"last-event-id": self._after} if self._after else {}
-        request = line.http.build_request("GET", "/v1/events", headers=headers, timeout=_SILENT_FOR_S)
+        request = line.http.build_request(
+            "GET", "/v1/events", params=self._query, headers=headers, timeout=_SILENT_FOR_S
+        )
         response = await line.send(request, stream=True)
         self._open, self._unread = (response, chunks := line.chunks(response)), b""
         if not response.is_success:

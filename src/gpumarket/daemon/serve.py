@@ -66,6 +66,7 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
         closing(Store(home.path / "node.db")) as store,
         ExitStack() as sockets,
     ):
+        store.changes.record()  # Before the node wakes, and changes what it finds.
         listeners = {}
         for name, place in (("api", settings.api), ("publish", settings.publish)):
             if place:

@@ -74,6 +74,7 @@ class Book:
         self._index: Index | None = None
         self._unindexed: dict[AskKey, None] = {}  # Keys that have changed since the index was last used.
         self.on_change: Callable[[Ask], None] | None = None  # Told of what comes on sale, or does so anew.
+        self.on_replace: Callable[[Ask | None, Ask | None], None] | None = None  # Of all but a refresh.
         self.version = 0  # It rises with every change but a refresh.
         self.on_sale = 0  # Asks that have a free card.
 
@@ -210,6 +211,8 @@ class Book:
             self._bytes += len(new.packed) - len(old.packed)
             return
         self.version += 1
+        if self.on_replace:
+            self.on_replace(old, new)
         self._lapsed.pop(key, None)
         if old:
             self._count(old, -1)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpumarket.lease.bid import CANCELLED, Bid, BidOrder, BidState, read_expiry
+from gpumarket.lease.token import Token
 from gpumarket.node.live_bids import LiveBids
 from gpumarket.node.runs import Runs, new_id
 from gpumarket.node.world import World
@@ -74,11 +75,11 @@ class Bids:
             raise CannotDo(*bid.ending)
         return bid
 
-    def find(self, prefix: str) -> Bid:
+    def find(self, prefix: str, token: Token | None = None) -> Bid:
         digits = prefix.strip().lower()
         if not re.fullmatch("[0-9a-f]{1,24}", digits):
             raise BadInput(f"{quoted(prefix)} is not a bid's id. `gpumarket bids` lists them.")
-        found = self._world.store.bids.starting_with(digits)
+        found = self._world.store.bids.starting_with(digits, token)
         if not found:
             raise CannotDo("not_found", f"no bid starts with {quoted(prefix)}. `gpumarket bids` lists them.")
         if len(found) > 1:

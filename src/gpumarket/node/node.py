@@ -99,7 +99,7 @@ class Node:
         self.bids = Bids(world, bids, self.runs)
         self.matcher = Matcher(world, self.book, self.shortlist, self.journal, self.buyer, bids)
         self.buyer.on_review = self.matcher.review
-        self.tokens = Tokens(world, self.buyer, self.runs, nursery)
+        self.tokens = Tokens(world, self.buyer, self.bids, self.runs, nursery)
         self.journal.watchers.append(self.tokens.notice)
         self.job_offers = JobOffers(world, self.listings)
         pricer = Pricer(world, self.book, self.listings)

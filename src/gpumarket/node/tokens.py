@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import trio
 
+from gpumarket.lease.bid import CANCELLED, Bid, BidState
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.token import NAME, Scope, Token
+from gpumarket.node.bids import Bids
 from gpumarket.node.buyer import Buyer
 from gpumarket.node.payer import RELEASE_WAIT_MS, RETRY_MS
 from gpumarket.node.runs import Runs
@@ -18,14 +20,16 @@ from gpumarket.store.database import StoreError
 
 
 class Tokens:
-    def __init__(self, world: World, buyer: Buyer, runs: Runs, nursery: trio.Nursery) -> None:
+    def __init__(self, world: World, buyer: Buyer, bids: Bids, runs: Runs, nursery: trio.Nursery) -> None:
         self._world = world
         self._rows = world.store.tokens
         self._buyer = buyer
+        self._bids = bids
         self._runs = runs
         self._nursery = nursery
         self.watchers: list[Callable[[Token], None]] = []  # Told of each change once it is committed.
         self._revoked = {token.name for token in self._rows.all() if token.revoked}
+        bids.watchers.append(self._notice_bid)
         if self._revoked:  # The node may have died midway.
             self._sweep()
 
@@ -79,6 +83,11 @@ class Tokens:
         ):
             self._nursery.start_soon(self._sweep_after, 0)
 
+    def _notice_bid(self, bid: Bid) -> None:
+        """One whose request was under way when its token was revoked."""
+        if bid.token in self._revoked and bid.state is BidState.OPEN:
+            self._nursery.start_soon(self._sweep_after, 0)
+
     def _save(self, token: Token) -> None:
         with self._world.store.atomic():
             self._rows.save(token)
@@ -87,6 +96,9 @@ class Tokens:
 
     def _sweep(self) -> None:
         try:
+            for bid in self._bids.live():
+                if bid.token in self._revoked and bid.ending != CANCELLED:
+                    self._bids.withdraw(bid)
             for runner in list(self._runs.runners.values()):
                 run = runner.run
                 if run.token in self._revoked and not (run.cancelled or run.state.is_final):

@@ -1,12 +1,13 @@
 """Standing bids."""
 
 import json
-import sqlite3
 
 from gpumarket.lease.bid import Bid, BidOrder, BidState, Ending
+from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json, load_json
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Row, Sql
+from gpumarket.store.tokens import reached_by
 
 _IN_TEXT = ("created_ms", "expires_ms", "wish", "jobs", "current", "ending", "fills", "starts", "used_ms")
 
@@ -30,14 +31,16 @@ class BidRows:
     def get(self, bid_id: str) -> Bid | None:
         return next(iter(self._select("id = ?", bid_id)), None)
 
-    def starting_with(self, prefix: str) -> list[Bid]:
-        return self._select("id >= ? AND id < ? LIMIT 2", prefix, prefix + "~")
+    def starting_with(self, prefix: str, token: Token | None = None) -> list[Bid]:
+        own, names = reached_by(token)
+        return self._select(f"{own} AND id >= ? AND id < ? LIMIT 2", *names, prefix, prefix + "~")
 
     def unfinished(self) -> list[Bid]:
         return self._select("NOT finished ORDER BY number")
 
-    def newest(self, limit: int | None = None) -> list[Bid]:
-        return self._select("1 ORDER BY number DESC LIMIT ?", -1 if limit is None else limit)
+    def newest(self, limit: int | None = None, token: Token | None = None) -> list[Bid]:
+        own, names = reached_by(token)
+        return self._select(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
 
     def leases_of(self, bid_id: str) -> list[str]:
         """Those that it was filled with, oldest first."""
@@ -47,10 +50,10 @@ class BidRows:
         return [row[0] for row in self._sql.rows(statement, [bid_id])]
 
     def _select(self, condition: str, *parameters: object) -> list[Bid]:
-        return [_bid(row) for row in self._sql.rows(f"SELECT * FROM bids WHERE {condition}", parameters)]
+        return [bid_of(row) for row in self._sql.rows(f"SELECT * FROM bids WHERE {condition}", parameters)]
 
 
-def _bid(row: sqlite3.Row) -> Bid:
+def bid_of(row: Row) -> Bid:
     kept = json.loads(row["text"])
     kept |= {name: tuple(kept[name]) for name in ("jobs", "current")}
     kept["ending"] = kept["ending"] and Ending(*kept["ending"])

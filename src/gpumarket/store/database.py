@@ -4,12 +4,14 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sqlite_utils import Database, Migrations
 
 from gpumarket.records.errors import CannotDo
 
 Parameters = Sequence[object] | Mapping[str, object]
+Row = sqlite3.Row | Mapping[str, Any]
 
 
 class StoreError(CannotDo):

@@ -8,7 +8,7 @@ from gpumarket.lease.run import Happening, Hosted, Order, Run
 from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Row, Sql
 from gpumarket.store.tokens import reached_by
 
 
@@ -61,7 +61,7 @@ class RunRows:
         return self._select(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
 
     def _select(self, condition: str, *parameters: object) -> list[Run]:
-        return [_run(row) for row in self._sql.rows(f"SELECT * FROM runs WHERE {condition}", parameters)]
+        return [run_of(row) for row in self._sql.rows(f"SELECT * FROM runs WHERE {condition}", parameters)]
 
 
 def _hosted(row: sqlite3.Row) -> Hosted:
@@ -70,7 +70,7 @@ def _hosted(row: sqlite3.Row) -> Hosted:
     return Hosted(row["lease_id"], occupying=bool(row["occupying"]), **kept)
 
 
-def _run(row: sqlite3.Row) -> Run:
+def run_of(row: Row) -> Run:
     kept = json.loads(row["text"])
     kept |= {
         "status": JobStatus.read(Fields(kept["status"])),

@@ -1,6 +1,5 @@
 """Leases, the cards that they hold, and the intents that they serve."""
 
-import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from gpumarket.lease.table import State
 from gpumarket.lease.token import Token
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Row, Sql
 from gpumarket.store.tokens import reached_by
 
 
@@ -155,7 +154,9 @@ class LeaseRows:
             )
 
     def _select(self, condition: str, *parameters: object) -> list[Lease]:
-        return [_lease(row) for row in self._sql.rows(f"SELECT * FROM leases WHERE {condition}", parameters)]
+        return [
+            lease_of(row) for row in self._sql.rows(f"SELECT * FROM leases WHERE {condition}", parameters)
+        ]
 
 
 def is_open(lease: Lease) -> bool:
@@ -194,7 +195,7 @@ def _records(lease: Lease) -> dict[str, Record]:
     return {name: holder.record for name, holder in holders.items() if holder}
 
 
-def _lease(row: sqlite3.Row) -> Lease:
+def lease_of(row: Row) -> Lease:
     def record(column: str) -> Record:
         return Record.from_text(row[column])
 

@@ -130,3 +130,17 @@ def m006_bids(db: Database) -> None:
                 f"WHEN {row}.{column} IS NOT NULL BEGIN UPDATE {table} "
                 f"SET claimed = claimed + {claim}, paid = paid + {paid} WHERE {key} = {row}.{column}; END"
             )
+
+
+@migrations()
+def m007_events(db: Database) -> None:
+    db.execute(
+        """CREATE TABLE changes (
+            number INTEGER PRIMARY KEY, tag INTEGER NOT NULL, kind TEXT NOT NULL, token TEXT,
+            sold INTEGER NOT NULL, subject TEXT NOT NULL, columns TEXT NOT NULL)"""
+    )
+    db.execute(
+        """CREATE TABLE answers (
+            number INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, token TEXT, asked BLOB NOT NULL,
+            sealed BLOB NOT NULL)"""
+    )

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from gpumarket.store.answers import AnswerRows
 from gpumarket.store.bids import BidRows
+from gpumarket.store.changes import ChangeRows
 from gpumarket.store.covers import CoverRows
 from gpumarket.store.database import Sql
 from gpumarket.store.jobs import HostedRows, RunRows
@@ -33,4 +35,6 @@ class Store(Sql):
         self.bids = BidRows(self)
         self.tokens = TokenRows(self)
         self.spending = SpendingRows(self)
+        self.answers = AnswerRows(self)
+        self.changes = ChangeRows(self)
         self.outbox = OutboxRows(self)

@@ -23,6 +23,7 @@ LIMITS = frozenset(
     "budget expires_in_ms floor limit max_cards max_price max_temp_c min_reliability price term_ms".split()
 )
 
+_READ = "gpumarket.body"
 _BODY_WITHIN_S = 30
 _STATUS_OF_CODE = {
     "forbidden": 403,
@@ -44,6 +45,8 @@ class ProblemJson(TypedDict):
 
 async def read_json(request: Request, max_bytes: int) -> object:
     """No body at all is an empty object."""
+    if _READ in request.scope:
+        return request.scope[_READ]
     data = bytearray()
     with trio.move_on_after(_BODY_WITHIN_S) as patience:
         async for chunk in request.stream():
@@ -53,7 +56,7 @@ async def read_json(request: Request, max_bytes: int) -> object:
     if patience.cancelled_caught:
         raise HTTPException(408, f"the body did not arrive within {_BODY_WITHIN_S} s.")
     with within("the body"):
-        return load_json(decode_text(bytes(data))) if data else {}
+        return request.scope.setdefault(_READ, load_json(decode_text(bytes(data))) if data else {})
 
 
 async def read_body(request: Request, shape: Any) -> Fields:

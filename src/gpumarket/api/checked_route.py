@@ -1,0 +1,38 @@
+"""What every route checks before it runs: the caller's scope, stray parameters, and an Idempotency-Key."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+
+from gpumarket.api.access import permit
+from gpumarket.api.repeats import Repeats
+from gpumarket.records.errors import BadInput, quoted, suggestion, within
+from gpumarket.records.fields import Fields
+from gpumarket.web.bodies import MAX_BODY_BYTES, read_json
+
+
+class CheckedRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        is_list = {
+            field.alias: "list[" in str(field.field_info.annotation) for field in self.dependant.query_params
+        }
+        takes_body = "requestBody" in (self.openapi_extra or {})
+
+        async def check_and_handle(request: Request) -> Response:
+            await permit(request)
+            for name in request.query_params:
+                if name not in is_list:
+                    mend = suggestion(name, is_list) or f" It takes {', '.join(is_list) or 'none'}."
+                    raise BadInput(f"{quoted(name)} is not a query parameter of this route.{mend}")
+                if not is_list[name] and len(request.query_params.getlist(name)) > 1:
+                    raise BadInput(f"{name} may be given once.")
+            if request.method in ("POST", "DELETE") and not takes_body:
+                with within("this route takes no body"):
+                    Fields(await read_json(request, MAX_BODY_BYTES)).only(())
+            repeats: Repeats = request.app.state.repeats
+            return await (repeats.answer(request, handle) if request.method == "POST" else handle(request))
+
+        return check_and_handle

@@ -1,0 +1,20 @@
+"""The JSON of events, as `shapes` has that of the rest."""
+
+from typing_extensions import TypedDict
+
+from gpumarket.client.shapes import MatchJson
+
+KINDS = ("ask", "bid", "lease", "job")
+
+
+class AskJson(MatchJson):
+    """An ask at its smallest size. `seller` and `offer_id` name it."""
+
+    offer_id: str
+    on_sale: bool
+
+
+class ResetJson(TypedDict):
+    """Events of these kinds were missed. All that is on sale or unfinished follows."""
+
+    kinds: list[str]
