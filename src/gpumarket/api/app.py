@@ -10,6 +10,7 @@ from gpumarket.api.card_routes import add_card_routes
 from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.api.dashboard import Dashboard
 from gpumarket.api.event_routes import add_event_routes
+from gpumarket.api.file_routes import add_file_routes
 from gpumarket.api.job_routes import add_job_routes
 from gpumarket.api.job_sockets import add_job_sockets
 from gpumarket.api.lease_routes import add_lease_routes
@@ -18,6 +19,7 @@ from gpumarket.api.member_routes import add_member_routes
 from gpumarket.api.metrics import add_metrics
 from gpumarket.api.repeats import Repeats
 from gpumarket.api.sell_routes import add_sell_routes
+from gpumarket.api.staging import Staging
 from gpumarket.api.status_routes import Links, add_status_routes
 from gpumarket.api.token_routes import add_token_routes
 from gpumarket.api.wallet_routes import add_wallet_routes
@@ -39,16 +41,18 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
         responses={"default": {"model": ProblemJson}},
     )
 
+    staging = app.state.staging = Staging(node)
     add_status_routes(router, node, url, publish_url, links)
     add_member_routes(router, node, lambda: links.meeting_points(own_first=node.world.is_private))
     add_market_routes(router, node)
     add_sell_routes(router, node)
     add_card_routes(router, node)
     add_lease_routes(router, node)
-    add_bid_routes(router, node)
+    add_bid_routes(router, node, staging)
     add_wallet_routes(router, node)
-    add_job_routes(router, node)
+    add_job_routes(router, node, staging)
     add_job_sockets(router, node)
+    add_file_routes(router, staging)
     add_token_routes(router, node)
     add_event_routes(router, node)
     dashboard.add_to(app, router)

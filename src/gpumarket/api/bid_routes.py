@@ -5,10 +5,11 @@ from typing import cast
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.access import caller_of, keep_to_owner, name_of, open_to, open_to_all
+from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.job_routes import require_folders
 from gpumarket.api.lease_routes import IdempotencyKey, Limit
 from gpumarket.api.repeats import Repeat, repeated
+from gpumarket.api.staging import Staging
 from gpumarket.client.bid_shapes import BidChangeJson, BidJson, BidOrderJson, BudgetJson, DailyJson
 from gpumarket.client.views import instant
 from gpumarket.lease.bid import Bid, BidOrder, BidState
@@ -39,7 +40,7 @@ def bid_json(node: Node, bid: Bid) -> BidJson:
     }
 
 
-def add_bid_routes(router: APIRouter, node: Node) -> None:
+def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     bids, shown, budgets = node.bids, partial(bid_json, node), node.buyer.budgets
 
     def budget_json() -> BudgetJson:
@@ -52,8 +53,7 @@ def add_bid_routes(router: APIRouter, node: Node) -> None:
     @repeated(Repeat.BY_ITSELF)
     async def place(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
-        body = await read_body(request, BidOrderJson)
-        keep_to_owner(request, body, ("inputs", "outputs"))
+        body = await staging.placed(await read_body(request, BidOrderJson), name_of(request))
         if job := BidOrder.read(body).job:
             require_folders(job)
         bid = bids.place(body, idempotency_key, name_of(request))

@@ -8,15 +8,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from gpumarket.api.access import caller_of, keep_to_owner, name_of, open_to, open_to_all
+from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.lease_routes import IdempotencyKey, Limit
 from gpumarket.api.repeats import Repeat, repeated
+from gpumarket.api.staging import Staging, staged_results
 from gpumarket.client import shapes
 from gpumarket.lease.run import Order, Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.attempt import Attempt
 from gpumarket.node.node import Node
-from gpumarket.records.errors import BadInput, printable
+from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
 from gpumarket.web.bodies import answer, read_body, takes
@@ -45,7 +46,7 @@ def job_json(node: Node, run: Run) -> shapes.JobJson:
         "paid_usd": format_usd(sum(lease.paid for lease in leases)),
         "progress": _progress(attempt) if attempt else None,
         "trouble": (attempt.trouble or attempt.checkpoint_trouble) if attempt else None,
-        "results": run.results,
+        "results": "staged" if run.results == "fetched" and staged_results(node, run) else run.results,
         "checkpoint": str(checkpoint) if checkpoint else None,
         "finished": run.finished,
         "events": [
@@ -54,7 +55,7 @@ def job_json(node: Node, run: Run) -> shapes.JobJson:
     }
 
 
-def add_job_routes(router: APIRouter, node: Node) -> None:
+def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     runs, store = node.runs, node.world.store
 
     shown = partial(job_json, node)
@@ -64,8 +65,7 @@ def add_job_routes(router: APIRouter, node: Node) -> None:
     @repeated(Repeat.BY_ITSELF)
     async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
-        body = await read_body(request, shapes.RunJson)
-        keep_to_owner(request, body, ("inputs", "outputs"))
+        body = await staging.placed(await read_body(request, shapes.RunJson), name_of(request))
         order = Order.read(body)
         require_folders(order)
         held = node.lease(order.lease, caller_of(request)) if order.lease else None
@@ -88,6 +88,17 @@ def add_job_routes(router: APIRouter, node: Node) -> None:
     async def cancel(id: str, request: Request) -> Response:
         """Stop a job, and end the lease that was rented for it."""
         return answer(shown(await runs.cancel(runs.find(id, caller_of(request)))))
+
+    @router.delete("/jobs/{id}/results", response_model=shapes.JobJson)
+    @open_to(Scope.BUY)
+    async def give_up_results(id: str, request: Request) -> Response:
+        """Let a finished job's /out be deleted where it waits to be fetched: on the node, or at the seller."""
+        if not (run := runs.find(id, caller_of(request))).finished:
+            raise CannotDo("not_finished", f"the job is {run.state}, and has no final results yet.")
+        await staging.drop_results(run)
+        await runs.note_fetched(run)
+        await staging.sweep()
+        return answer(shown(runs.find(run.id)))
 
     @router.get("/jobs/{id}/log", response_model=shapes.LogJson)
     @open_to_all

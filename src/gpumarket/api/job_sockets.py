@@ -1,10 +1,8 @@
 """WebSockets into a job, each of which lasts as long as what it does: a copy, a forwarded port or a shell.
 
-The client's first message is its order, in JSON. An error comes back as `code` and `detail`.
+`copy` and `forward` use the node's own disk and loopback. `put`, `get` and `connect` leave those to the client.
 """
 
-import json
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,15 +11,18 @@ import trio
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from gpumarket.api.access import caller_of, keep_to_owner, open_to
-from gpumarket.jobs.relay import BROKEN, read_terminal, relay, together
-from gpumarket.jobs.sending import Progress
-from gpumarket.jobs.wire import CHUNK_BYTES
+from gpumarket.api.sockets import Frames, take_order, until_it_leaves, until_one_ends
+from gpumarket.api.staging import staged_results
+from gpumarket.jobs.folder import Folder, read_parts
+from gpumarket.jobs.relay import read_terminal, relay
+from gpumarket.jobs.sending import Progress, naming_the_file, send
+from gpumarket.jobs.wire import CHUNK_BYTES, Wire
 from gpumarket.lease.job import JobState, read_command
 from gpumarket.lease.token import Scope
 from gpumarket.node.job_line import PASSING, JobLine
 from gpumarket.node.node import Node
 from gpumarket.ports.network import NoAnswer
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
 from gpumarket.web.server import bind
@@ -35,6 +36,7 @@ _COPY_TRIES = 60
 
 class _Session:
     def __init__(self, node: Node, socket: WebSocket, job: str, forwarded: trio.CapacityLimiter) -> None:
+        self._node = node
         self._runs = node.runs
         self._socket = socket
         self._job = node.runs.find(job, caller_of(socket)).id
@@ -70,9 +72,47 @@ class _Session:
                         raise
                 await trio.sleep(1)
 
-        await _until_one_ends(move, report, self._hang_up)
+        await until_one_ends(move, report, self._hang_up)
         copied = {"files": progress.files, "bytes": progress.total, "moved": progress.moved}
         await self._socket.send_json({**copied, "left_out": progress.left_out})
+
+    async def put(self, order: Fields) -> None:
+        order.only(("remote", "name"))
+        await self._pass_on("put", order, name=order.maybe("name", order.text))
+
+    async def get(self, order: Fields) -> None:
+        """From the seller, unless the node has staged the job's results."""
+        order.only(["remote"])
+        parts = read_parts(order.text("remote", 4096).lstrip("/"))
+        if parts[:1] != ("out",) or not (results := staged_results(self._node, self._runs.find(self._job))):
+            return await self._pass_on("get", order)
+        folder = Folder(results.parent, (results.name, *parts[1:]))
+        with naming_the_file():
+            await self._socket.send_json({"max_bytes": await trio.to_thread.run_sync(folder.size)})
+        return await send(Wire(Frames(self._socket)), folder, Progress())
+
+    async def connect(self, order: Fields) -> None:
+        """One connection to a port. Binary messages are its bytes, and an empty one ends its direction."""
+        order.only(["port"])
+        port, socket = order.integer("port", 1, 65_535), self._socket
+
+        async def outward() -> None:
+            while await _put_all(wire, await socket.receive_bytes() or b""):
+                pass
+            has_sent.set()
+            await self._hang_up()
+
+        async def inward() -> None:
+            while data := await wire.take():
+                await socket.send_bytes(data)
+            await socket.send_bytes(b"")
+            await has_sent.wait()
+
+        has_sent = trio.Event()
+        async with self._forwarded, self._line().open("forward", port=port) as wire:
+            await wire.hear()
+            with suppress(NoAnswer):
+                await until_one_ends(outward, inward)
 
     async def forward(self, order: Fields) -> None:
         keep_to_owner(self._socket, order, ["local_port"])
@@ -95,10 +135,14 @@ class _Session:
 
         if (state := self._runs.find(self._job).state).is_final:
             raise CannotDo("not_running", f"the job is {state}.")
+        if "local_port" not in order:  # The client listens, and wants to know for how long.
+            await self._socket.send_json({"port": port})
+            await until_one_ends(job_ends, self._hang_up)
+            return
         with await bind("127.0.0.1", order.integer("local_port", 0, 65_535)) as listener:
             await self._socket.send_json({"port": port, "local_port": listener.getsockname()[1]})
             listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
-            await _until_one_ends(partial(trio.serve_listeners, carry, listeners), job_ends, self._hang_up)
+            await until_one_ends(partial(trio.serve_listeners, carry, listeners), job_ends, self._hang_up)
 
     async def exec(self, order: Fields) -> None:
         """Binary messages are its input, and an empty one the end of that. Output has its channel in front."""
@@ -115,8 +159,8 @@ class _Session:
             while (message := await socket.receive())["type"] == "websocket.receive":
                 if (data := message.get("bytes")) is None:
                     await wire.tell(**size(Fields(load_json(message["text"]))))
-                for at in range(0, len(data) or 1, CHUNK_BYTES) if data is not None else ():
-                    await wire.put((data or b"")[at : at + CHUNK_BYTES])
+                else:
+                    await _put_all(wire, data)
 
         async def show() -> None:
             while not isinstance(found := await wire.next(), Fields):
@@ -124,14 +168,25 @@ class _Session:
             await socket.send_json({"exit_code": found.integer("exitCode", 0, 255)})
 
         async with self._line().open("exec", command=list(read_command(order)), **size(order)) as wire:
-            await _until_one_ends(feed, show)
+            await until_one_ends(feed, show)
 
     def _line(self) -> JobLine:
         return self._runs.line(self._runs.find(self._job))
 
     async def _hang_up(self) -> None:
-        while (await self._socket.receive())["type"] == "websocket.receive":
-            pass
+        await until_it_leaves(self._socket)
+
+    async def _pass_on(self, op: str, order: Fields, **more: object) -> None:
+        line = self._line()
+        async with line.open(op, path=order.text("remote", 4096), **more) as wire:
+            await self._socket.send_json({"max_bytes": 2 * line.disk_bytes})
+            await Frames(self._socket).join(wire.stream)
+
+
+async def _put_all(wire: Wire, data: bytes) -> bool:
+    for at in range(0, len(data) or 1, CHUNK_BYTES):
+        await wire.put(data[at : at + CHUNK_BYTES])
+    return bool(data)
 
 
 def add_job_sockets(router: APIRouter, node: Node) -> None:
@@ -140,28 +195,9 @@ def add_job_sockets(router: APIRouter, node: Node) -> None:
     @router.websocket("/jobs/{id}/{action}")
     @open_to(Scope.BUY)
     async def session(socket: WebSocket, id: str, action: str) -> None:
-        if action not in ("copy", "forward", "exec"):
+        if action in ("copy", "forward", "exec", "put", "get", "connect"):
+            await take_order(
+                socket, lambda order: getattr(_Session(node, socket, id, forwarded), action)(order)
+            )
+        else:
             await socket.close()
-            return
-        with suppress(WebSocketDisconnect, RuntimeError, KeyError, *BROKEN):  # The client has gone.
-            await socket.accept()
-            try:
-                order = Fields(load_json(await socket.receive_text()))
-                await getattr(_Session(node, socket, id, forwarded), action)(order)
-            except (BadInput, CannotDo) as error:
-                await socket.send_text(json.dumps({"code": error.code, "detail": str(error)}))
-            except NoAnswer as error:
-                await socket.send_json(
-                    {"code": "no_answer", "detail": f"the seller did not answer: {error}."}
-                )
-            await socket.close()
-
-
-async def _until_one_ends(*tasks: Callable[[], Awaitable[object]]) -> None:
-    async def run(task: Callable[[], Awaitable[object]]) -> None:
-        with suppress(WebSocketDisconnect):
-            await task()
-        scope.cancel()
-
-    with trio.CancelScope() as scope:
-        await together(*(partial(run, task) for task in tasks))

@@ -73,13 +73,14 @@ def benchmark(
     from gpumarket.machine.compute_speed import find_python, measure_gflops
     from gpumarket.machine.disk_speed import measure_disk
 
+    home = home_of(context)
     client, labels, gflops, skipped = client_of(context), dict[str, int](), dict[str, int](), dict[str, str]()
     interpreter = find_python(python)
     if client.status()["jobs"]:
         raise CannotDo("busy", "a job is running here. It would be slowed down, and would spoil the figures.")
     advise("Measuring the disk and the network...")
     try:
-        labels |= measure_disk(home_of(context).path)
+        labels |= measure_disk(home.path)
     except CannotDo as error:
         skipped["storage"] = str(error)
     try:

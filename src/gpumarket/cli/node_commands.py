@@ -141,12 +141,13 @@ def down(context: typer.Context, as_json: AsJson = False) -> None:
 
     Example: gpumarket down
     """
+    home = home_of(context)
     try:
         node = client_of(context).status(timeout_s=2)
         live, jobs = node["leases"], node["jobs"]
     except CannotDo:
         live = jobs = 0
-    stop(home_of(context), "node", as_json)
+    stop(home, "node", as_json)
     if live:
         advise(f"{counted(live, 'lease')} stayed open. `gpumarket up` within the credit window carries on.")
     if jobs:
@@ -174,7 +175,9 @@ def ui(
     """
     from gpumarket.cli.browser import open_in_browser
 
-    ticket = client_of(context).ticket()
+    ticket = (client := client_of(context)).ticket()
+    # The node knows only the address that it listens on.
+    ticket["url"] = client.caller.address.url + "".join(ticket["url"].partition("/ui/")[1:])
     print_json(ticket) if as_json else say(ticket["url"])
     if as_json or no_browser or not open_in_browser(ticket["url"]):
         advise("Open this address within two minutes. It works once, and then that browser stays let in.")

@@ -6,13 +6,15 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpumarket.cli.job_screen import Meter, Output
+from gpumarket.cli.carrying import copy
+from gpumarket.cli.job_screen import Output
 from gpumarket.cli.options import AsJson, Job, client_of
 from gpumarket.cli.output import advise, counted, print_json, say
 from gpumarket.records.errors import BadInput, CannotDo, quoted
@@ -87,18 +89,8 @@ def cp(
     remote = found[2] if found[2].startswith("/") else f"/in/{found[2]}"
     if there[1] and remote.endswith("/") and local.is_file():
         remote += local.name
-    order = {"put": bool(there[1]), "local": str(local), "remote": remote}
-    with closing(client_of(context).session(found[1], "copy", order)) as session, closing(Meter()) as meter:
-        for message in session:
-            meter.show(message if "what" in message else None)
-            if "files" in message:
-                print_json(message) if as_json else say(
-                    f"Copied {counted(message['files'], 'file')}, {message['bytes']:,} bytes."
-                )
-                if message["left_out"]:
-                    advise(
-                        f"Left out, as special files or links that lead outside: {', '.join(message['left_out'])}"
-                    )
+    done = copy(client_of(context), found[1], local, remote, put=bool(there[1]))
+    print_json(done) if as_json else say(f"Copied {counted(done['files'], 'file')}, {done['bytes']:,} bytes.")
 
 
 def forward(
@@ -116,18 +108,27 @@ def forward(
     found = re.fullmatch("(?:([0-9]{1,5}):)?([0-9]{1,5})", ports)
     if not found:
         raise BadInput(f"{quoted(ports)} is not a port, or two with a colon between.")
-    order = {"local_port": int(found[1] or found[2]), "port": int(found[2])}
-    with closing(client_of(context).session(job, "forward", order)) as session, suppress(KeyboardInterrupt):
-        for message in session:
+    local_port, order, client = int(found[1] or found[2]), {"port": int(found[2])}, client_of(context)
+    if local_port > 65_535:
+        raise BadInput(f"{local_port} is not a port. The highest is 65535.")
+    on_the_node = {"local_port": local_port} if client.caller.address.home else {}
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        for message in stack.enter_context(closing(client.session(job, "forward", order | on_the_node))):
             if "warning" in message:
-                advise(f"A connection failed: {message['warning']}")
-            else:
-                say(
-                    dump_json(message)
-                    if as_json
-                    else f"127.0.0.1:{message['local_port']} leads to the job's port {found[2]}."
-                )
+                _warn(message["warning"])
+                continue
+            if not on_the_node:
+                from gpumarket.client.forwarding import forwarding
+
+                connect = partial(client.session, job, "connect", order)
+                message["local_port"] = stack.enter_context(forwarding(local_port, connect, _warn))
+            told = f"127.0.0.1:{message['local_port']} leads to the job's port {found[2]}."
+            say(dump_json(message) if as_json else told)
         advise("The job has ended.")
+
+
+def _warn(cause: str) -> None:
+    advise(f"A connection failed: {cause}")
 
 
 def _feed(session: "Session") -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 from typer.core import TyperCommand
 
+from gpumarket.cli.carrying import with_files_sent, with_results_home
 from gpumarket.cli.job_screen import JobScreen, Transcript
 from gpumarket.cli.lease_commands import Budget, Newest, Term, limits_of
 from gpumarket.cli.options import AsJson, Job, absolute, client_of, given, takes_request, text_option, typed
@@ -89,7 +90,7 @@ def run(
     Order.read(Fields(order))
     client = client_of(context)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    job = client.run(cast(RunJson, order))
+    job = client.run(cast(RunJson, with_files_sent(client, order)))
     with closing(JobScreen(all_to_stderr=as_json)) as screen:
         try:
             job = _follow(client, job["id"], screen, until_running=detach)
@@ -106,6 +107,7 @@ def run(
             f"To see its output: gpumarket logs -f {job['id'][:8]}. To end it: gpumarket stop {job['id'][:8]}"
         )
         return
+    job = with_results_home(client, job, outputs)
     _conclude(job, as_json, is_held=bool(lease))
     is_whole = job["state"] == "completed" and (job["results"] == "fetched" or not outputs)
     raise typer.Exit(0 if is_whole else job["exit_code"] or 1)
@@ -214,6 +216,8 @@ def _conclude(job: JobJson, as_json: bool, *, is_held: bool = False) -> None:
     if job["results"] == "left":
         span = "until the lease's next job" if is_held else "for a day"
         advise(f"Its /out waits at the seller {span}: gpumarket cp {name}:/out DIR")
+    elif job["results"] == "staged":
+        advise(f"Its /out waits on the node for a week: gpumarket cp {name}:/out DIR")
     elif job["results"] == "waiting" and job["trouble"]:
         advise("The node keeps trying to fetch its results, for a day.")
     if job["checkpoint"] and job["state"] != "completed":

@@ -65,7 +65,7 @@ class Address:
     def not_let_in(self) -> CannotDo:
         if self.home:  # After a crash, another daemon may have been given the port that its file still names.
             return self.not_running()
-        return CannotDo("unauthorized", f"{self.name} does not know this token. It may have been revoked.")
+        return CannotDo("unauthorized", f"{self.name} does not know this token.")
 
 
 def chosen_url(url: str | None, home: str | Path | None) -> str | None:

@@ -23,6 +23,7 @@ class AsyncLine:
         clock: Callable[[], float] | None,
     ) -> None:
         self.http = httpx.AsyncClient(transport=transport, **http_settings(address))
+        self.is_replaced = transport is not None
         self.now_s = clock or anyio.current_time
         self._sleep = sleep or anyio.sleep
 

@@ -3,9 +3,9 @@
 import json
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -51,7 +51,10 @@ class Caller:
         async def once() -> Any:
             with self.naming_the_loss():
                 response = await self.line.send(request)
-            return self.read(response.status_code, response.content)
+            if response.is_success:
+                with suppress(ValueError):
+                    return json.loads(response.content, parse_float=Decimal)
+            raise_problem(self.address, response.status_code, response.content)
 
         return await self.insist(once)
 
@@ -72,20 +75,6 @@ class Caller:
                 return result
             await self.line.sleep(nap_s := min(2 * nap_s, 2))
 
-    def read(self, status: int, content: bytes) -> Any:
-        try:
-            answer = json.loads(content, parse_float=Decimal)
-            if 200 <= status < 300:
-                return answer
-            code, detail = answer["code"], answer["detail"]
-        except (ValueError, LookupError, TypeError):
-            if status in (502, 503, 504):  # From a proxy, which may have passed the request on.
-                raise CannotDo("no_answer", f"a proxy got no answer from {self.address.name}.") from None
-            raise self.address.not_running(f"something else does, with the status {status}") from None
-        if status in (400, 413, 422):
-            raise BadInput(detail, code)
-        raise self.address.not_let_in() if status == 401 else CannotDo(code, detail)
-
     @contextmanager
     def naming_the_loss(self) -> Iterator[None]:
         address = self.address
@@ -96,6 +85,19 @@ class Caller:
         except httpx.RequestError as error:
             cause = "did not answer in time" if isinstance(error, httpx.TimeoutException) else "hung up"
             raise CannotDo("no_answer", f"{address.name} {cause}. See its {address.daemon}.log.") from None
+
+
+def raise_problem(address: Address, status: int, content: bytes) -> NoReturn:
+    try:
+        problem = json.loads(content)
+        code, detail = problem["code"], problem["detail"]
+    except (ValueError, LookupError, TypeError):
+        if status in (502, 503, 504):  # The proxy may have passed the request on.
+            raise CannotDo("no_answer", f"a proxy got no answer from {address.name}.") from None
+        raise address.not_running(f"something else does, with the status {status}") from None
+    if status in (400, 413, 422):
+        raise BadInput(detail, code)
+    raise address.not_let_in() if code == "unauthorized" else CannotDo(code, detail)
 
 
 def new_key() -> str:

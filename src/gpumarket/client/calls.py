@@ -2,14 +2,16 @@
 
 import base64
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, Unpack
 from urllib.parse import urlencode
 
 from gpumarket.client import keywords
 from gpumarket.client.caller import Caller, segment
-from gpumarket.client.claim import Claim
+from gpumarket.client.claim import Claim, route_of
 from gpumarket.client.events import EventStream
-from gpumarket.client.keywords import Duration, order_of, seconds, translated
+from gpumarket.client.files import Files
+from gpumarket.client.keywords import Duration, Location, location, order_of, seconds, translated
 from gpumarket.client.shapes import Json
 from gpumarket.client.values import Bid, Held, Job, Lease, Match, Output, Price, Value
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
@@ -24,6 +26,8 @@ _LONGEST_NAP_S = 0.5
 class Calls:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
+        self._files = Files(caller)
+        self._outputs: dict[str, Path] = {}  # Of the jobs and bids that it has ordered, by id.
 
     async def status(self) -> Json:
         """The node, as `gpumarket status --json` shows it."""
@@ -45,7 +49,7 @@ class Calls:
 
     def rent(self, **order: Unpack[keywords.Rent]) -> Claim[Lease]:
         """Takes the best match, and gives the running lease. A `with` releases it on the way out."""
-        return Claim(self._caller, Lease, "/v1/leases", order_of(order, keywords.Rent))
+        return Claim(self._caller, Lease, order_of(order, keywords.Rent))
 
     async def lease(self, lease: Lease | str) -> Lease:
         """The lease as it is now."""
@@ -61,7 +65,7 @@ class Calls:
 
     def run(self, **order: Unpack[keywords.Run]) -> Claim[Job]:
         """Orders a job, and gives it at once. A `with` cancels it on the way out, if it has not ended."""
-        return Claim(self._caller, Job, "/v1/jobs", order_of(order, keywords.Run))
+        return self._with_files(Job, order_of(order, keywords.Run))
 
     async def job(self, job: Job | str) -> Job:
         """The job as it is now."""
@@ -73,7 +77,10 @@ class Calls:
 
     async def wait(self, job: Job | str, *, timeout: Duration | None = None) -> Job:
         """Until the job has ended, well or not, and its results are in its `outputs`."""
-        return await self._until(lambda: self.job(job), lambda found: found.finished, timeout)
+        found = await self._until(lambda: self.job(job), lambda found: found.finished, timeout)
+        found = await self._with_results(found, self._outputs.get(found.id))
+        self._outputs.pop(found.id, None)
+        return found
 
     async def logs(self, job: Job | str) -> str:
         """What the job has printed so far, on both channels."""
@@ -83,13 +90,21 @@ class Calls:
         """What the job prints, from its start until it has ended."""
         return self._output(job, True)
 
+    async def upload(self, job: Job | str, local: Location, remote: str) -> None:
+        """Copies a file, or what a folder holds, into a job's /in, /out or /checkpoint."""
+        await self._files.put(_id(Job, job), Path(location(local)), remote)
+
+    async def download(self, job: Job | str, remote: str, local: Location) -> None:
+        """Copies the other way. Called again, either goes on where it was cut off."""
+        await self._files.get(_id(Job, job), remote, Path(location(local)))
+
     async def cancel_job(self, job: Job | str) -> Job:
         """Stops a job, and ends the lease that was rented for it."""
         return await self._one(Job, "DELETE", job)
 
     def bid(self, **order: Unpack[keywords.Standing]) -> Claim[Bid]:
         """Leaves a standing bid with the node. A `with` cancels it, and ends its leases, on the way out."""
-        return Claim(self._caller, Bid, "/v1/bids", order_of(order, keywords.Standing))
+        return self._with_files(Bid, order_of(order, keywords.Standing))
 
     async def get_bid(self, bid: Bid | str) -> Bid:
         """The bid as it is now."""
@@ -127,6 +142,19 @@ class Calls:
         """Waits on the market's clock, which in a practice market is not the real one."""
         await self._caller.line.sleep(seconds("duration", duration))
 
+    def _with_files(self, kind: type[H], order: Json) -> Claim[H]:
+        def note(held: H) -> None:
+            if "outputs" in order and not self._caller.address.home:
+                self._outputs[held.id] = Path(order["outputs"])
+
+        return Claim(self._caller, kind, order, self._files.staged, note)
+
+    async def _with_results(self, job: Job, folder: Path | None) -> Job:
+        if job.results != "staged" or folder is None:
+            return job
+        await self.download(job, "/out", folder)
+        return await self.job(job)
+
     async def _one(
         self, kind: type[H], method: str, which: H | str, body: object = None, query: str = ""
     ) -> H:
@@ -163,6 +191,10 @@ class Calls:
 
 
 def _path(kind: type[H], which: H | str) -> str:
+    return f"{route_of(kind)}/{segment(_id(kind, which))}"
+
+
+def _id(kind: type[H], which: H | str) -> str:
     if not isinstance(which, kind | str):
         raise BadInput(f"a {kind.__name__} or its id is needed, and not a {type(which).__name__}.")
-    return f"/v1/{kind.__name__.lower()}s/{segment(which if isinstance(which, str) else which.id)}"
+    return which if isinstance(which, str) else which.id

@@ -14,6 +14,10 @@ from gpumarket.records.errors import BadInput, CannotDo
 H = TypeVar("H", bound=Held)
 
 
+def route_of(kind: type[Held]) -> str:
+    return f"/v1/{kind.__name__.lower()}s"
+
+
 class Claim(Generic[H]):
     """Await it to keep the lease, job or bid, or enter it with `async with` to end that on the way out."""
 
@@ -21,14 +25,13 @@ class Claim(Generic[H]):
         self,
         caller: Caller,
         kind: type[H],
-        path: str,
         order: Json,
         prepare: Callable[[Json, str], Awaitable[Json]] | None = None,
         note: Callable[[H], None] = lambda _: None,
     ) -> None:
         self._caller = caller
         self._kind = kind
-        self._path = path
+        self._path = route_of(kind)
         self._key: str = order.pop("key", None) or new_key()
         self._order = order
         self._prepare = prepare

@@ -8,7 +8,7 @@ from typing import Self
 
 import httpx
 
-from gpumarket.client.caller import Caller
+from gpumarket.client.caller import Caller, raise_problem
 from gpumarket.client.values import Event
 from gpumarket.records.errors import CannotDo
 
@@ -69,7 +69,8 @@ class EventStream:
         response = await line.send(request, stream=True)
         self._open, self._unread = (response, chunks := line.chunks(response)), b""
         if not response.is_success:
-            self._caller.read(response.status_code, b"".join([chunk async for chunk in chunks]))
+            content = b"".join([chunk async for chunk in chunks])
+            raise_problem(self._caller.address, response.status_code, content)
         return chunks
 
     async def _close(self) -> None:

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class Line(Protocol):
+    is_replaced: bool  # Its transport is not the network.
+
     @property
     def http(self) -> httpx.Client | httpx.AsyncClient: ...
 
@@ -45,6 +47,7 @@ class BlockingLine:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.http = httpx.Client(transport=transport, **http_settings(address))
+        self.is_replaced = transport is not None
         self.now_s = clock
         self._sleep = sleep
 

@@ -119,6 +119,8 @@ class Market:
     wait = _waits(Calls.wait)
     logs = _waits(Calls.logs)
     follow = _yields(Calls.follow)
+    upload = _waits(Calls.upload)
+    download = _waits(Calls.download)
     cancel_job = _waits(Calls.cancel_job)
     bid = _holds(Calls.bid)
     get_bid = _waits(Calls.get_bid)

@@ -43,7 +43,7 @@ class RentJson(RequestJson, total=False):
 class RunJson(RentJson, total=False):
     command: list[str]
     env: dict[str, str]
-    inputs: str  # Absolute paths on the node's machine.
+    inputs: str  # Absolute paths on the node's machine, or staged:NAME.
     outputs: str
     prepay_ms: int
     retry: bool

@@ -111,6 +111,7 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 )
                 network.neighbours.book.path = peers_file
                 app = build_app(node, urls["api"], urls.get("publish"), token, network)
+                nursery.start_soon(app.state.staging.keep_tidy)
                 well_known = WellKnown(node)
                 well_known.add_to(app)
                 for name, listener in listeners.items():

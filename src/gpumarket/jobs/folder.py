@@ -17,6 +17,7 @@ from typing import BinaryIO, NamedTuple
 from gpumarket.records.errors import BadInput, quoted
 
 MAX_DEPTH = 64
+ENTRY_BYTES = 4096  # What an empty file or a folder counts as, so that a limit bounds their number too.
 PARTIAL = ".gpumarket-part-"
 
 Parts = tuple[str, ...]
@@ -110,6 +111,10 @@ class Folder:
         """The top first, and each folder before what it holds, in order of name."""
         with self.parent(()) as (fd, name):
             yield from _walk(fd, name, ())
+
+    def size(self) -> int:
+        """As a receiver counts it."""
+        return sum(max(entry.size, ENTRY_BYTES) for entry in self.walk())
 
     def open(self, path: Parts) -> BinaryIO:
         with self.parent(path) as (fd, name):

@@ -7,13 +7,21 @@ from contextlib import suppress
 
 import trio
 
-from gpumarket.jobs.folder import PARTIAL, Entry, Folder, Parts, open_file, read_parts, stays_inside
+from gpumarket.jobs.folder import (
+    ENTRY_BYTES,
+    PARTIAL,
+    Entry,
+    Folder,
+    Parts,
+    open_file,
+    read_parts,
+    stays_inside,
+)
 from gpumarket.jobs.sending import MAX_BATCH, MAX_LEFT_OUT, Progress, digest_of_start, naming_the_file, shown
 from gpumarket.jobs.wire import Wire, read_bytes
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
 
-_ENTRY_BYTES = 4096  # What an empty file or a folder counts as, so that a limit bounds their number too.
 _FLUSH_EVERY_BYTES = 32 * 2**20  # Or else a commit to the database waits for all that has piled up.
 
 
@@ -74,7 +82,7 @@ class Receiver:
                 raise BadInput("a folder was asked for, and a file was sent.")
             if not self._size and (there := self._folder.find()) and there.kind == "folder":
                 self._folder = self._folder.within(name)
-        self._count(max(entry.size, _ENTRY_BYTES))
+        self._count(max(entry.size, ENTRY_BYTES))
         if self.paths is not None:
             self.paths.add(entry.path)
         return entry

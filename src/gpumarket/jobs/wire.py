@@ -16,19 +16,19 @@ class Wire:
     """A message with `refused` ends any exchange, and is raised as `CannotDo` at the other end."""
 
     def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+        self.stream = stream
 
     async def tell(self, **message: object) -> None:
-        await self._stream.send(_MESSAGE + pack(message))
+        await self.stream.send(_MESSAGE + pack(message))
 
     async def refuse(self, error: BadInput | CannotDo) -> None:
         await self.tell(**refusal_of(error))
 
     async def put(self, data: bytes | bytearray) -> None:
-        await self._stream.send(_DATA + data)
+        await self.stream.send(_DATA + data)
 
     async def next(self) -> Fields | bytes:
-        frame = await self._stream.receive()
+        frame = await self.stream.receive()
         return frame[1:] if frame[:1] == _DATA else read_message(frame[1:])
 
     async def hear(self) -> Fields:

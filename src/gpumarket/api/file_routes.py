@@ -1,0 +1,30 @@
+"""The WebSocket that stages a job's inputs on the node."""
+
+from fastapi import APIRouter, WebSocket
+
+from gpumarket.api.access import name_of, open_to
+from gpumarket.api.sockets import Frames, take_order
+from gpumarket.api.staging import Staging
+from gpumarket.jobs.folder import read_parts
+from gpumarket.jobs.receiving import Receiver
+from gpumarket.jobs.sending import Progress, naming_the_file
+from gpumarket.jobs.wire import Wire
+from gpumarket.lease.token import Scope
+from gpumarket.records.fields import Fields
+
+
+def add_file_routes(router: APIRouter, staging: Staging) -> None:
+    @router.websocket("/staged/{stage}")
+    @open_to(Scope.BUY)
+    async def upload(socket: WebSocket, stage: str) -> None:
+        async def receive(order: Fields) -> None:
+            order.only(("bytes", "name"))
+            size, name = order.integer("bytes"), order.maybe("name", order.text)
+            if name and read_parts(name) != (name,):
+                order.refuse("name", "a file's name, with no folder")
+            with naming_the_file():
+                async with staging.upload(name_of(socket), stage, size) as folder:
+                    await socket.send_json({"max_bytes": size})
+                    await Receiver(Wire(Frames(socket)), folder, Progress(), size).run(name, durably=True)
+
+        await take_order(socket, receive)

@@ -1,0 +1,177 @@
+"""Jobs' files that wait on the node, for callers that share no disk with it.
+
+Each caller has its own stages, named by itself. A stage is a folder with `in` and `out`, and an order names those
+as `staged:NAME`. All that is known of a stage is on the disk and in the orders, so a restart loses nothing.
+"""
+
+import hashlib
+import logging
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from gpumarket.jobs.checkpoint import remove_tree
+from gpumarket.jobs.folder import Folder
+from gpumarket.lease.run import Run
+from gpumarket.node.node import Node
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.fields import Fields
+
+log = logging.getLogger(__name__)
+
+MAX_TOKEN_BYTES = (
+    32 * 2**30
+)  # That one named token has staged. The owner may fill the disk, up to the reserve.
+RESERVE_BYTES = 2**30  # Left free, for the database.
+KEEP_INPUTS_S = 3600  # That no order has named.
+KEEP_RESULTS_S = 7 * 86_400
+
+_PREFIX = "staged:"
+_ORDERED = "ordered"  # A file in a stage that an order has named.
+_SWEEP_EVERY_MS = 60_000
+
+
+class _Upload(NamedTuple):
+    scope: trio.CancelScope
+    more_bytes: int
+
+
+class Staging:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._root = _root_of(node)
+        self._uploads: dict[Path, _Upload] = {}
+
+    async def placed(self, order: Fields, token: str | None) -> Fields:
+        """The order with paths for its stages. Only the owner may give a path itself."""
+        paths = {}
+        for key, part in (("inputs", "in"), ("outputs", "out")):
+            if key not in order:
+                continue
+            if not (text := order.text(key, 4096)).startswith(_PREFIX):
+                if token:
+                    raise CannotDo("forbidden", f"a named token may give {key} only as {_PREFIX}NAME.")
+                continue
+            stage = self._stage(token, text.removeprefix(_PREFIX))
+            if part == "in" and not ((stage / part).is_dir() or (stage / _ORDERED).exists()):
+                raise BadInput(f"inputs: nothing has been put into {quoted(text)} within the last hour.")
+            paths[key] = stage / part
+        if stage_of_results := paths.get("outputs"):
+            await self._room_for(stage_of_results.parent, 0, token)
+        for path in paths.values():
+            path.mkdir(parents=True, exist_ok=True)
+            (path.parent / _ORDERED).touch()
+            os.utime(path.parent)
+        return Fields({**order.raw, **{key: str(path) for key, path in paths.items()}})
+
+    @asynccontextmanager
+    async def upload(self, token: str | None, name: str, size: int) -> AsyncIterator[Folder]:
+        """Sets room aside. An earlier upload to the same stage is one whose connection was lost, and is ended."""
+        stage = self._stage(token, name)
+        await self.sweep()
+        while earlier := self._uploads.get(stage):
+            earlier.scope.cancel()
+            await trio.sleep(0.05)
+        with trio.CancelScope() as scope:
+            self._uploads[stage] = _Upload(scope, size)
+            try:
+                self._uploads[stage] = _Upload(scope, await self._room_for(stage, size, token))
+                (stage / "in").mkdir(parents=True, exist_ok=True)
+                (stage / _ORDERED).unlink(missing_ok=True)
+                yield Folder(stage, ("in",))
+            finally:
+                del self._uploads[stage]
+                with suppress(OSError):
+                    os.utime(stage)
+
+    async def drop_results(self, run: Run) -> None:
+        if path := staged_results(self._node, run):
+            await remove_tree(self._discarded(path))
+
+    async def keep_tidy(self) -> None:
+        while True:
+            await self._node.world.clock.sleep(_SWEEP_EVERY_MS)
+            await self.sweep()
+
+    async def sweep(self) -> None:
+        try:
+            stages = list(self._root.glob("of-*/*"))
+            needed = self._needed() if stages else set()
+            for stage in stages:
+                self._tidy(stage, stage in needed)
+            for path in list(self._root.glob("gone-*")):
+                await remove_tree(path)
+        except OSError as error:
+            log.warning("staged files could not be deleted: %s", error)
+
+    def _tidy(self, stage: Path, is_needed: bool) -> None:
+        if is_needed:
+            return os.utime(stage)
+        idle_s = time.time() - stage.stat().st_mtime
+        with suppress(OSError):
+            (stage / "out").rmdir()
+        if idle_s > (KEEP_RESULTS_S if (stage / "out").exists() else KEEP_INPUTS_S):
+            self._discarded(stage)
+        elif (stage / _ORDERED).exists() and (stage / "in").exists():
+            self._discarded(stage / "in")
+        return None
+
+    def _needed(self) -> set[Path]:
+        orders = [runner.run.order for runner in self._node.runs.runners.values()]
+        paths = (Path(path) for order in orders for path in (order.inputs, order.outputs) if path)
+        return {*self._uploads, *(parent for path in paths for parent in path.parents)}
+
+    def _discarded(self, path: Path) -> Path:
+        """In one step, so that no order finds half of it."""
+        return path.rename(self._root / f"gone-{secrets.token_hex(8)}")
+
+    def _stage(self, token: str | None, name: str) -> Path:
+        if not re.fullmatch("[A-Za-z0-9_-]{1,64}", name):
+            raise BadInput(f"{quoted(name)} is not a stage's name: 1 to 64 letters, digits, - or _.")
+        return (
+            self._root / f"of-{hashlib.sha256(token.encode()).hexdigest()[:16] if token else 'owner'}" / name
+        )
+
+    async def _room_for(self, stage: Path, size: int, token: str | None) -> int:
+        """How much of `size` is not there yet."""
+        more = max(0, size - await trio.to_thread.run_sync(_size, stage / "in"))
+        used = await trio.to_thread.run_sync(_size, stage.parent) if token else 0
+        others = {path: upload.more_bytes for path, upload in self._uploads.items() if path != stage}
+        room = shutil.disk_usage(self._root.parent).free - RESERVE_BYTES - sum(others.values())
+        if token:
+            coming = sum(size for path, size in others.items() if path.parent == stage.parent)
+            room = min(room, MAX_TOKEN_BYTES - used - coming)
+        if more > room:
+            raise CannotDo(
+                "no_room",
+                f"the node has {max(0, room) // 2**20} MiB of room for this token's files, which is too little. "
+                "Results that are fetched make room, and so do jobs that end.",
+            )
+        return more
+
+
+def staged_results(node: Node, run: Run) -> Path | None:
+    """Where a job's /out waits for its caller."""
+    if not (run.order.outputs and run.finished and run.results != "left"):
+        return None
+    path = Path(run.order.outputs)
+    is_staged = path.is_relative_to(_root_of(node)) and ".." not in path.parts
+    return path if is_staged and path.is_dir() else None
+
+
+def _root_of(node: Node) -> Path:
+    return node.world.job_folder.parent.absolute() / "staged"
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return Folder.at(path).size()
+    return 0

@@ -1,0 +1,71 @@
+"""A job's files over the API, for a caller that shares no disk with its node."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpumarket.client.caller import LOST, Caller, segment
+from gpumarket.client.shapes import Json
+from gpumarket.records.errors import BadInput, CannotDo
+
+if TYPE_CHECKING:
+    from gpumarket.client.transfers import Transfer
+    from gpumarket.jobs.sending import Progress
+
+_PASSING = (*LOST, "busy", "changed")
+
+
+class Files:
+    def __init__(self, caller: Caller, show: Callable[["Progress"], object] = lambda _: None) -> None:
+        self._caller = caller
+        self._show = show
+
+    async def staged(self, order: Json, key: str) -> Json:
+        """Sends an order's inputs ahead, and names a stage in place of its paths. The same key, the same stage."""
+        if self._caller.address.home or not (named := order.keys() & {"inputs", "outputs"}):
+            return order
+        name = hashlib.sha256(key.encode()).hexdigest()[:32]
+        for field in sorted(named):  # Now, and not once the job has been paid for.
+            try:
+                path = Path(order[field])
+                path.stat() if field == "inputs" else path.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror or ""
+                raise BadInput(f"{field}: {order[field]} cannot be used: {cause.lower()}.") from None
+        if "inputs" in named:
+            await self._move(Path(order["inputs"]), lambda transfer: transfer.stage(name))
+        return {**order, **dict.fromkeys(named, f"staged:{name}")}
+
+    async def put(self, job: str, local: Path, remote: str) -> "Progress":
+        return await self._move(local, lambda transfer: transfer.put(f"/v1/jobs/{segment(job)}", remote))
+
+    async def get(self, job: str, remote: str, local: Path) -> "Progress":
+        """Once all of a finished job's /out is here, the copy that waited for it is given up."""
+        path = f"/v1/jobs/{segment(job)}"
+        is_final = remote.strip("/") == "out" and (await self._caller.call("GET", path))["finished"]
+        progress = await self._move(local, lambda transfer: transfer.get(path, remote))
+        if is_final:
+            await self._caller.call("DELETE", f"{path}/results")
+        return progress
+
+    async def _move(self, local: Path, act: Callable[["Transfer"], None]) -> "Progress":
+        from gpumarket.client.transfers import Transfer  # It brings trio and websockets.
+
+        caller = self._caller
+        if caller.line.is_replaced:
+            raise BadInput("files travel over a WebSocket, which a given transport does not carry.")
+        transfer = Transfer(caller.address, local, self._show)
+        furthest = 0
+        try:
+            while True:
+                try:
+                    await caller.insist(partial(caller.line.work, partial(act, transfer)), _PASSING)
+                    return transfer.progress
+                except CannotDo as error:  # A copy that gets further each time may break any number of times.
+                    if error.code not in LOST or transfer.progress.done <= furthest:
+                        raise
+                    furthest = transfer.progress.done
+        finally:
+            transfer.stop.set()

@@ -1,0 +1,78 @@
+"""One connection's worth of a copy, in the frames that a node and a seller use: resumed, and verified by hash."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import trio
+
+from gpumarket.client.address import Address
+from gpumarket.client.session import Session
+from gpumarket.jobs.folder import Folder
+from gpumarket.jobs.receiving import Receiver
+from gpumarket.jobs.sending import Progress, naming_the_file, send
+from gpumarket.jobs.wire import Wire
+from gpumarket.records.errors import CannotDo
+
+_LOOK_EVERY_S = 0.2
+_SLACK_BYTES = 2**20  # For a file that grows meanwhile.
+
+
+@dataclass
+class Transfer:
+    """Its calls block. Another thread may `stop` it."""
+
+    address: Address
+    local: Path
+    show: Callable[[Progress], object]
+    progress: Progress = field(default_factory=Progress)
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def stage(self, name: str) -> None:
+        with naming_the_file():
+            size = Folder.at(self.local).size() + _SLACK_BYTES
+        self._put(f"/v1/staged/{name}", bytes=size)
+
+    def put(self, job_path: str, remote: str) -> None:
+        self._put(f"{job_path}/put", remote=remote)
+
+    def get(self, job_path: str, remote: str) -> None:
+        """The job's three folders are folders, whatever a seller sends for them."""
+        parts = PurePosixPath(remote.lstrip("/")).parts
+        with closing(Session(self.address, f"{job_path}/get", {"remote": remote})) as session:
+            limit = session.receive()["max_bytes"]
+            receiver = Receiver(Wire(_Frames(self, session)), Folder.at(self.local), self.progress, limit)
+            trio.run(partial(receiver.run, parts[-1] if len(parts) > 1 else None, durably=True))
+
+    def _put(self, path: str, **order: object) -> None:
+        with closing(Session(self.address, path, {**order, "name": self.local.name or None})) as session:
+            session.receive()
+            trio.run(send, Wire(_Frames(self, session)), Folder.at(self.local), self.progress)
+
+
+class _Frames:
+    """A session as a stream. It blocks, which holds up nothing, since the transfer has its loop to itself."""
+
+    def __init__(self, transfer: Transfer, session: Session) -> None:
+        self._transfer = transfer
+        self._session = session
+
+    async def send(self, data: bytes) -> None:
+        self._look_up()
+        if not self._session.send(data):
+            while True:
+                await Wire(self).next()  # Until it raises the reason.
+
+    async def receive(self) -> bytes:
+        while True:
+            self._look_up()
+            if isinstance(found := self._session.receive(_LOOK_EVERY_S), bytes):
+                return found
+
+    def _look_up(self) -> None:
+        if self._transfer.stop.is_set():
+            raise CannotDo("cancelled", "the copy was cancelled.")
+        self._transfer.show(self._transfer.progress)
