@@ -27,7 +27,7 @@ class Calls:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._files = Files(caller)
-        self._outputs: dict[str, Path] = {}  # Of the jobs and bids that it has ordered, by id.
+        self._outputs: dict[str, Path] = {}  # Where `wait` puts staged results, by job.
 
     async def status(self) -> Json:
         """The node, as `gpumarket status --json` shows it."""
@@ -78,7 +78,9 @@ class Calls:
     async def wait(self, job: Job | str, *, timeout: Duration | None = None) -> Job:
         """Until the job has ended, well or not, and its results are in its `outputs`."""
         found = await self._until(lambda: self.job(job), lambda found: found.finished, timeout)
-        found = await self._with_results(found, self._outputs.get(found.id))
+        if found.results == "staged" and found.id in self._outputs:
+            await self.download(found, "/out", self._outputs[found.id])
+            found = await self.job(found)
         self._outputs.pop(found.id, None)
         return found
 
@@ -145,15 +147,11 @@ class Calls:
     def _with_files(self, kind: type[H], order: Json) -> Claim[H]:
         def note(held: H) -> None:
             if "outputs" in order and not self._caller.address.home:
-                self._outputs[held.id] = Path(order["outputs"])
+                jobs = held.jobs if isinstance(held, Bid) else (held.id,)
+                for rank, job_id in enumerate(jobs):
+                    self._outputs[job_id] = Path(order["outputs"], f"rank-{rank}" if len(jobs) > 1 else "")
 
         return Claim(self._caller, kind, order, self._files.staged, note)
-
-    async def _with_results(self, job: Job, folder: Path | None) -> Job:
-        if job.results != "staged" or folder is None:
-            return job
-        await self.download(job, "/out", folder)
-        return await self.job(job)
 
     async def _one(
         self, kind: type[H], method: str, which: H | str, body: object = None, query: str = ""
