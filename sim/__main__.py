@@ -19,6 +19,7 @@ from gpumarket.cli.output import advise, print_json, print_pairs, print_table, s
 from sim.checks import Violation
 from sim.evidence import Evidence, Json
 from sim.page import render_page
+from sim.practice.command import practice
 from sim.report import print_report, summarise
 from sim.run import Plan, simulate
 from sim.scenario import DEFAULT, Scenario
@@ -125,6 +126,9 @@ def swarm(
         as_json,
         f"python -m sim swarm --seed {seed} --nodes {nodes} --minutes {minutes:g}",
     )
+
+
+app.command(context_settings={"allow_interspersed_args": False})(practice)
 
 
 @app.command()

@@ -66,7 +66,7 @@ async def _simulate(plan: Plan) -> Evidence:
             await market.add_hub(
                 usdc=random.random() < kind.usdc, hold_ms=hold_ms, fee_bps=fee_bps, least_transfer=100
             )
-        people = _populate(market, plan)
+        people = populate(market, plan)
         is_private = plan.rates.revocation and plan.seed % 3 == 1 and plan.peers <= ALL_FOLLOW_UP_TO
         club = Club(market) if is_private else None
         if club:
@@ -91,7 +91,7 @@ async def _simulate(plan: Plan) -> Evidence:
     return market.evidence
 
 
-def _populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
+def populate(market: Market, plan: Plan) -> list[Owner | Renter | Purse]:
     random, scenario = Random(f"{plan.seed} people"), plan.scenario
     # A small market gets more than its share of buyers, or too little would happen in it.
     buyers = min(

@@ -64,12 +64,17 @@ def hang_up(scope: Mapping[str, Any]) -> None:
 
 
 async def serve_app(
-    app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None = None, most: int = MAX_CONNECTIONS
+    app: FastAPI,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None = None,
+    most: int = MAX_CONNECTIONS,
+    idle_s: float = 5,
 ) -> None:
     """Until it is cancelled. hypercorn's own loop ends, and the node with it, when one connection raises."""
     config, context = Config(), WorkerContext(None)
     config.errorlog = logging.getLogger("hypercorn.error")
     config.include_server_header = False
+    config.keep_alive_timeout = idle_s
     wrapped = wrap_app(app, config.wsgi_max_body_size, "asgi")  # type: ignore[arg-type]
 
     slots = trio.CapacityLimiter(most)
