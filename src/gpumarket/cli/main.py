@@ -14,6 +14,7 @@ from gpumarket.cli import (
     doctor_command,
     hub_commands,
     lease_commands,
+    mcp_command,
     member_commands,
     node_commands,
     reach_commands,
@@ -65,6 +66,7 @@ for _panel, _commands in _COMMANDS.items():
     if _panel == "Buying":
         app.command(cls=run_commands.RunCommand, rich_help_panel="Jobs")(run_commands.run)
         app.command("exec", rich_help_panel="Jobs")(reach_commands.execute)
+app.command(rich_help_panel="Buying")(mcp_command.mcp)
 app.add_typer(service_commands.service, name="service", rich_help_panel="The node")
 app.add_typer(member_commands.members, name="members", rich_help_panel="Trust")
 app.add_typer(wallet_commands.wallet, name="wallet", rich_help_panel="Money")

@@ -1,0 +1,148 @@
+"""What each tool does, through the agent's own token."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import TypeVar
+
+import trio
+
+from gpumarket.cli.mcp import results
+from gpumarket.cli.mcp.account import AgentMarket
+from gpumarket.cli.mcp.arguments import LONGEST_WAIT_S, MOST_LOG_CHARS, MOST_ROWS
+from gpumarket.cli.mcp.grant import Grant
+from gpumarket.cli.mcp.strangers import untrusted
+from gpumarket.client import keywords
+from gpumarket.client.shapes import Json
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.fields import Fields
+from gpumarket.records.units import format_duration
+
+T = TypeVar("T")
+
+_LOOK_EVERY_S = 0.25
+_MONEY = ("max_price", "budget")
+
+
+class Actions:
+    def __init__(self, market: AgentMarket, grant: Grant) -> None:
+        self._market = market
+        self._grant = grant
+
+    async def search(self, given: Fields) -> Json:
+        limit, request = _limit(given), _keywords(given)
+        request.pop("limit", None)
+        if found := await self._market.search(**request, limit=limit + 1):
+            return _rows("offers", found, results.match_json, limit)
+        misses = await self._market.call("POST", "explain", keywords.order_of(request, keywords.Wanted))
+        return {"offers": [], **results.misses_json(misses)}
+
+    async def prices(self, given: Fields) -> Json:
+        limit = _limit(given)
+        return _rows(
+            "prices", await self._market.prices(_keywords(given).get("gpu")), results.price_json, limit
+        )
+
+    async def budget(self, _: Fields) -> Json:
+        shown = results.budget_json(await self._market.own_token())
+        if self._grant.budget is None:
+            return {**shown, "may_spend": False}
+        return {**shown, "may_spend": True, "max_term": format_duration(self._grant.max_term_ms)}
+
+    async def leases(self, given: Fields) -> Json:
+        limit, live = _limit(given), not given.flag("ended")
+        if "lease" in given:
+            return results.lease_json(await self._market.lease(given.text("lease")))
+        found = await self._market.leases(live=live, limit=limit + 1)
+        return _rows("leases", found[::-1], results.lease_json, limit)
+
+    async def jobs(self, given: Fields) -> Json:
+        limit, wait_s = _limit(given), _wait_s(given, "job")
+        if "job" not in given:
+            return _rows("jobs", (await self._market.jobs(limit=limit + 1))[::-1], results.job_json, limit)
+        job = await _until(lambda: self._market.job(given.text("job")), lambda job: job.finished, wait_s)
+        return results.job_json(job)
+
+    async def logs(self, given: Fields) -> Json:
+        chars = given.integer("chars", 1, MOST_LOG_CHARS) if "chars" in given else 4000
+        start = given.maybe("start", given.integer)
+        job = await self._market.job(given.text("job"))  # First, so that a finished job's output is whole.
+        whole = await self._market.logs(job)
+        start = max(0, len(whole) - chars) if start is None else min(start, len(whole))
+        part = whole[start : start + chars]
+        place = {"start": start, "end": start + len(part), "total": len(whole)}
+        return {"state": job.state, **place, "output": untrusted(part, chars, keep_lines=True)}
+
+    async def bids(self, given: Fields) -> Json:
+        limit, wait_s = _limit(given), _wait_s(given, "bid")
+        if "bid" not in given:
+            return _rows("bids", (await self._market.bids(limit=limit + 1))[::-1], results.bid_json, limit)
+        bid = await _until(
+            lambda: self._market.get_bid(given.text("bid")), lambda bid: bid.state != "open", wait_s
+        )
+        return results.bid_json(bid)
+
+    async def rent(self, given: Fields) -> Json:
+        lease = await self._market.rent(**self._order(given, "term"))
+        shown = results.lease_json(lease)
+        with suppress(CannotDo):  # The agent must learn of its lease, whatever happens next.
+            token = await self._market.own_token()
+            shown["budget_left_usd"] = token["left_usd"]
+            if warning := results.cut_short(lease, token):
+                shown["warning"] = warning
+        return shown
+
+    async def release(self, given: Fields) -> Json:
+        return results.lease_json(await self._market.release(given.text("lease")))
+
+    async def run(self, given: Fields) -> Json:
+        order = self._order(given) if "lease" in given else self._order(given, "term")
+        return results.job_json(await self._market.run(**order))
+
+    async def stop(self, given: Fields) -> Json:
+        return results.job_json(await self._market.cancel_job(given.text("job")))
+
+    async def bid(self, given: Fields) -> Json:
+        return results.bid_json(await self._market.bid(**self._order(given, "term", "expires_in")))
+
+    async def cancel(self, given: Fields) -> Json:
+        return results.bid_json(await self._market.cancel_bid(given.text("bid")))
+
+    def _order(self, given: Fields, *durations: str) -> Json:
+        return (
+            _keywords(given)
+            | {key: f"{self._grant.duration_ms(given, key) / 1000:.3f}s" for key in durations}
+            | {key: self._grant.path(given, key) for key in ("inputs", "outputs") if key in given}
+        )
+
+
+def _keywords(given: Fields) -> Json:
+    """A model may write a price as a JSON number, which has become a float on its way here."""
+    return {
+        key: Decimal(repr(value)) if isinstance(value, float) and key in _MONEY else value
+        for key, value in given.raw.items()
+        if value is not None
+    }
+
+
+def _limit(given: Fields) -> int:
+    return given.integer("limit", 1, MOST_ROWS) if "limit" in given else 10
+
+
+def _wait_s(given: Fields, kind: str) -> int:
+    wait_s = given.integer("wait_s", 0, LONGEST_WAIT_S) if "wait_s" in given else 0
+    if wait_s and kind not in given:
+        raise BadInput(f"wait_s needs {kind}, the id of the one to wait for.")
+    return wait_s
+
+
+def _rows(name: str, found: Sequence[T], show: Callable[[T], Json], limit: int) -> Json:
+    return {name: [show(each) for each in found[:limit]], **({"more": True} if len(found) > limit else {})}
+
+
+async def _until(look: Callable[[], Awaitable[T]], is_there: Callable[[T], bool], wait_s: int) -> T:
+    """When the time is up, how it stands is the answer, and no error."""
+    until_s = trio.current_time() + wait_s
+    while not is_there(found := await look()) and trio.current_time() < until_s:
+        await trio.sleep(_LOOK_EVERY_S)
+    return found

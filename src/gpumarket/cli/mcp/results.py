@@ -1,0 +1,151 @@
+"""What the agent is shown. Each field is picked by name, so that no stranger's text gets through unmarked."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from gpumarket.cli.mcp.strangers import untrusted, word
+from gpumarket.client.shapes import Json, MissesJson
+from gpumarket.client.token_shapes import TokenJson
+from gpumarket.client.values import Bid, Job, Lease, Match, Price
+from gpumarket.lease.end import Reason
+from gpumarket.lease.job import Cause
+from gpumarket.lease.why import Why
+from gpumarket.market.gpu import INTERCONNECTS
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.records.units import format_duration, format_instant, read_instant
+
+_ADVICE = {
+    "no_match": "Nothing on sale fits. Use search to see why, or bid to wait for a match.",
+    "refused": "Every matching seller refused or was silent. Try again soon, or ask for something else.",
+    "over_budget": "A budget is spent or set aside. Release what you do not need. Only the user can raise it.",
+    "over_quota": "You hold as many cards as the user allows. Release some first.",
+    "over_share": "This node holds as many cards as its market allows. Release some first.",
+    "insufficient_funds": "The node's wallet is too low. Tell the user.",
+    "not_found": "You have nothing with that id. You reach only your own leases, jobs and bids.",
+    "no_node": "The user's node is not running. Ask the user to run `gpumarket up`.",
+    "no_answer": "The call may have taken effect. Look at leases, jobs or bids before you repeat it.",
+    "unauthorized": "The user has taken your access away. Do not try again.",
+    "revoked": "The user has taken your access away. Do not try again.",
+    "forbidden": "The user has not allowed this.",
+}
+_CODES = {
+    *_ADVICE,
+    *Reason,
+    *Cause,
+    "cancelled",
+    "expired",
+    "yielding",
+    "too_many",
+    "ambiguous_id",
+    "idempotency_mismatch",
+    "input",
+    "hub_unreachable",
+    "storage",
+    "internal",
+}
+
+
+def error_json(error: BadInput | CannotDo) -> Json:
+    if isinstance(error, BadInput) and error.code == "bad_input":  # A seller can bring about other codes.
+        return {"error": "bad_input", "detail": str(error)}
+    # It may quote a seller's refusal, or the names on offers.
+    detail = untrusted(str(error), 600)
+    return _present(error=word(error.code, _CODES), detail=detail, advice=_ADVICE.get(error.code))
+
+
+def match_json(match: Match) -> Json:
+    found, offer = match.json, match.json["offer"]
+    reliability = found["standing"]["reliability"]
+    return _present(
+        gpu=untrusted(match.gpu, 80),
+        **_picked(found, "count", "usd_per_hour", "usd_per_gpu_hour", "free", "vram_mb", "vcpu", "ram_mb"),
+        interconnect=word(found["interconnect"], INTERCONNECTS),
+        seller=short_id(match.seller),
+        reliability=None if reliability is None else float(reliability),
+        **_picked(found, "pays", "closes_at"),
+        name=_text(offer.get("name") != match.gpu and offer.get("name"), 80),
+        labels=_labels(offer.get("labels")),
+    )
+
+
+def misses_json(misses: MissesJson) -> Json:
+    return {
+        "on_sale": misses["considered"],
+        "removed_by": {each["rule"]: each["count"] for each in misses["removed"]},
+        "hints": [untrusted(hint) for hint in (*misses["suggestions"], *misses["nearest"])[:6]],
+    }
+
+
+def price_json(price: Price) -> Json:
+    figures = ("offers", "cards", "low_usd", "median_usd", "high_usd")
+    return _present(card=untrusted(price.card, 80), **_picked(price.json, *figures))
+
+
+def lease_json(lease: Lease) -> Json:
+    found, term_ms = lease.json, lease.json["record"].get("termMs")
+    is_running = lease.state == "running"
+    return _present(
+        **_picked(found, "id", "state"),
+        reason=word(lease.reason, _CODES),
+        why=word(found["why"], list(Why)),
+        gpu=untrusted(lease.gpu, 80),
+        **_picked(found, "count", "usd_per_hour", "paid_usd", "started_at"),
+        billed=format_duration(lease.billed_ms),
+        ends_by=format_instant(read_instant(found["started_at"]) + term_ms)
+        if is_running and term_ms
+        else None,
+        seller=short_id(lease.seller),
+    )
+
+
+def job_json(job: Job) -> Json:
+    return _present(
+        **_picked(job.json, "id", "state", "finished", "exit_code", "image", "lease", "paid_usd"),
+        reason=word(job.reason, _CODES),
+        detail=_text(job.detail, 400),
+        trouble=_text(job.json["trouble"], 400),
+        billed=format_duration(job.billed_ms),
+        results=job.results,
+    )
+
+
+def bid_json(bid: Bid) -> Json:
+    return _present(
+        **_picked(bid.json, "id", "state", "finished", "paid_usd", "expires_at"),
+        reason=word(bid.reason, _CODES),
+        detail=_text(bid.detail, 400),
+        **_picked(bid.json["order"], "gpu", "count", "nodes", "max_price", "keep"),
+        leases=list(bid.current),
+        jobs=list(bid.jobs) or None,
+    )
+
+
+def budget_json(token: TokenJson) -> Json:
+    return _present(**_picked(token, "name", "budget_usd", "spent_usd", "left_usd", "cards", "max_cards"))
+
+
+def cut_short(lease: Lease, token: TokenJson) -> str | None:
+    """A warning for a lease that the budget will end before its term does."""
+    unspent = Decimal(token["budget_usd"] or "inf") - Decimal(token["spent_usd"])
+    if unspent * 3_600_000 >= lease.usd_per_hour * lease.json["record"]["termMs"] or not lease.usd_per_hour:
+        return None
+    lasts = format_duration(max(0, int(unspent * 3_600_000 / lease.usd_per_hour)))
+    return f"Your budget pays for at most {lasts} of this lease. The node ends it then."
+
+
+def _labels(labels: object) -> str | None:
+    pairs = labels.items() if isinstance(labels, dict) else ()
+    return _text(", ".join(f"{key}={value}" for key, value in pairs), 300)
+
+
+def _text(value: object, longest: int) -> str | None:
+    return untrusted(value, longest) if value and isinstance(value, str) else None
+
+
+def _picked(found: Mapping[str, object], *names: str) -> Json:
+    return {name: found.get(name) for name in names}
+
+
+def _present(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,173 @@
+"""Which tools there are, and what a model is told about each."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpumarket.cli.mcp import arguments
+from gpumarket.cli.mcp.actions import Actions
+from gpumarket.cli.mcp.arguments import FOR_JOBS, GPU, LIMIT, REQUEST, WORK, an_id, flag, text, texts, whole
+from gpumarket.cli.mcp.grant import Grant
+from gpumarket.client.shapes import Json
+from gpumarket.records.fields import Fields
+
+
+class Effect(Enum):
+    READS = auto()
+    SPENDS = auto()
+    ENDS = auto()
+
+
+@dataclass(frozen=True)
+class Tool:
+    act: Callable[[Actions, Fields], Awaitable[Json]]
+    effect: Effect
+    title: str
+    about: str
+    arguments: Json
+    required: tuple[str, ...] = ()
+
+
+def tools_for(grant: Grant) -> dict[str, Tool]:
+    offered = [*_reading(), *(() if grant.budget is None else _spending(grant))]
+    return {tool.act.__name__: tool for tool in offered}
+
+
+def _reading() -> list[Tool]:
+    return [
+        Tool(
+            Actions.search,
+            Effect.READS,
+            "Search for GPUs",
+            "List the GPUs on sale that fit a request, cheapest first. If none does, it says which rule removed them.",
+            REQUEST | FOR_JOBS | {"egress": flag("Only sellers whose containers may reach the web.")} | LIMIT,
+        ),
+        Tool(
+            Actions.prices,
+            Effect.READS,
+            "Show prices",
+            "For each kind of card: how many are on sale, and the low, median and high USD for one GPU-hour.",
+            GPU | LIMIT,
+        ),
+        Tool(
+            Actions.budget,
+            Effect.READS,
+            "Show the budget",
+            "Your budget, what you have spent, and what is left. About 2 minutes' rent is set aside for each "
+            "running lease, and comes back when it ends.",
+            {},
+        ),
+        Tool(
+            Actions.leases,
+            Effect.READS,
+            "Show leases",
+            "Your leases that still cost money, newest first, or one by its id.",
+            {"lease": an_id("lease"), "ended": flag("Also those that have ended.")} | LIMIT,
+        ),
+        Tool(
+            Actions.jobs,
+            Effect.READS,
+            "Show jobs",
+            "Your jobs, newest first, or one by its id. A job is pending, running, "
+            "and then completed, failed or cancelled.",
+            {"job": an_id("job")} | arguments.waiting("it has finished") | LIMIT,
+        ),
+        Tool(
+            Actions.logs,
+            Effect.READS,
+            "Read a job's output",
+            "What a job has printed, on both channels. By default its end. It comes from the seller's machine.",
+            {
+                "job": an_id("job"),
+                "start": whole("The first character: 0, or an earlier result's `end` to read on.", 0),
+                "chars": whole("At most this many. Default: 4000.", maximum=arguments.MOST_LOG_CHARS),
+            },
+            ("job",),
+        ),
+        Tool(
+            Actions.bids,
+            Effect.READS,
+            "Show bids",
+            "Your standing bids, newest first, or one by its id. A bid is open, filled, cancelled or expired.",
+            {"bid": an_id("bid")} | arguments.waiting("it is no longer open") | LIMIT,
+        ),
+    ]
+
+
+def _spending(grant: Grant) -> list[Tool]:
+    limits = arguments.limits(grant)
+    return [
+        Tool(
+            Actions.rent,
+            Effect.SPENDS,
+            "Rent GPUs",
+            "Rent the cheapest match now. It costs money from this moment until you release it or its term ends, "
+            "used or not. To run one container, use run, which pays only while that runs. To run several on the "
+            "same cards, rent with `jobs`, and give run the lease.",
+            REQUEST | FOR_JOBS | limits,
+        ),
+        Tool(
+            Actions.release,
+            Effect.ENDS,
+            "Release a lease",
+            "End a lease and stop paying. A job on it is stopped. If a bid keeps the lease, cancel the bid.",
+            {"lease": an_id("lease")},
+            ("lease",),
+        ),
+        Tool(
+            Actions.run,
+            Effect.SPENDS,
+            "Run a container",
+            "Rent the cheapest match, run a container on it, and release it when that exits. It returns at once: "
+            "follow it with jobs and logs. Only the time that the container runs is billed.",
+            WORK
+            | REQUEST
+            | limits
+            | arguments.files(grant)
+            | {
+                "retry": flag(
+                    "If the seller takes its cards back, start again elsewhere with the job's /checkpoint."
+                ),
+                "lease": text(
+                    "Run on this lease of yours, which then stays. It takes no request and no limits."
+                ),
+            },
+            ("image",),
+        ),
+        Tool(
+            Actions.stop,
+            Effect.ENDS,
+            "Stop a job",
+            "Cancel a job, and end the lease that was rented for it.",
+            {"job": an_id("job")},
+            ("job",),
+        ),
+        Tool(
+            Actions.bid,
+            Effect.SPENDS,
+            "Place a standing bid",
+            "Wait for a price: the node rents the moment that a match is on sale at or under max_price, also while "
+            "you are away, and from then on it costs money. With an image it runs that container, as run does. "
+            "It returns at once: follow it with bids.",
+            REQUEST
+            | FOR_JOBS
+            | limits
+            | WORK
+            | {
+                "max_price": text('The most USD an hour for the whole lease, such as "0.50".'),
+                "expires_in": arguments.duration("It rents no more after this time", grant),
+                "keep": flag("Replace a lease that is lost or taken back."),
+                "nodes": whole("Rent this many machines, all or none."),
+                "same": texts('Labels on which those machines must agree, such as ["country"].'),
+            },
+            ("max_price",),
+        ),
+        Tool(
+            Actions.cancel,
+            Effect.ENDS,
+            "Cancel a bid",
+            "Cancel a standing bid, and end the leases that it holds.",
+            {"bid": an_id("bid")},
+            ("bid",),
+        ),
+    ]
