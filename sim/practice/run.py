@@ -72,6 +72,8 @@ async def _practise(practice: Practice, folder: Path) -> Json:
                 advise("export " + " ".join(f"{name}={value}" for name, value in access.items()))
                 ending, exit_code = await _wait_for_the_end(None, practice, signals), None
         span = Span(start_ms, true_ms())
+        for _, node, trace in market.evidence.failures:
+            advise(f"The simulated node {market.evidence.names[node]} died of a bug:\n{trace}")
         speed = round((span.end_ms - start_ms) / 1000 / (time.monotonic() - began_s), 1)
         return {
             "seed": practice.plan.seed,
