@@ -39,7 +39,11 @@ class _Session:
         self._node = node
         self._runs = node.runs
         self._socket = socket
-        self._job = node.runs.find(job, caller_of(socket)).id
+        run = node.runs.find(job, caller_of(socket))
+        # A bid with no job of its own leads to whichever is on its lease at the moment.
+        named = [] if run.bid else node.world.store.bids.starting_with(job.strip().lower(), caller_of(socket))
+        self._bid = named[0].id if named else None
+        self._job = self._bid or run.id
         self._forwarded = forwarded
 
     async def copy(self, order: Fields) -> None:
@@ -130,11 +134,11 @@ class _Session:
                     await self._socket.send_json({"warning": str(error)})
 
         async def job_ends() -> None:
-            while not self._runs.find(self._job).state.is_final:
+            while not self._is_over():
                 await trio.sleep(1)
 
-        if (state := self._runs.find(self._job).state).is_final:
-            raise CannotDo("not_running", f"the job is {state}.")
+        if self._is_over():
+            raise CannotDo("not_running", f"the job is {self._runs.find(self._job).state}.")
         if "local_port" not in order:  # The client listens, and wants to know for how long.
             await self._socket.send_json({"port": port})
             await until_one_ends(job_ends, self._hang_up)
@@ -169,6 +173,13 @@ class _Session:
 
         async with self._line().open("exec", command=list(read_command(order)), **size(order)) as wire:
             await until_one_ends(feed, show)
+
+    def _is_over(self) -> bool:
+        return (
+            self._node.bids.find(self._bid).finished
+            if self._bid
+            else self._runs.find(self._job).state.is_final
+        )
 
     def _line(self) -> JobLine:
         return self._runs.line(self._runs.find(self._job))

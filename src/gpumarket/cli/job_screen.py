@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _LINE_EVERY_S = 5
+_LONGEST_LINE = 65_536
 
 
 class Output:
@@ -85,12 +86,13 @@ class JobScreen:
         self._meter = Meter()
         self.events_shown = 0
         self._trouble: str | None = None
+        self._head = ""
 
     def show_output(self, log: LogJson) -> None:
         for piece in log["output"]:
             self._meter.close()
             if piece["channel"]:
-                self._outputs[piece["channel"]].write(base64.b64decode(piece["base64"]))
+                self._write(piece["channel"], base64.b64decode(piece["base64"]))
             else:
                 advise("[Some output is missing here: only the newest 8 to 16 MiB are kept.]")
 
@@ -99,17 +101,41 @@ class JobScreen:
         for event in job["events"][self.events_shown :]:
             if event["detail"] and event["detail"] != job["detail"]:
                 self._meter.close()
-                advise(f"[{event['state']}] {event['detail']}")
+                advise(f"{self._head}[{event['state']}] {event['detail']}")
         self.events_shown = len(job["events"])
         if job["trouble"] and not self._trouble:
-            advise(f"[{job['state']}] {job['trouble']} The node keeps trying.")
+            advise(f"{self._head}[{job['state']}] {job['trouble']} The node keeps trying.")
         self._trouble = job["trouble"]
-        self._meter.show(job["progress"])
+        self._meter.show(None if self._head else job["progress"])
 
     def close(self) -> None:
         self._meter.close()
         for output in self._outputs.values():
             output.close()
+
+    def _write(self, channel: int, data: bytes) -> None:
+        self._outputs[channel].write(data)
+
+
+class RankScreen(JobScreen):
+    """One of several that share a terminal. Its lines come whole, with its rank in front."""
+
+    def __init__(self, rank: int, *, all_to_stderr: bool) -> None:
+        super().__init__(all_to_stderr=all_to_stderr)
+        self._head = f"{rank}| "
+        self._unended = {1: b"", 2: b""}
+
+    def close(self) -> None:
+        for channel, rest in self._unended.items():
+            self._write(channel, b"\n" if rest else b"")
+        super().close()
+
+    def _write(self, channel: int, data: bytes) -> None:
+        *lines, rest = (self._unended[channel] + data).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines, rest = [*lines, rest], b""
+        self._unended[channel] = rest
+        super()._write(channel, b"".join(self._head.encode() + line + b"\n" for line in lines))
 
 
 class Transcript(JobScreen):

@@ -1,48 +1,30 @@
 """Commands for renting, and for leases and what they cost."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from gpumarket.cli.group_run import place_now
 from gpumarket.cli.money_tables import print_ledger, print_ledger_csv
 from gpumarket.cli.options import (
     AsJson,
     client_of,
-    exact_usd,
-    given,
     limit_option,
     takes_request,
-    text_option,
-    typed,
 )
+from gpumarket.cli.order_options import Budget, Nodes, Same, Term, group_of, limits_of
 from gpumarket.cli.output import advise, print_json
 from gpumarket.cli.search_commands import explain_book
 from gpumarket.cli.tables import print_leases
 from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
-from gpumarket.records.units import typed_duration_ms
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
 
 Newest = Annotated[int | None, limit_option("Only the newest so many.")]
-Term = Annotated[str | None, text_option("--for", "DURATION", "End after this much time: 2h.")]
-Budget = Annotated[str | None, text_option("--budget", "USD", "End when this much is spent.")]
-
-
-def limits_of(term: str | None, budget: str | None) -> dict[str, Any]:
-    from gpumarket.lease.agreement import MAX_TERM_MS
-
-    limits = given(
-        term_ms=typed("--for", term, typed_duration_ms), budget=typed("--budget", budget, exact_usd)
-    )
-    if not 0 < limits.get("term_ms", 1) <= MAX_TERM_MS:
-        raise BadInput("--for must be above 0, and at most 10 years.")
-    if limits.get("budget") == exact_usd("0"):
-        raise BadInput("--budget must be above 0.")
-    return limits
 
 
 @takes_request
@@ -51,13 +33,23 @@ def rent(
     request: RequestJson,
     term: Term = None,
     budget: Budget = None,
+    nodes: Nodes = None,
+    same: Same = None,
     as_json: AsJson = False,
 ) -> None:
     """Take the best match, and return the running lease. The node pays for it until it ends.
 
+    With --nodes it returns a list of leases, and --max-price is for each of them.
+
     Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
     """
-    limits, client = limits_of(term, budget), client_of(context)
+    limits = limits_of(term, budget)
+    if group := group_of(nodes, same):
+        bidder, bid = place_now(context, request, {**request, **limits, **group})
+        held = [bidder.lease(each) for each in bid["leases"]]
+        print_json(held) if as_json else print_leases(held)
+        return advise(f"To stop paying for all of them: gpumarket cancel {bid['id'][:8]}")
+    client = client_of(context)
     try:
         lease = client.rent(cast(RentJson, {**request, **limits}))
     except (KeyboardInterrupt, CannotDo) as error:
@@ -73,6 +65,7 @@ def rent(
     if lease["state"] != "ended":
         advise(f"To use it: gpumarket run --lease {short_id(lease['id'])} --image IMAGE -- COMMAND")
         advise(f"To stop paying: gpumarket release {short_id(lease['id'])}")
+    return None
 
 
 def leases(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from gpumarket.cli import (
+    bid_commands,
     block_commands,
     card_commands,
     doctor_command,
@@ -28,6 +29,7 @@ from gpumarket.cli import (
     wallet_commands,
 )
 from gpumarket.cli.options import text_option
+from gpumarket.cli.order_options import RunCommand
 from gpumarket.cli.output import advise
 from gpumarket.records.errors import BadInput, CannotDo
 
@@ -52,6 +54,7 @@ _COMMANDS = {
         card_commands.benchmark,
     ),
     "Buying": (search_commands.search, search_commands.prices, lease_commands.rent, lease_commands.release),
+    "Bids": (bid_commands.bids, bid_commands.amend, bid_commands.cancel, bid_commands.budget),
     "Jobs": (
         run_commands.jobs,
         run_commands.logs,
@@ -66,7 +69,9 @@ for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
     if _panel == "Buying":
-        app.command(cls=run_commands.RunCommand, rich_help_panel="Jobs")(run_commands.run)
+        app.command(cls=RunCommand, rich_help_panel="Bids")(bid_commands.bid)
+    if _panel == "Bids":
+        app.command(cls=RunCommand, rich_help_panel="Jobs")(run_commands.run)
         app.command("exec", rich_help_panel="Jobs")(reach_commands.execute)
 app.command(rich_help_panel="Buying")(mcp_command.mcp)
 app.add_typer(service_commands.service, name="service", rich_help_panel="The node")

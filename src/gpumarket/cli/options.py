@@ -35,7 +35,9 @@ def _check_ref(text: str | None) -> str | None:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value in place of a table.")]
-Job = Annotated[str, typer.Argument(help="The start of its id, or of its lease's.", show_default=False)]
+Job = Annotated[
+    str, typer.Argument(help="The start of its id, or of its lease's or its bid's.", show_default=False)
+]
 Foreground = Annotated[bool, typer.Option("--foreground", help="Stay in this terminal until Ctrl-C.")]
 Ref = Annotated[
     str | None,

@@ -105,7 +105,7 @@ class Runs:
             for lease in store.leases.starting_with(f"sha256:{digits}", token)
         )
         found = {run.id: run for run in (*store.runs.starting_with(digits, token), *filter(None, on_leases))}
-        for bid in store.bids.starting_with(digits):
+        for bid in store.bids.starting_with(digits, token):
             # A bid with no job of its own has the one that was put on its lease.
             own = [run for job in bid.jobs[:1] for run in store.runs.starting_with(job, token)]
             put_on = (store.runs.last_on(lease, token) for lease in bid.current[:1])
