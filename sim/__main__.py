@@ -38,6 +38,7 @@ WithFaults = Annotated[bool, typer.Option(help="Without faults, it shows the mar
 class Bench(StrEnum):
     MATCHING = "matching"
     REDEMPTION = "redemption"
+    BIDS = "bids"
     JOBS = "jobs"
     IDLE = "idle"
     PREEMPTION = "preemption"
@@ -139,7 +140,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure the product, each part beside a baseline."""
-    from sim.bench import fuzz, jobs, matching, owner, redemption, relay, scale
+    from sim.bench import bids, fuzz, jobs, matching, owner, redemption, relay, scale
     from sim.nvml import can_build
     from sim.stand_ins import what_is_missing
 
@@ -149,6 +150,7 @@ def bench(
     benches: dict[Bench, tuple[Callable[..., Json], str | None, tuple[int, ...], tuple[int, ...]]] = {
         Bench.MATCHING: (matching.measure_matching, None, (2000, 200), (100_000, 3000)),
         Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
+        Bench.BIDS: (bids.measure_bids, None, (10, 1), (1000, 30)),
         Bench.JOBS: (jobs.measure_jobs, no_jobs, (4, 1, 8), (128, 5, 1024)),
         Bench.IDLE: (owner.measure_idle, no_cards, (2,), (120,)),
         Bench.PREEMPTION: (owner.measure_preemption, no_cards or no_jobs, (1,), (10,)),

@@ -141,7 +141,8 @@ class Bid:
 
     def after(self, leases: Sequence[Lease]) -> Self:
         """Once its current leases have all ended: it rests again, or is over."""
-        ending = self.ending or Ending(leases[-1].reason or Reason.LOST, "")
+        if (ending := self.ending) is None:
+            return self.over(Ending(leases[-1].reason or Reason.LOST, ""))
         used_ms = self.used_ms + max(0 if lease.gated else lease.most_ms for lease in leases)
         term_ms = self.order.limits.term_ms
         if self.state is BidState.OPEN:

@@ -43,9 +43,10 @@ class Filling:
                 await self._reserve(matches)
                 held = [match for match, _, _ in self._reserved]
                 if len(held) == self._bid.order.nodes:
-                    if self._start():
-                        return held
-                    break
+                    if not self._is_wanted():
+                        break
+                    self._start()
+                    return held
                 matches = await substitutes(held) if held and clock.steady_ms() < until_ms else []
         except CannotDo:
             await self._let_go()
@@ -84,19 +85,18 @@ class Filling:
             gated=bid.order.nodes > 1,
         )
 
-    def _start(self) -> bool:
-        """Unless the bid has been cancelled or made cheaper meanwhile."""
-        bid = self._bids.get(self._bid.id)
-        if not (bid and bid.is_resting):
-            return False
+    def _is_wanted(self) -> bool:
+        """The bid may have been cancelled or made cheaper meanwhile."""
+        bid = self._bids.latest(self._bid.id)
         most = bid.order.request.max_rate
-        if most is not None and any(match.rate > most for match, _, _ in self._reserved):
-            return False
+        return bid.is_resting and (most is None or all(match.rate <= most for match, _, _ in self._reserved))
+
+    def _start(self) -> None:
+        bid = self._bids.latest(self._bid.id)
         reserved, self._reserved = [each[1:] for each in self._reserved], []
         bid = replace(bid, current=tuple(lease.id for _, lease in reserved), fills=bid.fills + 1)
         self._buyer.start(reserved, partial(self._world.store.bids.save, bid))
         self._bids.believe(bid)
-        return True
 
     async def _let_go(self) -> None:
         """It waits for the sellers' answers, since those put the cards back into the book."""

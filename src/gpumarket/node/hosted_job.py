@@ -79,15 +79,18 @@ class HostedJob:
 
     async def run(self, on_gone: Callable[[], None]) -> None:
         """It lasts as long as its lease does, so that a late copy of its order cannot start it again."""
-        while True:
-            try:
-                await self._see_through()
-                return on_gone()
-            except CannotDo as error:
-                log.warning(
-                    "the job of the lease %s will be attended again: %s", short_id(self.lease.id), error
-                )
+        async with trio.open_nursery() as self._nursery:
+            while not await self._try_to_see_through():
                 await self._world.clock.sleep(TICK_MS)
+        on_gone()
+
+    async def _try_to_see_through(self) -> bool:
+        try:
+            await self._see_through()
+        except CannotDo as error:
+            log.warning("the job of the lease %s will be attended again: %s", short_id(self.lease.id), error)
+            return False
+        return True
 
     async def _see_through(self) -> None:
         lease_id, clock = self.lease.id, self._world.clock
@@ -131,14 +134,15 @@ class HostedJob:
             return JobStatus.failure(error.code, str(error))
         if not self.job.occupying:
             return self._stopped(None)
+        has_exited = trio.Event()
+        if (group := self.job.spec.group) and group.ports:
+            links = RankLinks(self._world, self._sandbox, self._addrs_of, group)
+            self._nursery.start_soon(links.serve, self.lease.id, has_exited)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_running)
-            if group := self.job.spec.group:
-                nursery.start_soon(
-                    RankLinks(self._world, self._sandbox, self._addrs_of, group).serve, self.lease.id
-                )
             exited = await self._sandbox.attend(self.lease.id)
             nursery.cancel_scope.cancel()
+        has_exited.set()
         self.torn = exited.torn
         return self._outcome(exited)
 

@@ -8,6 +8,7 @@ import trio
 
 from gpumarket.lease.bid import Bid, BidState, Ending
 from gpumarket.lease.end import Reason
+from gpumarket.lease.job import Cause
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Refusal
 from gpumarket.market.ask import Ask, AskKey
@@ -20,7 +21,7 @@ from gpumarket.node.filling import Filling
 from gpumarket.node.journal import Journal
 from gpumarket.node.live_bids import LiveBids
 from gpumarket.node.payer import RETRY_MS
-from gpumarket.node.resting import Earmarks, Queue, Resting
+from gpumarket.node.resting import Changed, Earmarks, Queue, Resting
 from gpumarket.node.setbacks import Setbacks
 from gpumarket.node.shortlist import Shortlist
 from gpumarket.node.world import World
@@ -98,8 +99,10 @@ class Matcher:
     def _notice(self, old: Lease | None, new: Lease) -> None:
         if new.role is not Role.BUYER or not old:
             return
-        if new.ended and not old.ended and new.sponsor.bid and new.granted and new.reason in _DROPPED:
-            self._setbacks.note(new.agreement.seller)
+        if new.ended and not old.ended and new.granted and (bid := self._bids.get(new.sponsor.bid or "")):
+            was_last = new.started_ms is None and bid.ending and bid.ending.reason == Cause.STALLED
+            if was_last or new.reason in _DROPPED:
+                self._setbacks.note(new.agreement.seller)
         if new.granted and (new.ended, new.settled) != (old.ended, old.settled):
             self.review()
 
@@ -111,15 +114,17 @@ class Matcher:
     async def _serve_all(self, nursery: trio.Nursery) -> None:
         clock = self._world.clock
         keys, self._changed = self._changed, {}
-        asks = [ask for key in keys if (ask := self._book.get(key)) and is_on_sale(ask)]
+        asks = [
+            ask
+            for key in keys
+            if (ask := self._book.get(key)) and is_on_sale(ask) and not self._setbacks.is_spent(ask)
+        ]
         is_flood = len(asks) > _MOST_CHANGED
-        changed = [(ask, ask.offer.pricing.floor(1)) for ask in asks if ask.offer and not is_flood]
+        changed = [Changed(ask, ask.offer.pricing.floor(1), {}) for ask in asks if ask.offer and not is_flood]
         earmarks = Earmarks(self._book, self._shortlist, self._buyer.live)
         now_ms, steady_ms = self._world.clock.now_ms(), clock.steady_ms()
         for resting in self._queue:
-            if is_flood or any(
-                ask.key not in self._busy and resting.fits(ask, rate) for ask, rate in changed
-            ):
+            if is_flood or any(each.ask.key not in self._busy and resting.fits(each) for each in changed):
                 resting.look_ms = 0
             expires_ms = resting.bid.expires_ms
             if resting.is_trying or self._queue.get(resting.bid.id) is not resting:
@@ -132,14 +137,14 @@ class Matcher:
                 resting.look_ms = steady_ms + min(wait_ms, (expires_ms or float("inf")) - now_ms)
                 await self._serve(resting, earmarks, nursery)
                 await trio.lowlevel.checkpoint()
-                # A newer ask must reach the bids ahead of this one first.
-                if self._changed and not is_flood and not asks:
+                if self._changed and not asks:  # The rest can wait, and stay due.
                     return
             if resting.is_large and not resting.is_trying:
                 earmarks.passed.append(resting)
 
     async def _serve(self, resting: Resting, earmarks: Earmarks, nursery: trio.Nursery) -> None:
         marks: dict[AskKey, Bid] = {}
+        resting.wakes_below = resting.too_dear
         matches = await self._choose(resting, marks)
         if matches and not resting.bid.is_urgent:
             marks = earmarks.marks(self._world.clock.now_ms())
@@ -170,7 +175,8 @@ class Matcher:
             if until_ms := self._setbacks.until_ms(ask.seller):
                 resting.look_ms = min(resting.look_ms, until_ms)
                 return True
-            return ask.key in self._busy or ask.key in marks
+            # One that has just changed goes to the bids ahead first.
+            return ask.key in self._busy or ask.key in self._changed or ask.key in marks
 
         is_wary = sum(not buyer.is_known(seller) for seller in resting.failures) >= STRANGERS_FIRST
         for is_out in [lambda ask: not buyer.is_known(ask.seller) or skip(ask)] * is_wary + [skip]:
@@ -178,7 +184,7 @@ class Matcher:
                 found = await self._shortlist.best(resting.request, limit, is_out)
                 # At random among equal prices, so that buyers do not all run at the same seller.
                 self._world.random.shuffle(found)
-                found.sort(key=lambda each: (self._setbacks.until_ms(each.ask.seller) > 0, each.rate))
+                found.sort(key=lambda each: (self._setbacks.is_recent(each.ask.seller), each.rate))
                 if chosen := choose_group(found, bid.order.nodes, bid.order.same, beside):
                     return chosen
                 if len(found) < _SHORTLIST:
@@ -201,24 +207,21 @@ class Matcher:
                     self._setbacks.spend(each.ask)
             resting.look_ms = 0
         except CannotDo as error:
-            resting.waiting = Ending(Reason.BUDGET if isinstance(error, BidSpent) else error.code, str(error))
-            resting.look_ms = self._world.clock.steady_ms() + MONEY_EVERY_MS
-            if resting.bid.is_urgent or isinstance(error, BidSpent) or error.code == "revoked":
-                self._give_up(resting, resting.waiting)
-            # The same asks would set it off again at once, so the bids behind it are told apart.
-            self._pass_on(resting, keys)
-        else:
-            self._changed |= dict.fromkeys(keys)
+            self._note_shortage(resting, matches, error)
+        self._changed |= dict.fromkeys(keys)
         resting.is_trying, self._trying = False, self._trying - 1
         self._busy.difference_update(keys)
         self._alarm.ring()
 
-    def _pass_on(self, stuck: Resting, keys: list[AskKey]) -> None:
-        asks = list(filter(None, map(self._book.get, keys)))
-        for resting in self._queue:
-            if resting.rank > stuck.rank and any(resting.fits(ask, 0) for ask in asks):
-                is_stuck = resting.waiting and resting.waiting.reason not in ("yielding", "refused")
-                resting.look_ms = resting.look_ms if is_stuck else 0
+    def _note_shortage(self, resting: Resting, matches: list[Match], error: CannotDo) -> None:
+        resting.waiting = Ending(Reason.BUDGET if isinstance(error, BidSpent) else error.code, str(error))
+        resting.look_ms = self._world.clock.steady_ms() + min(MONEY_EVERY_MS * resting.tries, LOOK_EVERY_MS)
+        resting.wakes_below = min(each.rate for each in matches)
+        if resting.bid.is_urgent or isinstance(error, BidSpent) or error.code == "revoked":
+            self._give_up(resting, resting.waiting)
+        elif error.code == "insufficient_funds":  # A dearer seller may need a smaller hold, or none.
+            for each in matches:
+                self._setbacks.doubt(each.ask.seller)
 
     def _note_failure(self, resting: Resting, match: Match, error: Refusal | NoAnswer) -> None:
         seller = match.ask.seller

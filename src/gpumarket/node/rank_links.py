@@ -32,10 +32,13 @@ class RankLinks:
         self._group = group
         self._slots = trio.Semaphore(MAX_LINKS)
 
-    async def serve(self, lease_id: str) -> None:
+    async def serve(self, lease_id: str, has_exited: trio.Event) -> None:
         async with trio.open_nursery() as nursery:
             for link in self._group.links:
                 nursery.start_soon(self._accept, lease_id, link, nursery)
+            await has_exited.wait()
+            await self._world.clock.sleep(CONNECT_WITHIN_MS)  # What it sent last may still be on its way.
+            nursery.cancel_scope.cancel()
 
     async def _accept(self, lease_id: str, link: int, nursery: trio.Nursery) -> None:
         try:

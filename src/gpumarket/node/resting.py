@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import NamedTuple
 
 from gpumarket.lease.bid import Bid, Ending
 from gpumarket.lease.lease import Lease
@@ -18,6 +19,14 @@ from gpumarket.node.shortlist import Shortlist
 _RANK = attrgetter("rank")
 
 
+class Changed(NamedTuple):
+    """An ask that is news, with what is worked out once for all bids."""
+
+    ask: Ask
+    least_rate: int
+    candidates: dict[tuple[int | None, ...], Candidate]  # By the size that is asked for.
+
+
 @dataclass(eq=False)
 class Resting:
     bid: Bid
@@ -29,17 +38,31 @@ class Resting:
     avoided: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        self.look_anew()
+
+    def look_anew(self) -> None:
+        """Its bid has changed."""
+        self.look_ms = 0
         self.rank = self.bid.rank
         self.request = self.bid.request
         self.is_large = self.request.count > 1 or self.bid.order.nodes > 1
-        self.max_rate = float("inf") if self.request.max_rate is None else self.request.max_rate
+        self.too_dear = float("inf") if self.request.max_rate is None else self.request.max_rate + 1
+        self.wakes_below = (
+            self.too_dear
+        )  # Less while it is short of money, since only a cheaper ask can help.
+        self._size = (self.request.count, self.request.vcpu, self.request.ram_mb)
         self._rules = [rule.holds for rule in rules(self.request)]
 
-    def fits(self, ask: Ask, least_rate: int) -> bool:
-        if least_rate > self.max_rate or ask.offer is None:
+    def fits(self, changed: Changed) -> bool:
+        ask, least_rate, candidates = changed
+        if least_rate >= self.wakes_below or ask.offer is None:
             return False
-        candidate = Candidate(ask.offer, ask.free, quote(ask.offer, self.request))
-        return all(holds(candidate) for holds in self._rules)
+        if (candidate := candidates.get(self._size)) is None:
+            candidate = candidates[self._size] = Candidate(
+                ask.offer, ask.free, quote(ask.offer, self.request)
+            )
+        rate = candidate.quote and candidate.quote.rate
+        return (rate or 0) < self.wakes_below and all(holds(candidate) for holds in self._rules)
 
 
 class Queue:
@@ -63,8 +86,8 @@ class Queue:
         if bid.is_resting:
             new = self._by_id[bid.id] = old or Resting(bid)
             if old:
-                old.bid, old.look_ms = bid, 0
-                old.__post_init__()
+                old.bid = bid
+                old.look_anew()
             insort(self._ordered, new, key=_RANK)
 
 

@@ -79,7 +79,9 @@ class Tending:
                 payer.dismiss()
         is_closed = all(lease.ended and (lease.buyer_end or not lease.gated) for lease in leases)
         # Only its job can tell why a lease failed, and so whether another is worth a try.
-        if is_closed and (bid.ending or not any(lease.reason == Reason.FAILED for lease in leases)):
+        if is_closed and (
+            bid.ending or not bid.jobs or not any(lease.reason == Reason.FAILED for lease in leases)
+        ):
             after = bid.after(leases)
             runs = (run for job in bid.jobs for run in self._world.store.runs.starting_with(job))
             if bid.ending and any(run.state.is_final for run in runs):
@@ -107,12 +109,12 @@ def _holds_back(lease: Lease) -> bool:
 def _ending(bid: Bid, leases: list[Lease]) -> Ending | None:
     for lease in leases:
         reason, is_filled = lease.reason, bid.state is not BidState.OPEN
-        if reason is None or (bid.jobs and reason == Reason.FAILED):
-            continue
-        if reason == Reason.RELEASED and lease.buyer_end and lease.buyer_end.reason == Reason.RELEASED:
+        if lease.buyer_end and lease.buyer_end.reason == Reason.RELEASED:
             if is_filled and not bid.jobs:  # Its user may well want fewer machines.
                 continue
-            return Ending(reason, "a lease of it was released.")
+            return Ending(Reason.RELEASED, "a lease of it was released.")
+        if reason is None or (bid.jobs and reason == Reason.FAILED):
+            continue
         if lease.started_ms is not None and reason in (Reason.COMPLETED, Reason.TERM):
             if is_filled or not _holds_back(lease):
                 continue

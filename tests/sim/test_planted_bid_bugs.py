@@ -1,0 +1,122 @@
+"""The checkers of bids can fail: a bug is planted, and the promise that it breaks must be named."""
+
+from dataclasses import replace
+
+import pytest
+import trio
+
+from gpumarket.lease.bid import Bid
+from gpumarket.node import matcher, resting
+from gpumarket.node.budgets import Budgets
+from gpumarket.node.crew import Crew
+from gpumarket.node.filling import Filling
+from gpumarket.node.payer import Payer
+from gpumarket.store.spending import Outstanding, SpendingRows
+from sim.checks import check
+from sim.market import offer, open_market
+from sim.run import calm_down
+from tests.support.planting import assert_caught, wrap
+
+
+async def story():
+    async with open_market() as market:
+        buyer, *sellers = [await market.add() for _ in range(4)]
+        for seller, (model, usd) in zip(sellers, (("T4", "1"), ("A10", "2"), ("A10", "3")), strict=True):
+            await seller.sell_jobs(offer(model, usd, cards=8), [buyer.key])
+        sellers[2].sandbox.slowness = 3
+        buyer.set_daily("0.3")
+        buyer.add_token("agent", "0.02", max_cards=1)
+        await trio.sleep(1)
+        await buyer.bid(nodes=2, same=["gpu"], image="job:2000", command=["5000"], now=True)
+        await trio.sleep(20)
+        for _ in range(2):
+            await buyer.bid(token="agent")
+        await buyer.bid(budget="0.005")
+        await buyer.bid(gpu="A10", max_price="1.5")
+        await buyer.bid(gpu="A10", now=True)
+        await sellers[1].release(sellers[1].leases()[-1])
+        await trio.sleep(5)
+        start, sellers[2].sandbox.start = sellers[2].sandbox.start, lambda *_: trio.sleep(70)
+        await buyer.bid(nodes=3, image="job:0", command=["100000"], expires_in_ms=1000)
+        await trio.sleep(80)
+        sellers[2].sandbox.start = start
+        for _ in range(3):
+            await buyer.bid(gpu="A10", count=2)
+        await trio.sleep(90)
+        await buyer.cancel(await buyer.bid(gpu="H100"))
+        await calm_down(market)
+        return check(market.evidence)
+
+
+def forgets(owner, name, nothing):
+    return lambda patch: patch.setattr(owner, name, lambda *_: nothing)
+
+
+def overlooks_what_is_set_aside(patch):
+    patch.setattr(SpendingRows, "outstanding", lambda *_: Outstanding(0, 0))
+
+
+def never_counts_a_bids_leases(patch):
+    wrap(patch, SpendingRows, "of_bid", lambda original, *args: (original(*args)[0], 0, 0))
+
+
+def has_no_gate(patch):
+    async def proposal(original, self, match):
+        return replace(await original(self, match), gated=False)
+
+    wrap(patch, Filling, "_proposal", proposal)
+
+
+def mixes_labels(patch):
+    wrap(
+        patch,
+        matcher,
+        "choose_group",
+        lambda original, found, nodes, _, beside: original(found, nodes, (), beside),
+    )
+
+
+def ignores_the_price(patch):
+    wrap(patch, resting.Resting, "look_anew", lambda original, self: (original(self), _unpriced(self)))
+    wrap(patch, Filling, "_is_wanted", lambda *_: True)
+
+
+def _unpriced(each):
+    each.request = replace(each.request, max_rate=None)
+
+
+def always_keeps(patch):
+    wrap(
+        patch,
+        Bid,
+        "after",
+        lambda original, bid, leases: original(replace(bid, order=replace(bid.order, keep=True)), leases),
+    )
+
+
+def never_lets_go(patch):
+    patch.setattr(Payer, "dismiss", lambda _: None)
+
+
+BUGS = {
+    "daily": (overlooks_what_is_set_aside, 3, "of daily"),
+    "bid": (never_counts_a_bids_leases, 3, "it signed for"),
+    "quota": (forgets(Budgets, "_check_token", None), 3, "quota"),
+    "gate": (has_no_gate, 3, "of 3 had started"),
+    "same": (mixes_labels, 3, "not the same"),
+    "images": (forgets(Crew, "is_all_ready", True), 2, "every image"),
+    "price": (ignores_the_price, 2, "max_price"),
+    "keep": (always_keeps, 5, "more leases"),
+    "cancel": (never_lets_go, 6, "not finished"),
+}
+
+
+def test_with_no_bug_the_story_breaks_no_promise():
+    assert trio.run(story) == []
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(monkeypatch, name):
+    plant, *caught = BUGS[name]
+    plant(monkeypatch)
+    assert_caught(story, *caught)
