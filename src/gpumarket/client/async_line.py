@@ -1,5 +1,6 @@
 """The line of the async client, on asyncio or trio."""
 
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AbstractContextManager, aclosing
 from typing import TypeVar, cast
@@ -24,7 +25,7 @@ class AsyncLine:
     ) -> None:
         self.http = httpx.AsyncClient(transport=transport, **http_settings(address))
         self.is_replaced = transport is not None
-        self.now_s = clock or anyio.current_time
+        self.now_s = clock or time.monotonic  # Which a practice market sets, unlike an event loop's clock.
         self._sleep = sleep or anyio.sleep
 
     async def sleep(self, seconds: float) -> None:

@@ -108,12 +108,27 @@ class Actions:
     async def cancel(self, given: Fields) -> Json:
         return results.bid_json(await self._market.cancel_bid(given.text("bid")))
 
+    async def fetch(self, given: Fields) -> Json:
+        folder, job = self._grant.path(given, "to"), await self._market.job(given.text("job"))
+        if job.results not in ("staged", "left") or not job.finished:
+            cause = "has no results that wait to be fetched" if job.finished else "has not finished"
+            raise BadInput(f"the job {cause}.")
+        try:
+            await self._market.download(job, "/out", folder)
+        except BadInput as error:  # It may name one of the seller's files.
+            raise CannotDo(error.code, str(error)) from None
+        return {"folder": str(folder), "files": await trio.to_thread.run_sync(results.files_json, folder)}
+
     def _order(self, given: Fields, *durations: str) -> Json:
-        return (
-            _keywords(given)
-            | {key: f"{self._grant.duration_ms(given, key) / 1000:.3f}s" for key in durations}
-            | {key: self._grant.path(given, key) for key in ("inputs", "outputs") if key in given}
-        )
+        grant = self._grant
+        order = _keywords(given) | {key: f"{grant.duration_ms(given, key) / 1000:.3f}s" for key in durations}
+        if "inputs" in given:
+            order["inputs"] = grant.path(given, "inputs")
+        if (
+            grant.folder and "image" in given
+        ):  # So the node keeps /out. Nothing is written here until `fetch`.
+            order["outputs"] = grant.folder
+        return order
 
 
 def _keywords(given: Fields) -> Json:

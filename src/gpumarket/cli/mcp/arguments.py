@@ -85,12 +85,6 @@ def limits(grant: Grant) -> Json:
     }
 
 
-def files(grant: Grant) -> Json:
-    if not grant.folder:
-        return {}
-    return {
-        "inputs": text(
-            f"A folder within {grant.folder}, which the job finds at /in. The seller can read it."
-        ),
-        "outputs": text(f"A folder within {grant.folder}, into which the job's /out comes back."),
-    }
+def inputs(grant: Grant) -> Json:
+    about = f"A file or folder within {grant.folder}, which the job finds in /in. The seller can read it."
+    return {"inputs": text(about)} if grant.folder else {}

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from itertools import islice
+from pathlib import Path
 
 from gpumarket.cli.mcp.strangers import untrusted, word
 from gpumarket.client.shapes import Json, MissesJson
@@ -40,6 +42,7 @@ _CODES = {
     "ambiguous_id",
     "idempotency_mismatch",
     "input",
+    "no_room",
     "hub_unreachable",
     "storage",
     "internal",
@@ -123,6 +126,11 @@ def bid_json(bid: Bid) -> Json:
 
 def budget_json(token: TokenJson) -> Json:
     return _present(**_picked(token, "name", "budget_usd", "spent_usd", "left_usd", "cards", "max_cards"))
+
+
+def files_json(folder: Path) -> str:
+    names = (str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
+    return untrusted("\n".join(sorted(islice(names, 1000))), 1000, keep_lines=True)
 
 
 def cut_short(lease: Lease, token: TokenJson) -> str | None:
