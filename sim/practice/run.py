@@ -56,7 +56,7 @@ async def _practise(practice: Practice, folder: Path) -> Json:
         buyer = await _open_for_business(market, practice)
         listener, token, pace = (
             await bind("127.0.0.1", 0),
-            secrets.token_urlsafe(),
+            secrets.token_hex(24),
             Pace(practice.speed, folder),
         )
         market.nursery.start_soon(pace.run)

@@ -72,6 +72,8 @@ async def test_without_a_budget_it_only_reads(buyer):
         assert "--budget" in await agent.complaint("rent", gpu=["4090"])
         assert (await agent.call("search", max_price="1"))["removed_by"]
     assert buyer.http().get("/v1/tokens/reader").json()["scopes"] == ["read"]
+    async with started(buyer, "reader", "1") as trusted:
+        await trusted.call("release", lease=(await trusted.call("rent", gpu=["4090"]))["id"])
 
 
 async def test_a_restart_does_not_undo_what_the_owner_took_away(buyer):
