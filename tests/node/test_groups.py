@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from gpumarket.node.job_line import JobLine
 from gpumarket.records.errors import CannotDo
 from sim.checks import check
 from sim.market import offer, open_market
@@ -114,3 +115,22 @@ def test_a_buyer_that_dies_at_any_commit_gets_its_group_once(moment, job):
 
     for commits in range(10):
         trio.run(story, commits)
+
+
+async def test_only_the_groups_sellers_reach_a_rank_and_only_its_declared_ports(market, buyer):
+    async def refusal(caller, op, port):
+        line = JobLine(caller.node.world, caller.node.feed, agreement, job.number)
+        with pytest.raises(CannotDo) as caught:
+            async with line.open(op, port=port) as wire:
+                await wire.hear()
+        return caught.value.code
+
+    *members, outsider = await sellers_of(market, buyer, "1", "2", "3")
+    bid = await buyer.bid(nodes=2, ports=[80], image="job:0", command=["1000000"], now=True)
+    await trio.sleep(10)
+    job = jobs_of(buyer, bid)[0]
+    agreement = buyer.store.leases.get(job.leases[0]).agreement
+    (member,) = (each for each in members if each.key != agreement.seller)
+    assert await refusal(member, "rank", 80) == "no_port"  # It got through, and simulated jobs do not listen.
+    for tried in ((member, "rank", 81), (member, "forward", 80), (outsider, "rank", 80)):
+        assert await refusal(*tried) == "unknown_job"

@@ -16,13 +16,12 @@ def other(pair, shared_daemon):
     return seller
 
 
-def test_two_ranks_exchange_data_and_reach_only_declared_ports(pair, other, tmp_path):
+def test_two_ranks_exchange_data_down_to_a_last_word(pair, other, tmp_path):
     script = """
-        head -c 300000 /dev/urandom > /out/sent; httpd -p 8080 -h /out; httpd -p 9090 -h /out
+        head -c 300000 /dev/urandom > /out/sent; httpd -p 8080 -h /out
         peer=rank$((1 - GPUMARKET_RANK)) web=$GPUMARKET_PORT_8080
         echo $GPUMARKET_RANK of $GPUMARKET_NODES
         wget -qO /out/got $peer:$web/sent && wget -qO /out/own rank$GPUMARKET_RANK:$web/sent
-        for port in 9090 $((web + 2)); do wget -qO- $peer:$port/sent 2>/dev/null && exit 9; done
         # Rank 1 speaks last, and exits before anyone listens.
         if [ $GPUMARKET_RANK = 0 ]; then
             nc $peer $GPUMARKET_PORT_7000 -e echo ready; sleep 2; nc -l -p 7000 -e dd of=/out/last status=none
