@@ -60,6 +60,8 @@ def secret_of(connection: HTTPConnection) -> str:
 async def permit(connection: HTTPConnection) -> None:
     """A dependency of every guarded route."""
     token, scopes = caller_of(connection), scopes_of(connection.scope["endpoint"])
+    if token and token.revoked:
+        raise CannotDo("revoked", f"the token {token.name} has been revoked.")
     if token and not token.scopes & scopes:
         needed = f"the scope {' or '.join(sorted(scopes))}" if scopes else "the owner's token"
         has = " and ".join(sorted(token.scopes))
@@ -87,7 +89,7 @@ class Gate:
         self._tokens = tokens
         self._secret = secret
         self._lesser = lesser
-        self._streams: dict[int, Call] = {}
+        self._calls: dict[int, Call] = {}
         tokens.watchers.append(self._cut_off)
 
     async def __call__(self, call: Call, receive: Receive, send: Send) -> None:
@@ -99,16 +101,18 @@ class Gate:
         token = call[_CALLER] = None if is_owner else self._tokens.with_secret(given)
         if not is_owner and (token is None or token.revoked):
             return await _unauthorized(token)(call, receive, send)
-        if token and method in ("GET", "PUT"):  # Any other is short, and its answer tells what became of it.
-            self._streams[id(call)] = call
+        if token:
+            self._calls[id(call)] = call
         try:
             return await self._app(call, receive, send)
         finally:
-            self._streams.pop(id(call), None)
+            self._calls.pop(id(call), None)
 
     def _cut_off(self, new: Token) -> None:
-        for call in list(self._streams.values()):
-            if (old := call[_CALLER]).name == new.name and (new.revoked or old.scopes != new.scopes):
+        for call in [call for call in self._calls.values() if call[_CALLER].name == new.name]:
+            old, call[_CALLER] = call[_CALLER], new
+            # Only a GET or a WebSocket goes on for long. Any other's answer tells what became of it.
+            if call.get("method", "GET") == "GET" and (new.revoked or old.scopes != new.scopes):
                 hang_up(call)
 
 

@@ -9,6 +9,7 @@ from gpumarket.api.bid_routes import add_bid_routes
 from gpumarket.api.card_routes import add_card_routes
 from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.api.dashboard import Dashboard
+from gpumarket.api.description import describe
 from gpumarket.api.event_routes import add_event_routes
 from gpumarket.api.file_routes import add_file_routes
 from gpumarket.api.job_routes import add_job_routes
@@ -24,7 +25,7 @@ from gpumarket.api.status_routes import Links, add_status_routes
 from gpumarket.api.token_routes import add_token_routes
 from gpumarket.api.wallet_routes import add_wallet_routes
 from gpumarket.node.node import Node
-from gpumarket.web.bodies import ProblemJson, answer_errors_as_problems
+from gpumarket.web.bodies import answer_errors_as_problems
 
 
 def build_app(node: Node, url: str, publish_url: str | None, token: str, links: Links) -> FastAPI:
@@ -38,7 +39,6 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
         prefix="/v1",
         route_class=CheckedRoute,
         dependencies=[Depends(permit)],  # For WebSockets, which have no route class.
-        responses={"default": {"model": ProblemJson}},
     )
 
     staging = app.state.staging = Staging(node)
@@ -58,4 +58,5 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     dashboard.add_to(app, router)
     app.include_router(router)
     add_metrics(app, node)
+    describe(app)
     return app

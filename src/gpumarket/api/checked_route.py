@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
-from gpumarket.api.access import permit
+from gpumarket.api.access import permit, scopes_of
 from gpumarket.api.repeats import Repeats
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import Fields
@@ -14,6 +14,13 @@ from gpumarket.web.bodies import MAX_BODY_BYTES, read_json
 
 
 class CheckedRoute(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        options["openapi_extra"] = {
+            **(options.get("openapi_extra") or {}),
+            "x-scopes": sorted(scopes_of(endpoint)),
+        }
+        super().__init__(path, endpoint, **options)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         is_list = {
@@ -29,9 +36,12 @@ class CheckedRoute(APIRoute):
                     raise BadInput(f"{quoted(name)} is not a query parameter of this route.{mend}")
                 if not is_list[name] and len(request.query_params.getlist(name)) > 1:
                     raise BadInput(f"{name} may be given once.")
-            if request.method in ("POST", "DELETE") and not takes_body:
-                with within("this route takes no body"):
-                    Fields(await read_json(request, MAX_BODY_BYTES)).only(())
+            if request.method != "GET":
+                body = await read_json(request, MAX_BODY_BYTES)
+                await permit(request)  # Its token may have changed while that arrived.
+                if not takes_body:
+                    with within("this route takes no body"):
+                        Fields(body).only(())
             repeats: Repeats = request.app.state.repeats
             return await (repeats.answer(request, handle) if request.method == "POST" else handle(request))
 

@@ -31,6 +31,10 @@ _LastId = Annotated[
     str | None,
     Header(description="Go on after this event.", json_schema_extra={"pattern": f"^({EVENT_ID})?$"}),
 ]
+_ANSWER = {
+    "description": "Each event has an opaque `id`, its kind in `event`, and in `data` the JSON that x-events names.",
+    "content": {"text/event-stream": {"schema": {"type": "string"}}},
+}
 
 
 class _Stream(Response):
@@ -89,7 +93,7 @@ class _Stream(Response):
 def add_event_routes(router: APIRouter, node: Node) -> None:
     events, streams = Events(node), Counter[str | None]()
 
-    @router.get("/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
+    @router.get("/events", response_class=Response, responses={200: _ANSWER})
     @open_to_all
     async def stream(
         request: Request, kinds: _Kinds = None, current: _Current = False, last_event_id: _LastId = None

@@ -4,6 +4,7 @@ import hmac
 import json
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -15,6 +16,7 @@ from nacl.secret import SecretBox
 from gpumarket.api.access import F, name_of, secret_of
 from gpumarket.records.errors import BadInput
 from gpumarket.store.answers import Answer
+from gpumarket.store.database import StoreError
 from gpumarket.store.store import Store
 from gpumarket.web.bodies import MAX_BODY_BYTES, read_json
 
@@ -79,7 +81,10 @@ class Repeats:
                 _require_same(earlier.asked, asked)
                 return Response(box.decrypt(earlier.sealed), media_type="application/json")
             request.scope[_UNKEPT] = _Unkept(key, asked, box)
-            return kept(self._store, request, await handle(request))
+            response = await handle(request)
+            with suppress(StoreError):  # It has been done, and must not be said to have failed.
+                kept(self._store, request, response)
+            return response
 
 
 def kept(store: Store, request: Request, response: Response) -> Response:

@@ -26,7 +26,9 @@ class WellKnown:
 
     def add_to(self, app: FastAPI) -> None:
         for path in PATHS:
-            app.add_api_route(path, self.descriptor, methods=["GET"])
+            app.add_api_route(
+                path, self.descriptor, methods=["GET"], responses={304: {"description": "As its ETag says."}}
+            )
             app.add_api_route(path, self.descriptor, methods=["HEAD"], include_in_schema=False)
 
     def public_app(self) -> FastAPI:

@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 import trio
@@ -85,7 +86,7 @@ async def serve_app(
         state = ConnectionState({"socket": stream.socket})
 
         async def close_when_cancelled() -> None:
-            with state["socket"]:
+            with closing(state["socket"]):
                 await trio.sleep_forever()
 
         try:
