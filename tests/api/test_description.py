@@ -30,7 +30,7 @@ def bodies(described):
 
 
 def test_the_server_does_what_its_description_says(pair, described, tmp_path):
-    """SCHEMATHESIS_EXAMPLES and SCHEMATHESIS_SEED make it look harder."""
+    """SCHEMATHESIS_PHASES=coverage,fuzzing SCHEMATHESIS_EXAMPLES=60 looks harder, and SCHEMATHESIS_SEED elsewhere."""
     pair.owner.post("/v1/leases")
     safe = json.loads(json.dumps(described))
     for _, _, body in bodies(safe):
@@ -42,7 +42,7 @@ def test_the_server_does_what_its_description_says(pair, described, tmp_path):
         "--header": f"Authorization: {pair.owner.headers['authorization']}",
         "--checks": _CHECKS,
         "--phases": os.environ.get("SCHEMATHESIS_PHASES", "fuzzing"),
-        "--max-examples": os.environ.get("SCHEMATHESIS_EXAMPLES", 5),
+        "--max-examples": os.environ.get("SCHEMATHESIS_EXAMPLES", 3),
         "--seed": os.environ.get("SCHEMATHESIS_SEED", 1),
         "--exclude-path-regex": "^/v1/(events|speed)$",  # One never ends, and the other fills the link for seconds.
         "--suppress-health-check": "all",

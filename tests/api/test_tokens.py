@@ -65,6 +65,7 @@ def test_a_token_sees_only_what_is_its_own(pair):
         assert made_id in [each["id"] for each in pair.owner.get(f"/v1/{kind}").json()]
         for method in ("GET", "DELETE"):
             assert code(other.request(method, f"/v1/{kind}/{made_id}")) == (404, "not_found")
+    assert pair.owner.get(f"/v1/leases/{made['leases']}").json()["token"] == mine.name
     assert other.get("/v1/leases?live=true").json() == other.get("/v1/bids?live=true").json() == []
     assert other.patch(f"/v1/bids/{made['bids']}", json={"keep": True}).status_code == 404
     assert other.get(f"/v1/jobs/{made['jobs']}/log").status_code == 404

@@ -60,7 +60,7 @@ async def test_a_revocation_is_finished_after_a_crash(market, buyer, seller):
     await trio.sleep(1)
     run = buyer.node.runs.submit(Fields({"image": "job:0", "command": ["900000"]}), token="agent")
     bids = [
-        buyer.node.bids.place(Fields(order), token="agent")
+        await buyer.bid(token="agent", **order)
         for order in ({"gpu": ["H100"]}, {"gpu": ["4090"], "keep": True})
     ]
     await trio.sleep(5)
@@ -78,6 +78,6 @@ async def test_a_revocation_is_finished_after_a_crash(market, buyer, seller):
 
 async def test_a_bid_that_arrives_after_the_revocation_does_not_rest(buyer):
     await buyer.node.tokens.revoke(buyer.node.tokens.create("agent", BUY)[0])
-    buyer.node.bids.place(Fields({"gpu": ["H100"]}), token="agent")
+    await buyer.bid(token="agent", gpu=["H100"])
     await trio.sleep(1)
     assert buyer.node.bids.live() == []

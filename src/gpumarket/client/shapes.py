@@ -352,6 +352,7 @@ class LeaseJson(TypedDict):
     receipt: Json | None
     cards: list[GaugesJson]  # While it runs, if the seller reads their sensors.
     cards_age_s: int | None
+    token: str | None  # The name of the one that rented it.
 
 
 class ProgressJson(TypedDict):

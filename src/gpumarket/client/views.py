@@ -164,6 +164,7 @@ def lease_json(lease: Lease, cover: Cover, gauges: Sequence[Gauges] = (), age_ms
         "receipt": cover.receipt.record.to_json() if cover.receipt else None,
         "cards": [gauges_json(each) for each in gauges],
         "cards_age_s": age_ms // 1000 if gauges else None,
+        "token": lease.sponsor.token,
     }
 
 
