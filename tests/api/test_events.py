@@ -74,7 +74,7 @@ def test_asks_that_come_and_go_are_events_and_a_restart_is_a_reset(pair):
         _, went, went_id = next(event for event in events if event[1]["gpu"] == "T4")
     assert (went["offer_id"], went["on_sale"], went["free"]) == ("t4", False, 0)
     pair.crash()
-    with listening(pair.owner, went_id) as (_, events):
+    with listening(pair.owner, went_id, kinds="ask") as (_, events):
         (kind, data, _), (_, ask, _) = islice(events, 2)
     assert (kind, data, ask["gpu"]) == ("reset", {"kinds": ["ask"]}, "RTX 4090")
     told = pair.buyer.run("events", "--kind", "ask", "--current", "--limit", 2).stdout
