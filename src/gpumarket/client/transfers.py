@@ -1,7 +1,7 @@
 """One connection's worth of a copy, in the frames that a node and a seller use: resumed, and verified by hash."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +15,7 @@ from gpumarket.jobs.folder import Folder
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.sending import Progress, naming_the_file, send
 from gpumarket.jobs.wire import Wire
-from gpumarket.records.errors import CannotDo
+from gpumarket.records.errors import BadInput, CannotDo
 
 _LOOK_EVERY_S = 0.2
 _SLACK_BYTES = 2**20  # For a file that grows meanwhile.
@@ -45,12 +45,19 @@ class Transfer:
         with closing(Session(self.address, f"{job_path}/get", {"remote": remote})) as session:
             limit = session.receive()["max_bytes"]
             receiver = Receiver(Wire(_Frames(self, session)), Folder.at(self.local), self.progress, limit)
-            trio.run(partial(receiver.run, parts[-1] if len(parts) > 1 else None, durably=True))
+            _run(partial(receiver.run, parts[-1] if len(parts) > 1 else None, durably=True))
 
     def _put(self, path: str, **order: object) -> None:
         with closing(Session(self.address, path, {**order, "name": self.local.name or None})) as session:
             session.receive()
-            trio.run(send, Wire(_Frames(self, session)), Folder.at(self.local), self.progress)
+            _run(partial(send, Wire(_Frames(self, session)), Folder.at(self.local), self.progress))
+
+
+def _run(copy: Callable[[], Awaitable[None]]) -> None:
+    try:
+        trio.run(copy)
+    except CannotDo as error:  # A wire raises every refusal so.
+        raise BadInput(str(error)) if error.code == "bad_input" else error from None
 
 
 class _Frames:
