@@ -1,0 +1,89 @@
+"""Files that wait on a node. There is no seller here, so a bid's job waits too."""
+
+import os
+import time
+from contextlib import closing
+
+import pytest
+
+from gpumarket import BadInput, CannotDo, Market
+from gpumarket.api.staging import KEEP_INPUTS_S, KEEP_RESULTS_S, MAX_TOKEN_BYTES
+from gpumarket.client.address import Address
+from gpumarket.client.client import Client
+from gpumarket.client.session import Session
+from gpumarket.client.transfers import Transfer
+
+
+@pytest.fixture(scope="module")
+def node(shared_daemon):
+    return shared_daemon().up()
+
+
+@pytest.fixture(scope="module")
+def callers(node):
+    made = (node.json("token", "create", name, "--scope", "buy") for name in ("ann", "bob"))
+    return [Address(node.status["api"], token["token"]) for token in made]
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "n").write_bytes(bytes(2**21))
+    return tmp_path
+
+
+def stage(caller, path, name):
+    Transfer(caller, path, lambda _: None).stage(name)
+
+
+def test_a_token_names_only_its_own_stages(callers, data):
+    ann, bob = map(Client, callers)
+    stage(callers[0], data, "mine")
+    with pytest.raises(BadInput, match="nothing has been put"):
+        bob.run({"image": "python", "inputs": "staged:mine"})
+    with pytest.raises(BadInput, match="not a stage's name"):
+        bob.run({"image": "python", "outputs": "staged:../mine"})
+    with pytest.raises(CannotDo, match="only as staged:NAME"):
+        bob.run({"image": "python", "inputs": str(data)})
+    assert ann.run({"image": "python", "inputs": "staged:mine"})["state"] == "pending"
+
+
+@pytest.mark.parametrize(
+    ("order", "code"),
+    [
+        ({"bytes": MAX_TOKEN_BYTES + 1}, "no_room"),
+        ({"bytes": 1, "name": "../n"}, "bad_input"),
+        ({"bytes": 1, "name": "a/n"}, "bad_input"),
+        ({"size": 1}, "bad_input"),
+    ],
+)
+def test_an_upload_is_refused_before_its_first_byte(callers, order, code):
+    with closing(Session(callers[0], "/v1/staged/big", order)) as session, pytest.raises(Exception) as caught:
+        session.receive()
+    assert caught.value.code == code
+
+
+def test_an_upload_is_held_to_the_size_that_it_stated(callers, data):
+    with pytest.raises(CannotDo, match="more than the 1 MiB"):
+        Transfer(callers[0], data, lambda _: None)._put("/v1/staged/liar", bytes=2**20)
+
+
+def test_what_no_order_needs_is_deleted(node, callers, data):
+    def after(idle_s):
+        for each in root.glob("*/*"):
+            os.utime(each, (then := time.time() - idle_s - 1, then))
+        stage(callers[0], data / "n", "latest")  # Every upload tidies up first.
+        return sorted(path.name for path in root.glob("of-*/*/*/*") if path.parts[-3] != "latest")
+
+    root = node.home.path / "staged"
+    for name in ("unclaimed", "waiting"):
+        (data / name).write_text(name)
+    stage(callers[0], data / "unclaimed", "unclaimed")
+    (old := root / "of-owner/old/out").mkdir(parents=True)
+    (old / "result").write_text("of a job long ago")
+    with Market(callers[1].url, callers[1].token) as market:
+        with market.bid(image="python", inputs=data / "waiting") as bid:
+            assert "unclaimed" in after(0)
+            assert after(KEEP_INPUTS_S) == ["result", "waiting"]
+            assert after(KEEP_RESULTS_S) == ["waiting"]
+        assert market.wait(bid.jobs[0]).state == "cancelled"
+        assert after(0) == []
