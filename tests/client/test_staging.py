@@ -12,6 +12,7 @@ from gpumarket.client.address import Address
 from gpumarket.client.client import Client
 from gpumarket.client.session import Session
 from gpumarket.client.transfers import Transfer
+from tests.support.daemons import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def stage(caller, path, name):
 def test_a_token_names_only_its_own_stages(callers, data):
     ann, bob = map(Client, callers)
     stage(callers[0], data, "mine")
-    with pytest.raises(BadInput, match="nothing has been put"):
+    with pytest.raises(BadInput, match="holds no whole upload"):
         bob.run({"image": "python", "inputs": "staged:mine"})
     with pytest.raises(BadInput, match="not a stage's name"):
         bob.run({"image": "python", "outputs": "staged:../mine"})
@@ -64,7 +65,20 @@ def test_an_upload_is_refused_before_its_first_byte(callers, order, code):
 
 def test_an_upload_is_held_to_the_size_that_it_stated(callers, data):
     with pytest.raises(CannotDo, match="more than the 1 MiB"):
-        Transfer(callers[0], data, lambda _: None)._put("/v1/staged/liar", bytes=2**20)
+        Transfer(callers[0], data, lambda _: None)._send("/v1/staged/liar", bytes=2**20)
+    with pytest.raises(BadInput, match="holds no whole upload"):
+        Client(callers[0]).run({"image": "python", "inputs": "staged:liar"})
+
+
+def test_only_a_repeat_may_name_inputs_that_are_gone(callers, data):
+    ann, order = Client(callers[0]), {"image": "python", "inputs": "staged:once"}
+    stage(callers[0], data, "once")
+    job = ann.run(order, key="first")
+    wait_for(lambda: ann.job(job["id"])["finished"])
+    stage(callers[0], data, "another")
+    assert ann.run(order, key="first")["id"] == job["id"]
+    with pytest.raises(BadInput, match="holds no whole upload"):
+        ann.run(order, key="second")
 
 
 def test_what_no_order_needs_is_deleted(node, callers, data):

@@ -53,10 +53,12 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     @repeated(Repeat.BY_ITSELF)
     async def place(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
-        body = await staging.placed(await read_body(request, BidOrderJson), name_of(request))
-        if job := BidOrder.read(body).job:
+        body, token = await read_body(request, BidOrderJson), name_of(request)
+        is_repeat = bids.has_taken(idempotency_key, token)
+        body = await staging.placed(body, token, is_repeat=is_repeat)
+        if (job := BidOrder.read(body).job) and not is_repeat:
             require_folders(job)
-        bid = bids.place(body, idempotency_key, name_of(request))
+        bid = bids.place(body, idempotency_key, token)
         return answer(shown(await bids.outcome(bid) if bid.order.now else bid))
 
     @router.get("/bids", response_model=list[BidJson])

@@ -26,5 +26,6 @@ def add_file_routes(router: APIRouter, staging: Staging) -> None:
                 async with staging.upload(name_of(socket), stage, size) as folder:
                     await socket.send_json({"max_bytes": size})
                     await Receiver(Wire(Frames(socket)), folder, Progress(), size).run(name, durably=True)
+            await socket.send_json({"staged": f"staged:{stage}"})
 
         await take_order(socket, receive)

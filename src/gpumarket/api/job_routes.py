@@ -65,11 +65,13 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     @repeated(Repeat.BY_ITSELF)
     async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
-        body = await staging.placed(await read_body(request, shapes.RunJson), name_of(request))
-        order = Order.read(body)
-        require_folders(order)
+        body, token = await read_body(request, shapes.RunJson), name_of(request)
+        is_repeat = runs.has_taken(idempotency_key, token)
+        order = Order.read(body := await staging.placed(body, token, is_repeat=is_repeat))
+        if not is_repeat:
+            require_folders(order)
         held = node.lease(order.lease, caller_of(request)) if order.lease else None
-        return answer(shown(runs.submit(body, held, idempotency_key, name_of(request))))
+        return answer(shown(runs.submit(body, held, idempotency_key, token)))
 
     @router.get("/jobs", response_model=list[shapes.JobJson])
     @open_to_all

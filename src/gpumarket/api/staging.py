@@ -36,6 +36,7 @@ KEEP_RESULTS_S = 7 * 86_400
 
 _PREFIX = "staged:"
 _ORDERED = "ordered"  # A file in a stage that an order has named.
+_UNFINISHED = "unfinished"  # One in a stage whose last upload has not ended well.
 _SWEEP_EVERY_MS = 60_000
 
 
@@ -50,26 +51,25 @@ class Staging:
         self._root = _root_of(node)
         self._uploads: dict[Path, _Upload] = {}
 
-    async def placed(self, order: Fields, token: str | None) -> Fields:
-        """The order with paths for its stages. Only the owner may give a path itself."""
+    async def placed(self, order: Fields, token: str | None, *, is_repeat: bool) -> Fields:
+        """The order with paths for its stages. Only the owner may give a path itself.
+
+        A repeat of an order that was taken needs none of its files, which may be gone by now."""
         paths = {}
         for key, part in (("inputs", "in"), ("outputs", "out")):
-            if key not in order:
-                continue
-            if not (text := order.text(key, 4096)).startswith(_PREFIX):
-                if token:
-                    raise CannotDo("forbidden", f"a named token may give {key} only as {_PREFIX}NAME.")
-                continue
-            stage = self._stage(token, text.removeprefix(_PREFIX))
-            if part == "in" and not ((stage / part).is_dir() or (stage / _ORDERED).exists()):
-                raise BadInput(f"inputs: nothing has been put into {quoted(text)} within the last hour.")
-            paths[key] = stage / part
-        if stage_of_results := paths.get("outputs"):
-            await self._room_for(stage_of_results.parent, 0, token)
-        for path in paths.values():
-            path.mkdir(parents=True, exist_ok=True)
-            (path.parent / _ORDERED).touch()
-            os.utime(path.parent)
+            if key in order and (text := order.text(key, 4096)).startswith(_PREFIX):
+                paths[key] = self._stage(token, text.removeprefix(_PREFIX)) / part
+            elif key in order and token:
+                raise CannotDo("forbidden", f"a named token may give {key} only as {_PREFIX}NAME.")
+        if not is_repeat:
+            if outputs := paths.get("outputs"):
+                await self._room_for(outputs.parent, 0, token)
+            if inputs := paths.get("inputs"):
+                if not inputs.is_dir() or (inputs.parent / _UNFINISHED).exists():
+                    raise BadInput(
+                        f"inputs: {quoted(order.raw['inputs'])} holds no whole upload. Send it first."
+                    )
+                (inputs.parent / _ORDERED).touch()
         return Fields({**order.raw, **{key: str(path) for key, path in paths.items()}})
 
     @asynccontextmanager
@@ -86,7 +86,9 @@ class Staging:
                 self._uploads[stage] = _Upload(scope, await self._room_for(stage, size, token))
                 (stage / "in").mkdir(parents=True, exist_ok=True)
                 (stage / _ORDERED).unlink(missing_ok=True)
+                (stage / _UNFINISHED).touch()
                 yield Folder(stage, ("in",))
+                (stage / _UNFINISHED).unlink()
             finally:
                 del self._uploads[stage]
                 with suppress(OSError):
@@ -106,15 +108,16 @@ class Staging:
             stages = list(self._root.glob("of-*/*"))
             needed = self._needed() if stages else set()
             for stage in stages:
-                self._tidy(stage, stage in needed)
+                if stage not in needed:
+                    self._tidy(stage)
+                else:
+                    os.utime(stage)
             for path in list(self._root.glob("gone-*")):
                 await remove_tree(path)
         except OSError as error:
             log.warning("staged files could not be deleted: %s", error)
 
-    def _tidy(self, stage: Path, is_needed: bool) -> None:
-        if is_needed:
-            return os.utime(stage)
+    def _tidy(self, stage: Path) -> None:
         idle_s = time.time() - stage.stat().st_mtime
         with suppress(OSError):
             (stage / "out").rmdir()
@@ -122,7 +125,6 @@ class Staging:
             self._discarded(stage)
         elif (stage / _ORDERED).exists() and (stage / "in").exists():
             self._discarded(stage / "in")
-        return None
 
     def _needed(self) -> set[Path]:
         orders = [runner.run.order for runner in self._node.runs.runners.values()]

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from gpumarket.client import keywords
 from gpumarket.client.caller import Caller, segment
 from gpumarket.client.claim import Claim, route_of
+from gpumarket.client.event_shapes import KINDS
 from gpumarket.client.events import EventStream
 from gpumarket.client.files import Files
 from gpumarket.client.keywords import Duration, Location, location, order_of, seconds, translated
@@ -19,7 +20,6 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 V = TypeVar("V", bound=Value)
 H = TypeVar("H", bound=Held)
 
-_KINDS = ("ask", "bid", "lease", "job")
 _LONGEST_NAP_S = 0.5
 
 
@@ -133,12 +133,14 @@ class Calls:
             )
         return found
 
-    def events(self, *kinds: str, after: str | None = None) -> EventStream:
-        """What happens from now on, or `after` the event with that id. Without `kinds`, all of it."""
+    def events(self, *kinds: str, after: str | None = None, current: bool = False) -> EventStream:
+        """What happens from now on, or `after` the event with that id. Without `kinds`, all of it.
+
+        With `current` it begins with a reset, and all that is on sale or unfinished."""
         for kind in kinds:
-            if kind not in _KINDS:
-                raise BadInput(f"{quoted(kind)} is not a kind of event.{suggestion(str(kind), _KINDS)}")
-        return EventStream(self._caller, after, kinds or _KINDS)
+            if kind not in KINDS:
+                raise BadInput(f"{quoted(kind)} is not a kind of event.{suggestion(str(kind), KINDS)}")
+        return EventStream(self._caller, after, kinds or KINDS, current)
 
     async def sleep(self, duration: Duration) -> None:
         """Waits on the market's clock, which in a practice market is not the real one."""

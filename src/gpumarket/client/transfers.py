@@ -34,10 +34,10 @@ class Transfer:
     def stage(self, name: str) -> None:
         with naming_the_file():
             size = Folder.at(self.local).size() + _SLACK_BYTES
-        self._put(f"/v1/staged/{name}", bytes=size)
+        self._send(f"/v1/staged/{name}", is_confirmed=True, bytes=size)
 
     def put(self, job_path: str, remote: str) -> None:
-        self._put(f"{job_path}/put", remote=remote)
+        self._send(f"{job_path}/put", remote=remote)
 
     def get(self, job_path: str, remote: str) -> None:
         """The job's three folders are folders, whatever a seller sends for them."""
@@ -47,10 +47,12 @@ class Transfer:
             receiver = Receiver(Wire(_Frames(self, session)), Folder.at(self.local), self.progress, limit)
             _run(partial(receiver.run, parts[-1] if len(parts) > 1 else None, durably=True))
 
-    def _put(self, path: str, **order: object) -> None:
+    def _send(self, path: str, *, is_confirmed: bool = False, **order: object) -> None:
         with closing(Session(self.address, path, {**order, "name": self.local.name or None})) as session:
             session.receive()
             _run(partial(send, Wire(_Frames(self, session)), Folder.at(self.local), self.progress))
+            if is_confirmed:
+                session.receive()
 
 
 def _run(copy: Callable[[], Awaitable[None]]) -> None:
