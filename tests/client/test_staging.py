@@ -70,15 +70,24 @@ def test_an_upload_is_held_to_the_size_that_it_stated(callers, data):
         Client(callers[0]).run({"image": "python", "inputs": "staged:liar"})
 
 
-def test_only_a_repeat_may_name_inputs_that_are_gone(callers, data):
-    ann, order = Client(callers[0]), {"image": "python", "inputs": "staged:once"}
+def test_an_upload_takes_over_from_one_that_was_cut_off(callers, data):
+    with closing(Session(callers[0], "/v1/staged/twice", {"bytes": 1})) as silent:
+        silent.receive()
+        stage(callers[0], data, "twice")
+        with pytest.raises(CannotDo, match="taken over"):
+            silent.receive()
+
+
+@pytest.mark.parametrize(("route", "more"), [("/v1/jobs", {}), ("/v1/bids", {"expires_in_ms": 1})])
+def test_only_a_repeat_may_name_inputs_that_are_gone(callers, data, route, more):
+    ann, order = Client(callers[0]), {"image": "python", "inputs": "staged:once", **more}
     stage(callers[0], data, "once")
-    job = ann.run(order, key="first")
-    wait_for(lambda: ann.job(job["id"])["finished"])
+    first = ann._call("POST", route, order, key="first")
+    wait_for(lambda: all(job["finished"] for job in ann.jobs()))
     stage(callers[0], data, "another")
-    assert ann.run(order, key="first")["id"] == job["id"]
+    assert ann._call("POST", route, order, key="first")["id"] == first["id"]
     with pytest.raises(BadInput, match="holds no whole upload"):
-        ann.run(order, key="second")
+        ann._call("POST", route, order, key="second")
 
 
 def test_what_no_order_needs_is_deleted(node, callers, data):

@@ -16,6 +16,7 @@ from gpumarket.lease.bid import Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
 from gpumarket.market.request import typed_amount
 from gpumarket.node.node import Node
+from gpumarket.node.runs import new_id
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
 from gpumarket.web.bodies import answer, read_body, takes
@@ -54,7 +55,8 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     async def place(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
         body, token = await read_body(request, BidOrderJson), name_of(request)
-        is_repeat = bids.has_taken(idempotency_key, token)
+        bid_id = idempotency_key and new_id(node.world.random, f"bid {idempotency_key}", token)
+        is_repeat = bool(bid_id and node.world.store.bids.get(bid_id))
         body = await staging.placed(body, token, is_repeat=is_repeat)
         if (job := BidOrder.read(body).job) and not is_repeat:
             require_folders(job)

@@ -12,6 +12,8 @@ from gpumarket.jobs.wire import Wire
 from gpumarket.lease.token import Scope
 from gpumarket.records.fields import Fields
 
+_SILENT_FOR_S = 900  # The client may be hashing a large file. Meanwhile its room is set aside.
+
 
 def add_file_routes(router: APIRouter, staging: Staging) -> None:
     @router.websocket("/staged/{stage}")
@@ -25,7 +27,9 @@ def add_file_routes(router: APIRouter, staging: Staging) -> None:
             with naming_the_file():
                 async with staging.upload(name_of(socket), stage, size) as folder:
                     await socket.send_json({"max_bytes": size})
-                    await Receiver(Wire(Frames(socket)), folder, Progress(), size).run(name, durably=True)
+                    await Receiver(Wire(Frames(socket, _SILENT_FOR_S)), folder, Progress(), size).run(
+                        name, durably=True
+                    )
             await socket.send_json({"staged": f"staged:{stage}"})
 
         await take_order(socket, receive)

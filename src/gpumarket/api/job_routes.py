@@ -17,6 +17,7 @@ from gpumarket.lease.run import Order, Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.attempt import Attempt
 from gpumarket.node.node import Node
+from gpumarket.node.runs import new_id
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
@@ -66,7 +67,9 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
         body, token = await read_body(request, shapes.RunJson), name_of(request)
-        is_repeat = runs.has_taken(idempotency_key, token)
+        is_repeat = bool(
+            idempotency_key and store.runs.starting_with(new_id(node.world.random, idempotency_key, token))
+        )
         order = Order.read(body := await staging.placed(body, token, is_repeat=is_repeat))
         if not is_repeat:
             require_folders(order)

@@ -93,7 +93,8 @@ class _Session:
         folder = Folder(results.parent, (results.name, *parts[1:]))
         with naming_the_file():
             await self._socket.send_json({"max_bytes": await trio.to_thread.run_sync(folder.size)})
-        return await send(Wire(Frames(self._socket)), folder, Progress())
+        frames = Frames(self._socket)
+        return await frames.while_it_stays(partial(send, Wire(frames), folder, Progress()))
 
     async def connect(self, order: Fields) -> None:
         """One connection to a port. Binary messages are its bytes, and an empty one ends its direction."""

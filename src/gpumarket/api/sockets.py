@@ -17,26 +17,38 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
 
-_SILENT_FOR_S = 900  # The other end of a transfer may be hashing a large file.
 _GOODBYE_WITHIN_S = 10
+# Busy, when hypercorn answers the client's goodbye at the moment of ours.
+_GONE = (WebSocketDisconnect, RuntimeError, KeyError, trio.BusyResourceError, *BROKEN)
 
 
 class Frames:
     """A socket's binary messages, as a `Stream`."""
 
-    def __init__(self, socket: WebSocket) -> None:
+    def __init__(self, socket: WebSocket, patience_s: float = float("inf")) -> None:
         self._socket = socket
+        self._patience_s = patience_s
+        self._next: Callable[[], Awaitable[bytes]] = self._read
 
     async def send(self, data: bytes) -> None:
         await self._socket.send_bytes(data)
+        await trio.lowlevel.checkpoint()  # To a client that has gone, hypercorn sends nothing, and at once.
 
     async def receive(self) -> bytes:
-        with trio.move_on_after(_SILENT_FOR_S):
-            data = await self._socket.receive_bytes()
-            if data is None or len(data) > MAX_FRAME_BYTES:
-                raise BadInput(f"each message here is binary, with at most {MAX_FRAME_BYTES} bytes.")
-            return data
+        with trio.move_on_after(self._patience_s):
+            return await self._next()
         raise CannotDo("no_answer", "the transfer has stood still for too long.")
+
+    async def while_it_stays(self, task: Callable[[], Awaitable[None]]) -> None:
+        """For a task that mostly sends, since only reading shows that the client has left."""
+        ahead, taken = trio.open_memory_channel[bytes](0)
+        self._next = taken.receive
+
+        async def read_ahead() -> None:
+            while True:
+                await ahead.send(await self._read())
+
+        await until_one_ends(task, read_ahead)
 
     async def join(self, stream: Stream) -> None:
         """Passes frames on both ways, until the stream breaks or the client leaves."""
@@ -53,20 +65,36 @@ class Frames:
 
         await until_one_ends(outward, inward)
 
+    async def _read(self) -> bytes:
+        data = await self._socket.receive_bytes()
+        if data is None or len(data) > MAX_FRAME_BYTES:
+            raise BadInput(f"each message here is binary, with at most {MAX_FRAME_BYTES} bytes.")
+        return data
+
 
 async def take_order(socket: WebSocket, act: Callable[[Fields], Awaitable[None]]) -> None:
-    with suppress(WebSocketDisconnect, RuntimeError, KeyError, *BROKEN):  # The client has gone.
+    async def say_goodbye() -> None:
+        with suppress(*_GONE):
+            if problem:
+                await socket.send_text(json.dumps(problem))
+            await socket.close()
+
+    async def drain() -> None:
+        """hypercorn never frees a connection whose messages are left unread."""
+        with suppress(*_GONE), trio.move_on_after(_GOODBYE_WITHIN_S):
+            await until_it_leaves(socket)
+
+    problem = None
+    try:
         await socket.accept()
-        try:
-            await act(Fields(load_json(await socket.receive_text() or "")))
-        except (BadInput, CannotDo) as error:
-            await socket.send_text(json.dumps({"code": error.code, "detail": str(error)}))
-        except NoAnswer as error:
-            await socket.send_json({"code": "no_answer", "detail": f"the seller did not answer: {error}."})
-        await socket.close()
-    # hypercorn never frees a connection whose messages are left unread.
-    with suppress(RuntimeError), trio.move_on_after(_GOODBYE_WITHIN_S):
-        await until_it_leaves(socket)
+        await act(Fields(load_json(await socket.receive_text() or "")))
+    except (BadInput, CannotDo) as error:
+        problem = {"code": error.code, "detail": str(error)}
+    except NoAnswer as error:
+        problem = {"code": "no_answer", "detail": f"the seller did not answer: {error}."}
+    except _GONE:
+        pass
+    await together(say_goodbye, drain)
 
 
 async def until_it_leaves(socket: WebSocket) -> None:

@@ -93,6 +93,8 @@ class Staging:
                 del self._uploads[stage]
                 with suppress(OSError):
                     os.utime(stage)
+        if scope.cancelled_caught:
+            raise CannotDo("busy", "another upload to the same stage has taken over.")
 
     async def drop_results(self, run: Run) -> None:
         if path := staged_results(self._node, run):

@@ -37,9 +37,6 @@ class Bids:
     def live(self) -> list[Bid]:
         return list(self._bids)
 
-    def has_taken(self, key: str | None, token: str | None) -> bool:
-        return bool(key and self._world.store.bids.get(new_id(self._world.random, f"bid {key}", token)))
-
     def place(self, fields: Fields, key: str | None = None, token: str | None = None) -> Bid:
         """With the same `key` again it is the same bid."""
         world, order, now_ms = self._world, BidOrder.read(fields), self._world.clock.now_ms()

@@ -57,9 +57,6 @@ class Runs:
             if runner.run.leases[-1:] == (new.id,):
                 runner.notice()
 
-    def has_taken(self, key: str | None, token: str | None) -> bool:
-        return bool(key and self._world.store.runs.starting_with(new_id(self._world.random, key, token)))
-
     def submit(
         self, fields: Fields, held: Lease | None = None, key: str | None = None, token: str | None = None
     ) -> Run:
