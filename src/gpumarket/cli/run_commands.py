@@ -88,6 +88,10 @@ def run(
         explain_book(client, wanted, order)
     if detach and job["state"] == "running":
         print_json(job) if as_json else say(job["id"])
+        if outputs and not client.caller.address.home:
+            advise(
+                f"Its /out will wait on the node. To fetch it: gpumarket cp {job['id'][:8]}:/out {outputs}"
+            )
         return advise(
             f"To see its output: gpumarket logs -f {job['id'][:8]}. To end it: gpumarket stop {job['id'][:8]}"
         )
