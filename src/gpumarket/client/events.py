@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Self
 
@@ -76,6 +77,11 @@ class EventStream:
     async def _close(self) -> None:
         if self._open:
             (response, chunks), self._open = self._open, None
-            with self._caller.line.shield():
+            line = self._caller.line
+            with line.shield():
+                await line.hang_up(response)
+                if not line.is_replaced:  # Only the error of a read unwinds the generators within httpx.
+                    with suppress(httpx.TransportError, httpx.StreamError):
+                        async for _ in chunks:
+                            pass
                 await chunks.aclose()
-                await self._caller.line.hang_up(response)
