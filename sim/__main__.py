@@ -36,6 +36,11 @@ WithFaults = Annotated[bool, typer.Option(help="Without faults, it shows the mar
 
 
 class Bench(StrEnum):
+    LEASING = "leasing"
+    INTAKE = "intake"
+    SPREAD = "spread"
+    STARTUP = "startup"
+    GROWTH = "growth"
     MATCHING = "matching"
     REDEMPTION = "redemption"
     BIDS = "bids"
@@ -140,7 +145,21 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure the product, each part beside a baseline."""
-    from sim.bench import bids, fuzz, jobs, matching, owner, redemption, relay, scale
+    from sim.bench import (
+        bids,
+        fuzz,
+        growth,
+        intake,
+        jobs,
+        leasing,
+        matching,
+        owner,
+        redemption,
+        relay,
+        scale,
+        spread,
+        startup,
+    )
     from sim.nvml import can_build
     from sim.stand_ins import what_is_missing
 
@@ -148,6 +167,11 @@ def bench(
     no_jobs, no_cards = what_is_missing(), None if can_build() else "it needs a C compiler"
     # Each with what it lacks here, its quick sizes and its full ones.
     benches: dict[Bench, tuple[Callable[..., Json], str | None, tuple[int, ...], tuple[int, ...]]] = {
+        Bench.LEASING: (leasing.measure_leasing, None, (2, 1), (60, 11)),
+        Bench.INTAKE: (intake.measure_intake, None, (300, 1), (10_000, 3)),
+        Bench.SPREAD: (spread.measure_spread, None, (2, 2), (20, 100)),
+        Bench.STARTUP: (startup.measure_startup, None, (1,), (21,)),
+        Bench.GROWTH: (growth.measure_growth, None, (20, 1, 100, 1), (1000, 10, 10_000, 21)),
         Bench.MATCHING: (matching.measure_matching, None, (2000, 200), (100_000, 3000)),
         Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
         Bench.BIDS: (bids.measure_bids, None, (10, 1), (1000, 30)),
@@ -171,9 +195,15 @@ def bench(
     for title, figures in found.items():
         rows = [(kind, *each.values()) for kind, each in figures.pop("kinds", {}).items()]
         say(f"\n{title}")
-        print_pairs(figures.items())
+        print_pairs((name, _in_words(value)) for name, value in figures.items())
         if rows:
             print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)
+
+
+def _in_words(figure: object) -> object:
+    return (
+        ", ".join(f"{name} {value}" for name, value in figure.items()) if isinstance(figure, dict) else figure
+    )
 
 
 def _report_of(plan: Plan) -> tuple[Plan, Json]:

@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 import typer
 
-from gpumarket.cli.main import app
+from gpumarket.cli.main import build_app
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.records.jsontext import load_json
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("protocol/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
-COMMANDS = dict(typer.main.get_command(app).commands)
+COMMANDS = dict(typer.main.get_command(build_app()).commands)
 for group in ("hub", "wallet", "service", "members", "token"):
     COMMANDS |= {f"{group} {name}": command for name, command in COMMANDS[group].commands.items()}
 

@@ -5,13 +5,13 @@ The clock starts before the seller is told to list, so the ask's making and its 
 
 import time
 from contextlib import ExitStack, closing
-from statistics import median
 
 from gpumarket import Market
 from gpumarket.client.bid_shapes import BidOrderJson
 from gpumarket.client.bids import BidClient
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
+from sim.bench.baselines import at
 from sim.bench.nodes import new_folder, start_node, until
 from sim.evidence import Json
 from sim.market import offer
@@ -68,4 +68,4 @@ def _fill_ms(seller: Client, buyer: BidClient, market: Market, order: BidOrderJs
 
 
 def _spread(times_ms: list[float]) -> Json:
-    return {"median": round(median(times_ms), 1), "most": round(max(times_ms), 1)}
+    return {"median": at(0.5, times_ms), "most": at(1, times_ms)}

@@ -1,13 +1,18 @@
 """Real libp2p hosts inside a benchmark's own process."""
 
+import os
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 import trio
 
+from gpumarket.client.client import Client
+from gpumarket.market.book import BUCKETS
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
+from gpumarket.node.sync import MAX_PAGE_ASKS, SYNC_PROTOCOL
 from gpumarket.records.keys import Identity
+from gpumarket.records.packing import join_list, pack, split_list
 from sim.bench.nodes import MARKET
 
 
@@ -20,3 +25,16 @@ async def joined(identity: Identity, peers: Sequence[str]) -> AsyncIterator[Libp
             while not network.peers():
                 await trio.sleep(0.01)
         yield network
+
+
+def hand_over(source: Client, target: Client) -> None:
+    """Bring one node's asks to another, so that the two do not meet."""
+
+    async def carry() -> None:
+        async with joined(Identity(os.urandom(32)), source.status()["addrs"]) as network:
+            request = pack({"market": MARKET, "digest": bytes(8 * BUCKETS)})
+            page = await network.request(network.peers()[0], SYNC_PROTOCOL, request, timeout_ms=10_000)
+        async with joined(Identity(os.urandom(32)), target.status()["addrs"]) as network:
+            await network.publish(join_list(split_list(page, MAX_PAGE_ASKS)[1:]))
+
+    trio.run(carry)

@@ -2,8 +2,6 @@
 
 import os
 import socket
-import subprocess
-import sys
 import threading
 import time
 from contextlib import ExitStack, closing
@@ -14,14 +12,13 @@ from statistics import median
 import psutil
 
 from gpumarket.client.client import Client
+from sim.bench.baselines import BarePeer
 from sim.bench.nodes import new_folder, start_node, until
 from sim.evidence import Json
 from sim.market import offer
 from sim.stand_ins import stand_ins
 
 _VOUCHER_EVERY_MS = 1000
-_BARE = [sys.executable, "-m", "sim.bench.bare_stream"]
-_CHECKOUT = Path(__file__).parents[2]
 
 
 def measure_jobs(stream_mb: int, rounds: int, file_mb: int) -> Json:
@@ -52,14 +49,10 @@ def measure_jobs(stream_mb: int, rounds: int, file_mb: int) -> Json:
 def _forwarding(stack: ExitStack, buyer: Client, job: str, size: int, rounds: int) -> Json:
     session = stack.enter_context(closing(buyer.session(job, "forward", {"port": 9000, "local_port": 0})))
     port = next(iter(session))["local_port"]
-    server = stack.enter_context(subprocess.Popen(_BARE, stdout=subprocess.PIPE, text=True, cwd=_CHECKOUT))
-    stack.callback(server.kill)
-    assert server.stdout
-    address, bare, ours = server.stdout.readline().strip(), [], []
+    server, reader, bare, ours = BarePeer(stack), BarePeer(stack), [], []
+    reader.do("dial", server.address)
     for _ in range(rounds):
-        bare.append(
-            size / float(subprocess.check_output([*_BARE, address, str(size)], cwd=_CHECKOUT, timeout=600))
-        )
+        bare.append(1000 * size / reader.do("zeros", size))
         began, got = time.perf_counter(), 0
         with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
             while data := connection.recv(2**20):

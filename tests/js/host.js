@@ -14,12 +14,12 @@ Promise.withResolvers ??= () => {
   return parts
 }
 
-export const startHost = (privateKey) =>
+export const startHost = (privateKey, mesh = {}) =>
   createLibp2p({
     privateKey,
     addresses: { listen: ['/ip4/127.0.0.1/tcp/0'] },
     transports: [tcp()],
     connectionEncrypters: [noise()],
     streamMuxers: [yamux()],
-    services: { identify: identify(), pubsub: gossipsub({ globalSignaturePolicy: 'StrictSign' }) }
+    services: { identify: identify(), pubsub: gossipsub({ globalSignaturePolicy: 'StrictSign', ...mesh }) }
   })

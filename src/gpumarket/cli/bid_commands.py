@@ -69,12 +69,14 @@ def bid(
     order |= job_of(context, inputs, outputs, env, prepay)
     order |= given(image=image, egress=egress or None, keep=keep or None, priority=priority)
     order |= given(expires_in_ms=typed("--expires", expires, typed_duration_ms))
-    _, placed = place(context, order)
+    client, placed = place(context, order)
     _show(placed, as_json)
     name = placed["id"][:8]
     if not {"max_price", "budget"} & order.keys():
         advise(f"It has no --max-price and no --budget. To add one: gpumarket amend {name} --max-price USD")
     advise(f"To follow its job: gpumarket logs -f {name}" if image else "To see it fill: gpumarket bids")
+    if outputs and not client.caller.address.home:
+        advise(f"Its results will wait on the node for a week: gpumarket cp {name}:/out DIR")
     advise(f"To end it and its leases: gpumarket cancel {name}")
 
 

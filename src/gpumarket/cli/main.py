@@ -4,81 +4,61 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from gpumarket.cli import (
-    bid_commands,
-    block_commands,
-    card_commands,
-    doctor_command,
-    event_command,
-    hub_commands,
-    lease_commands,
-    mcp_command,
-    member_commands,
-    node_commands,
-    reach_commands,
-    run_commands,
-    search_commands,
-    sell_commands,
-    service_commands,
-    token_commands,
-    verify_command,
-    wallet_commands,
-)
 from gpumarket.cli.options import text_option
-from gpumarket.cli.order_options import RunCommand
 from gpumarket.cli.output import advise
 from gpumarket.records.errors import BadInput, CannotDo
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-
+# For each panel of the help, the modules and their commands.
 _COMMANDS = {
-    "The node": (
-        node_commands.demo,
-        node_commands.up,
-        node_commands.down,
-        node_commands.status,
-        node_commands.ui,
-        doctor_command.doctor,
-    ),
-    "Selling": (
-        sell_commands.sell,
-        sell_commands.unsell,
-        sell_commands.offers,
-        card_commands.cards,
-        card_commands.pause,
-        card_commands.resume,
-        card_commands.benchmark,
-    ),
-    "Buying": (search_commands.search, search_commands.prices, lease_commands.rent, lease_commands.release),
-    "Bids": (bid_commands.bids, bid_commands.amend, bid_commands.cancel, bid_commands.budget),
-    "Jobs": (
-        run_commands.jobs,
-        run_commands.logs,
-        run_commands.stop,
-        reach_commands.cp,
-        reach_commands.forward,
-    ),
-    "Trust": (member_commands.invite, block_commands.block, block_commands.unblock),
-    "Records": (lease_commands.leases, lease_commands.ledger, event_command.events, verify_command.verify),
+    "The node": {
+        "node_commands": "demo up down status ui",
+        "doctor_command": "doctor",
+        "service_commands": "service",
+    },
+    "Selling": {"sell_commands": "sell unsell offers", "card_commands": "cards pause resume benchmark"},
+    "Buying": {"search_commands": "search prices", "lease_commands": "rent release", "mcp_command": "mcp"},
+    "Bids": {"bid_commands": "bid bids amend cancel budget"},
+    "Jobs": {"run_commands": "run jobs logs stop", "reach_commands": "exec cp forward"},
+    "Trust": {
+        "member_commands": "invite members",
+        "block_commands": "block unblock",
+        "token_commands": "token",
+    },
+    "Money": {"wallet_commands": "wallet", "hub_commands": "hub"},
+    "Records": {"lease_commands": "leases ledger", "event_command": "events", "verify_command": "verify"},
 }
-for _panel, _commands in _COMMANDS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
-    if _panel == "Buying":
-        app.command(cls=RunCommand, rich_help_panel="Bids")(bid_commands.bid)
-    if _panel == "Bids":
-        app.command(cls=RunCommand, rich_help_panel="Jobs")(run_commands.run)
-        app.command("exec", rich_help_panel="Jobs")(reach_commands.execute)
-app.command(rich_help_panel="Buying")(mcp_command.mcp)
-app.add_typer(service_commands.service, name="service", rich_help_panel="The node")
-app.add_typer(member_commands.members, name="members", rich_help_panel="Trust")
-app.add_typer(token_commands.token, name="token", rich_help_panel="Trust")
-app.add_typer(wallet_commands.wallet, name="wallet", rich_help_panel="Money")
-app.add_typer(hub_commands.hub, name="hub", rich_help_panel="Money")
+_PLACES = {
+    name: (panel, module)
+    for panel, modules in _COMMANDS.items()
+    for module, names in modules.items()
+    for name in names.split()
+}
+
+
+def build_app(words: Sequence[str] = ()) -> typer.Typer:
+    """With only the command that these words name, if they do. Building all takes longer than running most."""
+    while words and words[0].partition("=")[0] in ("--home", "--url", "--token"):
+        words = words[1 if "=" in words[0] else 2 :]
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name in words[:1] if words and words[0] in _PLACES else _PLACES:
+        panel, module = _PLACES[name]
+        command = getattr(import_module(f"gpumarket.cli.{module}"), "execute" if name == "exec" else name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        elif name in ("run", "bid"):
+            from gpumarket.cli.order_options import RunCommand
+
+            app.command(name, cls=RunCommand, rich_help_panel=panel)(command)
+        else:
+            app.command(name, rich_help_panel=panel)(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -89,7 +69,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     home: Annotated[
         str | None, text_option("--home", "DIR", "The node's folder. Also GPUMARKET_HOME.")
@@ -108,6 +87,9 @@ def _root(
 
 
 def main() -> None:
+    # httpx would import its own command line, with all that it needs, if that is installed.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    app = build_app(sys.argv[1:])
     gc.freeze()  # Or leaving would walk everything that was imported.
     run_command(app, "gpumarket")
 

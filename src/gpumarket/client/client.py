@@ -16,7 +16,7 @@ class Client(Connection):
     def status(self, timeout_s: float = TIMEOUT_S) -> shapes.StatusJson:
         return cast(shapes.StatusJson, self._call("GET", "/v1/status", timeout_s=timeout_s))
 
-    def search(self, request: shapes.RequestJson) -> list[shapes.MatchJson]:
+    def search(self, request: shapes.RequestJson | shapes.SearchJson) -> list[shapes.MatchJson]:
         return cast(list[shapes.MatchJson], self._call("POST", "/v1/search", request))
 
     def explain(self, request: shapes.RequestJson) -> shapes.MissesJson:
