@@ -9,7 +9,7 @@ from libp2p.crypto import ed25519, secp256k1
 from libp2p.peer.peerinfo import info_from_p2p_addr
 from libp2p.pubsub.pb import rpc_pb2
 from libp2p.security.insecure.transport import PLAINTEXT_PROTOCOL_ID, InsecureTransport
-from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_DATA, YAMUX_HEADER_FORMAT
+from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_DATA, TYPE_WINDOW_UPDATE, YAMUX_HEADER_FORMAT
 from libp2p.utils.varint import encode_varint_prefixed
 from multiaddr import Multiaddr
 
@@ -280,3 +280,14 @@ async def test_the_centre_of_a_star_prunes_no_leaf(nursery):
     await until(lambda: len(pubsub.router.mesh[pubsub.topic]) == 20)
     _, pruned = pubsub.router.mesh_heartbeat()
     assert not pruned
+
+
+async def test_small_messages_get_their_window_back_in_batches(pair):
+    target, caller = pair
+    await ask(caller, target)
+    secured, kinds = muxed(target, caller).secured_conn, []
+    write = secured.write
+    secured.write = lambda frame: kinds.append(frame[1]) or write(frame)
+    for _ in range(100):  # More than a window in all.
+        assert await ask(caller, target, bytes(4000)) == bytes(4000)
+    assert 0 < kinds.count(TYPE_WINDOW_UPDATE) < 60

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from gpumarket.hub.redemption import Redemption
+from gpumarket.lease.lease import Role
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
 from gpumarket.node.shortlist import Shortlist
@@ -214,3 +215,17 @@ async def test_a_block_works_both_ways_and_outlives_a_restart(market, seller, bu
     buyer.node.standings.set_blocked(seller.key, False)
     seller.node.standings.set_blocked(buyer.key, True)
     assert "does not lease to this buyer" in str(await refusal(buyer))
+
+
+async def test_the_ledgers_running_totals_are_the_sums_of_its_rows(market, hub, seller):
+    buyer = await market.add()
+    await hub.fund(buyer.key, "10")
+    await buyer.release(await buyer.rent())
+    await buyer.rent()
+    await trio.sleep(35)
+    buyer.crash()
+    await trio.sleep(200)
+    leases, totals = seller.leases(), seller.store.leases.totals(Role.SELLER)
+    sums = [sum(getattr(lease, name) for lease in leases) for name in ("billed_ms", "paid", "unpaid")]
+    assert all(sums) and totals[:5] == (2, *sums, 0)
+    assert totals.redeemed == sum(seller.store.covers.get(lease.id).receipt.total for lease in leases)

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import trio
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import open_to_all
@@ -52,6 +51,4 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         await node.following.wake()
         only, now_ms = MarketRequest.read(Fields({"gpu": gpu})), world.clock.now_ms()
         history = world.store.prices.history(now_ms, history_ms) if history_ms else {}
-        return answer(
-            await trio.to_thread.run_sync(views.prices_json, node.book.offers(now_ms), history, only)
-        )
+        return answer(views.prices_json(node.book.depth(now_ms), history, only))

@@ -91,10 +91,11 @@ def prices(
         raise BadInput("--history is the node's own record of its book, so it cannot go with --from.")
     if sources:
         from gpumarket.client.views import prices_json
+        from gpumarket.market.prices import Depth
         from gpumarket.market.request import Request
 
         offers = [(offer, None) for catalog in _catalogs(sources) for offer in catalog.offers]
-        rows = prices_json(offers, {}, Request.read(Fields({"gpu": gpu})))
+        rows = prices_json(Depth(offers), {}, Request.read(Fields({"gpu": gpu})))
     else:
         rows = client_of(context).prices(gpu or (), history_ms)
     if as_json:

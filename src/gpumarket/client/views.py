@@ -1,6 +1,6 @@
 """From the node's own values to the JSON shapes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from gpumarket.client.shapes import (
@@ -24,8 +24,7 @@ from gpumarket.market.matching import Quote
 from gpumarket.market.misses import Misses
 from gpumarket.market.names import CardName, parse_name
 from gpumarket.market.offer import Offer
-from gpumarket.market.prices import CardPrices, card_prices
-from gpumarket.market.pricing import Size
+from gpumarket.market.prices import CardPrices, Depth
 from gpumarket.market.request import Request
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.money import format_usd
@@ -100,7 +99,7 @@ def misses_json(misses: Misses) -> MissesJson:
 
 
 def prices_json(
-    offers: Iterable[tuple[Offer, Size | None]],
+    depth: Depth,
     history: Mapping[str, list[tuple[int, CardPrices]]],
     only: Request,
 ) -> list[PricesJson]:
@@ -109,8 +108,7 @@ def prices_json(
     def is_wanted(card: CardName, vram_mb: int | None) -> bool:
         return not only.models or any(wanted.accepts(card, vram_mb) for wanted in only.cards)
 
-    wanted = (pair for pair in offers if is_wanted(pair[0].gpu.card, pair[0].gpu.card_vram_mb))
-    now = {row.card: row for row in card_prices(wanted)}
+    now = {row.card: row for row in depth.prices(is_wanted)}
     return [
         {
             "card": card,

@@ -8,6 +8,7 @@ from enum import StrEnum
 from gpumarket.market.ask import MAX_ASK_BYTES, MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
 from gpumarket.market.index import Index, Match
 from gpumarket.market.offer import Offer
+from gpumarket.market.prices import Depth
 from gpumarket.market.pricing import Size
 from gpumarket.market.request import Request
 
@@ -72,6 +73,7 @@ class Book:
         self._buckets: defaultdict[int, dict[AskKey, _Entry]] = defaultdict(dict)
         self._digest = [0] * BUCKETS
         self._index: Index | None = None
+        self._depth: Depth | None = None
         self._unindexed: dict[AskKey, None] = {}  # Keys that have changed since the index was last used.
         self.on_change: Callable[[Ask], None] | None = None  # Told of what comes on sale, or does so anew.
         self.on_replace: Callable[[Ask | None, Ask | None], None] | None = None  # Of all but a refresh.
@@ -164,6 +166,12 @@ class Book:
         self.expire(now_ms)
         return [(ask.offer, ask.free) for ask in self if ask.offer and is_on_sale(ask)]
 
+    def depth(self, now_ms: int) -> Depth:
+        self.expire(now_ms)
+        if self._depth is None:  # As with the index, only a node that is asked pays for it.
+            self._depth = Depth(self.offers(now_ms))
+        return self._depth
+
     def digest(self) -> list[int]:
         """For each bucket, the XOR of its asks' fingerprints. Two books agree where these do."""
         return list(self._digest)
@@ -226,6 +234,8 @@ class Book:
         self._digest[ask.bucket] ^= ask.fingerprint
         self.on_sale += sign * (has_card := is_on_sale(ask))
         self.current += sign
+        if self._depth and has_card and ask.offer:
+            self._depth.count(ask.offer, ask.free, sign)
         self._bytes += sign * len(ask.packed)
         return has_card
 

@@ -1,13 +1,18 @@
 """What each card costs across a market."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from gpumarket.market.gpu import Gpu
+from gpumarket.market.names import CardName
 from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
+
+_Kind = tuple[str, CardName, int | None]  # Its title, and what a request looks at.
 
 
 class CardPrices(NamedTuple):
@@ -40,18 +45,46 @@ def rate_per_card(offer: Offer, free: Size | None) -> int | None:
     return None if rate is None else rate // size.cards
 
 
-def card_prices(offers: Iterable[tuple[Offer, Size | None]]) -> list[CardPrices]:
-    """The deepest card first."""
-    found: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-    for offer, free in offers:
-        if (rate := rate_per_card(offer, free)) is not None:
-            cards = min((free or offer.pricing.capacity).cards, offer.pricing.capacity.cards)
-            found[card_title(offer.gpu)].append((rate, cards))
-    rows = []
-    for card, pairs in found.items():
-        rates = sorted(rate for rate, _ in pairs)
-        median = (rates[len(rates) // 2] + rates[(len(rates) - 1) // 2]) // 2
-        rows.append(
-            CardPrices(card, len(pairs), sum(cards for _, cards in pairs), rates[0], median, rates[-1])
+class Depth:
+    """Kept as offers come and go, so that reading it does not depend on how many there are."""
+
+    def __init__(self, offers: Iterable[tuple[Offer, Size | None]]) -> None:
+        self._rates: defaultdict[_Kind, list[int]] = defaultdict(list)  # In order.
+        self._cards: Counter[_Kind] = Counter()
+        for offer, free in offers:
+            self.count(offer, free, 1)
+
+    def count(self, offer: Offer, free: Size | None, sign: int) -> None:
+        if (rate := rate_per_card(offer, free)) is None:
+            return
+        kind, capacity = (
+            (card_title(offer.gpu), offer.gpu.card, offer.gpu.card_vram_mb),
+            offer.pricing.capacity,
         )
-    return sorted(rows, key=lambda row: (-row.offers, row.card))
+        rates = self._rates[kind]
+        self._cards[kind] += sign * min((free or capacity).cards, capacity.cards)
+        if sign > 0:
+            insort(rates, rate)
+        else:
+            del rates[bisect_left(rates, rate)]
+        if not rates:
+            del self._rates[kind], self._cards[kind]
+
+    def prices(self, is_wanted: Callable[[CardName, int | None], bool] = lambda *_: True) -> list[CardPrices]:
+        """The deepest card first."""
+        titles: defaultdict[str, list[_Kind]] = defaultdict(list)
+        for kind in self._rates:
+            if is_wanted(*kind[1:]):
+                titles[kind[0]].append(kind)
+        rows = []
+        for title, kinds in titles.items():
+            lists = [self._rates[kind] for kind in kinds]
+            rates = lists[0] if len(lists) == 1 else sorted(chain(*lists))
+            median = (rates[len(rates) // 2] + rates[(len(rates) - 1) // 2]) // 2
+            cards = sum(self._cards[kind] for kind in kinds)
+            rows.append(CardPrices(title, len(rates), cards, rates[0], median, rates[-1]))
+        return sorted(rows, key=lambda row: (-row.offers, row.card))
+
+
+def card_prices(offers: Iterable[tuple[Offer, Size | None]]) -> list[CardPrices]:
+    return Depth(offers).prices()

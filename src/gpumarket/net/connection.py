@@ -2,11 +2,18 @@
 
 import struct
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import trio
 from libp2p.abc import IMuxedConn, ISecureConn
 from libp2p.peer.id import ID
-from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_PING, YAMUX_HEADER_FORMAT, Yamux
+from libp2p.stream_muxer.yamux.yamux import (
+    FLAG_SYN,
+    TYPE_PING,
+    TYPE_WINDOW_UPDATE,
+    YAMUX_HEADER_FORMAT,
+    Yamux,
+)
 from libp2p.transport.exceptions import MuxerUpgradeFailure
 from libp2p.transport.upgrader import TransportUpgrader
 
@@ -16,6 +23,9 @@ PING_EVERY_S = 10.0
 SILENCE_S = 15.0  # How long a ping or a write may go unanswered.
 MAX_BUFFERED_BYTES = 32 * 2**20
 CIRCUIT_WINDOW_BYTES = 256 * 1024
+LEAST_GRANT_BYTES = 16 * 1024
+
+_WINDOW_UPDATE = bytes([0, TYPE_WINDOW_UPDATE, 0, 0])  # With no flags.
 
 
 class Way(NamedTuple):
@@ -36,8 +46,11 @@ class Connection(Yamux):
         self.way = Way()
         self.circuits = 0  # Those of its streams that each carry another connection.
         self.long_streams = 0
+        self._owed: WeakKeyDictionary[object, int] = WeakKeyDictionary()
 
     async def _write_frame(self, data: bytes) -> None:
+        if data.startswith(_WINDOW_UPDATE) and not (data := self._batched(data)):
+            return
         # A write that is cancelled halfway leaves Noise out of step, which kills every stream. So it is
         # shielded, and the deadline keeps the shield from holding a task for ever.
         async with self._write_lock:
@@ -45,6 +58,17 @@ class Connection(Yamux):
                 await self.secured_conn.write(data)
         if limit.cancelled_caught:
             await self.cut()
+
+    def _batched(self, update: bytes) -> bytes:
+        """libp2p grants a window back after every read, which doubles the frames of small messages."""
+        *head, stream_id, increment = struct.unpack(YAMUX_HEADER_FORMAT, update)
+        if (stream := self.streams.get(stream_id)) is None:
+            return update
+        increment += self._owed.pop(stream, 0)
+        if increment < LEAST_GRANT_BYTES:
+            self._owed[stream] = increment
+            return b""
+        return struct.pack(YAMUX_HEADER_FORMAT, *head, stream_id, increment)
 
     async def _measure_rtt_loop(self) -> None:
         # libp2p pings but never acts on silence, so a peer that lost power would stay connected for hours.

@@ -28,6 +28,7 @@ from multiaddr import Multiaddr
 
 from gpumarket.net.addresses import endpoint_at, peer_id_of
 from gpumarket.net.connection import Connection, Upgrader, Way
+from gpumarket.net.socket_pipe import SocketPipe
 from gpumarket.records.keys import Identity
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,7 @@ class QuietSwarm(Swarm):
 
     async def adopt(self, pipe: ReadWriteCloser, way: Way, *, dialled: str | None = None) -> Connection:
         """Make a connection of a socket or a circuit. The side that names its peer speaks first."""
+        pipe = SocketPipe(pipe.stream) if isinstance(pipe, TrioTCPStream) else pipe
         raw = RawConnection(pipe, dialled is not None)
         try:
             with trio.move_on_after(HANDSHAKE_WITHIN_S) as scope:

@@ -109,8 +109,11 @@ class Seller:
             await pending.wait()
         lease = self._serving.find(agreement.id)
         if lease is None:
-            offer = self._check(agreement)
-            lease = await self._grant(self._serving.hold(Lease(Role.SELLER, agreement, offer.gpu.model)))
+            lease = Lease(Role.SELLER, agreement, self._check(agreement).gpu.model)
+            if self._shares or self._world.hooks or agreement.hub:
+                lease = await self._grant(self._serving.hold(lease))
+            else:  # Nobody is to be asked, so one commit does.
+                lease = self._serving.hold(lease.grant(agreement.record.signed_by(self._world.identity)))
         if not lease.granted:
             raise Refusal(Code.VETOED, "this proposal was not granted. Make a new one.")
         return lease

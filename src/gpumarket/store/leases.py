@@ -62,6 +62,8 @@ class LeaseRows:
         )
 
     def totals(self, role: Role, token: Token | None = None) -> Totals:
+        if token is None:
+            return Totals(*self._sql.rows("SELECT * FROM totals WHERE role = ?", [role])[0][1:])
         own, names = reached_by(token, or_sold=True)
         sums = "count(*), sum(billed_ms), sum(paid), sum(unpaid), sum(paid * (hub IS NULL)), sum(redeemed), sum(fee)"
         (row,) = self._sql.rows(

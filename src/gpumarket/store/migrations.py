@@ -144,3 +144,32 @@ def m007_events(db: Database) -> None:
             number INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, token TEXT, asked BLOB NOT NULL,
             sealed BLOB NOT NULL)"""
     )
+
+
+@migrations()
+def m008_totals(db: Database) -> None:
+    """The ledger's sums, so that reading them takes no longer as it grows."""
+    terms = {"leases": "1", "billed_ms": "@billed_ms", "paid": "@paid", "unpaid": "@unpaid"}
+    terms |= {"ious": "@paid * (@hub IS NULL)", "redeemed": "@redeemed", "fees": "@fee"}
+    terms = {name: f"(@started_ms IS NOT NULL) * {term}" for name, term in terms.items()}
+    db.execute(
+        f"CREATE TABLE totals (role TEXT PRIMARY KEY, {', '.join(f'{name} INTEGER' for name in terms)})"
+    )
+    sums = ", ".join(f"ifnull(sum({term.replace('@', '')}), 0)" for term in terms.values())
+    for role in ("buyer", "seller"):
+        db.execute(f"INSERT INTO totals SELECT ?1, {sums} FROM leases WHERE role = ?1", [role])
+    for change, signs in (
+        ("INSERT", {"new": "+"}),
+        ("UPDATE", {"old": "-", "new": "+"}),
+        ("DELETE", {"old": "-"}),
+    ):
+        row = [*signs][-1]
+        sets = ", ".join(
+            f"{name} = {name} "
+            + " ".join(f"{sign} {term.replace('@', f'{of}.')}" for of, sign in signs.items())
+            for name, term in terms.items()
+        )
+        db.execute(
+            f"CREATE TRIGGER totals_{change.lower()} AFTER {change} ON leases WHEN {row}.started_ms IS NOT NULL "
+            f"BEGIN UPDATE totals SET {sets} WHERE role = {row}.role; END"
+        )

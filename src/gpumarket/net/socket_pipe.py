@@ -1,0 +1,19 @@
+"""A socket as libp2p reads it, with a buffer. Otherwise each length, and each byte of a varint, is a system call."""
+
+import trio
+from libp2p.io.trio import TrioTCPStream
+
+_READ_BYTES = 65_536
+
+
+class SocketPipe(TrioTCPStream):
+    def __init__(self, stream: trio.SocketStream) -> None:
+        super().__init__(stream)
+        self._unread = bytearray()
+
+    async def read(self, n: int | None = None) -> bytes:
+        if not self._unread and n != 0:
+            self._unread += await super().read(_READ_BYTES)
+        data = bytes(self._unread[:n])
+        del self._unread[:n]
+        return data
