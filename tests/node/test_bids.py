@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from gpumarket.lease.end import Reason
 from gpumarket.records.errors import BadInput, CannotDo
 from sim.market import offer
 
@@ -157,3 +158,44 @@ async def test_a_job_that_waits_ends_with_its_bid_and_the_other_way_round(market
     await trio.sleep(2)
     assert buyer.node.runs.find(expiring.id).status.cause == "expired"
     assert buyer.latest(stopped).state == buyer.node.runs.find(stopped.id).state == "cancelled"
+
+
+async def test_a_large_bid_is_not_overtaken_while_a_released_card_is_on_its_way_back(market):
+    buyer = await market.add()
+    await market.add(sells=offer(usd="1", cards=2))
+    held = await buyer.rent()
+    large, small = await buyer.bid(count=2), await buyer.bid(priority=-1)
+    await trio.sleep(5)
+    await buyer.release(held)
+    await trio.sleep(5)
+    assert (buyer.latest(large).state, buyer.latest(small).state) == ("filled", "open")
+
+
+async def test_a_large_bid_that_was_once_refused_is_not_starved(market):
+    buyer, seller = await market.add(), await market.add(sells=offer(usd="1", cards=2))
+    with market.partition([buyer], [seller]):
+        large = await buyer.bid(count=2)
+        await market.until(lambda: buyer.node.matcher.waiting(large.id))
+    await buyer.rent()
+    await trio.sleep(340)
+    small = await buyer.bid(priority=-1)
+    await trio.sleep(5)
+    assert (buyer.latest(large).state, buyer.latest(small).state) == ("open", "open")
+
+
+async def test_a_bid_that_expires_while_it_reserves_rents_nothing(market, seller, buyer):
+    with market.partition([buyer], [seller]):
+        bid = await buyer.bid(expires_in_ms=500)
+        await trio.sleep(1)
+    await trio.sleep(60)
+    assert buyer.latest(bid).state == "expired" and not any(lease.started_ms for lease in buyer.leases())
+
+
+async def test_a_seller_that_ends_each_lease_at_once_as_unpaid_is_tried_ever_more_rarely(
+    market, seller, buyer
+):
+    serving = seller.node.serving
+    serving._due = lambda _, lease: Reason.UNPAID if lease.started_ms else None
+    await buyer.bid(keep=True)
+    await trio.sleep(100)
+    assert 2 <= len(buyer.leases()) <= 8

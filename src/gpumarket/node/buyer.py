@@ -74,6 +74,10 @@ class Buyer:
     def live(self) -> list[Lease]:
         return [payer.lease for payer in self._payers.values() if not payer.lease.ended]
 
+    def holding(self) -> list[Lease]:
+        """Those whose cards the book may not show as free yet. The seller's end comes with its new ask."""
+        return [payer.lease for payer in self._payers.values() if not payer.lease.seller_end]
+
     async def rent(
         self,
         request: Request,

@@ -86,8 +86,10 @@ class Filling:
         )
 
     def _is_wanted(self) -> bool:
-        """The bid may have been cancelled or made cheaper meanwhile."""
+        """The bid may have been cancelled or made cheaper meanwhile, or have expired."""
         bid = self._bids.latest(self._bid.id)
+        if bid.expires_ms is not None and bid.expires_ms <= self._world.clock.now_ms():
+            return False
         most = bid.order.request.max_rate
         return bid.is_resting and (most is None or all(match.rate <= most for match, _, _ in self._reserved))
 

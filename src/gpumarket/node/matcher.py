@@ -15,7 +15,7 @@ from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.groups import choose_group
 from gpumarket.market.index import Match
-from gpumarket.node.budgets import BidSpent
+from gpumarket.node.budgets import LEAST_MS, BidSpent
 from gpumarket.node.buyer import MAX_ATTEMPTS, STALE_BOOK, STRANGERS_FIRST, Buyer
 from gpumarket.node.filling import Filling
 from gpumarket.node.journal import Journal
@@ -101,7 +101,7 @@ class Matcher:
             return
         if new.ended and not old.ended and new.granted and (bid := self._bids.get(new.sponsor.bid or "")):
             was_last = new.started_ms is None and bid.ending and bid.ending.reason == Cause.STALLED
-            if was_last or new.reason in _DROPPED:
+            if was_last or _was_dropped(new):
                 self._setbacks.note(new.agreement.seller)
         if new.granted and (new.ended, new.settled) != (old.ended, old.settled):
             self.review()
@@ -121,7 +121,7 @@ class Matcher:
         ]
         is_flood = len(asks) > _MOST_CHANGED
         changed = [Changed(ask, ask.offer.pricing.floor(1), {}) for ask in asks if ask.offer and not is_flood]
-        earmarks = Earmarks(self._book, self._shortlist, self._buyer.live)
+        earmarks = Earmarks(self._book, self._shortlist, self._buyer.holding)
         now_ms, steady_ms = self._world.clock.now_ms(), clock.steady_ms()
         for resting in self._queue:
             if is_flood or any(each.ask.key not in self._busy and resting.fits(each) for each in changed):
@@ -151,7 +151,9 @@ class Matcher:
             if first := next((marks[each.ask.key] for each in matches if each.ask.key in marks), None):
                 matches = await self._choose(resting, marks)
                 resting.waiting = Ending("yielding", f"it leaves the cards to the larger bid {first.id[:8]}.")
-        elif resting.waiting and resting.waiting.reason != "refused":
+        elif resting.waiting and not (
+            resting.waiting.reason == "refused" and any(map(self._setbacks.is_recent, resting.failures))
+        ):
             resting.waiting = None
         if self._queue.get(resting.bid.id) is not resting:
             return
@@ -243,6 +245,12 @@ class Matcher:
                 self._bids.commit(resting.bid.over(ending))
         except StoreError:
             resting.look_ms = self._world.clock.steady_ms() + RETRY_MS
+
+
+def _was_dropped(lease: Lease) -> bool:
+    """Whatever reason a seller gives for ending one at once, it is not asked for another at once."""
+    ran_its_course = lease.started_ms is not None and lease.reason in (Reason.COMPLETED, Reason.TERM)
+    return lease.reason in _DROPPED or not (lease.buyer_end or ran_its_course or lease.billed_ms >= LEAST_MS)
 
 
 def _why_not(resting: Resting) -> Ending:

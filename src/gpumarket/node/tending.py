@@ -121,5 +121,7 @@ def _ending(bid: Bid, leases: list[Lease]) -> Ending | None:
             reason = Reason.LOST
         is_told = reason in (Reason.RECLAIMED, Reason.UNPAID) or (is_filled and reason == Reason.BUDGET)
         reason = reason if is_told else Reason.LOST
+        if reason == Reason.BUDGET:
+            return Ending(reason, "a budget ran out: its own, its token's or the node's for a day.")
         return Ending(reason, status_after(reason, lease.why).detail or "")
     return None
