@@ -37,9 +37,9 @@ TRAPS = {
 }
 
 
-def start_trapped(node, peer):
+def start_trapped(node, peer, hook="none"):
     node.home.api_file.unlink(missing_ok=True)
-    options = ["up", "--foreground", "--listen", LOOPBACK, "--peer", peer.status["addrs"][0]]
+    options = ["up", "--foreground", "--listen", LOOPBACK, "--peer", peer.status["addrs"][0], "--hook", hook]
     command = [sys.executable, TRAPPED, "--home", node.home.path, *options]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     wait_for(node.home.api_file.exists)
@@ -75,7 +75,9 @@ def test_killed_in_every_state_both_sides_come_to_agree(daemon, victim):
     nodes = {"buyer": daemon("buyer"), "seller": daemon("seller")}
     buyer, seller = nodes.values()
     other = (seller if victim == "buyer" else buyer).up()
-    process = start_trapped(nodes[victim], other)
+    process = start_trapped(
+        nodes[victim], other, hook="true"
+    )  # A seller saves a proposal only if it must ask.
     seller.client.sell({"offers": offer(usd="36", cards=8), "voucher_every_ms": 200})
     used = []
     with ThreadPoolExecutor() as pool:

@@ -134,3 +134,12 @@ async def test_only_the_groups_sellers_reach_a_rank_and_only_its_declared_ports(
     assert await refusal(member, "rank", 80) == "no_port"  # It got through, and simulated jobs do not listen.
     for tried in ((member, "rank", 81), (member, "forward", 80), (outsider, "rank", 80)):
         assert await refusal(*tried) == "unknown_job"
+
+
+async def test_releasing_a_ranks_lease_ends_the_group_for_good(market, buyer):
+    await sellers_of(market, buyer, "1", "2")
+    bid = await buyer.bid(nodes=2, image="job:0", command=["1000000"], keep=True)
+    await trio.sleep(10)
+    await buyer.release(buyer.leases()[0])
+    await market.until(lambda: not buyer.store.runs.unfinished(), 30)
+    assert [job.state for job in jobs_of(buyer, bid)] == ["cancelled"] * 2 and buyer.latest(bid).finished

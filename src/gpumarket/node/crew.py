@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpumarket.lease.bid import CANCELLED, Bid, BidState, Ending
+from gpumarket.lease.end import Reason
 from gpumarket.lease.group import MAX_ADDRS, Group, Member
 from gpumarket.lease.job import JobState, JobStatus
 from gpumarket.lease.run import Run
@@ -59,9 +60,14 @@ class Crew:
         if run.cancelled:
             cancelled = replace(bid, state=BidState.CANCELLED, ending=CANCELLED)
             self._bids.commit(cancelled if bid.current else cancelled.over(CANCELLED))
-        elif status.state is not JobState.COMPLETED and run.leases[-1] in bid.current and not bid.ending:
+        elif run.leases[-1] in bid.current and not bid.ending:
+            if (
+                status.state is JobState.COMPLETED
+                and self._buyer.lease(run.leases[-1]).reason != Reason.FAILED
+            ):
+                return
             who = f"rank {run.rank}: " if bid.order.nodes > 1 else ""
-            ending = Ending(status.cause or "lost", who + (status.detail or "it stopped."))
+            ending = Ending(status.cause or Reason.RELEASED, who + (status.detail or "it was stopped."))
             self._bids.commit(replace(bid, ending=ending))
 
     def goes_again(self, run: Run, status: JobStatus) -> bool | None:
@@ -79,7 +85,7 @@ class Crew:
         ending = self.bid(run).ending
         if status and status.state is not JobState.CANCELLED:
             return status
-        if run.cancelled or ending is None or ending.reason in (CANCELLED.reason, "released"):
+        if run.cancelled or ending is None or ending.reason in (CANCELLED.reason, Reason.RELEASED):
             return status or JobStatus(JobState.CANCELLED)
         return JobStatus.failure("group" if status else ending.reason, ending.detail)
 

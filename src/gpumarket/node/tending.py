@@ -110,7 +110,7 @@ def _ending(bid: Bid, leases: list[Lease]) -> Ending | None:
     for lease in leases:
         reason, is_filled = lease.reason, bid.state is not BidState.OPEN
         if lease.buyer_end and lease.buyer_end.reason == Reason.RELEASED:
-            if is_filled and not bid.jobs:  # Its user may well want fewer machines.
+            if is_filled:  # Its user may well want fewer machines, and a job says for itself how it ended.
                 continue
             return Ending(Reason.RELEASED, "a lease of it was released.")
         if reason is None or (bid.jobs and reason == Reason.FAILED):
