@@ -135,6 +135,20 @@ def swarm(
     )
 
 
+@app.command()
+def soak(
+    minutes: Annotated[float, typer.Option(min=0.05, max=10_000, help="Time with churn.")] = 30,
+    pace: Annotated[float, typer.Option(min=0.1, max=20, help="How many times the usual churn.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Keep real daemons under churn, and see whether their memory, tasks, descriptors or disk grow."""
+    from sim.soak.run import print_soak, run_soak
+
+    report = run_soak(minutes * 60, pace)
+    (print_json if as_json else print_soak)(report)
+    raise typer.Exit(bool(report["problems"]))
+
+
 app.command(context_settings={"allow_interspersed_args": False})(practice)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+import trio
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -53,6 +54,7 @@ class _NodeCollector(Collector):
             ("asks", "Asks in the book that have a free card.", node.book.on_sale),
             ("paused", "Whether selling is paused.", node.steward.is_paused),
             ("jobs", "Jobs that it is running for others.", node.hosting.running() if node.hosting else 0),
+            ("tasks", "Tasks that are alive in the daemon.", trio.lowlevel.current_statistics().tasks_living),
             ("unpaid_usd", "What it has served and not been paid for.", sold.unpaid / MICRO),
             (
                 "hub_waiting",

@@ -490,6 +490,7 @@ class HubJson(TypedDict):
     url: str
     key: str
     pid: int
+    tasks: int
     name: str
     kind: str
     fee_bps: int

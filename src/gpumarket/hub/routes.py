@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import trio
 from fastapi import FastAPI, Request, Response
 
 from gpumarket.hub.hub import Hub
@@ -83,6 +84,7 @@ def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
                 "url": url,
                 "key": books.key,
                 "pid": os.getpid(),
+                "tasks": trio.lowlevel.current_statistics().tasks_living,
                 "name": terms.name,
                 "kind": terms.kind,
                 "fee_bps": terms.fee_bps,

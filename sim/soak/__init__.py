@@ -1,0 +1,1 @@
+"""Long-lived real daemons under churn, watched for growth."""
