@@ -20,7 +20,11 @@ from gpumarket.records.errors import CannotDo
 from sim.evidence import Json
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["gpumarket.daemon.serve", __name__])
+
+
+def import_ahead() -> None:
+    """For every fork of this process, so only a command may call it."""
+    _FORKS.set_forkserver_preload(["gpumarket.daemon.serve", __name__])
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from gpumarket.cli.output import advise, print_pairs, print_table, say
 from sim.bench.nodes import processor_s
 from sim.evidence import Json
 from sim.soak.churn import Churn
+from sim.soak.guest import import_ahead
 from sim.soak.resident import Use
 
 _SAMPLES = 60
@@ -23,6 +24,7 @@ _SLACK = {"memory_kb": 4096, "tasks": 40, "threads": 4, "descriptors": 8}
 
 
 def run_soak(duration_s: float, pace: float) -> Json:
+    import_ahead()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpumarket-soak-")))
         churn = Churn(stack, folder, pace)
