@@ -13,7 +13,7 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity, read_key, short_id
 from gpumarket.records.record import Record
 from gpumarket.records.units import format_duration
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Sql, first
 from gpumarket.store.delivery import Outbox
 from gpumarket.store.outbox import OutboxRows
 
@@ -51,12 +51,11 @@ class Books:
         self.outbox = Outbox(sql, clock, "webhook", hook) if hook else None
         self._stay_the_same_hub()
         # What the treasury last knew: a block that is no later than now, and why it pays nothing out.
-        self.block: int = sql.rows("SELECT max(block) FROM intents")[0][0] or 0
+        self.block: int = sql.value("SELECT max(block) FROM intents") or 0
         self.frozen: str | None = None
 
     def balance(self, account: Account) -> int:
-        rows = self.sql.rows("SELECT balance FROM accounts WHERE owner = ? AND pocket = ?", account)
-        return int(rows[0][0]) if rows else 0
+        return self.sql.value("SELECT balance FROM accounts WHERE owner = ? AND pocket = ?", account) or 0
 
     def knows(self, key: str) -> bool:
         """Whether this key has ever had money here. Keys are free, so others get nothing stored."""
@@ -100,15 +99,14 @@ class Books:
             )
 
     def fact(self, name: str) -> str | None:
-        return next((row[0] for row in self.sql.rows("SELECT value FROM facts WHERE name = ?", [name])), None)
+        return first(self.sql.column("SELECT value FROM facts WHERE name = ?", [name]))
 
     def set_fact(self, name: str, value: object) -> None:
         self.sql.write("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, str(value)])
 
     def _number(self, account: Account) -> int:
-        for row in self.sql.rows("SELECT number FROM accounts WHERE owner = ? AND pocket = ?", account):
-            return int(row[0])
-        return self.sql.insert("accounts", account._asdict())
+        number = self.sql.value("SELECT number FROM accounts WHERE owner = ? AND pocket = ?", account)
+        return number or self.sql.insert("accounts", account._asdict())
 
     def _stay_the_same_hub(self) -> None:
         """Credit must never turn into tokens, nor tokens into others."""

@@ -82,7 +82,7 @@ class HoldRows:
 
     def active_count(self, payer: str) -> int:
         statement = "SELECT count(*) FROM holds INDEXED BY holds_active WHERE active AND payer = ?"
-        return int(self._sql.rows(statement, [payer])[0][0])
+        return int(self._sql.value(statement, [payer]))
 
     def add(self, agreement: Agreement, opened_ms: int, reach_ms: int, fee_bps: int) -> HoldRow:
         number = self._sql.insert("leases", {"id": agreement.id, "record": agreement.record.to_text()})

@@ -54,8 +54,8 @@ class Passes:
         return record
 
     def issued_for(self, payment: Mapping[str, str]) -> Record | None:
-        rows = self._books.sql.rows("SELECT record FROM passes WHERE cause = ?", [_cause(payment)])
-        return Record.from_text(rows[0][0]) if rows else None
+        text = self._books.sql.value("SELECT record FROM passes WHERE cause = ?", [_cause(payment)])
+        return Record.from_text(text) if text else None
 
     def show(self, pass_id: str) -> dict[str, object]:
         """A key has one balance, so its passes count as spent in the order in which they were issued."""

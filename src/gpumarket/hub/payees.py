@@ -25,15 +25,15 @@ class Payees:
         self._books = books
 
     def account(self, key: str) -> dict[str, object]:
-        books, rows = self._books, self._books.sql.rows
+        books, rows, value = self._books, self._books.sql.rows, self._books.sql.value
         payee = self._payee(key)
         holds = rows(
             "SELECT id, covers - paid, redeem_by_ms FROM holds INDEXED BY holds_active JOIN leases USING (number) "
             f"WHERE active AND payer = ? ORDER BY number DESC LIMIT {MAX_LISTED}",
             [key],
         )
-        paid_out = rows("SELECT sum(amount) FROM withdrawals WHERE payee = ? AND state = 'sent'", [key])[0][0]
-        arriving = rows("SELECT sum(amount) FROM intents WHERE state = 'pending' AND payer = ?", [key])[0][0]
+        paid_out = value("SELECT sum(amount) FROM withdrawals WHERE payee = ? AND state = 'sent'", [key])
+        arriving = value("SELECT sum(amount) FROM intents WHERE state = 'pending' AND payer = ?", [key])
         withdrawals = rows(f"{_WITHDRAWALS} ORDER BY withdrawals.number DESC LIMIT {MAX_LISTED}", [key])
         return {
             "key": key,
@@ -126,7 +126,7 @@ class Payees:
             )
 
     def _payee(self, key: str) -> sqlite3.Row | None:
-        return next(iter(self._books.sql.rows("SELECT * FROM payees WHERE key = ?", [key])), None)
+        return self._books.sql.row("SELECT * FROM payees WHERE key = ?", [key])
 
     def _vault(self) -> Vault:
         if self._books.terms.vault is None:

@@ -203,7 +203,7 @@ class Treasury:
     async def _reconcile(self, block: Block, *, accept_surplus: bool) -> None:
         """Every intent has been booked as of this block, so the two must agree to the micro-dollar."""
         books = self._books
-        if block.number < (books.sql.rows("SELECT max(block) FROM intents")[0][0] or 0):
+        if block.number < (books.sql.value("SELECT max(block) FROM intents") or 0):
             raise CannotDo("chain_unreachable", "the chain's node is behind what this hub has seen.")
         await self._find_forgotten_payouts(block)
         held, owed = await self.chain.balance(block), -books.balance(OUTSIDE)
@@ -223,7 +223,7 @@ class Treasury:
 
     def _intent(self, transfer: Transfer) -> sqlite3.Row | None:
         statement = "SELECT * FROM intents WHERE source = ? AND nonce = ?"
-        return next(iter(self._books.sql.rows(statement, [transfer.source, transfer.nonce])), None)
+        return self._books.sql.row(statement, [transfer.source, transfer.nonce])
 
     def _pending(self) -> list[sqlite3.Row]:
         return self._books.sql.rows("SELECT * FROM intents WHERE state = 'pending' ORDER BY number")

@@ -6,7 +6,7 @@ from gpumarket.lease.bid import Bid, BidOrder, BidState, Ending
 from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json, load_json
-from gpumarket.store.database import Row, Sql
+from gpumarket.store.database import Row, Sql, first
 from gpumarket.store.tokens import reached_by
 
 _IN_TEXT = ("created_ms", "expires_ms", "wish", "jobs", "current", "ending", "fills", "starts", "used_ms")
@@ -17,7 +17,7 @@ class BidRows:
         self._sql = sql
 
     def next_number(self) -> int:
-        return int(self._sql.rows("SELECT ifnull(max(number), 0) + 1 FROM bids")[0][0])
+        return int(self._sql.value("SELECT ifnull(max(number), 0) + 1 FROM bids"))
 
     def save(self, bid: Bid) -> None:
         row = [bid.number, bid.id, bid.token, bid.state, bid.finished, bid.order.limits.budget]
@@ -29,7 +29,7 @@ class BidRows:
         )
 
     def get(self, bid_id: str) -> Bid | None:
-        return next(iter(self._select("id = ?", bid_id)), None)
+        return first(self._select("id = ?", bid_id))
 
     def starting_with(self, prefix: str, token: Token | None = None) -> list[Bid]:
         own, names = reached_by(token)
@@ -47,7 +47,7 @@ class BidRows:
         statement = (
             "SELECT id FROM leases WHERE bid = ? AND started_ms IS NOT NULL AND NOT gated ORDER BY number"
         )
-        return [row[0] for row in self._sql.rows(statement, [bid_id])]
+        return self._sql.column(statement, [bid_id])
 
     def _select(self, condition: str, *parameters: object) -> list[Bid]:
         return [bid_of(row) for row in self._sql.rows(f"SELECT * FROM bids WHERE {condition}", parameters)]

@@ -40,13 +40,7 @@ class CoverRows:
 
     def due(self, hub: str) -> list[str]:
         """The leases of which this hub has yet to hear something, the oldest first."""
-        return [
-            row[0]
-            for row in self._sql.rows("SELECT id FROM leases WHERE due AND hub = ? ORDER BY number", [hub])
-        ]
+        return self._sql.column("SELECT id FROM leases WHERE due AND hub = ? ORDER BY number", [hub])
 
     def due_counts(self) -> dict[str, int]:
-        return {
-            row[0]: row[1]
-            for row in self._sql.rows("SELECT hub, count(*) FROM leases WHERE due GROUP BY hub")
-        }
+        return self._sql.pairs("SELECT hub, count(*) FROM leases WHERE due GROUP BY hub")

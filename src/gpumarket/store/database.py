@@ -4,11 +4,13 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlite_utils import Database, Migrations
 
 from gpumarket.records.errors import CannotDo
+
+T = TypeVar("T")
 
 Parameters = Sequence[object] | Mapping[str, object]
 Row = sqlite3.Row | Mapping[str, Any]
@@ -19,6 +21,10 @@ class StoreError(CannotDo):
 
     def __init__(self, message: str) -> None:
         super().__init__("storage", message)
+
+
+def first(found: Sequence[T]) -> T | None:
+    return found[0] if found else None
 
 
 class Sql:
@@ -51,6 +57,20 @@ class Sql:
             return cursor.execute(statement, parameters).fetchall()
         except sqlite3.Error as error:
             raise self._failure(error) from error
+
+    def row(self, statement: str, parameters: Parameters = ()) -> sqlite3.Row | None:
+        return first(self.rows(statement, parameters))
+
+    def value(self, statement: str, parameters: Parameters = ()) -> Any:
+        """The first column of the first row, or None."""
+        return row[0] if (row := self.row(statement, parameters)) else None
+
+    def column(self, statement: str, parameters: Parameters = ()) -> list[Any]:
+        return [row[0] for row in self.rows(statement, parameters)]
+
+    def pairs(self, statement: str, parameters: Parameters = ()) -> dict[Any, Any]:
+        """The second column by the first."""
+        return {row[0]: row[1] for row in self.rows(statement, parameters)}
 
     def write(self, statement: str, parameters: Parameters = ()) -> int:
         """Returns how many rows it changed."""

@@ -8,7 +8,7 @@ from gpumarket.lease.run import Happening, Hosted, Order, Run
 from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
-from gpumarket.store.database import Row, Sql
+from gpumarket.store.database import Row, Sql, first
 from gpumarket.store.tokens import reached_by
 
 
@@ -34,7 +34,7 @@ class RunRows:
 
     def add(self, run_id: str, order_text: str, token: str | None) -> int:
         statement = """INSERT INTO runs (id, finished, "order", text, token) VALUES (?, 0, ?, '', ?)"""
-        return int(self._sql.rows(f"{statement} RETURNING number", [run_id, order_text, token])[0][0])
+        return int(self._sql.value(f"{statement} RETURNING number", [run_id, order_text, token]))
 
     def save(self, run: Run) -> None:
         names = ("leases", "allowance", "cancelled", "results", "events", "bid", "rank")
@@ -48,10 +48,7 @@ class RunRows:
 
     def last_on(self, lease_id: str, token: Token | None = None) -> Run | None:
         own, names = reached_by(token)
-        return next(
-            iter(self._select(f"{own} AND instr(text, ?) ORDER BY number DESC LIMIT 1", *names, lease_id)),
-            None,
-        )
+        return first(self._select(f"{own} AND instr(text, ?) ORDER BY number DESC LIMIT 1", *names, lease_id))
 
     def unfinished(self) -> list[Run]:
         return self._select("NOT finished ORDER BY number")

@@ -12,7 +12,7 @@ from gpumarket.lease.table import State
 from gpumarket.lease.token import Token
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
-from gpumarket.store.database import Row, Sql
+from gpumarket.store.database import Row, Sql, first
 from gpumarket.store.tokens import reached_by
 
 
@@ -31,7 +31,7 @@ class LeaseRows:
         self._sql = sql
 
     def get(self, lease_id: str) -> Lease | None:
-        return next(iter(self._select("id = ?", lease_id)), None)
+        return first(self._select("id = ?", lease_id))
 
     def starting_with(self, prefix: str, token: Token | None = None) -> list[Lease]:
         """At most two, which is enough to tell whether a prefix is unique."""
@@ -54,12 +54,10 @@ class LeaseRows:
     def of_intent(self, intent: str) -> Lease | None:
         """The lease that an intent is committed to: one that ran, or that still may."""
         condition = "intent = ? AND (started_ms IS NOT NULL OR state = 'starting') LIMIT 1"
-        return next(iter(self._select(condition, intent)), None)
+        return first(self._select(condition, intent))
 
     def wish_of(self, intent: str) -> str | None:
-        return next(
-            (row[0] for row in self._sql.rows("SELECT wish FROM intents WHERE id = ?", [intent])), None
-        )
+        return first(self._sql.column("SELECT wish FROM intents WHERE id = ?", [intent]))
 
     def totals(self, role: Role, token: Token | None = None) -> Totals:
         own, names = reached_by(token, or_sold=True)
@@ -116,14 +114,11 @@ class LeaseRows:
 
     def devices_of(self, lease_id: str) -> tuple[str, ...]:
         statement = "SELECT device FROM cards WHERE lease_id = ? AND device IS NOT NULL ORDER BY position"
-        return tuple(row[0] for row in self._sql.rows(statement, [lease_id]))
+        return tuple(self._sql.column(statement, [lease_id]))
 
     def held_devices(self) -> dict[str, str]:
         """Each with the offer under which a lease holds it."""
-        return {
-            row[0]: row[1]
-            for row in self._sql.rows("SELECT device, offer_id FROM cards WHERE device IS NOT NULL")
-        }
+        return self._sql.pairs("SELECT device, offer_id FROM cards WHERE device IS NOT NULL")
 
     def places(self) -> list[tuple[str, int, str | None, str]]:
         """The offer, the position, the device and the lease of each card that is held."""
@@ -132,8 +127,7 @@ class LeaseRows:
         ]
 
     def cards_of(self, lease_id: str) -> list[int]:
-        rows = self._sql.rows("SELECT position FROM cards WHERE lease_id = ? ORDER BY position", [lease_id])
-        return [row[0] for row in rows]
+        return self._sql.column("SELECT position FROM cards WHERE lease_id = ? ORDER BY position", [lease_id])
 
     def delete(self, lease_id: str) -> None:
         self._sql.write("DELETE FROM leases WHERE id = ?", [lease_id])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Sql, first
 
 
 class MemberRow(NamedTuple):
@@ -24,13 +24,13 @@ class MemberRows:
         return self._where("true ORDER BY name")
 
     def named(self, name: str) -> MemberRow | None:
-        return next(iter(self._where("name = ?", name)), None)
+        return first(self._where("name = ?", name))
 
     def with_key(self, key: str) -> MemberRow | None:
-        return next(iter(self._where("key = ?", key)), None)
+        return first(self._where("key = ?", key))
 
     def with_code(self, code: str) -> MemberRow | None:
-        return next(iter(self._where("code = ?", code)), None)
+        return first(self._where("code = ?", code))
 
     def owed_credit(self) -> list[MemberRow]:
         return self._where("credit AND key IS NOT NULL AND NOT (credited OR revoked)")

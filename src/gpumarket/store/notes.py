@@ -11,8 +11,8 @@ class NoteRows:
         self._sql = sql
 
     def get(self, name: str) -> Any:
-        rows = self._sql.rows("SELECT json FROM notes WHERE name = ?", [name])
-        return json.loads(rows[0][0]) if rows else None
+        text = self._sql.value("SELECT json FROM notes WHERE name = ?", [name])
+        return json.loads(text) if text else None
 
     def put(self, name: str, value: object) -> None:
         """In a transaction of its own."""

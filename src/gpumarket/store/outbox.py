@@ -30,7 +30,7 @@ class OutboxRows:
     def waiting_leases(self, hook: str) -> list[str]:
         """The leases that have events, the one with the oldest first."""
         statement = "SELECT lease_id FROM outbox WHERE hook = ? GROUP BY lease_id ORDER BY min(number)"
-        return [row[0] for row in self._sql.rows(statement, [hook])]
+        return self._sql.column(statement, [hook])
 
     def first(self, hook: str, lease_id: str) -> tuple[int, Event] | None:
         statement = "SELECT * FROM outbox WHERE hook = ? AND lease_id = ? ORDER BY number LIMIT 1"
@@ -42,4 +42,4 @@ class OutboxRows:
         self._sql.write("DELETE FROM outbox WHERE number = ?", [number])
 
     def counts(self) -> dict[str, int]:
-        return {row[0]: row[1] for row in self._sql.rows("SELECT hook, count(*) FROM outbox GROUP BY hook")}
+        return self._sql.pairs("SELECT hook, count(*) FROM outbox GROUP BY hook")

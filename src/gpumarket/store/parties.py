@@ -12,7 +12,7 @@ class PartyRows:
         statement = (
             "SELECT outcome, count(*) FROM leases WHERE counterparty = ? AND outcome IS NOT NULL GROUP BY 1"
         )
-        return Counts(**{row[0]: row[1] for row in self._sql.rows(statement, [seller])})
+        return Counts(**self._sql.pairs(statement, [seller]))
 
     def regulars(self, least_ms: int, only: str | None = None) -> set[str]:
         """Those with whom it has had this much paid time in all."""
@@ -20,16 +20,16 @@ class PartyRows:
         statement = (
             f"SELECT counterparty FROM leases WHERE paid > 0 {among} GROUP BY 1 HAVING sum(billed_ms) >= ?"
         )
-        return {row[0] for row in self._sql.rows(statement, [*values, least_ms])}
+        return set(self._sql.column(statement, [*values, least_ms]))
 
     def starting_with(self, prefix: str) -> list[str]:
         statement = (
             "SELECT DISTINCT counterparty FROM leases WHERE counterparty >= ? AND counterparty < ? LIMIT 2"
         )
-        return [row[0] for row in self._sql.rows(statement, [prefix, prefix + "~"])]
+        return self._sql.column(statement, [prefix, prefix + "~"])
 
     def blocked(self) -> set[str]:
-        return {row[0] for row in self._sql.rows("SELECT key FROM blocks")}
+        return set(self._sql.column("SELECT key FROM blocks"))
 
     def set_blocked(self, key: str, is_blocked: bool) -> None:
         statement = (

@@ -34,9 +34,7 @@ class SpendingRows:
 
     def signed_in_a_day(self, clock: Clock) -> int:
         """In the last 24 hours, and up to `GRAIN_MS` before."""
-        return int(
-            self._sql.rows(f"SELECT sum(amount) FROM signed WHERE {_IS_RECENT}", _moment(clock))[0][0] or 0
-        )
+        return int(self._sql.value(f"SELECT sum(amount) FROM signed WHERE {_IS_RECENT}", _moment(clock)) or 0)
 
     def outstanding(self, column: Literal["token", "bid", "role"], value: str) -> Outstanding:
         (row,) = self._sql.rows(
@@ -55,7 +53,7 @@ class SpendingRows:
             "SELECT sum(json_extract(record, '$.size.cards')) FROM leases INDEXED BY leases_open "
             "WHERE open AND role = 'buyer' AND state != 'ended' AND token = ?"
         )
-        return int(self._sql.rows(statement, [token])[0][0] or 0)
+        return int(self._sql.value(statement, [token]) or 0)
 
 
 def _moment(clock: Clock) -> dict[str, object]:

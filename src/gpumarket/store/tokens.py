@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpumarket.lease.token import Scope, Token
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Sql, first
 
 
 class TokenRows:
@@ -11,28 +11,21 @@ class TokenRows:
         self._sql = sql
 
     def get(self, name: str) -> Token | None:
-        return next(iter(self._select("name = ?", name)), None)
+        return first(self._select("name = ?", name))
 
     def with_digest(self, digest: str) -> Token | None:
-        return next(iter(self._select("digest = ?", digest)), None)
+        return first(self._select("digest = ?", digest))
 
     def all(self) -> list[Token]:
         return self._select("1 ORDER BY rowid")
 
     def save(self, token: Token) -> None:
         scopes = " ".join(sorted(token.scopes))
+        row = [token.name, token.digest, scopes, token.budget, token.max_cards, token.created_ms]
         self._sql.write(
             "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, 0) ON CONFLICT (name) "
             "DO UPDATE SET digest = ?2, scopes = ?3, budget = ?4, max_cards = ?5, revoked = ?7",
-            [
-                token.name,
-                token.digest,
-                scopes,
-                token.budget,
-                token.max_cards,
-                token.created_ms,
-                token.revoked,
-            ],
+            [*row, token.revoked],
         )
 
     def _select(self, condition: str, *parameters: object) -> list[Token]:
@@ -44,9 +37,8 @@ def reached_by(token: Token | None, *, or_sold: bool = False) -> tuple[str, list
     """The condition for a table's rows that a token may see, and its parameters. The owner sees all."""
     if token is None:
         return "1", []
-    return "(token = ? OR role = 'seller')" if or_sold and Scope.SELL in token.scopes else "token = ?", [
-        token.name
-    ]
+    sees_sold = or_sold and Scope.SELL in token.scopes
+    return "(token = ? OR role = 'seller')" if sees_sold else "token = ?", [token.name]
 
 
 def _token(row: dict[str, Any]) -> Token:
