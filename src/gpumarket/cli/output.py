@@ -41,9 +41,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, wr
             name, justify="left" if name == heading else "right", no_wrap=name != wrapping, overflow="fold"
         )
     for row in rows:
-        table.add_row(
-            *(Text(printable(str(cell))) for cell in row)
-        )  # Text, so that nothing is read as markup.
+        # Text, so that nothing is read as markup.
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(highlight=False).print(table)
 
 

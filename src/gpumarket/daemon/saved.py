@@ -26,15 +26,11 @@ class SettingsFile:
 
     def load(self, changes: Mapping[str, object], read: Callable[[Fields], T]) -> T:
         """The saved settings with `changes` on top. A change to None removes a setting."""
-        with within(
-            str(self.path)
-        ):  # Alone first, so that a complaint names the file only if it is at fault.
+        # Alone first, so that a complaint names the file only if it is at fault.
+        with within(str(self.path)):
             saved = self._saved()
-            read(
-                Fields(
-                    {**self.defaults, **{key: value for key, value in saved.items() if key not in changes}}
-                )
-            )
+            unchanged = {key: value for key, value in saved.items() if key not in changes}
+            read(Fields({**self.defaults, **unchanged}))
         merged = {key: value for key, value in {**saved, **changes}.items() if value is not None}
         return read(Fields({**self.defaults, **merged}))
 

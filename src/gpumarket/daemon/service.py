@@ -17,6 +17,7 @@ from gpumarket.machine.host import is_wsl
 from gpumarket.records.errors import BadInput, CannotDo, printable
 
 _SETTINGS: dict[Daemon, str] = {"hub": "hub.toml", "node": "config.toml"}  # In the order in which they start.
+_WORDS: dict[Daemon, list[str]] = {"hub": ["hub", "up"], "node": ["up"]}
 _UNIT = """\
 [Unit]
 Description=gpumarket {daemon}
@@ -58,9 +59,7 @@ def units_of(home: Home) -> dict[Daemon, str]:
         daemon: _UNIT.format(
             daemon=daemon,
             after=f"After={unit_path(home, 'hub').name}\n" if daemon != daemons[0] else "",
-            command=_quoted([*program, *["hub"] * (daemon == "hub"), "up", "--foreground"]).replace(
-                "$", "$$"
-            ),
+            command=_quoted([*program, *_WORDS[daemon], "--foreground"]).replace("$", "$$"),
             environment=_quoted(environment),
             start_s=START_WITHIN_S,
         )

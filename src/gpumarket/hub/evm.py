@@ -262,9 +262,7 @@ async def _ask(call: Callable[[], T]) -> T:
         return await trio.to_thread.run_sync(call, abandon_on_cancel=True)  # type: ignore[call-arg]
     except (BadInput, CannotDo):
         raise
-    except (
-        Exception
-    ) as error:  # Only its kind is told, since its text may quote an RPC URL with a secret in it.
-        raise CannotDo(
-            "chain_unreachable", f"the chain's node did not answer ({type(error).__name__})."
-        ) from error
+    except Exception as error:
+        # Only its kind is told, since its text may quote an RPC URL with a secret in it.
+        kind = type(error).__name__
+        raise CannotDo("chain_unreachable", f"the chain's node did not answer ({kind}).") from error

@@ -117,10 +117,8 @@ class Holds:
         books.require_fresh(agreement.record)
         if (agreement.id, agreement.seller) in self._forestalled:
             raise CannotDo("closed", "its seller has ended this lease.")
-        needed, free = (
-            first_hold(agreement, books.terms.hold_ms),
-            books.balance(Account(agreement.buyer, Pocket.FREE)),
-        )
+        needed = first_hold(agreement, books.terms.hold_ms)
+        free = books.balance(Account(agreement.buyer, Pocket.FREE))
         if free < needed:
             raise CannotDo(
                 "insufficient_funds",

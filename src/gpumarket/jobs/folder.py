@@ -155,7 +155,7 @@ def fills(folders: Iterable[str | Path], limit: int) -> bool:
                 for entry in entries:
                     with suppress(FileNotFoundError):
                         found = entry.stat(follow_symlinks=False)
-                        used += max(4096, found.st_blocks * 512)
+                        used += max(ENTRY_BYTES, found.st_blocks * 512)
                         waiting += [entry.path] * stat.S_ISDIR(found.st_mode)
         except (FileNotFoundError, NotADirectoryError):
             pass

@@ -37,9 +37,8 @@ class Receiver:
         self._limit = limit
         self._basis = basis
         self._size = 0
-        self.paths: set[Parts] | None = (
-            None  # For a mirror: all that was listed. Size and time then say what is the same.
-        )
+        # For a mirror: all that was listed. Size and time then say what is the same.
+        self.paths: set[Parts] | None = None
 
     async def run(self, name: str | None = None, *, durably: bool = False) -> None:
         """A single file is taken only if it has a `name`, which it gets when it is put into a folder."""
@@ -101,9 +100,8 @@ class Receiver:
             there = self._folder.find(entry.path)
             if there and (there.kind == "folder") != (entry.kind == "folder"):
                 raise CannotDo("file", f"{shown(entry)} is a folder on one side, and not on the other.")
-            if (
-                there == entry and entry.kind == "file" and self.paths is None
-            ):  # Archives fix their files' times.
+            # Archives fix their files' times, so a file that looks the same may not be.
+            if there == entry and entry.kind == "file" and self.paths is None:
                 with open_file(fd, name, os.O_RDONLY) as file:
                     return (await digest_of_start(file, entry.size)).digest()
             if there and (there == entry or entry.kind == "folder"):

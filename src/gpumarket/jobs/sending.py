@@ -48,14 +48,8 @@ async def send(wire: Wire, folder: Folder, progress: Progress, listing: list[Ent
                     await wire.tell(same=is_same)
                     offset = None if is_same else 0
                 if isinstance(offset, int) and entry.kind == "file" and 0 <= offset <= entry.size:
-                    await _send_file(
-                        wire,
-                        folder,
-                        entry,
-                        offset,
-                        progress,
-                        exactly=listing is not None and not entry.is_log,
-                    )
+                    exactly = listing is not None and not entry.is_log
+                    await _send_file(wire, folder, entry, offset, progress, exactly=exactly)
                 else:
                     progress.done += entry.size
                 progress.files += entry.kind == "file"

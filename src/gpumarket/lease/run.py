@@ -95,6 +95,5 @@ class Hosted:
     image_id: str | None = None
     occupying: bool = False  # A container of it may exist, so its cards are not free.
     cancelled: bool = False
-    keep_until_ms: int | None = (
-        None  # For its files, once it and its lease are over. 0 once they are fetched.
-    )
+    # For its files, once it and its lease are over. 0 once they are fetched.
+    keep_until_ms: int | None = None

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import permutations
+from itertools import chain, permutations
 from pathlib import Path
 
 import yaml
@@ -54,9 +54,8 @@ def names_for(guesses: Sequence[str], known: Mapping[str, frozenset[str]]) -> tu
 def known_devices() -> dict[str, frozenset[str]]:
     """Each with the paths at which a container gets its device nodes."""
     found = {}
-    for path in (
-        path for folder in _FOLDERS for kind in ("json", "yaml") for path in sorted(folder.glob(f"*.{kind}"))
-    ):
+    paths = [sorted(folder.glob(f"*.{kind}")) for folder in _FOLDERS for kind in ("json", "yaml")]
+    for path in chain.from_iterable(paths):
         # podman passes over a spec that it cannot read too.
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
             spec = (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_text())

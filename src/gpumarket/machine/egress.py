@@ -19,6 +19,7 @@ MAX_CONNECTIONS = 128
 
 _HEAD_WITHIN_S = 30
 _DIAL_WITHIN_S = 10
+_STATUS_OF_CODE = {"private": "403 Forbidden", "no_host": "502 Bad Gateway"}
 _HOP_HEADERS = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive")
 # These carry an IPv4 address inside, which a gateway would go on to.
 _TRANSLATED = [
@@ -79,9 +80,7 @@ async def _serve(client: trio.SocketStream, allowed: Collection[str]) -> None:
             raise CannotDo("bad_request", "this is a proxy: use CONNECT, or a whole http:// URL.")
         server = await _dial(url.hostname, url.port or 80, allowed)
     except (CannotDo, h11.RemoteProtocolError, ValueError) as error:
-        status = {"private": "403 Forbidden", "no_host": "502 Bad Gateway"}.get(
-            getattr(error, "code", ""), "400 Bad Request"
-        )
+        status = _STATUS_OF_CODE.get(getattr(error, "code", ""), "400 Bad Request")
         await client.send_all(f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\ngpumarket: {error}\n".encode())
         return
     async with server:

@@ -21,9 +21,8 @@ from gpumarket.jobs.folder import Folder, fills
 from gpumarket.jobs.log import MAX_DATA_BYTES, STDERR, STDOUT, Chunk, Log
 
 DEADLINE = struct.Struct("qq")  # When to send SIGTERM, on the boot clock, and how much later to kill. In ms.
-MAX_LOG_BYTES_A_SECOND = (
-    4 * 2**20
-)  # A job that writes faster waits, so that its output costs the seller little.
+# A job that writes faster waits, so that its output costs the seller little.
+MAX_LOG_BYTES_A_SECOND = 4 * 2**20
 
 _TICK_S = 0.05
 _RESERVE_BYTES = 2**30

@@ -56,10 +56,8 @@ def _find(index: int) -> list[Sensor]:
 
 
 def _described(handle: Any, index: int) -> Card:
-    pci, limit_mw = (
-        _maybe(nvml.nvmlDeviceGetPciInfo, handle),
-        _maybe(nvml.nvmlDeviceGetEnforcedPowerLimit, handle),
-    )
+    pci = _maybe(nvml.nvmlDeviceGetPciInfo, handle)
+    limit_mw = _maybe(nvml.nvmlDeviceGetEnforcedPowerLimit, handle)
     uuid, name = _maybe(nvml.nvmlDeviceGetUUID, handle), _maybe(nvml.nvmlDeviceGetName, handle)
     if not name or "Graphics Device" in name:  # The driver is older than the card.
         device = pci.pciDeviceId >> 16 if pci else 0

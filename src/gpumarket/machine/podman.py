@@ -66,14 +66,8 @@ def confinement(allotment: Allotment) -> list[str]:
     }
     limits |= {"fsize": disk_bytes, "core": 0}
     return [
-        *(
-            "--network=none",
-            "--ipc=private",
-            "--pid=private",
-            "--uts=private",
-            "--hostname=job",
-            "--no-hosts",
-        ),
+        *("--network=none", "--ipc=private", "--pid=private"),
+        *("--uts=private", "--hostname=job", "--no-hosts"),
         # As the seller's own user, so that the node can read and delete whatever the job leaves.
         *("--user=0:0", "--cap-drop=all", "--security-opt=no-new-privileges"),
         *(f"--{name}={allotment.ram_mb}m" for name in ("memory", "memory-swap")),
@@ -82,14 +76,8 @@ def confinement(allotment: Allotment) -> list[str]:
         f"--pids-limit={MAX_PROCESSES}",
         *(f"--ulimit={name}={most}:{most}" for name, most in limits.items()),
         *(f"--device={device}" for device in allotment.devices),
-        *(
-            "--log-driver=none",
-            "--http-proxy=false",
-            "--image-volume=ignore",
-            "--no-healthcheck",
-            "--systemd=false",
-        ),
-        "--restart=no",
+        *("--log-driver=none", "--http-proxy=false", "--image-volume=ignore"),
+        *("--no-healthcheck", "--systemd=false", "--restart=no"),
     ]
 
 

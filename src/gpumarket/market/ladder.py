@@ -32,9 +32,8 @@ class Ladder:
     def __init__(self) -> None:
         self.slots = BitMap()
         self._rungs: dict[int, Rung] = {}
-        self._bands: dict[
-            int, _Band
-        ] = {}  # In order. A price has at most 50 doublings, so none is ever removed.
+        # In order. A price has at most 50 doublings, so none is ever removed.
+        self._bands: dict[int, _Band] = {}
 
     def add(self, rung: Rung) -> None:
         floor, _, slot, _ = rung

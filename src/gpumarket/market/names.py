@@ -101,14 +101,14 @@ def parse_name(name: str) -> CardName:
     suffixes = frozenset(rest).intersection(_SUFFIXES)
     vendor = vendor or next((VENDOR_OF_SUFFIX[word] for word in rest if word in VENDOR_OF_SUFFIX), None)
     memory_gb = int(memory[1] or memory[2]) if memory else None
+    if (chip, memory_gb) == ("gh200", 480):  # That is its processor's memory.
+        memory_gb = None
     return CardName(
         chip=chip,
         suffixes=suffixes,
         vendor=vendor or _VENDOR_OF_CHIP.get(chip or ""),
         form=next((form for form in _FORMS if form in rest), None),
-        memory_gb=None
-        if (chip, memory_gb) == ("gh200", 480)
-        else memory_gb,  # That is its processor's memory.
+        memory_gb=memory_gb,
         words=frozenset(rest).difference(_SUFFIXES, _FORMS, _FILLER, SIZES_GB),
     )
 

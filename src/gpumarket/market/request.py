@@ -66,9 +66,7 @@ class Request:
             term_ms=amount("term_ms"),
             in_stock=fields.flag("in_stock"),
             affinities=(*rules, *(fields.parsed("cuda", _cuda_rules) if "cuda" in fields else ())),
-            min_reliability=(fields.number("min_reliability", 1) or None)
-            if "min_reliability" in fields
-            else None,
+            min_reliability=fields.maybe("min_reliability", lambda key: fields.number(key, 1)) or None,
         )
 
     @property

@@ -16,9 +16,8 @@ log = logging.getLogger(__name__)
 class Journal:
     def __init__(self, world: World) -> None:
         self._world = world
-        self.watchers: list[
-            Callable[[Lease | None, Lease], None]
-        ] = []  # Told of each change once it is committed.
+        # Told of each change once it is committed.
+        self.watchers: list[Callable[[Lease | None, Lease], None]] = []
         self.outboxes = [Outbox(world.store, world.clock, name, hook) for name, hook in world.hooks.items()]
 
     def commit(self, old: Lease | None, new: Lease, also: Callable[[], None] | None = None) -> Lease:

@@ -123,9 +123,8 @@ class Serving:
         if start and old.state is State.RESERVED and not old.agreement.limits.for_job:
             return self._run(live, new.start())
         new = self._commit(old, new.start() if start and old.state is State.RESERVED else new)
-        if (
-            new.state is State.STARTING
-        ):  # Nothing is billed yet, so the buyer must show that it is still there.
+        # Nothing is billed yet, so the buyer must show that it is still there.
+        if new.state is State.STARTING:
             live.deadline_ms = clock.steady_ms() + _window_ms(new)
         return new
 

@@ -34,9 +34,8 @@ class World:
     rig: Rig | None = None
     operator: str | None = None  # Of a private market.
     invite_code: str | None = None
-    grant: Callable[[str, int, str], Awaitable[None]] | None = (
-        None  # Credit at its own hub, for a key, once a ref.
-    )
+    # Credit at its own hub, for a key, once a ref.
+    grant: Callable[[str, int, str], Awaitable[None]] | None = None
     large_market: float = LARGE_MARKET  # From this many asks on, a node that only sells stops following them.
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
 

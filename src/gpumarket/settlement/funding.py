@@ -89,13 +89,8 @@ def _payment(order: Order, account: "LocalAccount", header: str) -> str:
     agreed = ("exact", *order.vault, str(order.amount))
     if isinstance(demand, PaymentRequired):
         for asked in demand.accepts:
-            if (
-                asked.scheme,
-                asked.network,
-                asked.asset.lower(),
-                asked.pay_to.lower(),
-                asked.amount,
-            ) == agreed:
+            stated = (asked.scheme, asked.network, asked.asset.lower(), asked.pay_to.lower(), asked.amount)
+            if stated == agreed:
                 # Only the token's name is taken from the demand, so that it can ask for no other signature.
                 asked.extra = {key: str(asked.extra.get(key)) for key in ("name", "version")}
                 asked.max_timeout_seconds = min(asked.max_timeout_seconds, _LONGEST_VALIDITY_S)
