@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from gpumarket.jobs.checkpoint import Checkpoints, send_snapshot
 from gpumarket.jobs.folder import Entry, Folder, stays_inside
 from gpumarket.jobs.receiving import Receiver
-from gpumarket.jobs.sending import Progress, send
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import Progress
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
 

@@ -7,7 +7,7 @@ from gpumarket.api.sockets import Frames, take_order
 from gpumarket.api.staging import Staging
 from gpumarket.jobs.folder import read_parts
 from gpumarket.jobs.receiving import Receiver
-from gpumarket.jobs.sending import Progress, naming_the_file
+from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import Wire
 from gpumarket.lease.token import Scope
 from gpumarket.records.fields import Fields

@@ -15,7 +15,8 @@ from gpumarket.api.sockets import Frames, take_order, until_it_leaves, until_one
 from gpumarket.api.staging import staged_results
 from gpumarket.jobs.folder import Folder, read_parts
 from gpumarket.jobs.relay import read_terminal, relay
-from gpumarket.jobs.sending import Progress, naming_the_file, send
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import CHUNK_BYTES, Wire
 from gpumarket.lease.job import JobState, read_command
 from gpumarket.lease.token import Scope

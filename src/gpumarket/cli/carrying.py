@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gpumarket.client.client import Client
     from gpumarket.client.connection import Connection
     from gpumarket.client.files import Files
-    from gpumarket.jobs.sending import Progress
+    from gpumarket.jobs.transfer import Progress
 
 
 def with_files_sent(client: "Connection", order: Json, key: str | None = None) -> Json:

@@ -12,7 +12,7 @@ from gpumarket.records.errors import BadInput, CannotDo
 
 if TYPE_CHECKING:
     from gpumarket.client.transfers import Transfer
-    from gpumarket.jobs.sending import Progress
+    from gpumarket.jobs.transfer import Progress
 
 _PASSING = (*LOST, "busy", "changed")
 

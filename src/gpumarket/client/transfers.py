@@ -13,7 +13,8 @@ from gpumarket.client.address import Address
 from gpumarket.client.session import Session
 from gpumarket.jobs.folder import Folder
 from gpumarket.jobs.receiving import Receiver
-from gpumarket.jobs.sending import Progress, naming_the_file, send
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import Wire
 from gpumarket.records.errors import BadInput, CannotDo
 

@@ -10,7 +10,8 @@ import trio
 
 from gpumarket.jobs.folder import Entry, Folder, Parts
 from gpumarket.jobs.receiving import Receiver
-from gpumarket.jobs.sending import Progress, naming_the_file, paced, send, shown
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import Progress, naming_the_file, paced, shown
 from gpumarket.jobs.wire import Wire
 from gpumarket.records.errors import CannotDo
 

@@ -17,7 +17,7 @@ from gpumarket.jobs.folder import (
     read_parts,
     stays_inside,
 )
-from gpumarket.jobs.sending import MAX_BATCH, MAX_LEFT_OUT, Progress, digest_of_start, naming_the_file, shown
+from gpumarket.jobs.transfer import MAX_BATCH, MAX_LEFT_OUT, Progress, digest_of_start, naming_the_file, shown
 from gpumarket.jobs.wire import Wire, read_bytes
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields

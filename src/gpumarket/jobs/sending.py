@@ -1,31 +1,22 @@
 """The sending half of a transfer. It is told how much of each file the other side has, and sends the rest."""
 
-import hashlib
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import BinaryIO
-
-import trio
+from collections.abc import Iterable, Iterator
 
 from gpumarket.jobs.folder import Entry, Folder, stays_inside
+from gpumarket.jobs.transfer import (
+    MAX_BATCH,
+    MAX_LEFT_OUT,
+    Progress,
+    digest_of_start,
+    naming_the_file,
+    paced,
+    shown,
+)
 from gpumarket.jobs.wire import CHUNK_BYTES, Wire
 from gpumarket.records.errors import BadInput, CannotDo, printable
 
-MAX_BATCH = 256
-MAX_LEFT_OUT = 10  # That are named.
-
 _BATCH_BYTES = 128 * 1024
-
-
-@dataclass
-class Progress:
-    total: int = 0
-    done: int = 0
-    moved: int = 0  # The part of `done` that was not there before.
-    files: int = 0
-    left_out: list[str] = field(default_factory=list)  # Special files, and links that lead outside.
 
 
 async def send(wire: Wire, folder: Folder, progress: Progress, listing: list[Entry] | None = None) -> None:
@@ -55,37 +46,6 @@ async def send(wire: Wire, folder: Folder, progress: Progress, listing: list[Ent
                 progress.files += entry.kind == "file"
         await wire.tell(leftOut=progress.left_out)
         await wire.hear()
-
-
-async def paced(entries: Iterable[Entry]) -> AsyncIterator[Entry]:
-    """A walk that lets vouchers through."""
-    for number, entry in enumerate(entries):
-        if number % 256 == 255:
-            await trio.lowlevel.checkpoint()
-        yield entry
-
-
-async def digest_of_start(file: BinaryIO, length: int) -> "hashlib._Hash":
-    digest = hashlib.sha256()
-    while length > 0 and (data := file.read(min(length, 2**20))):
-        digest.update(data)
-        length -= len(data)
-        await trio.lowlevel.checkpoint()
-    return digest
-
-
-@contextmanager
-def naming_the_file() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        name = printable(os.path.basename(os.fsdecode(error.filename or "")))  # noqa: PTH119
-        code = "not_found" if isinstance(error, FileNotFoundError) else "file"
-        raise CannotDo(code, f"{name or 'a file'}: {(error.strerror or '').lower()}.") from None
-
-
-def shown(entry: Entry) -> str:
-    return printable("/".join(entry.path))[:200] or "the file"
 
 
 async def _send_file(

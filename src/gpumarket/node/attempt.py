@@ -11,7 +11,7 @@ import trio
 from gpumarket.jobs.checkpoint import Checkpoints
 from gpumarket.jobs.log import Log
 from gpumarket.jobs.relay import copy_log
-from gpumarket.jobs.sending import Progress, naming_the_file
+from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.lease.job import Cause, JobState, JobStatus
 from gpumarket.lease.run import Order
 from gpumarket.node.job_line import PASSING, JobLine

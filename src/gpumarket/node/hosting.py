@@ -11,7 +11,8 @@ from gpumarket.jobs.folder import Folder, fills, read_parts
 from gpumarket.jobs.log import Log
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
-from gpumarket.jobs.sending import Progress, naming_the_file, send
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import Wire, refusal_of
 from gpumarket.lease.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
 from gpumarket.lease.lease import Lease

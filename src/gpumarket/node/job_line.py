@@ -6,7 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from gpumarket.jobs.folder import Folder
 from gpumarket.jobs.receiving import Receiver
-from gpumarket.jobs.sending import MAX_BATCH, Progress, send
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import MAX_BATCH, Progress
 from gpumarket.jobs.wire import Wire, read_message
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
