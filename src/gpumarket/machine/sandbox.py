@@ -16,15 +16,15 @@ import psutil
 import trio
 
 from gpumarket.lease.job import FOLDERS, Cause, JobSpec
-from gpumarket.machine import cdi, netns
+from gpumarket.machine import cdi
 from gpumarket.machine.egress import serve_proxy
 from gpumarket.machine.host import is_wsl
 from gpumarket.machine.images import Images
 from gpumarket.machine.keeper import DEADLINE
+from gpumarket.machine.loopback import Loopback
 from gpumarket.machine.podman import (
     LEASE_LABEL,
     NODE_LABEL,
-    PROXY_PORT,
     confinement,
     job_arguments,
     podman,
@@ -52,9 +52,9 @@ class PodmanSandbox:
         self._links: dict[str, dict[int, socket.socket]] = {}
         self._keepers: dict[str, subprocess.Popen[bytes]] = {}
         self._container_ids: dict[Path, str] = {}
-        for path in self._root.glob("*/network"):
+        for folder in self._root.glob("*"):
             with suppress(OSError, ValueError, LookupError):
-                self._container_ids[path.parent] = json.loads(path.read_bytes())["container"]
+                self._container_ids[folder] = Loopback(folder).container_id()
 
     def is_job(self, container_id: str) -> bool:
         return container_id in self._container_ids.values()
@@ -146,13 +146,12 @@ class PodmanSandbox:
                 raise
             process = Path(f"/proc/{pid}")
             waiting = (process / "cmdline").read_bytes()
-            network = {"pid": pid, "inode": (process / "ns/net").stat().st_ino, "egress": spec.egress}
-            (folder / "network").write_text(json.dumps({**network, "container": container_id}))
+            (loopback := Loopback(folder)).note(pid, container_id, has_egress=spec.egress)
             self._container_ids[folder] = container_id
             if spec.egress:  # Before it runs, since its first act may be a download.
-                self._listeners[job] = await self._listen(job)
+                self._listeners[job] = await loopback.listen_as_proxy()
             links = spec.group.links if spec.group else ()
-            self._links[job] = {port: await self._listen(job, ("", port)) for port in links}
+            self._links[job] = {port: await loopback.listen(port) for port in links}
             watched = [layer, *(str(folder / each) for each in FOLDERS)]
             self._start_keeper(job, pid, allotment.disk_mb * 2**20, watched)
             with trio.move_on_after(_RUN_WITHIN_S), suppress(OSError):
@@ -162,8 +161,10 @@ class PodmanSandbox:
     async def attend(self, job: str) -> Exit:
         async with trio.open_nursery() as nursery:
             with suppress(CannotDo, OSError):
-                if job in self._listeners or json.loads((self._path(job) / "network").read_bytes())["egress"]:
-                    nursery.start_soon(serve_proxy, self._listeners.pop(job, None) or await self._listen(job))
+                loopback = Loopback(self._path(job))
+                if job in self._listeners or loopback.has_egress():
+                    listener = self._listeners.pop(job, None) or await loopback.listen_as_proxy()
+                    nursery.start_soon(serve_proxy, listener)
             while self._is_kept(job):
                 await trio.sleep(_POLL_S)
             nursery.cancel_scope.cancel()
@@ -189,15 +190,13 @@ class PodmanSandbox:
             await self._images.trim()
 
     async def connect(self, job: str, port: int) -> trio.SocketStream:
-        for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-            with suppress(OSError), trio.socket.from_stdlib_socket(await self._socket(job, family)) as made:
-                await made.connect((host, port))
-                return trio.SocketStream(made.dup())
-        raise CannotDo("no_port", f"nothing in the job listens on port {port}.")
+        return await Loopback(self._path(job)).connect(port)
 
     async def listen(self, job: str, port: int) -> trio.SocketListener:
         with _system_errors():
-            listener = self._links.get(job, {}).pop(port, None) or await self._listen(job, ("", port))
+            listener = self._links.get(job, {}).pop(port, None) or await Loopback(self._path(job)).listen(
+                port
+            )
         return trio.SocketListener(trio.socket.from_stdlib_socket(listener))
 
     def execute(
@@ -263,33 +262,6 @@ class PodmanSandbox:
         except OSError as error:
             return not isinstance(error, FileNotFoundError)
         return False
-
-    async def _listen(self, job: str, address: tuple[str, int] = ("127.0.0.1", PROXY_PORT)) -> socket.socket:
-        """Inside the job's network, which has only a loopback."""
-        listener = await self._socket(job, socket.AF_INET)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(address)
-        listener.listen(128)
-        return listener
-
-    async def _socket(self, job: str, family: int) -> socket.socket:
-        network = json.loads((self._path(job) / "network").read_bytes())
-        command = [
-            sys.executable,
-            "-I",
-            "-S",
-            netns.__file__,
-            *map(str, (network["pid"], network["inode"], int(family))),
-        ]
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            if (
-                await trio.run_process(command, stdin=theirs, stderr=subprocess.DEVNULL, check=False)
-            ).returncode:
-                raise OSError(0, "the job's network cannot be entered")
-            made = socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
-        made.set_inheritable(False)
-        return made
 
     def _path(self, job: str) -> Path:
         return self._root / job.partition(":")[2][:32]
