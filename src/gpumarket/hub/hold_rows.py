@@ -2,13 +2,13 @@
 
 import sqlite3
 from dataclasses import dataclass
-from functools import lru_cache
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End, Reason
 from gpumarket.records.record import Record
 from gpumarket.store.database import Sql
 
+_MOST_IN_MEMORY = 2048
 _FINISHED = (Reason.RELEASED, Reason.COMPLETED, Reason.TERM, Reason.BUDGET)
 _CHANGING = (
     "seq",
@@ -67,10 +67,19 @@ class HoldRow:
 class HoldRows:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+        self._open: dict[str, Agreement] = {}  # Read once, and not again for each voucher.
 
     def get(self, lease_id: str) -> HoldRow | None:
-        rows = self._sql.rows("SELECT * FROM leases JOIN holds USING (number) WHERE id = ?", [lease_id])
-        return _hold(rows[0]) if rows else None
+        row = self._sql.row("SELECT * FROM leases JOIN holds USING (number) WHERE id = ?", [lease_id])
+        if row is None:
+            return None
+        agreement = self._open.pop(lease_id, None) or Agreement.read(Record.from_text(row["record"]))
+        if not row["closed"]:
+            self._open[lease_id] = agreement
+            if len(self._open) > _MOST_IN_MEMORY:
+                del self._open[next(iter(self._open))]
+        fixed = (row["number"], agreement, row["opened_ms"], row["reach_ms"], row["fee_bps"])
+        return HoldRow(*fixed, **{name: row[name] for name in _CHANGING})
 
     def overdue(self, now_ms: int) -> list[sqlite3.Row]:
         """Each with its lease's `id` and its `reach_ms`."""
@@ -96,6 +105,8 @@ class HoldRows:
 
     def save(self, row: HoldRow) -> None:
         row.seq += 1
+        if row.closed:
+            self._open.pop(row.agreement.id, None)
         # While it is open, leaving out the indexed columns spares each commit three pages.
         names = (*_CHANGING, "active", "outcome") if row.closed else _CHANGING
         changes = ", ".join(f'"{name}" = ?' for name in names)
@@ -103,13 +114,3 @@ class HoldRows:
             f"UPDATE holds SET {changes} WHERE number = ?",
             [*(getattr(row, name) for name in names), row.number],
         )
-
-
-def _hold(row: sqlite3.Row) -> HoldRow:
-    fixed = (row["number"], _agreement(row["record"]), row["opened_ms"], row["reach_ms"], row["fee_bps"])
-    return HoldRow(*fixed, **{name: row[name] for name in _CHANGING})
-
-
-@lru_cache(maxsize=2048)
-def _agreement(text: str) -> Agreement:
-    return Agreement.read(Record.from_text(text))
