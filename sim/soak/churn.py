@@ -21,6 +21,9 @@ from sim.soak.resident import NODE, Resident
 
 Act = Callable[[Random], None]
 
+# Whoever has readers of asks keeps the latest changes, and takes about an hour to fill the room for them.
+KEEPS_ASKS = "seller"
+
 _CARDS = 64  # So that there are some left while the leases of killed guests wait out their credit window.
 _CREDIT_WINDOW_MS = 15_000
 
@@ -116,7 +119,9 @@ class Churn:
 
     def read_events(self, random: Random) -> None:
         """It hangs up with events unread."""
-        with random.choice(self._nodes).connect() as http, http.stream("GET", "/v1/events") as response:
+        node = random.choice(self._nodes)
+        kinds = "bid,lease,job" + ",ask" * (node.name == KEEPS_ASKS)
+        with node.connect() as http, http.stream("GET", "/v1/events", params={"kinds": kinds}) as response:
             response.raise_for_status()
             self._linger(random, 2)
 

@@ -15,6 +15,11 @@ from sim.evidence import Json
 
 NODE: Json = {"market": "soak", "listen": "/ip4/127.0.0.1/tcp/0", "ask_ttl": "30s"}
 
+_LEASES = {
+    "node": "SELECT count(*), count(*) FILTER (WHERE open AND state = 'ended') FROM leases",
+    "hub": "SELECT count(*), 0 FROM holds",
+}
+
 
 class Use(NamedTuple):
     memory_kb: int
@@ -24,6 +29,7 @@ class Use(NamedTuple):
     database_kb: int
     other_files_kb: int  # All the rest of its home, with the write-ahead log.
     leases: int
+    unsettled: int  # Of those, the ended ones whose seller is gone. A buyer keeps a task to look for each.
 
 
 class Resident:
@@ -46,11 +52,10 @@ class Resident:
     def use(self) -> Use:
         database = self.home.path / f"{self._daemon}.db"
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as db:
-            table = "leases" if self._daemon == "node" else "holds"
-            size, leases = db.execute(
-                f"SELECT page_count * page_size, (SELECT count(*) FROM {table}) "
-                "FROM pragma_page_count, pragma_page_size"
+            (size,) = db.execute(
+                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             ).fetchone()
+            leases, unsettled = db.execute(_LEASES[self._daemon]).fetchone()
         others = (path for path in self.home.path.rglob("*") if path != database and path.suffix != ".draft")
         return Use(
             self.process.memory_info().rss // 1024,
@@ -60,6 +65,7 @@ class Resident:
             size // 1024,
             sum(path.stat().st_size for path in others) // 1024,
             leases,
+            unsettled,
         )
 
     def tracebacks(self) -> list[str]:

@@ -8,10 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median_low
 
+from gpumarket.api.ask_ring import KEPT_ASKS
 from gpumarket.cli.output import advise, print_pairs, print_table, say
 from sim.bench.nodes import processor_s
 from sim.evidence import Json
-from sim.soak.churn import Churn
+from sim.soak.churn import KEEPS_ASKS, Churn
 from sim.soak.guest import import_ahead
 from sim.soak.resident import Use
 
@@ -21,6 +22,7 @@ _MOMENTS = ("start", "warm", "last", "calm")
 _CALM_WITHIN_S = 60
 # More than this between the two parts is a problem. Less is how much one moment differs from another.
 _SLACK = {"memory_kb": 4096, "tasks": 40, "threads": 4, "descriptors": 8}
+_KEPT_ASKS_KB = 3 * KEPT_ASKS
 
 
 def run_soak(duration_s: float, pace: float) -> Json:
@@ -37,7 +39,11 @@ def run_soak(duration_s: float, pace: float) -> Json:
         daemons = {
             each.name: growth(samples[each.name]) | {"calm": each.use()._asdict()} for each in residents
         }
-        problems = [f"{name}: {text}" for name, found in daemons.items() for text in excesses(found)]
+        problems = [
+            f"{name}: {text}"
+            for name, found in daemons.items()
+            for text in excesses(found, keeps_asks=name == KEEPS_ASKS)
+        ]
         problems += [
             f"{each.name}: Traceback{text[:2000]}" for each in residents for text in each.tracebacks()
         ]
@@ -65,12 +71,13 @@ def growth(samples: Sequence[Use]) -> Json:
     }
 
 
-def excesses(found: Json) -> list[str]:
+def excesses(found: Json, *, keeps_asks: bool = False) -> list[str]:
     warm, last = found["warm"], found["last"]
+    by_design = {"tasks": last["unsettled"] - warm["unsettled"], "memory_kb": keeps_asks * _KEPT_ASKS_KB}
     return [
         f"{name} grew from {warm[name]} to {last[name]}."
         for name, slack in _SLACK.items()
-        if last[name] - warm[name] > slack
+        if last[name] - warm[name] > slack + by_design.get(name, 0)
     ]
 
 

@@ -7,7 +7,7 @@ from sim.soak.churn import Churn
 from sim.soak.resident import Use
 from sim.soak.run import excesses, growth, print_soak
 
-STEADY = Use(130_000, 80, 4, 20, 200, 4000, 0)
+STEADY = Use(130_000, 80, 4, 20, 200, 4000, 0, 0)
 
 
 class ForkedLaunch:
@@ -41,6 +41,15 @@ def test_a_leak_is_named_and_a_ledger_is_counted_by_the_lease(capsys):
 def test_warming_up_and_one_busy_moment_are_no_growth():
     warming = [STEADY._replace(memory_kb=1000 * n) for n in range(20)]
     assert excesses(growth([*warming, *[STEADY] * 39, STEADY._replace(tasks=900)])) == []
+
+
+def test_a_task_for_each_seller_that_is_gone_is_no_leak_but_two_are():
+    def with_tasks(each):
+        return excesses(
+            growth([STEADY._replace(tasks=80 + 2 * each * n, unsettled=2 * n) for n in range(60)])
+        )
+
+    assert (with_tasks(1), with_tasks(2)) == ([], ["tasks grew from 176 to 296."])
 
 
 def test_each_act_of_the_churn_works_on_real_daemons(tmp_path, monkeypatch):
