@@ -89,6 +89,14 @@ def test_a_hold_takes_an_hours_rent_once_and_moves_on_with_each_redemption(desk)
     assert (desk.has(BUYER), desk.has(SELLER)) == ((6_390_000, 3_600_000), (10_000, 0))
 
 
+def test_a_lease_is_read_once_while_its_hold_is_open_and_not_kept_after(desk):
+    lease, rows = desk.open(), desk.hub.holds.rows
+    kept = rows.get(lease.id).agreement
+    assert rows.get(lease.id).agreement is kept
+    desk.redeem(lease, end=(Reason.RELEASED, 0))
+    assert kept is not rows.get(lease.id).agreement is not rows.get(lease.id).agreement
+
+
 def test_a_hold_stays_within_the_budget(desk):
     lease = desk.open(budget=5000)
     desk.now += 4000
