@@ -201,9 +201,8 @@ class Evidence:
     open_bids: list[tuple[str, str]] = field(default_factory=list)
     spells: list[Spell] = field(default_factory=list)
     auto_prices: list[AutoPrice] = field(default_factory=list)
-    least_chosen: dict[str, int] = field(
-        default_factory=dict
-    )  # For each card, the least that any person asked.
+    # For each card, the least that any person asked.
+    least_chosen: dict[str, int] = field(default_factory=dict)
     operator: str | None = None
     admissions: dict[str, list[Admission]] = field(default_factory=dict)
     hub: HubEvidence | None = None

@@ -46,9 +46,8 @@ class Fabric:
         self._calls: dict[int, list[tuple[Callable[..., None], tuple[Any, ...]]]] = {}
         self._times: list[int] = []
         self._sooner, self._next_ms = trio.Event(), math.inf
-        self.read_message = lru_cache(2048)(
-            read_message
-        )  # Every node gets the same bytes, and checks them alike.
+        # Every node gets the same bytes, and checks them alike.
+        self.read_message = lru_cache(2048)(read_message)
 
     async def run(self) -> None:
         while True:

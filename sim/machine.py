@@ -51,9 +51,8 @@ class SimHook(Hook):
         machine = self._machine
         await machine.clock.sleep(machine.random.randrange(50))
         fails = machine.random.random() < self.failure_rate
-        if not fails or (
-            self.failure_rate < 1 and machine.random.random() < 0.3
-        ):  # It may act, and then fail.
+        # It may act, and then fail.
+        if not fails or (self.failure_rate < 1 and machine.random.random() < 0.3):
             self.events.append(json.loads(event.text))
             machine.evidence.deliveries.append((machine.key, self.events[-1]))
             machine.evidence.absorb(machine.key, event.id.encode())

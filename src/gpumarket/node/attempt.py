@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 RETRY_MS = 1000
 
+_CAUSES = {"too_large": Cause.DISK, "file": "input", "not_found": "input"}
 _PENDING_POLL_MS = 100
 _RUNNING_POLL_MS = 5000  # The end of its log says sooner that it has stopped.
 
@@ -108,9 +109,8 @@ class Attempt:
             except (NoAnswer, CannotDo) as error:
                 if isinstance(error, CannotDo) and error.code not in PASSING:
                     raise
-                if (
-                    since_ms is None or clock.steady_ms() - began_ms > 30_000
-                ):  # Then it was getting somewhere.
+                was_getting_somewhere = clock.steady_ms() - began_ms > 30_000
+                if since_ms is None or was_getting_somewhere:
                     since_ms = clock.steady_ms()
                 self.trouble = (
                     f"the seller did not answer: {error}." if isinstance(error, NoAnswer) else str(error)
@@ -147,10 +147,7 @@ class Attempt:
         except CannotDo as error:
             # The seller refuses more once the job is over, and its own account of that says more.
             if error.code != "not_running":
-                cause = {"too_large": Cause.DISK, "file": "input", "not_found": "input"}.get(
-                    error.code, error.code
-                )
-                self._failure = JobStatus.failure(cause, str(error))
+                self._failure = JobStatus.failure(_CAUSES.get(error.code, error.code), str(error))
                 self._alarm.ring()
             return
         nursery.start_soon(self._keep_checkpoints, every_ms)

@@ -43,9 +43,8 @@ class HostedJob:
         self.terms = (offer and offer.jobs) or JobTerms()
         self.pulled: int | None = None
         self._has_image = False
-        self.torn = (
-            True  # Whether its checkpoint may have been left half written. It is until its exit says not.
-        )
+        # Whether its checkpoint may have been left half written. It is until its exit says not.
+        self.torn = True
         self.streams: set[trio.CancelScope] = set()
         self.erased = trio.Event()
         self._alarm = Alarm(world.clock)
@@ -194,12 +193,9 @@ class HostedJob:
 
     def _outcome(self, exited: Exit) -> JobStatus:
         if exited.cause is None:
-            failure = (JobState.FAILED, Cause.EXIT, f"it exited with {exited.code}.")
-            return (
-                JobStatus(*failure, exited.code)
-                if exited.code
-                else JobStatus(JobState.COMPLETED, exit_code=0)
-            )
+            if not exited.code:
+                return JobStatus(JobState.COMPLETED, exit_code=0)
+            return JobStatus(JobState.FAILED, Cause.EXIT, f"it exited with {exited.code}.", exited.code)
         if exited.cause == Cause.MEMORY:
             detail = f"it was killed, as happens past its {self._allotment().ram_mb} MiB of memory."
         elif exited.cause == Cause.DISK:
@@ -209,9 +205,8 @@ class HostedJob:
         return JobStatus(JobState.FAILED, exited.cause, detail, exited.code)
 
     def _stopped(self, code: int | None) -> JobStatus:
-        return status_after(
-            Reason.RELEASED if self.job.cancelled else self.lease.reason, self.lease.why
-        )._replace(exit_code=code)
+        reason = Reason.RELEASED if self.job.cancelled else self.lease.reason
+        return status_after(reason, self.lease.why)._replace(exit_code=code)
 
 
 def _reason_for(status: JobStatus) -> Reason:

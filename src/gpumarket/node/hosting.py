@@ -1,7 +1,6 @@
 """The seller's side of the job protocols. Only a lease's buyer is told anything, or even that there is a job."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -103,13 +102,12 @@ class Hosting:
         op = fields.choice("op", ("log", "get", "put", "checkpoint", "exec", "forward", "rank"))
         lease_id, state = hosted.lease.id, hosted.status.state
         folder = self._sandbox.folder(lease_id)
-        if (op in ("exec", "forward", "rank") and state is not JobState.RUNNING) or (
-            op == "put" and state.is_final
-        ):
+        needs_container = op in ("exec", "forward", "rank")
+        if (needs_container and state is not JobState.RUNNING) or (op == "put" and state.is_final):
             raise CannotDo("not_running", f"the job is {state}.")
         if op == "log":
-            is_over: Callable[[], bool] = lambda: hosted.status.state.is_final  # noqa: E731
-            await send_log(wire, Log(folder / "log"), fields.integer("offset"), is_over, self._world.clock)
+            output, offset = Log(folder / "log"), fields.integer("offset")
+            await send_log(wire, output, offset, lambda: hosted.status.state.is_final, self._world.clock)
         elif op == "get":
             await send(wire, Folder(folder, _place(fields)), Progress())
         elif op == "put":

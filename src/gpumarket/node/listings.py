@@ -279,15 +279,8 @@ class Listings:
                     self._world.store.offers.delete(offer_id)
             except StoreError:
                 return
-            for table in (
-                self._rows,
-                self._offers,
-                self._asks,
-                self._changed,
-                self.obstacles,
-                self._rules,
-                self._openings,
-            ):
+            public = (self._rows, self._offers, self._asks, self._changed)
+            for table in (*public, self.obstacles, self._rules, self._openings):
                 table.pop(offer_id, None)
 
     def _save(self, rows: Iterable[OfferRow]) -> None:

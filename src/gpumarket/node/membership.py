@@ -106,9 +106,8 @@ class Belonging:
 
     def _take(self, papers: Fields, holder: str, *, is_saved: bool = False) -> None:
         own, revocations, place = self.own, self.revocations, (self.operator, self._world.market)
-        if "revocations" in papers and papers.block("revocations").integer("seq") > (
-            revocations.seq if revocations else -1
-        ):
+        held_seq = revocations.seq if revocations else -1
+        if "revocations" in papers and papers.block("revocations").integer("seq") > held_seq:
             revocations = Revocations.verified(papers.raw["revocations"], *place)
         shown = Membership.verified(papers.raw["membership"], *place) if "membership" in papers else None
         if shown and shown.member != holder:

@@ -58,7 +58,7 @@ class Node:
         self.world = world
         self.feed = Feed(world)
         self.book = self.feed.book
-        self.acquaintances = known = Acquaintances(world)
+        known = Acquaintances(world)
         self.sync = Sync(world, self.feed, known.knows)
         self.wallet = Wallet(world)
         self.standings = Standings(world)

@@ -83,13 +83,8 @@ class Operator:
                 raise CannotDo("not_a_member", "this key is no member.")
             return pack(await self.tally.answer(peer, fields))
         except (BadInput, CannotDo) as error:
-            code = (
-                "busy"
-                if isinstance(error, StoreError)
-                else "bad_message"
-                if isinstance(error, BadInput)
-                else error.code
-            )
+            code = "bad_message" if isinstance(error, BadInput) else error.code
+            code = "busy" if isinstance(error, StoreError) else code
             self._world.counts[f"refused_{code}"] += 1
             detail = "the operator cannot write to its disk." if code == "busy" else str(error)[:300]
             return pack(

@@ -150,9 +150,8 @@ class Redeemer:
 
     def _rest(self, lease: Lease, why: str) -> None:
         self._refusals[lease.id] = count = self._refusals.get(lease.id, 0) + 1
-        self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + min(
-            1000 * count, _LONGEST_REFUSED_MS
-        )
+        rest_ms = min(1000 * count, _LONGEST_REFUSED_MS)
+        self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + rest_ms
         self._note(f"the hub has not settled the lease {short_id(lease.id)}: {why}")
 
     def _save(self, covers: dict[str, Cover]) -> None:

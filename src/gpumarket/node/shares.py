@@ -58,10 +58,8 @@ class Tally:
         self._reports[seller] = _Report(seq, clock.steady_ms() + BELIEVED_FOR_MS, held)
         if "wants" not in fields:
             return {}
-        buyer, cards = (
-            fields.block("wants").parsed("buyer", read_key),
-            fields.block("wants").integer("cards", 1, MAX_CARDS),
-        )
+        wants = fields.block("wants")
+        buyer, cards = wants.parsed("buyer", read_key), wants.integer("cards", 1, MAX_CARDS)
         row = self._world.store.members.with_key(buyer)
         if buyer != self._world.identity.key and (row is None or row.revoked):
             return {"refused": Code.NOT_A_MEMBER.value}

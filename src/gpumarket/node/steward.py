@@ -106,9 +106,7 @@ class Steward:
         places = self._world.store.leases.places()
         for offer in self._listings.in_use():
             held = {device or position: lease for key, position, device, lease in places if key == offer.id}
-            backing: list[str | int] = [*self._listings.devices(offer.id)] or [
-                *range(offer.pricing.capacity.cards)
-            ]
+            backing = self._listings.devices(offer.id) or range(offer.pricing.capacity.cards)
             for position, place in enumerate({**dict.fromkeys(backing), **held}):
                 device, lease = place if isinstance(place, str) else None, held.get(place)
                 if lease or self._listings.on_sale(offer.id):
@@ -198,11 +196,8 @@ class Steward:
             hindrance = watch.hindrance
             self._logged[device] = why = hindrance.why if hindrance else None
             if why is not logged.get(device):
-                log.info(
-                    "%s is %s",
-                    device,
-                    f"{hindrance.state}: {hindrance.detail}" if hindrance else "free again",
-                )
+                now = f"{hindrance.state}: {hindrance.detail}" if hindrance else "free again"
+                log.info("%s is %s", device, now)
         if rig := self._world.rig:
             before, self.may_sleep = self.may_sleep, rig.keep_awake(bool(self._serving.live()))
             if self.may_sleep and not before:
