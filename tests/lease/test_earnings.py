@@ -1,7 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpumarket.lease.earnings import DAY_MS, by_day
+from gpumarket.lease.earnings import by_day
+from gpumarket.records.units import DAY_MS
 
 
 def test_a_lease_is_spread_over_its_days_and_what_came_before_is_left_out():

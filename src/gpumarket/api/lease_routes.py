@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import shapes, views
-from gpumarket.lease.earnings import DAY_MS, by_day
+from gpumarket.lease.earnings import by_day
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import read_limits
 from gpumarket.lease.token import Scope
@@ -16,6 +16,7 @@ from gpumarket.market.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd
+from gpumarket.records.units import DAY_MS
 from gpumarket.web.bodies import answer, read_body, takes
 
 Limit = Annotated[int | None, Query(ge=1, le=2**53, description="Only the newest so many.")]

@@ -10,7 +10,7 @@ from gpumarket.lease.hub_record import WHOLE_BPS, HubTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import typed_usd
-from gpumarket.records.units import HOUR_MS, typed_duration_ms
+from gpumarket.records.units import DAY_MS, typed_duration_ms
 from gpumarket.settlement.evm_address import typed_address
 from gpumarket.settlement.hub import read_hub_url
 from gpumarket.settlement.webhook import check_url
@@ -87,6 +87,6 @@ def _file(home: Home) -> SettingsFile:
 
 def _read_hold_ms(text: str) -> int:
     hold_ms = typed_duration_ms(text)
-    if not 60_000 <= hold_ms <= 24 * HOUR_MS:
+    if not 60_000 <= hold_ms <= DAY_MS:
         raise BadInput(f"a hold may reach from 1m to 1d, not {text}.")
     return hold_ms

@@ -10,9 +10,9 @@ from gpumarket.lease.payout import PAYEE_TYPE, WITHDRAWAL_TYPE, read_address
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd, read_usd, short_usd
 from gpumarket.records.record import Record
-from gpumarket.records.units import HOUR_MS, format_instant
+from gpumarket.records.units import DAY_MS, format_instant
 
-ADDRESS_WAIT_MS = 24 * HOUR_MS  # Time for an owner to notice that a thief has changed it.
+ADDRESS_WAIT_MS = DAY_MS  # Time for an owner to notice that a thief has changed it.
 
 _WITHDRAWALS = """
     SELECT withdrawals.*, target, "transaction" FROM withdrawals

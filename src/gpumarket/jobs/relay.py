@@ -52,6 +52,17 @@ async def relay(wire: Wire, connection: trio.SocketStream) -> None:
             raise NoAnswer("the connection broke") from None
 
 
+async def splice(one: trio.SocketStream, other: trio.SocketStream) -> None:
+    """As `relay`, between two sockets."""
+
+    async def pour(source: trio.SocketStream, target: trio.SocketStream) -> None:
+        while data := await source.receive_some(2**18):
+            await target.send_all(data)
+        await target.send_eof()
+
+    await together(partial(pour, one, other), partial(pour, other, one))
+
+
 async def send_log(wire: Wire, log: Log, offset: int, is_over: Callable[[], bool], clock: Clock) -> None:
     nap_ms, quiet_ms = 10, 0
     while True:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-DAY_MS = 86_400_000
+from gpumarket.records.units import DAY_MS
 
 
 def by_day(leases: Iterable[tuple[int, int, int]], first_ms: int, days: int) -> list[int]:

@@ -14,13 +14,13 @@ from gpumarket.market.offer import Offer
 from gpumarket.records.errors import BadInput, printable, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack
-from gpumarket.records.units import HOUR_MS
+from gpumarket.records.units import DAY_MS
 
 JOB_PROTOCOL = "/gpumarket/job/1.0.0"
 STREAM_PROTOCOL = "/gpumarket/job-stream/1.0.0"
 FOLDERS = ("in", "out", "checkpoint")
 START_WITHIN_MS = 30 * 60_000  # For the image and the inputs to arrive, while nothing is billed.
-KEEP_RESULTS_MS = 24 * HOUR_MS
+KEEP_RESULTS_MS = DAY_MS
 MAX_SPEC_BYTES = 65_536
 NO_JOBS = "the offer runs no jobs, or only for buyers who pay through its hub or whom it allows."
 
@@ -49,6 +49,8 @@ class Cause(StrEnum):
     STALLED = "stalled"  # Its image or its inputs did not arrive in time.
     SANDBOX = "sandbox"  # The seller's machine is at fault.
 
+
+RAN_ITS_COURSE = (Cause.EXIT, Cause.MEMORY, Cause.DISK)  # It failed by its own doing.
 
 _AFTER: dict[str, tuple[str, str]] = {
     Reason.RECLAIMED: (Cause.PREEMPTED, "the seller took its cards back."),

@@ -4,14 +4,13 @@ import ipaddress
 import socket
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
 from urllib.parse import urlsplit
 
 import h11
 import psutil
 import trio
 
-from gpumarket.jobs.relay import BROKEN, together
+from gpumarket.jobs.relay import BROKEN, splice
 from gpumarket.records.errors import CannotDo
 
 PORTS = (80, 443)  # Others would let a stranger send mail, or scan, from the seller's address.
@@ -97,7 +96,7 @@ async def _serve(client: trio.SocketStream, allowed: Collection[str]) -> None:
             start = b"%b %b HTTP/%b\r\n" % (request.method, path.encode(), request.http_version)
             rest = b"".join([start, *headers, b"Connection: close\r\n\r\n", rest])
         await server.send_all(rest)
-        await together(partial(_pump, client, server), partial(_pump, server, client))
+        await splice(client, server)
 
 
 async def _read_head(client: trio.SocketStream) -> tuple[h11.Request, bytes]:
@@ -116,9 +115,3 @@ async def _dial(host: str, port: int, allowed: Collection[str]) -> trio.SocketSt
         with trio.move_on_after(_DIAL_WITHIN_S), suppress(OSError):
             return await trio.open_tcp_stream(address, port)
     raise CannotDo("no_host", f"{host} does not answer.")
-
-
-async def _pump(source: trio.SocketStream, target: trio.SocketStream) -> None:
-    while data := await source.receive_some(2**18):
-        await target.send_all(data)
-    await target.send_eof()

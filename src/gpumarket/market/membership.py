@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity, read_key
 from gpumarket.records.record import Record
-from gpumarket.records.units import HOUR_MS, format_instant, read_instant
+from gpumarket.records.units import DAY_MS, format_instant, read_instant
 
 MEMBERS_PROTOCOL = "/gpumarket/members/1.0.0"
 MEMBERSHIP_TYPE = "gpumarket.membership"
 REVOCATIONS_TYPE = "gpumarket.revocations"
-LIFE_MS = 7 * 24 * HOUR_MS  # So long does a market go on without its operator.
+LIFE_MS = 7 * DAY_MS  # So long does a market go on without its operator.
 MAX_REVOKED = 2048
 MAX_CARDS = 1_000_000
 

@@ -7,7 +7,7 @@ from typing import Self
 from gpumarket.market.images import read_pattern
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
-from gpumarket.records.units import HOUR_MS, format_duration
+from gpumarket.records.units import DAY_MS, HOUR_MS, format_duration
 
 TERMS_KEY = "gpumarket"
 MAX_NOTICE_MS = 600_000
@@ -23,7 +23,7 @@ class PaymentTerms:
         if not 100 <= self.voucher_every_ms <= HOUR_MS:
             every = format_duration(self.voucher_every_ms)
             raise BadInput(f"the voucher interval is {every}, but must be from 100ms to 1h.")
-        if not max(1000, 2 * self.voucher_every_ms) <= self.credit_window_ms <= 24 * HOUR_MS:
+        if not max(1000, 2 * self.voucher_every_ms) <= self.credit_window_ms <= DAY_MS:
             every, window = format_duration(self.voucher_every_ms), format_duration(self.credit_window_ms)
             raise BadInput(
                 f"the credit window is {window}, but must be from 1s to 1d, and at least twice the "

@@ -11,7 +11,7 @@ from typing import Any
 import trio
 
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import KEEP_RESULTS_MS, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Hosted
 from gpumarket.market.terms import JobTerms
@@ -211,6 +211,6 @@ class HostedJob:
 
 def _reason_for(status: JobStatus) -> Reason:
     """A lease is completed when its job has run its course, well or badly, and failed when that never began."""
-    if status.cause in (None, Cause.EXIT, Cause.MEMORY, Cause.DISK):
+    if status.cause in (None, *RAN_ITS_COURSE):
         return Reason.COMPLETED
     return Reason.LOST if status.cause == Reason.LOST else Reason.FAILED

@@ -13,7 +13,7 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import KEY_PREFIX, short_id
 from gpumarket.records.packing import pack, unpack
-from gpumarket.records.units import HOUR_MS
+from gpumarket.records.units import DAY_MS
 from gpumarket.store.database import StoreError
 from gpumarket.store.members import MemberRow
 
@@ -114,7 +114,7 @@ class Operator:
         membership = Membership.write(world.identity, world.market, peer, row.name, row.max_cards, now_ms)
         if row.key is None or row.expires_ms < membership.expires_ms:
             # A day more than it needs, so that a member who keeps asking does not keep the disk busy.
-            joined = row._replace(key=peer, expires_ms=membership.expires_ms + 24 * HOUR_MS)
+            joined = row._replace(key=peer, expires_ms=membership.expires_ms + DAY_MS)
             self._rows.save(*([earlier._replace(key=None)] if earlier and earlier is not row else []), joined)
             if row.key is None:
                 log.info("%s has joined as %s", short_id(peer), row.name)

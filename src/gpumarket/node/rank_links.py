@@ -7,7 +7,7 @@ from functools import partial
 
 import trio
 
-from gpumarket.jobs.relay import BROKEN, relay, together
+from gpumarket.jobs.relay import BROKEN, relay, splice
 from gpumarket.jobs.wire import Wire
 from gpumarket.lease.group import Group, Member
 from gpumarket.lease.job import STREAM_PROTOCOL
@@ -88,11 +88,5 @@ class RankLinks:
             return False
         async with other:
             with suppress(*BROKEN):
-                await together(partial(_pour, connection, other), partial(_pour, other, connection))
+                await splice(connection, other)
         return True
-
-
-async def _pour(source: trio.SocketStream, target: trio.SocketStream) -> None:
-    async for data in source:
-        await target.send_all(data)
-    await target.send_eof()

@@ -20,7 +20,7 @@ from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubLine
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import short_id
-from gpumarket.records.units import HOUR_MS
+from gpumarket.records.units import DAY_MS
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _OPEN_WITHIN_MS = 3000
 _REDEEM_WITHIN_MS = 5000
 _LONGEST_RETRY_MS = 5000  # Well within the time that a hub waits, once it is back, before holds lapse.
 _LONGEST_REFUSED_MS = 600_000
-_WAIT_FOR_FUNDS_MS = 7 * 24 * HOUR_MS  # After a lapse, the buyer may have money again later.
+_WAIT_FOR_FUNDS_MS = 7 * DAY_MS  # After a lapse, the buyer may have money again later.
 
 
 class Redeemer:

@@ -8,7 +8,7 @@ from typing import Self
 from gpumarket.market.hours import Hours
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
-from gpumarket.records.units import HOUR_MS
+from gpumarket.records.units import DAY_MS
 
 STEAM_GAME = "steamlaunch"  # Steam for Linux starts every game under a process with this word.
 
@@ -46,7 +46,7 @@ class Rules:
             hours=() if is_always else hours,
             programs=tuple(sorted(programs - {"none"})),
             minds_steam="none" not in programs,
-            quiet_ms=order.integer("quiet_ms", 1000, 24 * HOUR_MS) if "quiet_ms" in order else usual.quiet_ms,
+            quiet_ms=order.integer("quiet_ms", 1000, DAY_MS) if "quiet_ms" in order else usual.quiet_ms,
             max_temperature_c=order.integer("max_temp_c", 40, 110) if "max_temp_c" in order else None,
             given=tuple(key for key in _KEPT if key in order),
         )

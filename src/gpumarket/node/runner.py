@@ -14,7 +14,7 @@ from gpumarket.jobs.checkpoint import Checkpoints
 from gpumarket.jobs.log import Log
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import KEEP_RESULTS_MS, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Happening, Run
 from gpumarket.lease.table import State
@@ -234,15 +234,9 @@ class Runner:
         patience_ms = KEEP_RESULTS_MS - max(0, self._world.clock.now_ms() - self.run.events[-1].at_ms)
         try:
             told = await attempt.insist(partial(attempt.line.call, "status"), patience_ms)
-            ran_its_course = told.state is JobState.COMPLETED or told.cause in (
-                Cause.EXIT,
-                Cause.MEMORY,
-                Cause.DISK,
-            )
-            if ran_its_course and self.run.status.cause in (
-                Reason.LOST,
-                Reason.UNPAID,
-            ):  # While out of reach.
+            ran_its_course = told.state is JobState.COMPLETED or told.cause in RAN_ITS_COURSE
+            was_out_of_reach = self.run.status.cause in (Reason.LOST, Reason.UNPAID)
+            if ran_its_course and was_out_of_reach:
                 self._end(told)
             await attempt.insist(attempt.copy_log, patience_ms)
             if self.run.results == "waiting":

@@ -28,9 +28,9 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import short_id
-from gpumarket.records.units import HOUR_MS
+from gpumarket.records.units import DAY_MS, HOUR_MS
 
-KEEP_FILES_MS = 7 * 24 * HOUR_MS  # The copies of a finished job's log and checkpoint.
+KEEP_FILES_MS = 7 * DAY_MS  # The copies of a finished job's log and checkpoint.
 
 
 def new_id(random: Random, key: str | None, token: str | None) -> str:

@@ -7,12 +7,13 @@ from fractions import Fraction
 from gpumarket.records.errors import BadInput, quoted
 
 HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _INSTANT = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{3}Z")
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
-_UNIT_MS = {"d": 24 * HOUR_MS, "h": HOUR_MS, "m": 60_000, "s": 1000, "ms": 1}
+_UNIT_MS = {"d": DAY_MS, "h": HOUR_MS, "m": 60_000, "s": 1000, "ms": 1}
 _SPAN = re.compile(_NUMBER + "(ms|[dhms])")
 _SIZE = re.compile(_NUMBER + "([mgt])(?:i?b)?")
 

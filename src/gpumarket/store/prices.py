@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from gpumarket.market.prices import CardPrices
-from gpumarket.records.units import HOUR_MS
+from gpumarket.records.units import DAY_MS, HOUR_MS
 from gpumarket.store.database import Sql
 
 SAMPLE_EVERY_MS = 300_000
 MAX_CARDS = 64
-PERIODS_KEPT = {SAMPLE_EVERY_MS: 288, HOUR_MS: 720, 24 * HOUR_MS: 730}  # A day, a month and two years.
+PERIODS_KEPT = {SAMPLE_EVERY_MS: 288, HOUR_MS: 720, DAY_MS: 730}  # A day, a month and two years.
 
 
 class PriceRows:

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from gpumarket.lease.earnings import DAY_MS
 from gpumarket.ports.clock import Clock
+from gpumarket.records.units import DAY_MS
 from gpumarket.store.database import Sql
 
 GRAIN_MS = 600_000
