@@ -4,14 +4,13 @@ import ipaddress
 import socket
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
 from urllib.parse import urlsplit
 
 import h11
 import psutil
 import trio
 
-from gpumarket.jobs.relay import BROKEN, together
+from gpumarket.jobs.relay import BROKEN, splice
 from gpumarket.records.errors import CannotDo
 
 PORTS = (80, 443)  # Others would let a stranger send mail, or scan, from the seller's address.
@@ -19,6 +18,7 @@ MAX_CONNECTIONS = 128
 
 _HEAD_WITHIN_S = 30
 _DIAL_WITHIN_S = 10
+_STATUS_OF_CODE = {"private": "403 Forbidden", "no_host": "502 Bad Gateway"}
 _HOP_HEADERS = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive")
 # These carry an IPv4 address inside, which a gateway would go on to.
 _TRANSLATED = [
@@ -79,9 +79,7 @@ async def _serve(client: trio.SocketStream, allowed: Collection[str]) -> None:
             raise CannotDo("bad_request", "this is a proxy: use CONNECT, or a whole http:// URL.")
         server = await _dial(url.hostname, url.port or 80, allowed)
     except (CannotDo, h11.RemoteProtocolError, ValueError) as error:
-        status = {"private": "403 Forbidden", "no_host": "502 Bad Gateway"}.get(
-            getattr(error, "code", ""), "400 Bad Request"
-        )
+        status = _STATUS_OF_CODE.get(getattr(error, "code", ""), "400 Bad Request")
         await client.send_all(f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\ngpumarket: {error}\n".encode())
         return
     async with server:
@@ -98,7 +96,7 @@ async def _serve(client: trio.SocketStream, allowed: Collection[str]) -> None:
             start = b"%b %b HTTP/%b\r\n" % (request.method, path.encode(), request.http_version)
             rest = b"".join([start, *headers, b"Connection: close\r\n\r\n", rest])
         await server.send_all(rest)
-        await together(partial(_pump, client, server), partial(_pump, server, client))
+        await splice(client, server)
 
 
 async def _read_head(client: trio.SocketStream) -> tuple[h11.Request, bytes]:
@@ -117,9 +115,3 @@ async def _dial(host: str, port: int, allowed: Collection[str]) -> trio.SocketSt
         with trio.move_on_after(_DIAL_WITHIN_S), suppress(OSError):
             return await trio.open_tcp_stream(address, port)
     raise CannotDo("no_host", f"{host} does not answer.")
-
-
-async def _pump(source: trio.SocketStream, target: trio.SocketStream) -> None:
-    while data := await source.receive_some(2**18):
-        await target.send_all(data)
-    await target.send_eof()

@@ -11,7 +11,7 @@ from typing import Any
 import trio
 
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import KEEP_RESULTS_MS, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Hosted
 from gpumarket.market.terms import JobTerms
@@ -43,9 +43,8 @@ class HostedJob:
         self.terms = (offer and offer.jobs) or JobTerms()
         self.pulled: int | None = None
         self._has_image = False
-        self.torn = (
-            True  # Whether its checkpoint may have been left half written. It is until its exit says not.
-        )
+        # Whether its checkpoint may have been left half written. It is until its exit says not.
+        self.torn = True
         self.streams: set[trio.CancelScope] = set()
         self.erased = trio.Event()
         self._alarm = Alarm(world.clock)
@@ -194,12 +193,9 @@ class HostedJob:
 
     def _outcome(self, exited: Exit) -> JobStatus:
         if exited.cause is None:
-            failure = (JobState.FAILED, Cause.EXIT, f"it exited with {exited.code}.")
-            return (
-                JobStatus(*failure, exited.code)
-                if exited.code
-                else JobStatus(JobState.COMPLETED, exit_code=0)
-            )
+            if not exited.code:
+                return JobStatus(JobState.COMPLETED, exit_code=0)
+            return JobStatus(JobState.FAILED, Cause.EXIT, f"it exited with {exited.code}.", exited.code)
         if exited.cause == Cause.MEMORY:
             detail = f"it was killed, as happens past its {self._allotment().ram_mb} MiB of memory."
         elif exited.cause == Cause.DISK:
@@ -209,13 +205,12 @@ class HostedJob:
         return JobStatus(JobState.FAILED, exited.cause, detail, exited.code)
 
     def _stopped(self, code: int | None) -> JobStatus:
-        return status_after(
-            Reason.RELEASED if self.job.cancelled else self.lease.reason, self.lease.why
-        )._replace(exit_code=code)
+        reason = Reason.RELEASED if self.job.cancelled else self.lease.reason
+        return status_after(reason, self.lease.why)._replace(exit_code=code)
 
 
 def _reason_for(status: JobStatus) -> Reason:
     """A lease is completed when its job has run its course, well or badly, and failed when that never began."""
-    if status.cause in (None, Cause.EXIT, Cause.MEMORY, Cause.DISK):
+    if status.cause in (None, *RAN_ITS_COURSE):
         return Reason.COMPLETED
     return Reason.LOST if status.cause == Reason.LOST else Reason.FAILED

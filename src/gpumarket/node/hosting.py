@@ -1,7 +1,6 @@
 """The seller's side of the job protocols. Only a lease's buyer is told anything, or even that there is a job."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -11,7 +10,8 @@ from gpumarket.jobs.folder import Folder, fills, read_parts
 from gpumarket.jobs.log import Log
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
-from gpumarket.jobs.sending import Progress, naming_the_file, send
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import Wire, refusal_of
 from gpumarket.lease.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
 from gpumarket.lease.lease import Lease
@@ -102,13 +102,12 @@ class Hosting:
         op = fields.choice("op", ("log", "get", "put", "checkpoint", "exec", "forward", "rank"))
         lease_id, state = hosted.lease.id, hosted.status.state
         folder = self._sandbox.folder(lease_id)
-        if (op in ("exec", "forward", "rank") and state is not JobState.RUNNING) or (
-            op == "put" and state.is_final
-        ):
+        needs_container = op in ("exec", "forward", "rank")
+        if (needs_container and state is not JobState.RUNNING) or (op == "put" and state.is_final):
             raise CannotDo("not_running", f"the job is {state}.")
         if op == "log":
-            is_over: Callable[[], bool] = lambda: hosted.status.state.is_final  # noqa: E731
-            await send_log(wire, Log(folder / "log"), fields.integer("offset"), is_over, self._world.clock)
+            output, offset = Log(folder / "log"), fields.integer("offset")
+            await send_log(wire, output, offset, lambda: hosted.status.state.is_final, self._world.clock)
         elif op == "get":
             await send(wire, Folder(folder, _place(fields)), Progress())
         elif op == "put":

@@ -20,7 +20,7 @@ from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubLine
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import short_id
-from gpumarket.records.units import HOUR_MS
+from gpumarket.records.units import DAY_MS
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _OPEN_WITHIN_MS = 3000
 _REDEEM_WITHIN_MS = 5000
 _LONGEST_RETRY_MS = 5000  # Well within the time that a hub waits, once it is back, before holds lapse.
 _LONGEST_REFUSED_MS = 600_000
-_WAIT_FOR_FUNDS_MS = 7 * 24 * HOUR_MS  # After a lapse, the buyer may have money again later.
+_WAIT_FOR_FUNDS_MS = 7 * DAY_MS  # After a lapse, the buyer may have money again later.
 
 
 class Redeemer:
@@ -150,9 +150,8 @@ class Redeemer:
 
     def _rest(self, lease: Lease, why: str) -> None:
         self._refusals[lease.id] = count = self._refusals.get(lease.id, 0) + 1
-        self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + min(
-            1000 * count, _LONGEST_REFUSED_MS
-        )
+        rest_ms = min(1000 * count, _LONGEST_REFUSED_MS)
+        self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + rest_ms
         self._note(f"the hub has not settled the lease {short_id(lease.id)}: {why}")
 
     def _save(self, covers: dict[str, Cover]) -> None:
