@@ -29,7 +29,10 @@ from gpumarket.records.money import format_usd
 if TYPE_CHECKING:
     from gpumarket.client.hub_client import HubClient
 
-hub = typer.Typer(no_args_is_help=True, help="Run a hub, which holds buyers' money and pays sellers.")
+hub = typer.Typer(
+    no_args_is_help=True,
+    help="Run a hub, which holds buyers' money and pays sellers.\n\nExample: gpumarket hub up",
+)
 
 _MOST_PROBLEMS = 20
 

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from gpumarket.cli.help_screen import HELP_NAMES, PlainFlags
 from gpumarket.cli.options import text_option
 from gpumarket.cli.output import advise
 from gpumarket.records.errors import BadInput, CannotDo
@@ -45,7 +46,9 @@ def build_app(words: Sequence[str] = ()) -> typer.Typer:
     """With only the command that these words name, if they do. Building all takes longer than running most."""
     while words and words[0].partition("=")[0] in ("--home", "--url", "--token"):
         words = words[1 if "=" in words[0] else 2 :]
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=PlainFlags, context_settings=HELP_NAMES, no_args_is_help=True, pretty_exceptions_enable=False
+    )
     app.callback()(_root)
     for name in words[:1] if words and words[0] in _PLACES else _PLACES:
         panel, module = _PLACES[name]

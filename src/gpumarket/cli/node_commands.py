@@ -132,6 +132,8 @@ def _show_started(context: typer.Context, as_json: bool) -> None:
         advise("A peer cannot be reached. The node keeps trying.")
     elif not found["peers"]:
         advise(f"No peer of the market {found['market']} is connected. `gpumarket invite` brings others in.")
+        if not found["membership"]:
+            advise("To join another market: `gpumarket down`, then `gpumarket up --join INVITE`.")
     if any(hook["kind"] == "webhook" for hook in found["hooks"]):
         advise(f"Webhooks are signed with the secret in {home_of(context).path / 'webhook.secret'}.")
 

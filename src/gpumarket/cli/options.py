@@ -146,7 +146,7 @@ def _request(
     affinities: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RULE]...", help="Rules on labels, such as 'compute.gflops>1000' or gpu:in:nvidia."
+            metavar="RULE", help="Rules on labels, such as 'compute.gflops>1000' or gpu:in:nvidia."
         ),
     ] = None,
     gpu: Annotated[

@@ -30,7 +30,7 @@ def execute(
     context: typer.Context,
     job: Job,
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND]", help="Without one, a shell.")
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="Without one, a shell.")
     ] = None,
     terminal: Annotated[
         bool | None,

@@ -64,7 +64,8 @@ def _cards(offer: PlannedJson) -> Iterator[tuple[str, str]]:
 
 def _market(node: StatusJson) -> str:
     if not node["peers"]:
-        return f"{node['market']}. No peer is connected yet, so no buyer will see them. Join with `up --join INVITE`."
+        join = "To join a market: `down`, then `up --join INVITE`."
+        return f"{node['market']}. No peer is connected yet, so no buyer will see them. {join}"
     routes = {
         "relay": " Buyers come through a relay.",
         "outbound": " With no relay, only they can rent from it.",
@@ -87,7 +88,7 @@ def _jobs(offer: PlannedJson, has_buyers: bool, is_private: bool) -> str:
 def _pay(node: StatusJson) -> str:
     if hub := node["hub"]:
         return f"Buyers pay in {MONEY[hub['kind']]}, through the hub at {hub['url']}."
-    return "Buyers pay in signed IOUs: no money moves. To be paid, start the node with `up --hub URL`."
+    return "Buyers pay in signed IOUs: no money moves. To be paid: `down`, then `up --hub URL`."
 
 
 def _owner(plan: PlanJson) -> str:

@@ -7,7 +7,10 @@ import typer
 from gpumarket.cli.options import AsJson, home_of
 from gpumarket.cli.output import advise, print_json, say
 
-service = typer.Typer(no_args_is_help=True, help="Start the node, and a hub, with the machine.")
+service = typer.Typer(
+    no_args_is_help=True,
+    help="Start the node, and a hub, with the machine.\n\nExample: gpumarket service install",
+)
 
 
 @service.command()

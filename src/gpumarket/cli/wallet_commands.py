@@ -87,7 +87,7 @@ def fund(
 def withdraw(
     context: typer.Context,
     amount: Annotated[
-        str | None, typer.Argument(metavar="[USD]", help="Without it, all that is free.", show_default=False)
+        str | None, typer.Argument(metavar="USD", help="Without it, all that is free.", show_default=False)
     ] = None,
     ref: Ref = None,
     as_json: AsJson = False,
