@@ -10,7 +10,6 @@ from typing import Annotated
 
 import typer
 
-from gpumarket.cli.help_screen import HELP_NAMES, PlainFlags
 from gpumarket.cli.options import text_option
 from gpumarket.cli.output import advise
 from gpumarket.records.errors import BadInput, CannotDo
@@ -47,7 +46,9 @@ def build_app(words: Sequence[str] = ()) -> typer.Typer:
     while words and words[0].partition("=")[0] in ("--home", "--url", "--token"):
         words = words[1 if "=" in words[0] else 2 :]
     app = typer.Typer(
-        cls=PlainFlags, context_settings=HELP_NAMES, no_args_is_help=True, pretty_exceptions_enable=False
+        context_settings={"help_option_names": ["--help", "-h"]},
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
     )
     app.callback()(_root)
     for name in words[:1] if words and words[0] in _PLACES else _PLACES:
