@@ -54,6 +54,7 @@ def test_rent_nodes_is_all_or_none_and_within_the_daily_budget(nodes):
         ("bid --budget 0", "--budget"),
         ("bid --nodes 0", "from 1 to 32"),
         ("bid --same country", "nodes of 2 or more"),
+        ("bid --same contry", "country"),
         ("bid --nodes 2 --port 80", "needs an image"),
         ("bid -- ls", "needs an image"),
         ("run --image a --nodes 2 --port 61000", "ports"),

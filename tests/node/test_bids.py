@@ -199,3 +199,12 @@ async def test_a_seller_that_ends_each_lease_at_once_as_unpaid_is_tried_ever_mor
     await buyer.bid(keep=True)
     await trio.sleep(100)
     assert 2 <= len(buyer.leases()) <= 8
+
+
+async def test_a_token_cannot_take_all_of_a_nodes_bids(market, buyer, monkeypatch):
+    monkeypatch.setattr("gpumarket.node.bids.MAX_BIDS_OF_A_TOKEN", 1)
+    buyer.add_token("agent")
+    await buyer.bid(gpu="H100", token="agent")
+    with pytest.raises(CannotDo, match="a token may have 1"):
+        await buyer.bid(gpu="H100", token="agent")
+    assert (await buyer.bid(gpu="H100")).state == "open"

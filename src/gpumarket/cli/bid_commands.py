@@ -25,6 +25,7 @@ from gpumarket.cli.order_options import (
     limits_of,
 )
 from gpumarket.cli.output import advise, counted, print_json, print_note, print_table, say, usd
+from gpumarket.cli.search_commands import explain_book
 from gpumarket.client.bid_shapes import BidChangeJson, BidJson
 from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput
@@ -71,8 +72,12 @@ def bid(
     order |= given(expires_in_ms=typed("--expires", expires, typed_duration_ms))
     client, placed = place(context, order)
     _show(placed, as_json)
+    wanted = cast(RequestJson, {**request, **given(image=image, egress=egress or None)})
+    # So that a mistyped card is not waited for in silence.
+    if not client.search({**wanted, "limit": 1}) and not client.bid(placed["id"])["leases"]:
+        explain_book(client, wanted, order)
     name = placed["id"][:8]
-    if not {"max_price", "budget"} & order.keys():
+    if not ({"max_price", "budget"} & order.keys() or placed["token"]):
         advise(f"It has no --max-price and no --budget. To add one: gpumarket amend {name} --max-price USD")
     advise(f"To follow its job: gpumarket logs -f {name}" if image else "To see it fill: gpumarket bids")
     if outputs and not client.caller.address.home:

@@ -7,7 +7,8 @@ import typer
 from typer.core import TyperCommand
 
 from gpumarket.cli.options import absolute, exact_usd, given, text_option, typed
-from gpumarket.records.errors import BadInput
+from gpumarket.cli.output import advise
+from gpumarket.records.errors import BadInput, quoted, suggestion
 from gpumarket.records.units import typed_duration_ms
 
 
@@ -41,6 +42,11 @@ def limits_of(term: str | None, budget: str | None) -> dict[str, Any]:
 
 
 def group_of(nodes: int | None, same: list[str] | None, ports: list[int] | None = None) -> dict[str, Any]:
+    from gpumarket.market.labels import STANDARD_KEYS
+
+    for key in same or ():  # Sellers may have labels of their own, so this is no error.
+        if key.lower() not in STANDARD_KEYS and (meant := suggestion(key, STANDARD_KEYS)):
+            advise(f"--same: {quoted(key)} is not a standard label.{meant}")
     return given(nodes=nodes, same=same or None, ports=ports or None)
 
 

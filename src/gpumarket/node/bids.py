@@ -17,6 +17,7 @@ from gpumarket.records.jsontext import dump_json
 from gpumarket.store.database import StoreError
 
 MAX_BIDS = 10_000  # That are not finished.
+MAX_BIDS_OF_A_TOKEN = 2000
 CANCEL_WAIT_MS = 5000
 
 
@@ -54,6 +55,8 @@ class Bids:
             return earlier
         if len(self._bids) >= MAX_BIDS:
             raise CannotDo("too_many", f"a node may have {MAX_BIDS} bids that are not finished.")
+        if token and sum(bid.token == token for bid in self._bids) >= MAX_BIDS_OF_A_TOKEN:
+            raise CannotDo("too_many", f"a token may have {MAX_BIDS_OF_A_TOKEN} bids that are not finished.")
         expires_ms = read_expiry(fields, now_ms)
         with world.store.atomic():
             ranks = range(order.nodes if order.job else 0)
