@@ -1,5 +1,6 @@
 """The manual and the help against the product."""
 
+import json
 import os
 import re
 import shlex
@@ -222,3 +223,19 @@ async def test_the_settlement_example_vetoes_a_stranger(tmp_path):
     await club.authorise("lease", {"buyer": "bob"})
     with pytest.raises(Veto, match="members only"):
         await club.authorise("lease", {"buyer": "eve"})
+
+
+def test_the_clients_example_runs_a_job_on_a_practice_market(tmp_path):
+    (scenario := tmp_path / "steady.toml").write_text(
+        """
+        hub = { share = 1 }
+        agent_share = 0
+        sellers = [{ gpu = "H100", vram_gb = 80, cards = 8, jobs = true, usd_per_hour = [1.50, 1.90] }]
+        buyers = [{ request = {}, lease_minutes = 10 }]
+        """
+    )
+    options = ["--json", "--scenario", scenario, "--peers", "3", "--speed", "600", "--minutes", "1440"]
+    strategy = [sys.executable, "-c", blocks((ROOT / "docs/client.md").read_text(), "python")[0]]
+    command = [sys.executable, "-m", "sim", "practice", *options, "--", *strategy]
+    report = json.loads(subprocess.check_output(command, cwd=ROOT))
+    assert (report["jobs"], report["left_running"]) == ({"completed": 1}, 0)
