@@ -234,7 +234,7 @@ def test_the_clients_example_runs_a_job_on_a_practice_market(tmp_path):
         buyers = [{ request = {}, lease_minutes = 10 }]
         """
     )
-    options = ["--json", "--scenario", scenario, "--peers", "3", "--speed", "600", "--minutes", "1440"]
+    options = ["--json", "--scenario", scenario, "--peers", "3", "--speed", "200", "--minutes", "1440"]
     strategy = [sys.executable, "-c", blocks((ROOT / "docs/client.md").read_text(), "python")[0]]
     command = [sys.executable, "-m", "sim", "practice", *options, "--", *strategy]
     report = json.loads(subprocess.check_output(command, cwd=ROOT))
