@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 QUEUE_MESSAGES = 128  # For each peer. The default of 32 drops the rest of a burst.
 SLOW_PEER_S = 5.0
+HEAD_START_S = (
+    0.05  # For the request that a connection was made for, over the streams and the sync of gossip.
+)
 MAX_RPC_BYTES = 2**20
 MAX_SEEN = 200_000
 
@@ -161,6 +164,7 @@ class Gossip(Pubsub):
             return
         self._greeting.add(peer_id)
         try:
+            await trio.sleep(HEAD_START_S)
             await super()._handle_new_peer(peer_id)
         finally:
             self._greeting.discard(peer_id)

@@ -11,6 +11,7 @@ from gpumarket.net.calls import Calls
 from gpumarket.net.connection import Connection
 from gpumarket.net.dialer import Dialer
 from gpumarket.net.doorman import Doorman
+from gpumarket.net.gossip import HEAD_START_S
 from gpumarket.net.neighbours import Neighbours
 from gpumarket.net.presence import Presence
 from gpumarket.net.punch import Puncher
@@ -48,10 +49,16 @@ class Upkeep:
         self._punch_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
         self._woken, self._done = trio.Event(), trio.Event()
         self._look_at = self._save_at = 0.0
-        swarm.on_connection = neighbours.on_news = presence.on_change = self.wake
+        self._connected_at = -HEAD_START_S
+        swarm.on_connection = self._note_connection
+        neighbours.on_news = presence.on_change = self.wake
 
     def wake(self) -> None:
         self._woken.set()
+
+    def _note_connection(self) -> None:
+        self._connected_at = trio.current_time()
+        self.wake()
 
     def look_at_addrs(self) -> None:
         if (routes := self._presence.routes()) != self._routes:
@@ -94,6 +101,7 @@ class Upkeep:
                 await trio.sleep(max(_LEAST_BETWEEN_S, 20 * (trio.current_time() - now_s)))
                 with trio.move_on_after(EVERY_S):
                     await self._woken.wait()
+                await trio.sleep_until(self._connected_at + HEAD_START_S)
 
     def _notice_moves(self, nursery: trio.Nursery) -> None:
         """A connection from an address that this machine no longer has would take half a minute to time out."""

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 UNTRIED = "the sandbox has not been tried yet."
 
 _RETRY_MS = 1000
+_START_MS = 30
 _WATCH_CLOCK_MS = 5000
 
 Measured = dict[str, dict[str, int]]
@@ -66,6 +67,7 @@ class Listings:
             if row.listed or row.expires_ms > now_ms or leased(row.id)
         }
         self._alarm = Alarm(world.clock)
+        self._reserved_ms = -_START_MS
         self._closed = False
 
     def listed(self) -> list[Offer]:
@@ -184,6 +186,15 @@ class Listings:
             self._changed[offer_id] = None
             self._alarm.ring()
 
+    def note_reservation(self, offer_id: str) -> None:
+        self._reserved_ms = self._world.clock.steady_ms()
+        self.touch(offer_id)
+
+    async def after_start(self) -> None:
+        """A buyer nearby says "start" just after its reservation, and must not wait behind what that sets off."""
+        if (left_ms := self._reserved_ms + _START_MS - self._world.clock.steady_ms()) > 0:
+            await self._world.clock.sleep(left_ms)
+
     def asks(self) -> list[Ask]:
         """The last of each offer, withdrawals too."""
         now_ms = self._world.clock.now_ms()
@@ -208,6 +219,7 @@ class Listings:
                 # Short naps, so that a machine that slept, or whose clock was set, is listed again promptly.
                 nap_ms = _RETRY_MS if self._changed else _WATCH_CLOCK_MS if self._rows else left_ms
                 await self._alarm.sleep(min(left_ms, nap_ms))
+                await self.after_start()
                 if abs(self._clock_offset_ms() - offset_ms) > _WATCH_CLOCK_MS:
                     break
             self._changed.update(dict.fromkeys(offer.id for offer in self.in_use()))

@@ -84,7 +84,7 @@ class Serving:
         lease = self._journal.commit(None, lease, partial(self._hold_cards, lease))
         steady_ms = self._world.clock.steady_ms()
         self._live[lease.id] = _Live(lease, Meter(0, steady_ms), steady_ms + RESERVATION_MS)
-        self.listings.touch(lease.agreement.offer_id)
+        self.listings.note_reservation(lease.agreement.offer_id)
         self._alarm.ring()
         return lease
 

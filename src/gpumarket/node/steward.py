@@ -139,6 +139,7 @@ class Steward:
                 await self._alarm.sleep()
             else:
                 await self._alarm.sleep(LEASED_LOOK_MS if self._serving.live() else IDLE_LOOK_MS)
+            await self._listings.after_start()
 
     async def _look(self) -> None:
         async with self._turn:
