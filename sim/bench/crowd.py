@@ -9,7 +9,6 @@ import trio
 from gpumarket.client.client import Client
 from gpumarket.market.ask import write_ask
 from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
-from gpumarket.market.pricing import Size
 from gpumarket.market.terms import JobTerms
 from gpumarket.net.addresses import Endpoint, Route
 from gpumarket.node.detected import written_offer
@@ -44,12 +43,13 @@ class Gamer:
         written = written_offer("card", [card], host, (8, host.ram_mb // 2), random.randint(50_000, 600_000))
         (offer,) = offers_to_sell(written, Choices(source="detected"), _now_ms() - random.randrange(10**8))
         self._text = with_reclaim_terms(with_jobs(offer, JobTerms()), None).text
+        self._free = offer.pricing.capacity
         relay, place = Identity(bytes(32)).key, Endpoint("ip4", "192.0.2.1", 4001)
         self._addrs = [str(Route(place, self._identity.key, through)) for through in (None, relay)]
 
     def refresh(self) -> bytes:
         now_ms = _now_ms()
-        said: Json = {"market": MARKET, "offer_text": self._text, "free": Size(1), "addrs": self._addrs}
+        said: Json = {"market": MARKET, "offer_text": self._text, "free": self._free, "addrs": self._addrs}
         return write_ask(
             self._identity, **said, seq=now_ms, now_ms=now_ms, expires_ms=now_ms + 180_000
         ).packed

@@ -53,6 +53,7 @@ def _buyer(stack: ExitStack, folder: Path, asks: int, leases: int, rows: int) ->
     random = Random(0)
     fill_book(buyer, [Gamer(number, random).refresh() for number in range(asks)])
     until(lambda: seller.status()["asks"] > asks)
+    assert _READS["search"](buyer)
     return buyer
 
 

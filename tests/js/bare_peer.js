@@ -4,8 +4,8 @@ import { createInterface } from 'node:readline'
 import { multiaddr } from '@multiformats/multiaddr'
 import { startHost } from './host.js'
 
-// So that the centre of a star prunes none of its leaves.
-const host = await startHost(undefined, { D: 64, Dlo: 64, Dhi: 64 })
+// So that the centre of a star prunes none of its leaves, though all have one address.
+const host = await startHost(undefined, { D: 64, Dlo: 64, Dhi: 64, scoreParams: { IPColocationFactorWeight: 0 } })
 const { pubsub } = host.services
 pubsub.addEventListener('message', () => console.log('heard'))
 pubsub.subscribe('bench')

@@ -158,7 +158,9 @@ def _add_rung(ladder: Ladder, count: int, slot: int, ask: Ask, offer: Offer) -> 
     pricing = offer.pricing
     if count <= ask.free.cards and (size := pricing.size_for(count)) and size.cards <= ask.free.cards:
         _, vcpu, ram = pricing.axes
-        is_fixed = not (vcpu.steps or ram.steps) and ask.free[1:] == pricing.stated[1:]
+        is_fixed = not (vcpu.steps or ram.steps)
+        if is_fixed and not size.fits_in(ask.free):  # It would be tried by every search, and match none.
+            return
         floor = pricing.rate(size) or 0 if is_fixed else pricing.floor(size.cards)
         ladder.add((floor, ask.key, slot, size if is_fixed else None))
 
