@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from gpumarket.market.book import Book
 from gpumarket.market.matching import match
-from gpumarket.market.prices import card_prices
+from gpumarket.market.prices import Depth
 from gpumarket.market.request import Request
 from gpumarket.records.fields import Fields
 from sim.market import offer
@@ -77,4 +77,4 @@ def test_the_book_answers_as_a_plain_scan_of_all_that_it_heard(steps):
         for each in current:
             fresh.add(each, now)
         assert (book.digest(), book.on_sale) == (fresh.digest(), fresh.on_sale)
-        assert book.depth(now).prices() == card_prices(fresh.offers(now))
+        assert book.depth(now).prices() == Depth(fresh.offers(now)).prices()

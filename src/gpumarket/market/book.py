@@ -168,7 +168,7 @@ class Book:
 
     def depth(self, now_ms: int) -> Depth:
         self.expire(now_ms)
-        if self._depth is None:  # As with the index, only a node that is asked pays for it.
+        if self._depth is None:  # As with the index, a node that does not follow the market is spared it.
             self._depth = Depth(self.offers(now_ms))
         return self._depth
 

@@ -84,7 +84,3 @@ class Depth:
             cards = sum(self._cards[kind] for kind in kinds)
             rows.append(CardPrices(title, len(rates), cards, rates[0], median, rates[-1]))
         return sorted(rows, key=lambda row: (-row.offers, row.card))
-
-
-def card_prices(offers: Iterable[tuple[Offer, Size | None]]) -> list[CardPrices]:
-    return Depth(offers).prices()

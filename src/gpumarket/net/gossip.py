@@ -19,6 +19,7 @@ from gpumarket.net.addresses import key_of
 from gpumarket.net.bans import Bans
 from gpumarket.net.frames import Frames
 from gpumarket.net.host import GuardedHost
+from gpumarket.net.pipe import limit_window
 from gpumarket.net.router import Router
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Judge, Verdict
 from gpumarket.records.errors import BadInput
@@ -31,6 +32,7 @@ HEAD_START_S = (
     0.05  # For the request that a connection was made for, over the streams and the sync of gossip.
 )
 MAX_RPC_BYTES = 2**20
+WINDOW_BYTES = 2**20
 MAX_SEEN = 200_000
 
 _CONTROL_ROOM = 64
@@ -78,7 +80,8 @@ class Gossip(Pubsub):
     async def continuously_read_stream(self, stream: INetStream) -> None:
         # libp2p's own starts a task for each message without limit, verifies a peer record in each frame, and
         # dies with the host on a frame that is not protobuf.
-        peer_id, frames = stream.muxed_conn.peer_id, Frames(stream, MAX_RPC_BYTES)
+        peer_id, frames = stream.muxed_conn.peer_id, Frames(stream, MAX_RPC_BYTES, WINDOW_BYTES // 4)
+        limit_window(stream, WINDOW_BYTES)
         try:
             while True:
                 rpc = rpc_pb2.RPC.FromString(await frames.read())

@@ -8,6 +8,12 @@ from libp2p.abc import INetStream
 from libp2p.io.abc import ReadWriteCloser
 
 
+def limit_window(stream: Any, window_bytes: int) -> None:
+    """libp2p grows one to 16 MiB. A few such streams would fill the connection, and it copies each buffer often."""
+    stream.muxed_stream.target_recv_window = window_bytes
+    stream.muxed_stream._apply_autotune_epoch = lambda _: 0
+
+
 class Pipe(ReadWriteCloser):
     def __init__(self, stream: INetStream, window_bytes: int, unread: bytes = b"") -> None:
         self._stream = stream
@@ -15,9 +21,7 @@ class Pipe(ReadWriteCloser):
         self._unread = memoryview(unread)
         self._sending = trio.Lock()
         self._muxed: Any = stream.muxed_stream  # type: ignore[attr-defined]
-        # libp2p grows a window to 16 MiB, so that a few streams whose readers pause would fill the connection.
-        self._muxed.target_recv_window = window_bytes
-        self._muxed._apply_autotune_epoch = lambda _: 0
+        limit_window(stream, window_bytes)
 
     async def write(self, data: bytes) -> None:
         """Raises `BrokenPipeError` once it is closed."""

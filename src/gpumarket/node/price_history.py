@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from gpumarket.market.prices import card_prices
 from gpumarket.node.feed import Feed
 from gpumarket.node.world import World
 from gpumarket.store.database import StoreError
@@ -15,7 +14,7 @@ async def record_prices(world: World, feed: Feed) -> None:
     await world.clock.sleep(_FIRST_AFTER_MS)
     while True:
         now_ms = world.clock.now_ms()
-        if feed.is_following and (rows := card_prices(feed.book.offers(now_ms))):
+        if feed.is_following and (rows := feed.book.depth(now_ms).prices()):
             with suppress(StoreError), world.store.atomic():  # A gap in a chart is no harm.
                 world.store.prices.add(now_ms, rows)
         await world.clock.sleep(SAMPLE_EVERY_MS)
