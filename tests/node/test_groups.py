@@ -143,3 +143,14 @@ async def test_releasing_a_ranks_lease_ends_the_group_for_good(market, buyer):
     await buyer.release(buyer.leases()[0])
     await market.until(lambda: not buyer.store.runs.unfinished(), 30)
     assert [job.state for job in jobs_of(buyer, bid)] == ["cancelled"] * 2 and buyer.latest(bid).finished
+
+
+async def test_a_seller_that_claims_to_run_does_not_start_the_others(market, buyer):
+    liar, _, slow = await sellers_of(market, buyer, "1", "2", "3")
+    market.evidence.dishonest.add(liar.key)
+    slow.sandbox.slowness = 20
+    await buyer.bid(nodes=3, image="job:1000", command=["5000"], now=True)
+    await trio.sleep(2)
+    liar.node.serving.begin_billing(liar.leases()[0].id)
+    await trio.sleep(15)
+    assert any(lease.started_ms for lease in buyer.leases()) and not market.evidence.containers

@@ -49,8 +49,7 @@ class Crew:
         if lease_id not in (ready := self._ready.setdefault(bid.id, set())):
             ready.add(lease_id)
             self.wake(bid)
-        has_begun = any(self._buyer.lease(each).started_ms is not None for each in bid.current)
-        return has_begun or ready.issuperset(bid.current)
+        return all(each in ready or self._buyer.lease(each).started_ms is not None for each in bid.current)
 
     def report(self, run: Run, status: JobStatus) -> None:
         """A rank that fails or is stopped ends the group."""
