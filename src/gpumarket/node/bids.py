@@ -1,17 +1,17 @@
 """What users do with bids: place, change and cancel them."""
 
 import hashlib
-import re
 from contextlib import suppress
 from dataclasses import replace
 
 from gpumarket.lease.bid import CANCELLED, Bid, BidOrder, BidState, read_expiry
 from gpumarket.lease.token import Token
 from gpumarket.node.live_bids import LiveBids
+from gpumarket.node.prefixes import digits_of, only
 from gpumarket.node.runs import Runs, new_id
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
-from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.store.database import StoreError
@@ -79,15 +79,7 @@ class Bids:
         return bid
 
     def find(self, prefix: str, token: Token | None = None) -> Bid:
-        digits = prefix.strip().lower()
-        if not re.fullmatch("[0-9a-f]{1,24}", digits):
-            raise BadInput(f"{quoted(prefix)} is not a bid's id. `gpumarket bids` lists them.")
-        found = self._world.store.bids.starting_with(digits, token)
-        if not found:
-            raise CannotDo("not_found", f"no bid starts with {quoted(prefix)}. `gpumarket bids` lists them.")
-        if len(found) > 1:
-            raise BadInput(f"several bids start with {quoted(prefix)}. Give more of the id.", "ambiguous_id")
-        return found[0]
+        return only(self._world.store.bids.starting_with(digits_of(prefix, "bid"), token), prefix, "bid")
 
     def change(self, bid: Bid, changes: Fields) -> Bid:
         """A price applies to its next lease, and a budget at once."""

@@ -30,6 +30,7 @@ from gpumarket.node.matcher import Matcher
 from gpumarket.node.membership import Belonging
 from gpumarket.node.operator import Operator
 from gpumarket.node.payer import RELEASE_WAIT_MS
+from gpumarket.node.prefixes import digits_of, only
 from gpumarket.node.price_history import record_prices
 from gpumarket.node.pricer import Pricer
 from gpumarket.node.redeemer import Redeemer
@@ -159,19 +160,8 @@ class Node:
 
     def lease(self, prefix: str, token: Token | None = None) -> Lease:
         """The lease whose id starts with this, with or without "sha256:"."""
-        digits = prefix.strip().lower().removeprefix("sha256:")
-        if not re.fullmatch("[0-9a-f]{1,64}", digits):
-            raise BadInput(f"{quoted(prefix)} is not a lease's id. `gpumarket leases` lists them.")
-        found = self.world.store.leases.starting_with(f"sha256:{digits}", token)
-        if not found:
-            raise CannotDo(
-                "not_found", f"no lease starts with {quoted(prefix)}. `gpumarket leases` lists them."
-            )
-        if len(found) > 1:
-            raise BadInput(
-                f"several leases start with {quoted(prefix)}. Give more of the id.", "ambiguous_id"
-            )
-        return found[0]
+        start = f"sha256:{digits_of(prefix, 'lease')}"
+        return only(self.world.store.leases.starting_with(start, token), prefix, "lease")
 
     async def release(self, lease: Lease) -> Lease:
         """End a lease from this side: a buyer lets go, and a seller takes its cards back."""

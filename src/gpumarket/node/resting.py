@@ -47,9 +47,8 @@ class Resting:
         self.request = self.bid.request
         self.is_large = self.request.count > 1 or self.bid.order.nodes > 1
         self.too_dear = float("inf") if self.request.max_rate is None else self.request.max_rate + 1
-        self.wakes_below = (
-            self.too_dear
-        )  # Less while it is short of money, since only a cheaper ask can help.
+        # Less while it is short of money, since only a cheaper ask can help.
+        self.wakes_below = self.too_dear
         self._size = (self.request.count, self.request.vcpu, self.request.ram_mb)
         self._rules = [rule.holds for rule in rules(self.request)]
 

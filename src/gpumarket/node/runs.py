@@ -1,7 +1,6 @@
 """The jobs that this node has ordered."""
 
 import hashlib
-import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,10 +20,11 @@ from gpumarket.node.buyer import Buyer
 from gpumarket.node.crew import Crew
 from gpumarket.node.feed import Feed
 from gpumarket.node.job_line import JobLine
+from gpumarket.node.prefixes import digits_of, only
 from gpumarket.node.runner import Runner
 from gpumarket.node.world import World
 from gpumarket.ports.network import NoAnswer
-from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import short_id
@@ -97,9 +97,7 @@ class Runs:
 
     def find(self, prefix: str, token: Token | None = None) -> Run:
         """By the start of its id, or of that of one of its leases or of its bid. That names its first rank."""
-        store, digits = self._world.store, prefix.strip().lower().removeprefix("sha256:")
-        if not re.fullmatch("[0-9a-f]{1,64}", digits):
-            raise BadInput(f"{quoted(prefix)} is not a job's id. `gpumarket jobs` lists them.")
+        store, digits = self._world.store, digits_of(prefix, "job")
         on_leases = (
             store.runs.last_on(lease.id, token)
             for lease in store.leases.starting_with(f"sha256:{digits}", token)
@@ -110,11 +108,7 @@ class Runs:
             own = [run for job in bid.jobs[:1] for run in store.runs.starting_with(job, token)]
             put_on = (store.runs.last_on(lease, token) for lease in bid.current[:1])
             found |= {run.id: run for run in own or filter(None, put_on)}
-        if not found:
-            raise CannotDo("not_found", f"no job starts with {quoted(prefix)}. `gpumarket jobs` lists them.")
-        if len(found) > 1:
-            raise BadInput(f"several jobs start with {quoted(prefix)}. Give more of the id.", "ambiguous_id")
-        return found.popitem()[1]
+        return only(list(found.values()), prefix, "job")
 
     async def cancel(self, run: Run) -> Run:
         """Returns once it has stopped, or after a few seconds if its seller is out of reach."""

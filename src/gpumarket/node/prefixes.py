@@ -1,0 +1,29 @@
+"""Naming a lease, a job or a bid by the start of its id."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+
+T = TypeVar("T")
+
+
+def digits_of(prefix: str, kind: str) -> str:
+    """A job may be named by its lease, so only a bid's id is always short and never has "sha256:" in front."""
+    digits, most = prefix.strip().lower(), 24
+    if kind != "bid":
+        digits, most = digits.removeprefix("sha256:"), 64
+    if not re.fullmatch(f"[0-9a-f]{{1,{most}}}", digits):
+        raise BadInput(f"{quoted(prefix)} is not a {kind}'s id. `gpumarket {kind}s` lists them.")
+    return digits
+
+
+def only(found: Sequence[T], prefix: str, kind: str) -> T:
+    if not found:
+        raise CannotDo(
+            "not_found", f"no {kind} starts with {quoted(prefix)}. `gpumarket {kind}s` lists them."
+        )
+    if len(found) > 1:
+        raise BadInput(f"several {kind}s start with {quoted(prefix)}. Give more of the id.", "ambiguous_id")
+    return found[0]
