@@ -7,7 +7,7 @@ import typer
 
 from gpumarket.cli.group_run import bidder_of, place
 from gpumarket.cli.lease_commands import Newest
-from gpumarket.cli.options import AsJson, exact_usd, given, takes_request, text_option, typed
+from gpumarket.cli.options import AsJson, exact_usd, given, text_option, typed
 from gpumarket.cli.order_options import (
     Budget,
     Egress,
@@ -25,6 +25,7 @@ from gpumarket.cli.order_options import (
     limits_of,
 )
 from gpumarket.cli.output import advise, counted, print_json, print_note, print_table, say, usd
+from gpumarket.cli.request_options import takes_request
 from gpumarket.cli.search_commands import explain_book
 from gpumarket.client.bid_shapes import BidChangeJson, BidJson
 from gpumarket.client.shapes import RequestJson

@@ -7,14 +7,10 @@ import typer
 
 from gpumarket.cli.group_run import place_now
 from gpumarket.cli.money_tables import print_ledger, print_ledger_csv
-from gpumarket.cli.options import (
-    AsJson,
-    client_of,
-    limit_option,
-    takes_request,
-)
+from gpumarket.cli.options import AsJson, client_of, limit_option
 from gpumarket.cli.order_options import Budget, Nodes, Same, Term, group_of, limits_of
 from gpumarket.cli.output import advise, print_json
+from gpumarket.cli.request_options import takes_request
 from gpumarket.cli.search_commands import explain_book
 from gpumarket.cli.tables import print_leases
 from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson

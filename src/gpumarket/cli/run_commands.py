@@ -11,7 +11,7 @@ from gpumarket.cli.group_run import run_group
 from gpumarket.cli.job_following import catch_up, conclude, exit_code_of, follow_jobs
 from gpumarket.cli.job_screen import JobScreen, Transcript
 from gpumarket.cli.lease_commands import Newest
-from gpumarket.cli.options import AsJson, Job, client_of, given, takes_request, text_option
+from gpumarket.cli.options import AsJson, Job, client_of, given, text_option
 from gpumarket.cli.order_options import (
     Budget,
     Egress,
@@ -29,6 +29,7 @@ from gpumarket.cli.order_options import (
     limits_of,
 )
 from gpumarket.cli.output import advise, print_json, print_table, say
+from gpumarket.cli.request_options import takes_request
 from gpumarket.cli.search_commands import explain_book
 from gpumarket.client.shapes import JobJson, RequestJson, RunJson
 from gpumarket.records.errors import BadInput

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from gpumarket.cli.options import AsJson, client_of, given, limit_option, takes_request, text_option, typed
+from gpumarket.cli.options import AsJson, client_of, given, limit_option, text_option, typed
 from gpumarket.cli.output import advise, counted, print_json
+from gpumarket.cli.request_options import takes_request
 from gpumarket.cli.tables import print_matches, print_prices
 from gpumarket.client.shapes import MatchJson, MissesJson, RequestJson, SearchJson
 from gpumarket.records.errors import BadInput
