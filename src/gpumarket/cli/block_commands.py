@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpumarket.cli.options import AsJson, client_of
-from gpumarket.cli.output import advise, print_json, say
+from gpumarket.cli.output import advise, print_json, print_result, say
 
 
 def block(
@@ -44,7 +44,4 @@ def unblock(
 
 def _set_blocked(context: typer.Context, key: str, is_blocked: bool, as_json: bool) -> None:
     done = client_of(context).set_blocked(key, is_blocked)
-    if as_json:
-        print_json(done)
-    else:
-        say(f"{done['key']} is {'blocked' if is_blocked else 'not blocked'}.")
+    print_result(done, f"{done['key']} is {'blocked' if is_blocked else 'not blocked'}.", as_json)

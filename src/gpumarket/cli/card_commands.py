@@ -6,7 +6,7 @@ import typer
 
 from gpumarket.cli.card_tables import print_cards, print_rented, tell_why_off_sale
 from gpumarket.cli.options import AsJson, client_of, home_of, text_option
-from gpumarket.cli.output import advise, counted, print_json, print_table, say
+from gpumarket.cli.output import advise, counted, print_json, print_result, print_table, say
 from gpumarket.records.errors import CannotDo
 
 
@@ -53,9 +53,7 @@ def resume(context: typer.Context, as_json: AsJson = False) -> None:
     """
     client = client_of(context)
     outcome, own = client.set_paused(False), client.cards()
-    print_json(outcome) if as_json else say(
-        "Selling is on." if own else "Selling is on, but nothing is listed."
-    )
+    print_result(outcome, "Selling is on." if own else "Selling is on, but nothing is listed.", as_json)
     tell_why_off_sale(own)
 
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 
-from gpumarket.cli.output import print_json, say
+from gpumarket.cli.output import print_result
 from gpumarket.client.home import Daemon, Home
 
 
@@ -26,7 +26,4 @@ def stop(home: Home, daemon: Daemon, as_json: bool) -> None:
     from gpumarket.daemon.launch import stop_daemon
 
     pid = stop_daemon(home, daemon)
-    if as_json:
-        print_json({"pid": pid, "stopped": True})
-    else:
-        say(f"The {daemon} has stopped.")
+    print_result({"pid": pid, "stopped": True}, f"The {daemon} has stopped.", as_json)

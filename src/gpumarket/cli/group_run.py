@@ -11,7 +11,7 @@ from gpumarket.cli.carrying import with_files_sent, with_results_home
 from gpumarket.cli.job_following import conclude, exit_code_of, follow_jobs
 from gpumarket.cli.job_screen import RankScreen
 from gpumarket.cli.options import address_of, client_of
-from gpumarket.cli.output import advise, print_json, say
+from gpumarket.cli.output import advise, print_json, print_result
 from gpumarket.cli.search_commands import explain_book
 from gpumarket.client.bid_shapes import BidJson, BidOrderJson
 from gpumarket.client.shapes import Json, RequestJson
@@ -68,7 +68,7 @@ def run_group(
             client.cancel_bid(bid["id"])
             jobs, code = list(map(client.cancel_job, bid["jobs"])), 130
     if detach and any(job["state"] == "running" for job in jobs):
-        print_json(jobs) if as_json else say("\n".join(bid["jobs"]))
+        print_result(jobs, "\n".join(bid["jobs"]), as_json)
         advise(f"To see a rank's output: gpumarket logs -f JOB. To end all: gpumarket cancel {bid['id'][:8]}")
         return
     outputs = order.get("outputs")

@@ -19,7 +19,7 @@ from gpumarket.cli.options import (
     removable,
     text_option,
 )
-from gpumarket.cli.output import advise, counted, print_json, print_pairs, say, usd
+from gpumarket.cli.output import advise, counted, print_json, print_pairs, print_result, say, usd
 from gpumarket.client.home import Home
 from gpumarket.client.shapes import GrantJson
 from gpumarket.records.errors import BadInput, CannotDo
@@ -161,12 +161,11 @@ def _grant(call: Callable[[str], GrantJson], ref: str | None, as_json: bool) -> 
         if error.code == "no_answer":
             advise(f"It may have been done. With `--ref {ref}` it is safe to repeat.")
         raise
-    if as_json:
-        print_json(grant)
-    else:
-        say(
-            f"{short_id(grant['key'])} was given {usd(grant['usd'])}, and has {usd(grant['balance_usd'])} free."
-        )
+    print_result(
+        grant,
+        f"{short_id(grant['key'])} was given {usd(grant['usd'])}, and has {usd(grant['balance_usd'])} free.",
+        as_json,
+    )
 
 
 @hub.command()
@@ -220,7 +219,8 @@ def backup(
     if not folder:
         raise BadInput("name a folder for the backup.")
     back_up(home_of(context), target := Home.find(folder))
-    if as_json:
-        print_json({"path": str(target.path)})
-    else:
-        say(f"The hub is copied to {target.path}. That holds its key, so keep it private.")
+    print_result(
+        {"path": str(target.path)},
+        f"The hub is copied to {target.path}. That holds its key, so keep it private.",
+        as_json,
+    )

@@ -112,9 +112,8 @@ def ledger(
     """
     if as_csv and as_json:
         raise BadInput("choose one of --csv and --json.")
-    (print_json if as_json else print_ledger_csv if as_csv else print_ledger)(
-        client_of(context).ledger(limit)
-    )
+    show = print_json if as_json else print_ledger_csv if as_csv else print_ledger
+    show(client_of(context).ledger(limit))
 
 
 def _lease_meant(client: "Client", prefix: str) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import typer
 
 from gpumarket.cli.options import AsJson, client_of, exact_usd, given, text_option, typed, wants_json
-from gpumarket.cli.output import advise, counted, print_json, print_table, say, usd
+from gpumarket.cli.output import advise, counted, print_json, print_result, print_table, usd
 from gpumarket.client.shapes import InviteOrderJson, MemberJson
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.keys import short_id
@@ -103,9 +103,7 @@ def cap(
         raise BadInput(f"{quoted(cards)} is neither a number of cards nor none.")
     member = client_of(context).set_cap(name, int(cards) if cards.isdigit() else None)
     most = "any number of cards" if member["max_cards"] is None else counted(member["max_cards"], "card")
-    print_json(member) if wants_json(context, as_json) else say(
-        f"{member['name']} may rent {most} at one time."
-    )
+    print_result(member, f"{member['name']} may rent {most} at one time.", wants_json(context, as_json))
 
 
 @members.command()
@@ -115,4 +113,4 @@ def revoke(context: typer.Context, name: _Name, as_json: AsJson = False) -> None
     Example: gpumarket members revoke alice
     """
     member = client_of(context).revoke(name)
-    print_json(member) if wants_json(context, as_json) else say(f"The invite of {member['name']} is revoked.")
+    print_result(member, f"The invite of {member['name']} is revoked.", wants_json(context, as_json))

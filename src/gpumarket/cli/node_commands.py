@@ -16,7 +16,7 @@ from gpumarket.cli.options import (
     removable,
     text_option,
 )
-from gpumarket.cli.output import advise, counted, print_json, say
+from gpumarket.cli.output import advise, counted, print_json, print_result
 from gpumarket.cli.status_screen import print_status
 from gpumarket.records.errors import BadInput, CannotDo, within
 
@@ -180,7 +180,7 @@ def ui(
     ticket = (client := client_of(context)).ticket()
     # The node knows only the address that it listens on.
     ticket["url"] = client.caller.address.url + "".join(ticket["url"].partition("/ui/")[1:])
-    print_json(ticket) if as_json else say(ticket["url"])
+    print_result(ticket, ticket["url"], as_json)
     if as_json or no_browser or not open_in_browser(ticket["url"]):
         advise("Open this address within two minutes. It works once, and then that browser stays let in.")
 

@@ -17,6 +17,10 @@ def say(text: str = "") -> None:
     print(_safe(text), flush=True)
 
 
+def print_result(value: object, in_words: str, as_json: bool) -> None:
+    print_json(value) if as_json else say(in_words)
+
+
 def advise(text: str) -> None:
     print(_safe(text), file=sys.stderr, flush=True)
 

@@ -28,7 +28,7 @@ from gpumarket.cli.order_options import (
     job_of,
     limits_of,
 )
-from gpumarket.cli.output import advise, print_json, print_table, say
+from gpumarket.cli.output import advise, print_json, print_result, print_table
 from gpumarket.cli.request_options import takes_request
 from gpumarket.cli.search_commands import explain_book
 from gpumarket.client.shapes import JobJson, RequestJson, RunJson
@@ -88,7 +88,7 @@ def run(
     if job["reason"] == "no_match":
         explain_book(client, wanted, order)
     if detach and job["state"] == "running":
-        print_json(job) if as_json else say(job["id"])
+        print_result(job, job["id"], as_json)
         if outputs and not client.caller.address.home:
             advise(
                 f"Its /out will wait on the node. To fetch it: gpumarket cp {job['id'][:8]}:/out {outputs}"

@@ -17,7 +17,7 @@ from gpumarket.cli.options import (
     text_option,
     typed,
 )
-from gpumarket.cli.output import advise, counted, print_json, say
+from gpumarket.cli.output import advise, counted, print_json, print_result
 from gpumarket.cli.sell_screen import tell_outcome, tell_plan
 from gpumarket.cli.tables import print_offers
 from gpumarket.client.shapes import OfferJson, SellJson
@@ -198,10 +198,11 @@ def unsell(
     Example: gpumarket unsell desk-4090
     """
     withdrawn = client_of(context).unsell(offer)
-    if as_json:
-        print_json(withdrawn)
-    else:
-        say(f"Withdrew {counted(len(withdrawn), 'offer')}." if withdrawn else "Nothing was on sale.")
+    print_result(
+        withdrawn,
+        f"Withdrew {counted(len(withdrawn), 'offer')}." if withdrawn else "Nothing was on sale.",
+        as_json,
+    )
 
 
 def offers(context: typer.Context, as_json: AsJson = False) -> None:

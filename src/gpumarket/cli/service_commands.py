@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpumarket.cli.options import AsJson, home_of
-from gpumarket.cli.output import advise, print_json, say
+from gpumarket.cli.output import advise, print_json, print_result, say
 
 service = typer.Typer(
     no_args_is_help=True,
@@ -30,11 +30,7 @@ def install(
         units = {
             str(systemd.unit_path(home, daemon)): text for daemon, text in systemd.units_of(home).items()
         }
-        return (
-            print_json(units)
-            if as_json
-            else say("\n".join(f"# {path}\n{text}" for path, text in units.items()))
-        )
+        return print_result(units, "\n".join(f"# {path}\n{text}" for path, text in units.items()), as_json)
     paths = {daemon: systemd.unit_path(home, daemon) for daemon in systemd.install(home)}
     at_boot = systemd.linger()
     if as_json:
@@ -55,11 +51,8 @@ def uninstall(context: typer.Context, as_json: AsJson = False) -> None:
     from gpumarket.daemon import service as systemd
 
     removed = systemd.uninstall(home_of(context))
-    if as_json:
-        print_json({"removed": removed})
-    else:
-        say(
-            f"Stopped and removed: the {' and the '.join(removed)}."
-            if removed
-            else "No service was installed."
-        )
+    print_result(
+        {"removed": removed},
+        f"Stopped and removed: the {' and the '.join(removed)}." if removed else "No service was installed.",
+        as_json,
+    )

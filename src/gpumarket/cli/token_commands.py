@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from gpumarket.cli.options import AsJson, Ref, address_of, exact_usd, given, text_option, typed, wants_json
-from gpumarket.cli.output import advise, counted, print_json, print_table, say, usd
+from gpumarket.cli.output import advise, counted, print_json, print_result, print_table, usd
 from gpumarket.client.token_shapes import TokenChangeJson, TokenJson, TokenOrderJson
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 
@@ -95,7 +95,7 @@ def change(
     if not (changes := given(scopes=_split(scopes) if scopes else None) | _limits(budget, max_cards)):
         raise BadInput("say what to change: --scope, --budget or --max-cards.")
     changed = _client(context).change(name, cast(TokenChangeJson, changes))
-    print_json(changed) if wants_json(context, as_json) else say(_in_words(changed))
+    print_result(changed, _in_words(changed), wants_json(context, as_json))
 
 
 @token.command()
@@ -105,8 +105,10 @@ def revoke(context: typer.Context, name: _Name, as_json: AsJson = False) -> None
     Example: gpumarket token revoke agent
     """
     gone = _client(context).revoke(name)
-    print_json(gone) if wants_json(context, as_json) else say(
-        f"{gone['name']} is revoked. It has spent ${usd(gone['spent_usd'])}."
+    print_result(
+        gone,
+        f"{gone['name']} is revoked. It has spent ${usd(gone['spent_usd'])}.",
+        wants_json(context, as_json),
     )
 
 

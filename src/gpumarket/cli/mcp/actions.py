@@ -124,9 +124,8 @@ class Actions:
         order = _keywords(given) | {key: f"{grant.duration_ms(given, key) / 1000:.3f}s" for key in durations}
         if "inputs" in given:
             order["inputs"] = grant.path(given, "inputs")
-        if (
-            grant.folder and "image" in given
-        ):  # So the node keeps /out. Nothing is written here until `fetch`.
+        # So the node keeps /out. Nothing is written here until `fetch`.
+        if grant.folder and "image" in given:
             order["outputs"] = grant.folder
         return order
 

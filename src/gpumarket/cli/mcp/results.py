@@ -32,20 +32,9 @@ _ADVICE = {
     "forbidden": "The user has not allowed this.",
 }
 _CODES = {
-    *_ADVICE,
-    *Reason,
-    *Cause,
-    "cancelled",
-    "expired",
-    "yielding",
-    "too_many",
-    "ambiguous_id",
-    "idempotency_mismatch",
-    "input",
-    "no_room",
-    "hub_unreachable",
-    "storage",
-    "internal",
+    *(*_ADVICE, *Reason, *Cause),
+    *("cancelled", "expired", "yielding", "too_many", "ambiguous_id", "idempotency_mismatch"),
+    *("input", "no_room", "hub_unreachable", "storage", "internal"),
 }
 
 

@@ -80,9 +80,8 @@ async def build_server(grant: Grant) -> Server[Any]:
     except CannotDo as error:
         if error.code != "no_node":
             raise
-        advise(
-            f"gpumarket: {error} The tools will work once there is one."
-        )  # A host may start before the node.
+        # A host may start before the node.
+        advise(f"gpumarket: {error} The tools will work once there is one.")
     return Server(
         "gpumarket",
         version=version("gpumarket"),
