@@ -1,5 +1,10 @@
 import io
+from types import SimpleNamespace
 
+import pytest
+import typer
+
+from gpumarket.cli import reach_commands
 from gpumarket.cli.job_screen import Output
 from gpumarket.jobs import log as log_module
 from gpumarket.jobs.log import STDOUT, Chunk, Log
@@ -41,3 +46,18 @@ def test_a_terminal_gets_a_jobs_text_and_colours_and_a_pipe_gets_every_byte():
         stream.isatty = lambda is_terminal=is_terminal: is_terminal
         Output(stream).write(said)
         assert stream.buffer.getvalue() == wanted
+
+
+def test_exec_leaves_a_terminal_in_its_own_colours(monkeypatch):
+    class Session(list):
+        send = close = staticmethod(lambda *_: None)
+
+    client = SimpleNamespace(session=lambda *_: Session([b"\1\x1b[31mred", {"exit_code": 0}]))
+    terminal = io.TextIOWrapper(io.BytesIO())
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(reach_commands, "client_of", lambda _: client)
+    monkeypatch.setattr(reach_commands, "_feed", lambda _: None)
+    monkeypatch.setattr("sys.stdout", terminal)
+    with pytest.raises(typer.Exit):
+        reach_commands.execute(None, "3f9a", ["ls"], terminal=False)
+    assert terminal.buffer.getvalue() == b"\x1b[31mred\x1b[0m"

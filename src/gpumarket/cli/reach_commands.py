@@ -16,7 +16,7 @@ import typer
 from gpumarket.cli.carrying import copy
 from gpumarket.cli.job_screen import Output
 from gpumarket.cli.options import AsJson, Job, client_of
-from gpumarket.cli.output import advise, counted, print_json, say
+from gpumarket.cli.output import advise, counted, print_result, say
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.jsontext import dump_json
 
@@ -51,6 +51,8 @@ def execute(
     with (
         closing(client_of(context).session(job, "exec", order)) as session,
         _raw(session) if terminal else nullcontext(),
+        closing(outputs[1]),
+        closing(outputs[2]),
     ):
         threading.Thread(target=_feed, args=[session], daemon=True).start()
         for message in session:
@@ -90,7 +92,7 @@ def cp(
     if there[1] and remote.endswith("/") and local.is_file():
         remote += local.name
     done = copy(client_of(context), found[1], local, remote, put=bool(there[1]))
-    print_json(done) if as_json else say(f"Copied {counted(done['files'], 'file')}, {done['bytes']:,} bytes.")
+    print_result(done, f"Copied {counted(done['files'], 'file')}, {done['bytes']:,} bytes.", as_json)
 
 
 def forward(
