@@ -12,7 +12,8 @@ from pydantic import TypeAdapter
 from gpumarket.api.event_routes import MAX_STREAMS_OF_A_TOKEN
 from gpumarket.client.bid_shapes import BidJson
 from gpumarket.client.event_shapes import AskJson
-from gpumarket.client.shapes import JobJson, LeaseJson
+from gpumarket.client.job_shapes import JobJson
+from gpumarket.client.shapes import LeaseJson
 from gpumarket.daemon.lock import holder
 from sim.market import offer
 from tests.support.daemons import wait_for

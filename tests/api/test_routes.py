@@ -5,7 +5,9 @@ import httpx
 import pytest
 from pydantic import TypeAdapter
 
-from gpumarket.client import shapes
+from gpumarket.client.money_shapes import LedgerJson
+from gpumarket.client.shapes import LeaseJson, MatchJson
+from gpumarket.client.status_shapes import StatusJson
 from sim.market import offer
 from tests.support.daemons import wait_for
 
@@ -79,10 +81,10 @@ def test_posts_with_one_idempotency_key_make_one_lease(api):
     assert rent({"count": 2}).status_code == 422
     assert api.delete(f"/v1/leases/{lease_id}").json() == api.delete(f"/v1/leases/{lease_id}").json()
     for method, path, shape in [
-        ("GET", "/v1/status", shapes.StatusJson),
-        ("POST", "/v1/search", list[shapes.MatchJson]),
-        ("GET", "/v1/leases", list[shapes.LeaseJson]),
-        ("GET", "/v1/ledger", shapes.LedgerJson),
+        ("GET", "/v1/status", StatusJson),
+        ("POST", "/v1/search", list[MatchJson]),
+        ("GET", "/v1/leases", list[LeaseJson]),
+        ("GET", "/v1/ledger", LedgerJson),
     ]:
         answer = api.request(method, path).json()
         assert answer and TypeAdapter(shape).validate_python(answer, strict=True) == answer

@@ -14,7 +14,7 @@ from gpumarket import AsyncMarket, BadInput, CannotDo, Market
 from gpumarket.client import keywords
 from gpumarket.client.address import Address
 from gpumarket.client.bid_shapes import BidChangeJson, BidOrderJson
-from gpumarket.client.shapes import RunJson
+from gpumarket.client.job_shapes import RunJson
 
 
 def answered_by(handler, **more):

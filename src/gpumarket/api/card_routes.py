@@ -4,7 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import open_to
 from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import shapes, views
+from gpumarket.client import views
+from gpumarket.client.sell_shapes import CardJson, MeasuredJson, PauseJson, SpeedJson
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.token import Scope
 from gpumarket.lease.why import Why
@@ -21,7 +22,7 @@ _MEASURED_KEYS = [key for key in STANDARD_KEYS if key.startswith(("network.", "s
 def add_card_routes(router: APIRouter, node: Node) -> None:
     steward = node.steward
 
-    def shown(card: CardView) -> shapes.CardJson:
+    def shown(card: CardView) -> CardJson:
         hindrance, watch = card.hindrance, card.watch
         is_closed = hindrance and hindrance.why is Why.CLOSED
         return {
@@ -44,35 +45,35 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         steward.set_paused(is_paused)
         return answer({"paused": is_paused, "reclaimed": before if is_paused else []})
 
-    @router.get("/cards", response_model=list[shapes.CardJson])
+    @router.get("/cards", response_model=list[CardJson])
     @open_to(Scope.SELL)
     async def cards() -> Response:
         """The cards that this node sells, each with its state and its sensors."""
         return answer([shown(card) for card in steward.cards()])
 
-    @router.post("/pause", response_model=shapes.PauseJson)
+    @router.post("/pause", response_model=PauseJson)
     @open_to(Scope.SELL)
     async def pause() -> Response:
         """Take every card back now, and keep them off sale, also after a restart."""
         return set_paused(True)
 
-    @router.post("/resume", response_model=shapes.PauseJson)
+    @router.post("/resume", response_model=PauseJson)
     @open_to(Scope.SELL)
     async def resume() -> Response:
         """List the cards again, without waiting for a quiet spell."""
         return set_paused(False)
 
-    @router.post("/speed", response_model=shapes.SpeedJson)
+    @router.post("/speed", response_model=SpeedJson)
     @repeated(Repeat.AFRESH)
     async def speed() -> Response:
         """Measure the network to one of this node's peers."""
         peer, labels = await measure_network(node.world)
         return answer({"peer": peer, "labels": labels})
 
-    @router.put("/measured", response_model=shapes.MeasuredJson, openapi_extra=takes(shapes.MeasuredJson))
+    @router.put("/measured", response_model=MeasuredJson, openapi_extra=takes(MeasuredJson))
     async def measured(request: Request) -> Response:
         """Add measured labels to this node's offers, now and in future."""
-        body = await read_body(request, shapes.MeasuredJson)
+        body = await read_body(request, MeasuredJson)
         body.block("labels").only(_MEASURED_KEYS)
         if len(body.block("gflops").raw) > 1024:
             raise BadInput("gflops may name 1024 cards.")

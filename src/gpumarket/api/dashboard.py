@@ -12,7 +12,7 @@ from pathlib import PurePath
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 
 from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import shapes
+from gpumarket.client.status_shapes import TicketJson
 from gpumarket.ports.clock import Clock
 from gpumarket.records.fields import Fields
 from gpumarket.web.bodies import answer, read_json
@@ -49,7 +49,7 @@ class Dashboard:
         return self._token if f"{method} {path}" in _CALLS else None
 
     def add_to(self, app: FastAPI, router: APIRouter) -> None:
-        @router.post("/tickets", response_model=shapes.TicketJson)
+        @router.post("/tickets", response_model=TicketJson)
         @repeated(Repeat.AFRESH)
         async def ticket() -> Response:
             """An address that opens the dashboard once, within two minutes."""

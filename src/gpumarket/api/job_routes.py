@@ -12,7 +12,7 @@ from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.lease_routes import IdempotencyKey, Limit
 from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.api.staging import Staging, staged_results
-from gpumarket.client import shapes
+from gpumarket.client.job_shapes import JobJson, LogJson, OutputJson, ProgressJson, RunJson
 from gpumarket.lease.run import Order, Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.attempt import Attempt
@@ -28,7 +28,7 @@ _From = Annotated[
 ]
 
 
-def job_json(node: Node, run: Run) -> shapes.JobJson:
+def job_json(node: Node, run: Run) -> JobJson:
     runs, store = node.runs, node.world.store
     leases = list(filter(None, map(store.leases.get, run.leases)))
     attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
@@ -61,12 +61,12 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
 
     shown = partial(job_json, node)
 
-    @router.post("/jobs", response_model=shapes.JobJson, openapi_extra=takes(shapes.RunJson))
+    @router.post("/jobs", response_model=JobJson, openapi_extra=takes(RunJson))
     @open_to(Scope.BUY)
     @repeated(Repeat.BY_ITSELF)
     async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
-        body, token = await read_body(request, shapes.RunJson), name_of(request)
+        body, token = await read_body(request, RunJson), name_of(request)
         is_repeat = bool(
             idempotency_key and store.runs.starting_with(new_id(node.world.random, idempotency_key, token))
         )
@@ -76,25 +76,25 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         held = node.lease(order.lease, caller_of(request)) if order.lease else None
         return answer(shown(runs.submit(body, held, idempotency_key, token)))
 
-    @router.get("/jobs", response_model=list[shapes.JobJson])
+    @router.get("/jobs", response_model=list[JobJson])
     @open_to_all
     async def jobs(request: Request, limit: Limit = None) -> Response:
         """The jobs that this node has ordered, oldest first."""
         return answer([shown(run) for run in reversed(store.runs.newest(limit, caller_of(request)))])
 
-    @router.get("/jobs/{id}", response_model=shapes.JobJson)
+    @router.get("/jobs/{id}", response_model=JobJson)
     @open_to_all
     async def job(id: str, request: Request) -> Response:
         """One job, named by the start of its id or of one of its leases' ids."""
         return answer(shown(runs.find(id, caller_of(request))))
 
-    @router.delete("/jobs/{id}", response_model=shapes.JobJson)
+    @router.delete("/jobs/{id}", response_model=JobJson)
     @open_to(Scope.BUY)
     async def cancel(id: str, request: Request) -> Response:
         """Stop a job, and end the lease that was rented for it."""
         return answer(shown(await runs.cancel(runs.find(id, caller_of(request)))))
 
-    @router.delete("/jobs/{id}/results", response_model=shapes.JobJson)
+    @router.delete("/jobs/{id}/results", response_model=JobJson)
     @open_to(Scope.BUY)
     async def give_up_results(id: str, request: Request) -> Response:
         """Let a finished job's /out be deleted where it waits to be fetched: on the node, or at the seller."""
@@ -105,20 +105,20 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         await staging.sweep()
         return answer(shown(runs.find(run.id)))
 
-    @router.get("/jobs/{id}/log", response_model=shapes.LogJson)
+    @router.get("/jobs/{id}/log", response_model=LogJson)
     @open_to_all
     async def log(id: str, request: Request, start: _From = "0.0") -> Response:
         """The next part of its output, from the node's own copy. It is empty when there is no more yet."""
         run, (attempt, offset) = runs.find(id, caller_of(request)), map(int, start.split("."))
         while not (chunks := runs.log(run, attempt).read(offset, 2**20)) and attempt < len(run.leases) - 1:
             attempt, offset = attempt + 1, 0
-        output: list[shapes.OutputJson] = (
+        output: list[OutputJson] = (
             [{"channel": 0, "base64": ""}] if chunks and chunks[0].offset > offset else []
         )
         output += [
             {"channel": chunk.channel, "base64": base64.b64encode(chunk.data).decode()} for chunk in chunks
         ]
-        return answer(shapes.LogJson(output=output, next=f"{attempt}.{chunks[-1].end if chunks else offset}"))
+        return answer(LogJson(output=output, next=f"{attempt}.{chunks[-1].end if chunks else offset}"))
 
 
 def require_folders(order: Order) -> None:
@@ -141,7 +141,7 @@ def _require(option: str, path: str, act: Callable[[Path], object]) -> None:
         raise BadInput(f"{option}: {printable(path)[-200:]} cannot be used: {str(cause).lower()}.") from None
 
 
-def _progress(attempt: Attempt) -> shapes.ProgressJson | None:
+def _progress(attempt: Attempt) -> ProgressJson | None:
     if attempt.transfer:
         what, progress = attempt.transfer
         return {"what": what, "done": progress.done, "total": progress.total}

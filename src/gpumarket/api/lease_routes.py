@@ -7,7 +7,9 @@ from fastapi import APIRouter, Header, Query, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import shapes, views
+from gpumarket.client import views
+from gpumarket.client.money_shapes import DayJson, LedgerJson
+from gpumarket.client.shapes import LeaseJson, RentJson
 from gpumarket.lease.earnings import by_day
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import read_limits
@@ -29,7 +31,7 @@ _NOTICES = {
 }
 
 
-def lease_json(node: Node, lease: Lease) -> shapes.LeaseJson:
+def lease_json(node: Node, lease: Lease) -> LeaseJson:
     cover, payer = node.world.store.covers.get(lease.id), node.buyer.payer(lease.id)
     if lease.ended:
         return views.lease_json(lease, cover)
@@ -51,18 +53,18 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
         except CannotDo:
             return None
 
-    @router.post("/leases", response_model=shapes.LeaseJson, openapi_extra=takes(shapes.RentJson))
+    @router.post("/leases", response_model=LeaseJson, openapi_extra=takes(RentJson))
     @open_to(Scope.BUY)
     @repeated(Repeat.BY_ITSELF)
     async def rent(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Rent the best match. With the same Idempotency-Key again, the answer is the same lease."""
-        body = await read_body(request, shapes.RentJson)
+        body = await read_body(request, RentJson)
         lease = await node.buyer.rent(
             MarketRequest.read(body), read_limits(body), idempotency_key, token=name_of(request)
         )
         return answer(shown(lease))
 
-    @router.get("/leases", response_model=list[shapes.LeaseJson])
+    @router.get("/leases", response_model=list[LeaseJson])
     @open_to_all
     async def leases(request: Request, limit: Limit = None, live: bool = False) -> Response:
         """All leases, ended ones too unless `live` is set, oldest first."""
@@ -74,26 +76,26 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
             )
         return answer([shown(lease) for lease in reversed(rows.newest(limit, token=token))])
 
-    @router.get("/leases/{id}", response_model=shapes.LeaseJson)
+    @router.get("/leases/{id}", response_model=LeaseJson)
     @open_to_all
     async def lease(id: str, request: Request) -> Response:
         """One lease, named by its id or a unique prefix of it."""
         return answer(shown(node.lease(id, caller_of(request))))
 
-    @router.delete("/leases/{id}", response_model=shapes.LeaseJson)
+    @router.delete("/leases/{id}", response_model=LeaseJson)
     @open_to(Scope.BUY, Scope.SELL)
     async def release(id: str, request: Request) -> Response:
         """End a lease. One that has ended already is returned as it is."""
         return answer(shown(await node.release(node.lease(id, caller_of(request)))))
 
-    @router.get("/ledger", response_model=shapes.LedgerJson)
+    @router.get("/ledger", response_model=LedgerJson)
     @open_to_all
     async def ledger(request: Request, limit: Limit = None) -> Response:
         """What was earned and spent. The totals cover every lease, whatever the limit."""
         paid_out_usd = None if (token := caller_of(request)) else await paid_out()
         sold, bought = rows.totals(Role.SELLER, token), rows.totals(Role.BUYER, token)
         leases = reversed(rows.newest(limit, only_started=True, token=token))
-        shape: shapes.LedgerJson = {
+        shape: LedgerJson = {
             "settlement": "hub" if hub else "direct",
             "notice": _NOTICES[hub.kind if hub else "iou"],
             "earned_usd": format_usd(sold.paid),
@@ -107,7 +109,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
         }
         return answer(shape)
 
-    @router.get("/earnings", response_model=list[shapes.DayJson])
+    @router.get("/earnings", response_model=list[DayJson])
     @open_to(Scope.SELL)
     async def earnings(days: Annotated[int, Query(ge=1, le=730)] = 30) -> Response:
         """What was earned on each of the last days, in the node's local time. Today comes last."""

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import open_to_all
 from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import shapes, views
+from gpumarket.client import views
+from gpumarket.client.shapes import MatchJson, MissesJson, PricesJson, RequestJson, SearchJson
 from gpumarket.market.index import Match
 from gpumarket.market.request import Request as MarketRequest
 from gpumarket.node.node import Node
@@ -20,31 +21,31 @@ _HistoryMs = Annotated[int | None, Query(ge=1, le=2**53, description="Also the p
 def add_market_routes(router: APIRouter, node: Node) -> None:
     world = node.world
 
-    def shown(match: Match) -> shapes.MatchJson:
+    def shown(match: Match) -> MatchJson:
         pays = world.hub.kind if world.hub and node.shortlist.shares_hub(match.ask) else "iou"
         standing = node.standings.of(match.ask.seller)
         return views.match_json(match, world.identity.key, world.clock.now_ms(), pays, standing)
 
-    @router.post("/search", response_model=list[shapes.MatchJson], openapi_extra=takes(shapes.SearchJson))
+    @router.post("/search", response_model=list[MatchJson], openapi_extra=takes(SearchJson))
     @open_to_all
     @repeated(Repeat.AFRESH)
     async def search(request: Request) -> Response:
         """Matching asks that this node can pay and has not blocked, cheapest first."""
-        body = await read_body(request, shapes.SearchJson)
+        body = await read_body(request, SearchJson)
         limit = body.integer("limit", 1) if "limit" in body else None
         matches = await node.shortlist.best(MarketRequest.read(body), limit)
         await node.standings.refresh(match.ask.seller for match in matches)
         return answer([shown(match) for match in matches])
 
-    @router.post("/explain", response_model=shapes.MissesJson, openapi_extra=takes(shapes.RequestJson))
+    @router.post("/explain", response_model=MissesJson, openapi_extra=takes(RequestJson))
     @open_to_all
     @repeated(Repeat.AFRESH)
     async def why(request: Request) -> Response:
         """How many asks each rule of a request removes, and the nearest misses."""
-        asked = MarketRequest.read(await read_body(request, shapes.RequestJson))
+        asked = MarketRequest.read(await read_body(request, RequestJson))
         return answer(views.misses_json(await node.shortlist.explain(asked)))
 
-    @router.get("/prices", response_model=list[shapes.PricesJson])
+    @router.get("/prices", response_model=list[PricesJson])
     @open_to_all
     async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
         """Each card's depth and its prices for one GPU-hour, the deepest first."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.repeats import kept
-from gpumarket.client import shapes
+from gpumarket.client.status_shapes import CapJson, InviteJson, InviteOrderJson, MemberJson
 from gpumarket.lease.hub_record import Kind
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import MAX_CARDS
@@ -33,7 +33,7 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
             "not_private", "this market is open to all, so it has no members. `up --private` closes it."
         )
 
-    def shown(row: MemberRow) -> shapes.MemberJson:
+    def shown(row: MemberRow) -> MemberJson:
         return {
             "name": row.name,
             "state": "revoked" if row.revoked else "member" if row.key else "invited",
@@ -51,10 +51,10 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
             )
         await world.grant("", 0, "")
 
-    @router.post("/invites", response_model=shapes.InviteJson, openapi_extra=takes(shapes.InviteOrderJson))
+    @router.post("/invites", response_model=InviteJson, openapi_extra=takes(InviteOrderJson))
     async def invite(request: Request) -> Response:
         """The string with which another node joins. In a private market each admits one node."""
-        body = await read_body(request, shapes.InviteOrderJson)
+        body = await read_body(request, InviteOrderJson)
         if not (peers := meeting_points()):
             raise CannotDo(
                 "unreachable", "nobody could use it: this node cannot be dialled, and knows none that can."
@@ -72,7 +72,7 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         hub = world.hub
         url, key = (hub.url, hub.key) if hub else (None, None)
         text = Invite(world.market, tuple(peers), url, key, world.operator, row.code if row else None)
-        shape: shapes.InviteJson = {
+        shape: InviteJson = {
             "invite": text.to_text(),
             "market": world.market,
             "peers": peers,
@@ -81,21 +81,21 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         }
         return answer(shape)
 
-    @router.get("/members", response_model=list[shapes.MemberJson])
+    @router.get("/members", response_model=list[MemberJson])
     async def members() -> Response:
         """Every invite of a private market, and who has taken it."""
         operator()
         return answer([shown(row) for row in world.store.members.all()])
 
-    @router.put("/members/{name}/cap", response_model=shapes.MemberJson, openapi_extra=takes(shapes.CapJson))
+    @router.put("/members/{name}/cap", response_model=MemberJson, openapi_extra=takes(CapJson))
     async def cap(name: str, request: Request) -> Response:
         """The most cards that a member may rent at one time. Its running leases go on."""
-        if "max_cards" not in (body := await read_body(request, shapes.CapJson)).raw:
+        if "max_cards" not in (body := await read_body(request, CapJson)).raw:
             body.refuse("max_cards", "a whole number, or null for no cap")
         max_cards = _max_cards(body)
         return answer(shown(operator().set_cap(operator().find(name), max_cards)))
 
-    @router.delete("/members/{name}", response_model=shapes.MemberJson)
+    @router.delete("/members/{name}", response_model=MemberJson)
     async def revoke(name: str) -> Response:
         """Revoke an invite, and the membership that it gave."""
         return answer(shown(operator().revoke(operator().find(name))))

@@ -4,7 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import keep_to_owner, open_to
 from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import shapes, views
+from gpumarket.client import views
+from gpumarket.client.sell_shapes import OfferJson, PlanJson, PlannedJson, SellJson
 from gpumarket.lease.token import Scope
 from gpumarket.market.images import read_pattern, read_registry
 from gpumarket.market.listing import Choices
@@ -39,19 +40,19 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
             await node.following.wake()
         return order
 
-    @router.get("/offers", response_model=list[shapes.OfferJson])
+    @router.get("/offers", response_model=list[OfferJson])
     @open_to(Scope.SELL)
     async def offers() -> Response:
         """What this node sells."""
         return offers_answer(listings.listed())
 
-    @router.post("/plan", response_model=shapes.PlanJson, openapi_extra=takes(shapes.SellJson))
+    @router.post("/plan", response_model=PlanJson, openapi_extra=takes(SellJson))
     @open_to(Scope.SELL)
     @repeated(Repeat.AFRESH)
     async def plan(request: Request) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
         (items, survey), rig = await node.selling.plan(await order_of(request)), node.world.rig
-        shape: shapes.PlanJson = {
+        shape: PlanJson = {
             "offers": [_planned_json(item) for item in items],
             "wsl": bool(survey and survey.host.is_wsl),
             "problems": list(survey.problems) if survey else [],
@@ -59,13 +60,13 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         }
         return answer(shape)
 
-    @router.post("/offers", response_model=list[shapes.OfferJson], openapi_extra=takes(shapes.SellJson))
+    @router.post("/offers", response_model=list[OfferJson], openapi_extra=takes(SellJson))
     @open_to(Scope.SELL)
     async def sell(request: Request) -> Response:
         """List the offers given, or else the detected cards: all or none. An id that is listed is replaced."""
         return offers_answer(await node.selling.sell(await order_of(request)))
 
-    @router.delete("/offers", response_model=list[shapes.OfferJson])
+    @router.delete("/offers", response_model=list[OfferJson])
     @open_to(Scope.SELL)
     async def unsell_all() -> Response:
         """Withdraw every offer. Their leases go on."""
@@ -73,7 +74,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         listings.unsell([offer.id for offer in offers])
         return offers_answer(offers)
 
-    @router.delete("/offers/{id:path}", response_model=list[shapes.OfferJson])
+    @router.delete("/offers/{id:path}", response_model=list[OfferJson])
     @open_to(Scope.SELL)
     async def unsell(id: str) -> Response:
         """Withdraw one offer, named by its id or a unique prefix of it. Its leases go on."""
@@ -89,7 +90,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
 
 
 async def _read_order(request: Request) -> SellOrder:
-    body = await read_body(request, shapes.SellJson)
+    body = await read_body(request, SellJson)
     keep_to_owner(request, body, ("devices", "registries", "egress"))
     if "offers" in body and (
         stray := [key for key in ("price", "floor", "electricity", "gpu") if key in body]
@@ -120,7 +121,7 @@ def _job_terms(body: Fields) -> JobTerms:
     )
 
 
-def _planned_json(item: Planned) -> shapes.PlannedJson:
+def _planned_json(item: Planned) -> PlannedJson:
     is_watched = len(item.cards) == item.offer.pricing.capacity.cards
     return {
         **_offer_json(item.offer, item.offer.pricing.capacity, item.backing),
@@ -130,7 +131,7 @@ def _planned_json(item: Planned) -> shapes.PlannedJson:
     }
 
 
-def _offer_json(offer: Offer, free: Size, backing: Backing) -> shapes.OfferJson:
+def _offer_json(offer: Offer, free: Size, backing: Backing) -> OfferJson:
     pricing, rules = offer.pricing, backing.rules
     smallest = pricing.size_for(1) or pricing.stated
     rate = pricing.rate(smallest) or 0

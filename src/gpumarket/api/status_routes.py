@@ -9,7 +9,15 @@ from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
 from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import shapes, views
+from gpumarket.client import views
+from gpumarket.client.status_shapes import (
+    LinkJson,
+    MembershipJson,
+    PinnedHubJson,
+    ReachJson,
+    RelayingJson,
+    StatusJson,
+)
 from gpumarket.lease.token import Token
 from gpumarket.node.node import Node
 from gpumarket.ports.hub import HubLine
@@ -38,7 +46,7 @@ class Links(Protocol):
 def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str | None, links: Links) -> None:
     own_version = version("gpumarket")
 
-    @router.get("/status", response_model=shapes.StatusJson)
+    @router.get("/status", response_model=StatusJson)
     @open_to_all
     async def status(request: Request) -> Response:
         """The node, its peers, its book and its hooks."""
@@ -48,7 +56,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         ahead_ms, clocks = node.sync.clocks.ahead_ms()
         waiting = world.store.outbox.counts()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
-        shape: shapes.StatusJson = {
+        shape: StatusJson = {
             "key": world.identity.key,
             "pid": os.getpid(),
             "version": own_version,
@@ -86,19 +94,16 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         }
         return answer(shape)
 
-    @router.post("/reach", response_model=list[shapes.ReachJson])
+    @router.post("/reach", response_model=list[ReachJson])
     @repeated(Repeat.AFRESH)
     async def reach() -> Response:
         """Have up to three peers try to dial this node."""
         return answer(
-            [
-                dict(zip(shapes.ReachJson.__annotations__, each, strict=True))
-                for each in await links.check_reach()
-            ]
+            [dict(zip(ReachJson.__annotations__, each, strict=True)) for each in await links.check_reach()]
         )
 
 
-def _links_json(node: Node, links: Links, token: Token | None) -> list[shapes.LinkJson]:
+def _links_json(node: Node, links: Links, token: Token | None) -> list[LinkJson]:
     live = (*node.serving.live(), *node.buyer.live())
     parties = {lease.counterparty: None for lease in live if token is None or token.reaches(lease)}
     found = [(key, links.link(key)) for key in parties]
@@ -118,11 +123,11 @@ def _links_json(node: Node, links: Links, token: Token | None) -> list[shapes.Li
     ]
 
 
-def _relaying_json(figures: tuple[int, int, int] | None) -> shapes.RelayingJson | None:
+def _relaying_json(figures: tuple[int, int, int] | None) -> RelayingJson | None:
     return {"reservations": figures[0], "circuits": figures[1], "bytes": figures[2]} if figures else None
 
 
-def _membership_json(node: Node) -> shapes.MembershipJson | None:
+def _membership_json(node: Node) -> MembershipJson | None:
     if (belonging := node.belonging) is None:
         return None
     own, key = belonging.own, node.world.identity.key
@@ -144,5 +149,5 @@ def _membership_json(node: Node) -> shapes.MembershipJson | None:
     }
 
 
-def _hub_json(hub: HubLine, waiting: int, last_error: str | None) -> shapes.PinnedHubJson:
+def _hub_json(hub: HubLine, waiting: int, last_error: str | None) -> PinnedHubJson:
     return {"url": hub.url, "key": hub.key, "kind": hub.kind, "waiting": waiting, "last_error": last_error}

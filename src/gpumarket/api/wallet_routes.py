@@ -4,7 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.lease_routes import IdempotencyKey
 from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import shapes
+from gpumarket.client.money_shapes import AddressJson, AmountJson, PassOrderJson, WalletJson, WithdrawalJson
+from gpumarket.client.status_shapes import BlockJson
 from gpumarket.lease.account import Statement, Withdrawal
 from gpumarket.lease.payout import pass_path, sign_pass_request
 from gpumarket.market.request import typed_amount
@@ -20,7 +21,7 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
     wallet, identity = node.wallet, node.world.identity
 
     def wallet_answer(statement: Statement) -> Response:
-        shape: shapes.WalletJson = {
+        shape: WalletJson = {
             "key": identity.key,
             "hub": wallet.hub.key,
             "hub_url": wallet.hub.url,
@@ -41,40 +42,36 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
         }
         return answer(shape)
 
-    @router.get("/wallet", response_model=shapes.WalletJson)
+    @router.get("/wallet", response_model=WalletJson)
     async def show() -> Response:
         """This node's balance and holds, as the hub states them now."""
         return wallet_answer(await wallet.statement())
 
-    @router.put("/wallet/address", response_model=shapes.WalletJson, openapi_extra=takes(shapes.AddressJson))
+    @router.put("/wallet/address", response_model=WalletJson, openapi_extra=takes(AddressJson))
     async def set_address(request: Request) -> Response:
         """Where payouts and refunds go. After a change they wait for 24 hours."""
-        body = await read_body(request, shapes.AddressJson)
+        body = await read_body(request, AddressJson)
         return wallet_answer(await wallet.register(body.parsed("address", typed_address)))
 
-    @router.post(
-        "/wallet/withdrawals", response_model=shapes.WithdrawalJson, openapi_extra=takes(shapes.AmountJson)
-    )
+    @router.post("/wallet/withdrawals", response_model=WithdrawalJson, openapi_extra=takes(AmountJson))
     @repeated(Repeat.BY_ITSELF)
     async def withdraw(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Have this amount paid out, or without one all that is free."""
-        amount = typed_amount(await read_body(request, shapes.AmountJson), "usd")
+        amount = typed_amount(await read_body(request, AmountJson), "usd")
         return answer(_withdrawal_json(await wallet.withdraw(amount, idempotency_key)))
 
-    @router.post(
-        "/wallet/pass-orders", response_model=shapes.PassOrderJson, openapi_extra=takes(shapes.AmountJson)
-    )
+    @router.post("/wallet/pass-orders", response_model=PassOrderJson, openapi_extra=takes(AmountJson))
     @repeated(Repeat.AFRESH)
     async def order_pass(request: Request) -> Response:
         """A signed URL at which any x402 client can pay this amount into the node's balance. It moves nothing."""
-        if not (amount := typed_amount(await read_body(request, shapes.AmountJson), "usd")):
+        if not (amount := typed_amount(await read_body(request, AmountJson), "usd")):
             raise BadInput("usd must be above 0.")
         terms, path = await wallet.terms(), pass_path(identity.key, amount)
         if terms.vault is None:
             mend = f"Its operator grants balances: gpumarket hub credit {identity.key} USD"
             raise CannotDo("wrong_kind", f"this is a credit hub. {mend}")
         network, token, address = terms.vault
-        shape: shapes.PassOrderJson = {
+        shape: PassOrderJson = {
             "url": wallet.hub.url + path,
             "signature": sign_pass_request(identity, terms.base + path),
             "payer": identity.key,
@@ -86,25 +83,25 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
 
     def set_blocked(prefix: str, is_blocked: bool) -> Response:
         node.standings.set_blocked(key := node.party(prefix), is_blocked)
-        return answer(shapes.BlockJson(key=key, blocked=is_blocked))
+        return answer(BlockJson(key=key, blocked=is_blocked))
 
     @router.get("/blocks", response_model=list[str])
     async def blocks() -> Response:
         """The keys that this node neither rents from nor leases to."""
         return answer(sorted(node.standings.blocked))
 
-    @router.put("/blocks/{key}", response_model=shapes.BlockJson)
+    @router.put("/blocks/{key}", response_model=BlockJson)
     async def block(key: str) -> Response:
         """Block a key, named in full or by a unique prefix. Its leases go on."""
         return set_blocked(key, True)
 
-    @router.delete("/blocks/{key}", response_model=shapes.BlockJson)
+    @router.delete("/blocks/{key}", response_model=BlockJson)
     async def unblock(key: str) -> Response:
         """Deal with a key again."""
         return set_blocked(key, False)
 
 
-def _withdrawal_json(withdrawal: Withdrawal) -> shapes.WithdrawalJson:
+def _withdrawal_json(withdrawal: Withdrawal) -> WithdrawalJson:
     ref, amount, state, address, transaction = withdrawal
     return {
         "ref": ref,

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpumarket.cli.output import advise, print_note, print_table
-from gpumarket.client.shapes import CardJson, GaugesJson, LeaseJson
+from gpumarket.client.sell_shapes import CardJson
+from gpumarket.client.shapes import GaugesJson, LeaseJson
 from gpumarket.records.keys import short_id
 
 _GAUGES = (">LOAD", ">MEMORY", ">TEMP", ">POWER")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from gpumarket.cli.job_screen import Meter
 from gpumarket.cli.output import advise
-from gpumarket.client.shapes import JobJson, Json
+from gpumarket.client.job_shapes import JobJson
+from gpumarket.client.shapes import Json
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client

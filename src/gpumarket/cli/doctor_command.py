@@ -4,7 +4,7 @@ import typer
 
 from gpumarket.cli.options import AsJson, home_of
 from gpumarket.cli.output import hanging, print_json, say
-from gpumarket.client.shapes import CheckJson
+from gpumarket.client.status_shapes import CheckJson
 
 
 def doctor(context: typer.Context, as_json: AsJson = False) -> None:

@@ -21,7 +21,7 @@ from gpumarket.cli.options import (
 )
 from gpumarket.cli.output import advise, counted, print_json, print_pairs, print_result, say, usd
 from gpumarket.client.home import Home
-from gpumarket.client.shapes import GrantJson
+from gpumarket.client.money_shapes import GrantJson
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id, typed_key
 from gpumarket.records.money import format_usd

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpumarket.cli.job_screen import JobScreen
 from gpumarket.cli.output import advise, print_json, usd
-from gpumarket.client.shapes import JobJson
+from gpumarket.client.job_shapes import JobJson
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.units import format_duration
 

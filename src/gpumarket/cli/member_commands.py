@@ -10,7 +10,7 @@ import typer
 
 from gpumarket.cli.options import AsJson, client_of, exact_usd, given, text_option, typed, wants_json
 from gpumarket.cli.output import advise, counted, print_json, print_result, print_table, usd
-from gpumarket.client.shapes import InviteOrderJson, MemberJson
+from gpumarket.client.status_shapes import InviteOrderJson, MemberJson
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from gpumarket.cli.output import counted, print_note, print_pairs, print_table, say
 from gpumarket.cli.tables import MONEY
-from gpumarket.client import shapes
+from gpumarket.client.money_shapes import EntryJson, HubJson, LedgerJson, WalletJson, WithdrawalJson
 from gpumarket.records.errors import printable
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import format_usd, read_usd
@@ -15,7 +15,7 @@ from gpumarket.records.units import format_duration
 _WITHDRAWALS_SHOWN = 5
 
 
-def print_ledger(ledger: shapes.LedgerJson) -> None:
+def print_ledger(ledger: LedgerJson) -> None:
     rows = [
         (
             entry["started_at"][:10],
@@ -46,7 +46,7 @@ def print_ledger(ledger: shapes.LedgerJson) -> None:
     print_note(ledger["notice"])
 
 
-def _how_far(entry: shapes.EntryJson) -> str:
+def _how_far(entry: EntryJson) -> str:
     if not entry["hub"]:
         return "IOU"
     if read_usd(entry["redeemed_usd"]) >= read_usd(entry["paid_usd"]):
@@ -54,9 +54,9 @@ def _how_far(entry: shapes.EntryJson) -> str:
     return "due" if entry["role"] == "seller" else "signed"  # A buyer gets its receipt only at the end.
 
 
-def print_ledger_csv(ledger: shapes.LedgerJson) -> None:
+def print_ledger_csv(ledger: LedgerJson) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(shapes.EntryJson.__annotations__)
+    writer.writerow(EntryJson.__annotations__)
     writer.writerows([_cell(value) for value in entry.values()] for entry in ledger["entries"])
 
 
@@ -67,7 +67,7 @@ def _cell(value: object) -> str:
     return text if text[:1].isalnum() or not text else f"'{text}"
 
 
-def print_wallet(wallet: shapes.WalletJson) -> None:
+def print_wallet(wallet: WalletJson) -> None:
     pairs = [
         ("hub", f"{wallet['hub_url']}, which keeps {MONEY[wallet['kind']]}"),
         ("key", wallet["key"]),
@@ -93,7 +93,7 @@ def print_wallet(wallet: shapes.WalletJson) -> None:
         print_withdrawals(wallet["withdrawals"][:_WITHDRAWALS_SHOWN])
 
 
-def print_withdrawals(withdrawals: list[shapes.WithdrawalJson]) -> None:
+def print_withdrawals(withdrawals: list[WithdrawalJson]) -> None:
     """Lines and not a table, which would fold a transaction's id so that it cannot be copied."""
     for each in withdrawals:
         say(
@@ -102,7 +102,7 @@ def print_withdrawals(withdrawals: list[shapes.WithdrawalJson]) -> None:
         )
 
 
-def print_hub(hub: shapes.HubJson) -> None:
+def print_hub(hub: HubJson) -> None:
     pairs: list[tuple[str, object]] = [
         ("url", hub["url"]),
         ("key", hub["key"]),

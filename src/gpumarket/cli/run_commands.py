@@ -31,7 +31,8 @@ from gpumarket.cli.order_options import (
 from gpumarket.cli.output import advise, print_json, print_result, print_table
 from gpumarket.cli.request_options import takes_request
 from gpumarket.cli.search_commands import explain_book
-from gpumarket.client.shapes import JobJson, RequestJson, RunJson
+from gpumarket.client.job_shapes import JobJson, RunJson
+from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput
 from gpumarket.records.units import format_duration
 

@@ -20,7 +20,7 @@ from gpumarket.cli.options import (
 from gpumarket.cli.output import advise, counted, print_json, print_result
 from gpumarket.cli.sell_screen import tell_outcome, tell_plan
 from gpumarket.cli.tables import print_offers
-from gpumarket.client.shapes import OfferJson, SellJson
+from gpumarket.client.sell_shapes import OfferJson, SellJson
 from gpumarket.market.hours import Hours
 from gpumarket.market.terms import MAX_NOTICE_MS
 from gpumarket.records.errors import BadInput, within

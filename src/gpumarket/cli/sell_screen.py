@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from gpumarket.cli.card_tables import tell_why_off_sale
 from gpumarket.cli.output import advise, counted, hanging, usd
 from gpumarket.cli.tables import MONEY
-from gpumarket.client.shapes import CardJson, OfferJson, PlanJson, PlannedJson, StatusJson
+from gpumarket.client.sell_shapes import CardJson, OfferJson, PlanJson, PlannedJson
+from gpumarket.client.status_shapes import StatusJson
 from gpumarket.records.errors import quoted
 from gpumarket.records.units import format_duration
 

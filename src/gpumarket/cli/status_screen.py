@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from gpumarket.cli.output import counted, print_pairs
 from gpumarket.cli.tables import MONEY
-from gpumarket.client import shapes
+from gpumarket.client.status_shapes import MembershipJson, StatusJson
 from gpumarket.records.keys import short_id
 
 _MOST_LINKS = 8
 _ROUTES = {"direct": "direct", "punched": "direct, through a punched hole", "none": "not connected"}
 
 
-def print_status(status: shapes.StatusJson) -> None:
+def print_status(status: StatusJson) -> None:
     dropped = {name: n for name, n in status["counts"].items() if not name.startswith("asks_")}
     resting = "not kept, since the market is large and this node only sells. A search fetches it"
     pairs: list[tuple[str, object]] = [
@@ -52,7 +52,7 @@ def print_status(status: shapes.StatusJson) -> None:
     print_pairs(pairs)
 
 
-def _routes(status: shapes.StatusJson) -> Iterator[tuple[str, object]]:
+def _routes(status: StatusJson) -> Iterator[tuple[str, object]]:
     if status["route"] == "relay":
         yield (
             "route",
@@ -73,7 +73,7 @@ def _routes(status: shapes.StatusJson) -> Iterator[tuple[str, object]]:
         yield "relaying", f"{counts}, {relaying['bytes'] / 1e6:,.1f} MB so far"
 
 
-def _membership(own: shapes.MembershipJson | None) -> Iterator[tuple[str, object]]:
+def _membership(own: MembershipJson | None) -> Iterator[tuple[str, object]]:
     if own is None:
         return
     cap = "" if own["max_cards"] is None else f", with at most {counted(own['max_cards'], 'card')} at a time"

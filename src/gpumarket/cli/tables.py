@@ -5,7 +5,8 @@ from decimal import Decimal
 
 from gpumarket.cli.card_tables import local_time
 from gpumarket.cli.output import counted, print_note, print_table, say, usd
-from gpumarket.client import shapes
+from gpumarket.client.sell_shapes import OfferJson
+from gpumarket.client.shapes import CountsJson, LeaseJson, MatchJson, PastJson, PricesJson
 from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
@@ -18,7 +19,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _STOCK = {"in_stock": "yes", "unknown": "?"}
 
 
-def print_matches(matches: Sequence[shapes.MatchJson]) -> None:
+def print_matches(matches: Sequence[MatchJson]) -> None:
     sources = {match["source"]: match["seller"] for match in matches if match["source"]}
     marks = {source: f"[{number}]" for number, source in enumerate(sources, 1)}
     headings = ("CARD", ">VRAM", "ACCESS", ">GPUS", ">USD/H", ">EACH*", "STOCK", "SELLER")
@@ -36,7 +37,7 @@ def print_matches(matches: Sequence[shapes.MatchJson]) -> None:
     _print_standings(matches)
 
 
-def _print_standings(matches: Sequence[shapes.MatchJson]) -> None:
+def _print_standings(matches: Sequence[MatchJson]) -> None:
     """A seller often has several offers, and most have no history, so this is a table of its own."""
     rows = {
         short_id(match["seller"] or ""): (
@@ -53,7 +54,7 @@ def _print_standings(matches: Sequence[shapes.MatchJson]) -> None:
         print_table(headings, [(seller, *row) for seller, row in rows.items()])
 
 
-def _finished(counts: shapes.CountsJson | None) -> str:
+def _finished(counts: CountsJson | None) -> str:
     if counts is None or not (total := counts["finished"] + counts["dropped"]):
         return "-"
     return f"{counts['finished']} of {total}" + (
@@ -61,7 +62,7 @@ def _finished(counts: shapes.CountsJson | None) -> str:
     )
 
 
-def _match_row(match: shapes.MatchJson, marks: Mapping[str, str]) -> tuple[object, ...]:
+def _match_row(match: MatchJson, marks: Mapping[str, str]) -> tuple[object, ...]:
     stock = _STOCK[match["stock"]] if match["free"] is None else f"{min(match['free'], 9999)} free"
     if match["source"]:
         seller = f"{marks[match['source']]} {match['seller'] or ''}".strip()
@@ -80,7 +81,7 @@ def _match_row(match: shapes.MatchJson, marks: Mapping[str, str]) -> tuple[objec
     )
 
 
-def print_prices(rows: Sequence[shapes.PricesJson], *, with_history: bool) -> None:
+def print_prices(rows: Sequence[PricesJson], *, with_history: bool) -> None:
     headings = ["CARD", ">OFFERS", ">CARDS", ">LOW", ">MEDIAN", ">HIGH"]
     cells = [
         [
@@ -96,7 +97,7 @@ def print_prices(rows: Sequence[shapes.PricesJson], *, with_history: bool) -> No
     print_note("USD for one GPU for an hour, computed from each offer's smallest size.")
 
 
-def _trend(history: Sequence[shapes.PastJson]) -> str:
+def _trend(history: Sequence[PastJson]) -> str:
     """The oldest median, and a line of them from then to now."""
     medians = [read_usd(past["median_usd"]) for past in history if past["median_usd"]]
     if not medians:
@@ -108,7 +109,7 @@ def _trend(history: Sequence[shapes.PastJson]) -> str:
     return f"{_rounded(history[0]['median_usd'])} {bars}"
 
 
-def print_offers(offers: Sequence[shapes.OfferJson]) -> None:
+def print_offers(offers: Sequence[OfferJson]) -> None:
     rows = [
         (
             o["id"],
@@ -123,7 +124,7 @@ def print_offers(offers: Sequence[shapes.OfferJson]) -> None:
     print_table(("OFFER", "CARD", ">CARDS", ">FREE", ">USD/H", "JOBS"), rows, wrapping="CARD")
 
 
-def print_leases(leases: Sequence[shapes.LeaseJson]) -> None:
+def print_leases(leases: Sequence[LeaseJson]) -> None:
     rows = [
         (
             short_id(lease["id"]),

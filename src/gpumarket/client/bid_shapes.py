@@ -1,4 +1,4 @@
-"""The JSON of bids, as `shapes` has that of the rest."""
+"""The JSON of bids."""
 
 from typing_extensions import TypedDict
 

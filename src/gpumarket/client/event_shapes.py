@@ -1,4 +1,4 @@
-"""The JSON of events, as `shapes` has that of the rest."""
+"""The JSON of events."""
 
 from typing_extensions import TypedDict
 

@@ -1,4 +1,4 @@
-"""The JSON of named tokens, as `shapes` has that of the rest."""
+"""The JSON of named tokens."""
 
 from typing import NotRequired
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from gpumarket.client.money_shapes import EntryJson
 from gpumarket.client.shapes import (
     DepthJson,
-    EntryJson,
     GaugesJson,
     Json,
     LeaseJson,

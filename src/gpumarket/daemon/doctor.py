@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
-from gpumarket.client.shapes import CheckJson, StatusJson
+from gpumarket.client.status_shapes import CheckJson, StatusJson
 from gpumarket.daemon.settings import Settings
 from gpumarket.machine import cdi
 from gpumarket.machine.awake import why_it_may_sleep

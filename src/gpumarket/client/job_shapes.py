@@ -1,0 +1,57 @@
+"""The JSON of jobs."""
+
+from typing_extensions import TypedDict
+
+from gpumarket.client.shapes import RentJson
+
+
+class RunJson(RentJson, total=False):
+    command: list[str]
+    env: dict[str, str]
+    inputs: str  # Absolute paths on the node's machine, or staged:NAME.
+    outputs: str
+    prepay_ms: int
+    retry: bool
+    lease: str
+
+
+class ProgressJson(TypedDict):
+    what: str  # image, inputs, checkpoint, results or files.
+    done: int
+    total: int | None
+
+
+class HappeningJson(TypedDict):
+    at: str
+    state: str
+    detail: str
+
+
+class JobJson(TypedDict):
+    id: str
+    state: str
+    reason: str | None
+    detail: str | None
+    exit_code: int | None
+    image: str
+    command: list[str]
+    lease: str | None
+    leases: list[str]
+    billed_ms: int
+    paid_usd: str
+    progress: ProgressJson | None
+    trouble: str | None
+    results: str | None
+    checkpoint: str | None
+    finished: bool
+    events: list[HappeningJson]
+
+
+class OutputJson(TypedDict):
+    channel: int  # 1 or 2, or 0 for a gap where output was dropped.
+    base64: str
+
+
+class LogJson(TypedDict):
+    output: list[OutputJson]
+    next: str

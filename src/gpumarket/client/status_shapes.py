@@ -1,0 +1,118 @@
+"""The JSON of a node's status, its members and its reach."""
+
+from typing_extensions import TypedDict
+
+
+class PinnedHubJson(TypedDict):
+    url: str
+    key: str
+    kind: str
+    waiting: int  # Leases of which it has yet to hear something.
+    last_error: str | None
+
+
+class HookJson(TypedDict):
+    kind: str
+    waiting: int
+    last_error: str | None
+
+
+class LinkJson(TypedDict):
+    key: str
+    route: str  # direct, punched, relay or none.
+    relay: str | None
+
+
+class RelayingJson(TypedDict):
+    reservations: int
+    circuits: int
+    bytes: int
+
+
+class MembershipJson(TypedDict):
+    state: str  # operator, member, revoked or none.
+    operator: str
+    name: str | None
+    max_cards: int | None
+    expires_at: str | None
+    trouble: str | None
+
+
+class MemberJson(TypedDict):
+    name: str
+    state: str  # invited, member or revoked.
+    key: str | None
+    cards: int  # That it rents now, by its sellers' word.
+    max_cards: int | None
+    credit_usd: str
+    credited: bool
+
+
+class CapJson(TypedDict, total=False):
+    max_cards: int | None
+
+
+class InviteOrderJson(CapJson, total=False):
+    name: str
+    credit: str
+
+
+class InviteJson(TypedDict):
+    invite: str
+    market: str
+    peers: list[str]
+    hub: str | None
+    member: MemberJson | None
+
+
+class StatusJson(TypedDict):
+    key: str
+    pid: int
+    version: str
+    market: str
+    addrs: list[str]
+    api: str
+    publish: str | None
+    peers: int
+    unreachable: dict[str, str]
+    route: str  # By which others reach it: direct, relay or outbound.
+    relays: list[str]
+    links: list[LinkJson]  # To the other party of each live lease.
+    relaying: RelayingJson | None
+    following: bool  # Whether it keeps a book.
+    membership: MembershipJson | None  # In a private market.
+    clock_ahead_ms: int | None  # Of the middle one of its peers' clocks.
+    clock_warning: str | None
+    asks: int
+    offers: int
+    leases: int
+    jobs: int  # That it is running for others.
+    paused: bool
+    settlement: str
+    hub: PinnedHubJson | None
+    stranded: dict[str, int]  # Leases that wait for a hub which this node no longer uses, by its key.
+    hooks: list[HookJson]
+    counts: dict[str, int]
+
+
+class ReachJson(TypedDict):
+    peer: str
+    seen_as: str  # This node's IP address, as that peer sees it.
+    port: int
+    reachable: bool
+
+
+class CheckJson(TypedDict):
+    check: str
+    result: str  # ok, warning, failed or skipped.
+    found: str
+    mend: str | None
+
+
+class TicketJson(TypedDict):
+    url: str
+
+
+class BlockJson(TypedDict):
+    key: str
+    blocked: bool
