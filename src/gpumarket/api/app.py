@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, FastAPI
 
 from gpumarket.api.access import Gate, permit
 from gpumarket.api.bid_routes import add_bid_routes
+from gpumarket.api.block_routes import add_block_routes
 from gpumarket.api.card_routes import add_card_routes
 from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.api.dashboard import Dashboard
@@ -50,6 +51,7 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     add_lease_routes(router, node)
     add_bid_routes(router, node, staging)
     add_wallet_routes(router, node)
+    add_block_routes(router, node)
     add_job_routes(router, node, staging)
     add_job_sockets(router, node)
     add_file_routes(router, staging)

@@ -13,7 +13,7 @@ from gpumarket.api.ask_ring import AskRing, Place
 from gpumarket.api.bid_routes import bid_json
 from gpumarket.api.job_routes import job_json
 from gpumarket.api.lease_routes import lease_json
-from gpumarket.client import views
+from gpumarket.api.market_routes import match_json
 from gpumarket.client.event_shapes import AskJson
 from gpumarket.lease.token import Token
 from gpumarket.market.ask import Ask
@@ -51,13 +51,11 @@ class Events:
         self.news = trio.Event()
 
     def ask_json(self, ask: Ask, on_sale: bool) -> AskJson:
-        node, world, offer = self.node, self.node.world, ask.offer
+        offer = ask.offer
         assert offer, "it is or was on sale"
         size = offer.pricing.size_for(1) or offer.pricing.stated
-        own_key, match = world.identity.key, Match(offer.pricing.rate(size) or 0, size, ask, offer)
-        pays = world.hub.kind if world.hub and node.shortlist.shares_hub(ask) else "iou"
-        row = views.match_json(match, own_key, world.clock.now_ms(), pays, node.standings.of(ask.seller))
-        if pays == "iou" and not ask.takes_ious_from(own_key):
+        row = match_json(self.node, Match(offer.pricing.rate(size) or 0, size, ask, offer))
+        if row["pays"] == "iou" and not ask.takes_ious_from(self.node.world.identity.key):
             row["pays"] = None
         if not on_sale:
             row["free"], row["stock"] = 0, "out_of_stock"

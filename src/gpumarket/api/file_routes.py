@@ -27,9 +27,8 @@ def add_file_routes(router: APIRouter, staging: Staging) -> None:
             with naming_the_file():
                 async with staging.upload(name_of(socket), stage, size) as folder:
                     await socket.send_json({"max_bytes": size})
-                    await Receiver(Wire(Frames(socket, _SILENT_FOR_S)), folder, Progress(), size).run(
-                        name, durably=True
-                    )
+                    receiver = Receiver(Wire(Frames(socket, _SILENT_FOR_S)), folder, Progress(), size)
+                    await receiver.run(name, durably=True)
             await socket.send_json({"staged": f"staged:{stage}"})
 
         await take_order(socket, receive)

@@ -28,9 +28,8 @@ from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
 from gpumarket.web.server import bind
 
-MAX_FORWARDED = (
-    32  # Connections at a time. Further ones wait, so that logs and checkpoints still get streams.
-)
+# Connections at a time. Further ones wait, so that logs and checkpoints still get streams.
+MAX_FORWARDED = 32
 
 _COPY_TRIES = 60
 

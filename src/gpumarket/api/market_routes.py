@@ -18,13 +18,14 @@ _Models = Annotated[list[str] | None, Query(description="Only these cards.")]
 _HistoryMs = Annotated[int | None, Query(ge=1, le=2**53, description="Also the past, this far back.")]
 
 
+def match_json(node: Node, match: Match) -> MatchJson:
+    world, standing = node.world, node.standings.of(match.ask.seller)
+    pays = world.hub.kind if world.hub and node.shortlist.shares_hub(match.ask) else "iou"
+    return views.match_json(match, world.identity.key, world.clock.now_ms(), pays, standing)
+
+
 def add_market_routes(router: APIRouter, node: Node) -> None:
     world = node.world
-
-    def shown(match: Match) -> MatchJson:
-        pays = world.hub.kind if world.hub and node.shortlist.shares_hub(match.ask) else "iou"
-        standing = node.standings.of(match.ask.seller)
-        return views.match_json(match, world.identity.key, world.clock.now_ms(), pays, standing)
 
     @router.post("/search", response_model=list[MatchJson], openapi_extra=takes(SearchJson))
     @open_to_all
@@ -35,7 +36,7 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         limit = body.integer("limit", 1) if "limit" in body else None
         matches = await node.shortlist.best(MarketRequest.read(body), limit)
         await node.standings.refresh(match.ask.seller for match in matches)
-        return answer([shown(match) for match in matches])
+        return answer([match_json(node, match) for match in matches])
 
     @router.post("/explain", response_model=MissesJson, openapi_extra=takes(RequestJson))
     @open_to_all

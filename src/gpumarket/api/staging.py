@@ -27,9 +27,8 @@ from gpumarket.records.fields import Fields
 
 log = logging.getLogger(__name__)
 
-MAX_TOKEN_BYTES = (
-    32 * 2**30
-)  # That one named token has staged. The owner may fill the disk, up to the reserve.
+# That one named token has staged. The owner may fill the disk, up to the reserve.
+MAX_TOKEN_BYTES = 32 * 2**30
 RESERVE_BYTES = 2**30  # Left free, for the database.
 KEEP_INPUTS_S = 3600  # That no order has named.
 KEEP_RESULTS_S = 7 * 86_400

@@ -107,20 +107,13 @@ def _links_json(node: Node, links: Links, token: Token | None) -> list[LinkJson]
     live = (*node.serving.live(), *node.buyer.live())
     parties = {lease.counterparty: None for lease in live if token is None or token.reaches(lease)}
     found = [(key, links.link(key)) for key in parties]
-    return [
-        {
-            "key": key,
-            "route": "none"
-            if not link
-            else "relay"
-            if link.relay
-            else "punched"
-            if link.is_punched
-            else "direct",
-            "relay": link.relay if link else None,
-        }
-        for key, link in found
-    ]
+    return [{"key": key, "route": _route(link), "relay": link.relay if link else None} for key, link in found]
+
+
+def _route(link: Link | None) -> str:
+    if link is None:
+        return "none"
+    return "relay" if link.relay else "punched" if link.is_punched else "direct"
 
 
 def _relaying_json(figures: tuple[int, int, int] | None) -> RelayingJson | None:
@@ -132,15 +125,9 @@ def _membership_json(node: Node) -> MembershipJson | None:
         return None
     own, key = belonging.own, node.world.identity.key
     trouble = node.operator.credit_trouble if node.operator else belonging.trouble
-    is_member = belonging.admits(key)
+    state = "member" if belonging.admits(key) else "revoked" if belonging.is_revoked(key) else "none"
     return {
-        "state": "operator"
-        if node.operator
-        else "member"
-        if is_member
-        else "revoked"
-        if belonging.is_revoked(key)
-        else "none",
+        "state": "operator" if node.operator else state,
         "operator": belonging.operator,
         "name": own.name if own else None,
         "max_cards": own.max_cards if own else None,

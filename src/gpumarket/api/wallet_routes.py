@@ -1,11 +1,10 @@
-"""Routes for this node's money at its hub, and for whom it will not deal with."""
+"""Routes for this node's money at its hub."""
 
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.lease_routes import IdempotencyKey
 from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client.money_shapes import AddressJson, AmountJson, PassOrderJson, WalletJson, WithdrawalJson
-from gpumarket.client.status_shapes import BlockJson
 from gpumarket.lease.account import Statement, Withdrawal
 from gpumarket.lease.payout import pass_path, sign_pass_request
 from gpumarket.market.request import typed_amount
@@ -80,25 +79,6 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
             "ca_file": wallet.hub.ca_file,
         }
         return answer(shape)
-
-    def set_blocked(prefix: str, is_blocked: bool) -> Response:
-        node.standings.set_blocked(key := node.party(prefix), is_blocked)
-        return answer(BlockJson(key=key, blocked=is_blocked))
-
-    @router.get("/blocks", response_model=list[str])
-    async def blocks() -> Response:
-        """The keys that this node neither rents from nor leases to."""
-        return answer(sorted(node.standings.blocked))
-
-    @router.put("/blocks/{key}", response_model=BlockJson)
-    async def block(key: str) -> Response:
-        """Block a key, named in full or by a unique prefix. Its leases go on."""
-        return set_blocked(key, True)
-
-    @router.delete("/blocks/{key}", response_model=BlockJson)
-    async def unblock(key: str) -> Response:
-        """Deal with a key again."""
-        return set_blocked(key, False)
 
 
 def _withdrawal_json(withdrawal: Withdrawal) -> WithdrawalJson:

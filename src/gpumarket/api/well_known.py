@@ -74,7 +74,6 @@ class WellKnown:
             self._top = await trio.to_thread.run_sync(top_of_book, list(book))
             self._version, self._offers = version, ",\n".join(self._top.offers).encode()
             self._digest = hashlib.sha256(self._offers).digest()
-            if self._top.out_of > len(
-                self._top.offers
-            ):  # So that strangers cannot keep a node busy with a large book.
+            # So that strangers cannot keep a node busy with a large book.
+            if self._top.out_of > len(self._top.offers):
                 self._fresh_until = began + _REST * (trio.current_time() - began)

@@ -82,9 +82,8 @@ class Claim(Generic[H]):
             await self._delete()
         except (Exception, GeneratorExit):
             raise
-        except (
-            BaseException
-        ):  # No shield keeps out Ctrl-C or asyncio's own cancel. A further one gets through.
+        except BaseException:
+            # No shield keeps out Ctrl-C or asyncio's own cancel. A further one gets through.
             await self._delete()
             raise
 
