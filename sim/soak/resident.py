@@ -22,7 +22,8 @@ _LEASES = {
 
 
 class Use(NamedTuple):
-    memory_kb: int
+    resident_kb: int
+    memory_kb: int  # Without the pages of files, which the kernel takes back as it likes.
     tasks: int
     threads: int
     descriptors: int
@@ -57,8 +58,10 @@ class Resident:
             ).fetchone()
             leases, unsettled = db.execute(_LEASES[self._daemon]).fetchone()
         others = (path for path in self.home.path.rglob("*") if path != database and path.suffix != ".draft")
+        memory = self.process.memory_info()
         return Use(
-            self.process.memory_info().rss // 1024,
+            memory.rss // 1024,
+            (memory.rss - memory.shared) // 1024,
             self._tasks(),
             self.process.num_threads(),
             self.process.num_fds(),

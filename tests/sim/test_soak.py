@@ -7,7 +7,7 @@ from sim.soak.churn import Churn
 from sim.soak.resident import Use
 from sim.soak.run import excesses, growth, print_soak
 
-STEADY = Use(130_000, 80, 4, 20, 200, 4000, 0, 0)
+STEADY = Use(130_000, 100_000, 80, 4, 20, 200, 4000, 0, 0)
 
 
 class ForkedLaunch:
