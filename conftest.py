@@ -1,8 +1,12 @@
 import os
+import signal
 
 from hypothesis import settings
 
 pytest_plugins = ["sim.fixture", "tests.support.daemons", "tests.support.cards", "tests.support.internet"]
+
+# A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The same examples every time, and no verdict that depends on how busy the machine is.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)

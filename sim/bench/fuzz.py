@@ -96,10 +96,10 @@ async def _send_all(target: Client, operator: Identity, lease: Json, messages: i
         async with open_network(sender, MARKET, Options(addrs), Counter()) as network:
             with suppress(NoAnswer), trio.move_on_after(20):
                 await network.request(operator.key, DOOR_PROTOCOL, pack(papers), timeout_ms=10_000)
-                # Those that may end the connection come last.
+                # Those that may end the connection come last, and of them first the one that is behind.
                 for group in (
                     [p for p in malformed.makers if p not in _FATAL],
-                    *([p] for p in random.sample(_FATAL, 2)),
+                    *([p] for p in sorted(_FATAL, key=sent.__getitem__)),
                 ):
                     async with trio.open_nursery() as nursery:
                         for protocol in group:

@@ -30,7 +30,7 @@ class Use(NamedTuple):
     database_kb: int
     other_files_kb: int  # All the rest of its home, with the write-ahead log.
     leases: int
-    unsettled: int  # Of those, the ended ones whose seller is gone. A buyer keeps a task to look for each.
+    unsettled: int  # Of those, the ended ones whose seller is gone.
 
 
 class Resident:

@@ -73,7 +73,7 @@ def growth(samples: Sequence[Use]) -> Json:
 
 def excesses(found: Json, *, keeps_asks: bool = False) -> list[str]:
     warm, last = found["warm"], found["last"]
-    by_design = {"tasks": last["unsettled"] - warm["unsettled"], "memory_kb": keeps_asks * _KEPT_ASKS_KB}
+    by_design = {"memory_kb": keeps_asks * _KEPT_ASKS_KB}
     return [
         f"{name} grew from {warm[name]} to {last[name]}."
         for name, slack in _SLACK.items()

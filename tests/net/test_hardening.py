@@ -291,3 +291,16 @@ async def test_small_messages_get_their_window_back_in_batches(pair):
     for _ in range(100):  # More than a window in all.
         assert await ask(caller, target, bytes(4000)) == bytes(4000)
     assert 0 < kinds.count(TYPE_WINDOW_UPDATE) < 60
+
+
+async def test_a_stream_that_was_reset_leaves_nothing_behind(nursery, monkeypatch):
+    monkeypatch.setattr(connection, "PING_EVERY_S", 0.05)
+    target = await start_host(nursery)
+    target.network.serve(ECHO, echo)
+    caller = await start_host(nursery, target)
+    for _ in range(20):
+        stream = await raw_stream(caller, target, ECHO)
+        await stream.write(b"\1x")
+        await stream.read(2)
+        await stream.reset()
+    await until(lambda: len(muxed(target, caller).stream_events) < 10)

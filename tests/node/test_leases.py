@@ -285,3 +285,15 @@ async def test_one_seller_with_many_stale_asks_does_not_use_up_every_attempt(mar
     with market.partition([farm], [seller]):
         farm.unsell()
         assert (await buyer.rent()).agreement.seller == seller.key
+
+
+async def test_a_lease_whose_seller_is_gone_has_no_task_and_is_settled_when_it_is_back(market, seller, buyer):
+    lease = await buyer.rent()
+    await trio.sleep(25)
+    seller.crash()
+    await trio.sleep(900)
+    await market.until(lambda: buyer.node.buyer.payer(lease.id) is None, 20)
+    assert buyer.lease(lease).ended and not buyer.lease(lease).settled
+    await seller.start()
+    await market.until(lambda: buyer.lease(lease).settled, 120)
+    assert buyer.lease(lease).paid == seller.lease(lease).paid > 0

@@ -64,7 +64,7 @@ def test_a_violation_gives_the_seed_and_the_events_that_led_to_it(monkeypatch, t
 def test_a_scenario_file_sets_the_population_and_its_text_stays_text(tmp_path):
     (tmp_path / "lab.toml").write_text(
         'sellers = [{gpu = "<script>", vram_gb = 48, usd_per_hour = 0.8}]\n'
-        "buyers = [{request = {vram_mb = 40000}, lease_minutes = 0.2}]\nfaults = {}\n"
+        "buyers = [{request = {vram_mb = 40000}, lease_minutes = 0.2}]\nfaults = {}\nagent_share = 0\n"
     )
     report = sim(
         "run", "--scenario", tmp_path / "lab.toml", "--peers", 6, "--minutes", 1, "--html", tmp_path / "page"

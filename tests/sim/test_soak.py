@@ -43,15 +43,6 @@ def test_warming_up_and_one_busy_moment_are_no_growth():
     assert excesses(growth([*warming, *[STEADY] * 39, STEADY._replace(tasks=900)])) == []
 
 
-def test_a_task_for_each_seller_that_is_gone_is_no_leak_but_two_are():
-    def with_tasks(each):
-        return excesses(
-            growth([STEADY._replace(tasks=80 + 2 * each * n, unsettled=2 * n) for n in range(60)])
-        )
-
-    assert (with_tasks(1), with_tasks(2)) == ([], ["tasks grew from 176 to 296."])
-
-
 def test_each_act_of_the_churn_works_on_real_daemons(tmp_path, monkeypatch):
     monkeypatch.setattr("sim.soak.resident.Launch", ForkedLaunch)
     with ExitStack() as stack:

@@ -74,6 +74,9 @@ class Connection(Yamux):
         # libp2p pings but never acts on silence, so a peer that lost power would stay connected for hours.
         while not self.event_shutting_down.is_set():
             await trio.sleep(PING_EVERY_S)
+            # A reader that its stream's end wakes puts a new event here, which libp2p never removes.
+            for stream_id in self.stream_events.keys() - self.streams.keys():
+                del self.stream_events[stream_id]
             self._ping_id += 1
             self._ping_event, self._ping_sent_time = trio.Event(), trio.current_time()
             try:

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 import trio
@@ -23,6 +24,7 @@ from gpumarket.node.feed import Feed
 from gpumarket.node.journal import Journal
 from gpumarket.node.line import TIMEOUT_MS, Line
 from gpumarket.node.payer import RETRY_MS, Payer
+from gpumarket.node.payers import Payers
 from gpumarket.node.shortlist import Shortlist
 from gpumarket.node.wallet import Wallet
 from gpumarket.node.world import World
@@ -52,10 +54,10 @@ class Buyer:
         self._shortlist = shortlist
         self._wallet = Wallet(world)
         self._journal = journal
-        self._nursery = nursery
         self.budgets = Budgets(world)
         self._line = Line(world, feed)
-        self._payers: dict[str, Payer] = {}
+        self._payers = Payers(world, partial(Payer, world, journal, self._line, self.budgets), nursery)
+        nursery.start_soon(self._payers.run)
         self._intents: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self._silent_until_ms: dict[str, int] = {}
         self._unsaved: list[tuple[Lease, bool]] = []
@@ -66,7 +68,7 @@ class Buyer:
             if lease.state is State.PROPOSED:
                 self._abandon(lease)
                 continue
-            self._drive(lease)
+            self._payers.drive(lease)
             is_claimed = lease.sponsor.bid or (lease.intent or "").startswith(_KEYED)
             if lease.state is State.STARTING and not is_claimed:
                 self._payers[lease.id].give_up()  # Its caller was cut off, and has no key to find it by.
@@ -262,7 +264,7 @@ class Buyer:
                 self._abandon(proposal)
             raise
         for lease in leases:
-            self._drive(lease)
+            self._payers.drive(lease)
         return leases
 
     def _abandon(self, proposal: Lease, *, refused: bool = False) -> None:
@@ -296,16 +298,6 @@ class Buyer:
         if payer and payer.lease.state is State.STARTING and not payer.awaits_job:
             raise StoreError("the lease could not be saved, and is given up unpaid. Is the disk full?")
         return payer.lease if payer else lease
-
-    def _drive(self, lease: Lease) -> None:
-        payer = self._payers[lease.id] = Payer(self._world, self._journal, self._line, self.budgets, lease)
-
-        async def drive() -> None:
-            await payer.run()
-            del self._payers[lease.id]
-            payer.done.set()
-
-        self._nursery.start_soon(drive)
 
     def _nonce(self) -> str:
         return self._world.random.randbytes(16).hex()

@@ -28,7 +28,8 @@ RETRY_MS = 1000
 START_WITHIN_MS = 120_000  # Or the credit window. The seller sets that, and must not hold a buyer for a day.
 RELEASE_WAIT_MS = 2000
 SETTLE_WITHIN_MS = 30 * 24 * HOUR_MS  # How long an ended lease goes on looking for a seller that is gone.
-_LONGEST_RETRY_MS = 300_000
+_LONGEST_RETRY_MS = HOUR_MS
+_PARK_FROM_MS = 3 * RETRY_MS
 
 
 class Payer:
@@ -44,7 +45,7 @@ class Payer:
         self._acknowledged_ms = 0
         self.gauges: tuple[Gauges, ...] = ()
         self.gauges_ms = 0  # When they were asked for, on the steady clock.
-        self._stuck_since_ms: int | None = None
+        self.stuck_since_ms: int | None = None
         self._releasing = 0
         self._unwanted = self._dismissed = False
         self.awaits_job = False  # The seller has taken "start", and bills once the job's container runs.
@@ -72,7 +73,8 @@ class Payer:
     def _elapsed_ms(self) -> int:
         return self._world.clock.steady_ms() - self._stopwatch.origin_ms
 
-    async def run(self) -> None:
+    async def run(self) -> int | None:
+        """Until it is settled. Once only a seller that is gone is left to find, it returns when to try again."""
         while not self.lease.settled:
             try:
                 wait_ms = await self._round()
@@ -81,8 +83,16 @@ class Payer:
                 wait_ms = RETRY_MS
                 if self.lease.state is State.STARTING and self._elapsed_ms >= self._patience_ms:
                     self.give_up()
-            if not self.lease.settled:
-                await self._alarm.sleep(wait_ms)
+            if self.lease.settled:
+                break
+            if (
+                self.lease.ended
+                and wait_ms >= _PARK_FROM_MS
+                and (self.lease.buyer_end or not self.lease.gated)
+            ):
+                return wait_ms
+            await self._alarm.sleep(wait_ms)
+        return None
 
     @property
     def is_prepaid(self) -> bool:
@@ -141,23 +151,23 @@ class Payer:
             return 0
         is_preparing = lease.state is State.STARTING and self.awaits_job and began_ms < self._start_by_ms
         if report and is_preparing:
-            self._stuck_since_ms = None
+            self.stuck_since_ms = None
             return RETRY_MS
         if (
             lease.state is not before.state
             or lease.signed_ms > before.signed_ms
             or lease.billed_ms > before.billed_ms
         ):
-            self._stuck_since_ms = None
+            self.stuck_since_ms = None
             if report and not lease.ended:
                 left_ms = self._allowed_ms - lease.served_ms
                 return max(
                     10, min(lease.agreement.terms.voucher_every_ms - (clock.steady_ms() - began_ms), left_ms)
                 )
         # A seller that is silent and one that answers without serving are the same to the buyer.
-        if self._stuck_since_ms is None:
-            self._stuck_since_ms = clock.steady_ms()
-        stuck_ms = began_ms - self._stuck_since_ms
+        if self.stuck_since_ms is None:
+            self.stuck_since_ms = clock.steady_ms()
+        stuck_ms = began_ms - self.stuck_since_ms
         # Prepaid time is for a buyer that is itself away, so silence within it ends nothing.
         if not lease.ended and stuck_ms >= self._patience_ms and self._elapsed_ms >= lease.signed_ms:
             self._end(Reason.LOST, self._elapsed_ms)
@@ -190,9 +200,8 @@ class Payer:
             and sent.agreement.limits.for_job
             and not self._unwanted
         ):
-            self._stopwatch = self._stopwatch._replace(
-                origin_ms=sent_ms
-            )  # No time before this can be billed.
+            # No time before this can be billed.
+            self._stopwatch = self._stopwatch._replace(origin_ms=sent_ms)
             self.awaits_job = True
             self.past_starting.set()
         if report.end or not only_paying:  # Or else each voucher would bring on one more, for a millisecond.
