@@ -22,7 +22,7 @@ from sim.market import offer
 _JS = CHECKOUT / "tests/js/bare_peer.js"
 _ASK_BYTES = 900
 _CALM_S = 0.3
-_WARM_UP = 3
+_MOST_WARM_UPS = 60
 
 
 def measure_spread(books: int, rounds: int) -> Json:
@@ -54,7 +54,6 @@ def _bare(command: Sequence[str], books: int, rounds: int) -> list[float]:
         centre, sender, *leaves = (BarePeer(stack, command) for _ in range(books + 1))
         for peer in (sender, *leaves):
             peer.do("dial", centre.address)
-        time.sleep(3)  # For the mesh.
         streams = [peer.output for peer in (centre, *leaves)]
         return _arrivals(partial(sender.do, "publish", _ASK_BYTES), streams, b"heard", rounds)
 
@@ -71,18 +70,23 @@ def _ask_events(stack: ExitStack, node: Client) -> IO[bytes]:
 
 def _arrivals(send: Callable[[], object], streams: list[IO[bytes]], sign: bytes, rounds: int) -> list[float]:
     """For each round and stream, the time from before `send` until the sign shows there."""
-    times_ms: list[float] = []
+
+    def once(within_s: float) -> list[float]:
+        time.sleep(_CALM_S)
+        for key, _ in selector.select(0):
+            key.data.read(65_536)  # What came too late for a warm-up.
+        times_ms, began = dict[IO[bytes], float](), time.perf_counter()
+        send()
+        while len(times_ms) < len(streams) and time.perf_counter() - began < within_s:
+            for key, _ in selector.select(0.1):
+                if sign in key.data.read(65_536):
+                    times_ms.setdefault(key.data, 1000 * (time.perf_counter() - began))
+        return [*times_ms.values()]
+
     with selectors.DefaultSelector() as selector:
         for stream in streams:
             selector.register(stream, selectors.EVENT_READ, stream)
-        for _ in range(_WARM_UP + rounds):
-            time.sleep(_CALM_S)
-            waiting, began = set(streams), time.perf_counter()
-            send()
-            while waiting:
-                assert time.perf_counter() - began < 30, "a message never arrived"
-                for key, _ in selector.select(1):
-                    if sign in key.data.read(65_536) and key.data in waiting:
-                        waiting.remove(key.data)
-                        times_ms.append(1000 * (time.perf_counter() - began))
-    return times_ms[_WARM_UP * len(streams) :]
+        assert any(len(once(1)) == len(streams) for _ in range(_MOST_WARM_UPS)), "no mesh formed"
+        found = [each for _ in range(rounds) for each in once(30)]
+    assert len(found) == rounds * len(streams), "a message never arrived"
+    return found
