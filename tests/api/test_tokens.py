@@ -4,6 +4,7 @@ import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from gpumarket.records.money import read_usd
+from gpumarket.web.server import MAX_CONNECTIONS
 from tests.support.daemons import wait_for
 from tests.support.forked import run_forked
 
@@ -116,6 +118,28 @@ def test_a_token_cannot_reach_into_the_nodes_machine(pair, tmp_path):
     assert not (tmp_path / "made").exists()
     with pytest.raises(InvalidStatus, match="403"):
         through_a_socket(pair.token("read"), f"/v1/jobs/{job}/exec", {})
+
+
+@pytest.mark.parametrize(
+    ("action", "order"),
+    [
+        ("copy", {"local": "/nowhere", "remote": "/in", "putt": True}),
+        ("forward", {"port": 80, "localport": 0}),
+        ("exec", {"command": ["ls"], "row": 24}),
+    ],
+)
+def test_a_socket_refuses_a_field_that_it_does_not_know(pair, action, order):
+    job = pair.owner.post("/v1/jobs", json={"image": "python", **UNMET}).json()["id"]
+    assert "Did you mean" in through_a_socket(pair.owner, f"/v1/jobs/{job}/{action}", order)["detail"]
+
+
+def test_a_tokens_sockets_leave_the_owner_a_connection(pair):
+    agent = pair.token("buy")
+    url = str(agent.base_url.copy_with(scheme="ws", path="/v1/staged/idle"))
+    with ExitStack() as sockets, pytest.raises(InvalidStatus, match="429"):
+        for _ in range(MAX_CONNECTIONS):
+            headers = {"authorization": agent.headers["authorization"]}
+            sockets.enter_context(connect(url, additional_headers=headers, proxy=None))
 
 
 def test_concurrent_requests_and_a_crash_pass_no_cap(pair):

@@ -18,6 +18,9 @@ from gpumarket.web.server import hang_up
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# They must leave a connection for the owner, who may want to revoke it.
+MAX_SOCKETS_OF_A_TOKEN = 64
+
 _CALLER = "gpumarket.caller"
 
 
@@ -101,12 +104,20 @@ class Gate:
         token = call[_CALLER] = None if is_owner else self._tokens.with_secret(given)
         if not is_owner and (token is None or token.revoked):
             return await _unauthorized(token)(call, receive, send)
+        if token and call["type"] == "websocket" and self._sockets_of(token) >= MAX_SOCKETS_OF_A_TOKEN:
+            detail = f"a named token may have {MAX_SOCKETS_OF_A_TOKEN} WebSockets open. Close one."
+            return await problem(429, "too_many_requests", detail)(call, receive, send)
         if token:
             self._calls[id(call)] = call
         try:
             return await self._app(call, receive, send)
         finally:
             self._calls.pop(id(call), None)
+
+    def _sockets_of(self, token: Token) -> int:
+        return sum(
+            call["type"] == "websocket" and call[_CALLER].name == token.name for call in self._calls.values()
+        )
 
     def _cut_off(self, new: Token) -> None:
         for call in [call for call in self._calls.values() if call[_CALLER].name == new.name]:

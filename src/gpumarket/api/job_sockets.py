@@ -19,6 +19,7 @@ from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import CHUNK_BYTES, Wire
 from gpumarket.lease.job import JobState, read_command
+from gpumarket.lease.run import Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.job_line import PASSING, JobLine
 from gpumarket.node.node import Node
@@ -47,6 +48,7 @@ class _Session:
         self._forwarded = forwarded
 
     async def copy(self, order: Fields) -> None:
+        order.only(("local", "remote", "put"))
         keep_to_owner(self._socket, order, ["local"])
         local, remote, progress = Path(order.text("local", 4096)), order.text("remote", 4096), Progress()
         if not local.is_absolute() or "\0" in str(local):
@@ -69,7 +71,7 @@ class _Session:
                         else line.get(remote, local, progress)
                     )
                     if remote.strip("/") == "out" and not order.flag("put"):
-                        await self._runs.note_fetched(self._runs.find(self._job))
+                        await self._runs.note_fetched(self._run())
                     break
                 except (NoAnswer, CannotDo) as error:
                     if not tries_left or (isinstance(error, CannotDo) and error.code not in PASSING):
@@ -88,7 +90,7 @@ class _Session:
         """From the seller, unless the node has staged the job's results."""
         order.only(["remote"])
         parts = read_parts(order.text("remote", 4096).lstrip("/"))
-        if parts[:1] != ("out",) or not (results := staged_results(self._node, self._runs.find(self._job))):
+        if parts[:1] != ("out",) or not (results := staged_results(self._node, self._run())):
             return await self._pass_on("get", order)
         folder = Folder(results.parent, (results.name, *parts[1:]))
         with naming_the_file():
@@ -120,6 +122,7 @@ class _Session:
                 await until_one_ends(outward, inward)
 
     async def forward(self, order: Fields) -> None:
+        order.only(("port", "local_port"))
         keep_to_owner(self._socket, order, ["local_port"])
         port = order.integer("port", 1, 65_535)
 
@@ -139,7 +142,7 @@ class _Session:
                 await trio.sleep(1)
 
         if self._is_over():
-            raise CannotDo("not_running", f"the job is {self._runs.find(self._job).state}.")
+            raise CannotDo("not_running", f"the job is {self._run().state}.")
         if "local_port" not in order:  # The client listens, and wants to know for how long.
             await self._socket.send_json({"port": port})
             await until_one_ends(job_ends, self._hang_up)
@@ -151,7 +154,8 @@ class _Session:
 
     async def exec(self, order: Fields) -> None:
         """Binary messages are its input, and an empty one the end of that. Output has its channel in front."""
-        run, socket = self._runs.find(self._job), self._socket
+        order.only(("command", "rows", "columns"))
+        run, socket = self._run(), self._socket
         if run.state is not JobState.RUNNING:
             raise CannotDo("not_running", f"the job is {run.state}.")
 
@@ -175,15 +179,15 @@ class _Session:
         async with self._line().open("exec", command=list(read_command(order)), **size(order)) as wire:
             await until_one_ends(feed, show)
 
+    def _run(self) -> Run:
+        """A bid's id may lead to another job by now, which must be the caller's too."""
+        return self._runs.find(self._job, caller_of(self._socket))
+
     def _is_over(self) -> bool:
-        return (
-            self._node.bids.find(self._bid).finished
-            if self._bid
-            else self._runs.find(self._job).state.is_final
-        )
+        return self._node.bids.find(self._bid).finished if self._bid else self._run().state.is_final
 
     def _line(self) -> JobLine:
-        return self._runs.line(self._runs.find(self._job))
+        return self._runs.line(self._run())
 
     async def _hang_up(self) -> None:
         await until_it_leaves(self._socket)

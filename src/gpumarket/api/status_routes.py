@@ -18,7 +18,7 @@ from gpumarket.client.status_shapes import (
     RelayingJson,
     StatusJson,
 )
-from gpumarket.lease.token import Token
+from gpumarket.lease.token import Scope, Token
 from gpumarket.node.node import Node
 from gpumarket.ports.hub import HubLine
 from gpumarket.ports.network import Link
@@ -56,6 +56,9 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         ahead_ms, clocks = node.sync.clocks.ahead_ms()
         waiting = world.store.outbox.counts()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
+        token = caller_of(request)
+        # It may name a sold lease.
+        hub_error = node.redeemer.last_error if token is None or Scope.SELL in token.scopes else None
         shape: StatusJson = {
             "key": world.identity.key,
             "pid": os.getpid(),
@@ -68,7 +71,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "unreachable": dict(links.unreachable()),
             "route": links.route(),
             "relays": list(links.relays()),
-            "links": _links_json(node, links, caller_of(request)),
+            "links": _links_json(node, links, token),
             "relaying": _relaying_json(links.relaying()),
             "following": node.feed.is_following,
             "membership": _membership_json(node),
@@ -80,7 +83,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "jobs": node.hosting.running() if node.hosting else 0,
             "paused": node.steward.is_paused,
             "settlement": "hub" if hub else "direct",
-            "hub": _hub_json(hub, due.pop(hub.key, 0), node.redeemer.last_error) if hub else None,
+            "hub": _hub_json(hub, due.pop(hub.key, 0), hub_error) if hub else None,
             "stranded": due,
             "hooks": [
                 {
