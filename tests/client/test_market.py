@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import anyio
+import httpx
 import pytest
 
 from gpumarket import AsyncMarket, BadInput, CannotDo, Market
@@ -85,6 +86,26 @@ def test_lost_answers_make_one_lease_and_still_release_it(link, market, rented):
         lost = link.once("up", lambda data: data.startswith(b"DELETE"))
     assert lost.is_set()
     assert rented() == [("ended", "released")]
+
+
+def test_a_node_that_goes_away_after_an_order_is_not_said_to_have_missed_it():
+    losses = [httpx.ReadError("reset")]
+
+    def answer(_):
+        raise losses.pop() if losses else httpx.ConnectError("refused")
+
+    with (
+        Market("http://node", "t", patience="20ms", transport=httpx.MockTransport(answer)) as market,
+        pytest.raises(CannotDo, match=r"may have taken the order.*key=") as caught,
+    ):
+        market.rent(gpu="H100")
+    assert caught.value.code == "no_answer"
+
+
+def test_a_job_may_be_given_its_lease_as_itself(market):
+    with market.rent(gpu="H100") as lease, pytest.raises(CannotDo) as caught:
+        market.run(lease=lease, image="python")
+    assert caught.value.code == "no_jobs"
 
 
 def test_an_agent_killed_before_the_answer_repeats_its_call_and_has_one_lease(link, market, rented):

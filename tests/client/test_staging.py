@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -110,3 +111,31 @@ def test_what_no_order_needs_is_deleted(node, callers, data):
             assert after(KEEP_RESULTS_S) == ["waiting"]
         assert market.wait(bid.jobs[0]).state == "cancelled"
         assert after(0) == []
+
+
+def test_other_files_sent_to_the_same_stage_need_room_of_their_own(node, data):
+    caller = Address(node.status["api"], node.json("token", "create", "cy", "--scope", "buy")["token"])
+    stage(caller, data, "again")
+    (found,) = node.home.path.glob("staged/*/again")
+    (found.parent / "rest").mkdir()
+    with (found.parent / "rest/sparse").open("wb") as file:
+        file.truncate(MAX_TOKEN_BYTES - 7 * 2**19)  # Which leaves nearly 1.5 MiB.
+    stage(caller, data, "again")
+    (data / "n").rename(data / "m")
+    with pytest.raises(CannotDo) as caught:
+        stage(caller, data, "again")
+    assert (caught.value.code, (found / "in/m").exists()) == ("no_room", False)
+
+
+def test_a_key_that_is_used_again_leaves_the_first_orders_inputs_alone(node, callers, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "word").write_text(name)
+    with (
+        Market(callers[0].url, callers[0].token) as market,
+        market.bid(image="python", inputs=tmp_path / "first", key="step") as bid,
+    ):
+        assert market.bid(image="python", inputs=tmp_path / "first", key="step").id == bid.id
+        with pytest.raises(BadInput, match="another bid"):
+            market.bid(image="python", inputs=tmp_path / "second", key="step")
+        assert Path(bid.json["order"]["inputs"], "word").read_text() == "first"

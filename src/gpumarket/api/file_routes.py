@@ -25,9 +25,10 @@ def add_file_routes(router: APIRouter, staging: Staging) -> None:
             if name and read_parts(name) != (name,):
                 order.refuse("name", "a file's name, with no folder")
             with naming_the_file():
-                async with staging.upload(name_of(socket), stage, size) as folder:
+                async with staging.upload(name_of(socket), stage, size) as (folder, room):
                     await socket.send_json({"max_bytes": size})
                     receiver = Receiver(Wire(Frames(socket, _SILENT_FOR_S)), folder, Progress(), size)
+                    receiver.room = room
                     await receiver.run(name, durably=True)
             await socket.send_json({"staged": f"staged:{stage}"})
 

@@ -72,8 +72,10 @@ class Staging:
         return Fields({**order.raw, **{key: str(path) for key, path in paths.items()}})
 
     @asynccontextmanager
-    async def upload(self, token: str | None, name: str, size: int) -> AsyncIterator[Folder]:
-        """Sets room aside. An earlier upload to the same stage is one whose connection was lost, and is ended."""
+    async def upload(self, token: str | None, name: str, size: int) -> AsyncIterator[tuple[Folder, int]]:
+        """Gives the folder, and the room that is set aside for it to grow by.
+
+        An earlier upload to the same stage is one whose connection was lost, and is ended."""
         stage = self._stage(token, name)
         await self.sweep()
         while earlier := self._uploads.get(stage):
@@ -82,11 +84,11 @@ class Staging:
         with trio.CancelScope() as scope:
             self._uploads[stage] = _Upload(scope, size)
             try:
-                self._uploads[stage] = _Upload(scope, await self._room_for(stage, size, token))
+                self._uploads[stage] = _Upload(scope, room := await self._room_for(stage, size, token))
                 (stage / "in").mkdir(parents=True, exist_ok=True)
                 (stage / _ORDERED).unlink(missing_ok=True)
                 (stage / _UNFINISHED).touch()
-                yield Folder(stage, ("in",))
+                yield Folder(stage, ("in",)), room
                 (stage / _UNFINISHED).unlink()
             finally:
                 del self._uploads[stage]
@@ -144,7 +146,7 @@ class Staging:
         )
 
     async def _room_for(self, stage: Path, size: int, token: str | None) -> int:
-        """How much of `size` is not there yet."""
+        """All of `size` if it can, since what is there already may be other files. At least the rest must fit."""
         more = max(0, size - await trio.to_thread.run_sync(_size, stage / "in"))
         used = await trio.to_thread.run_sync(_size, stage.parent) if token else 0
         others = {path: upload.more_bytes for path, upload in self._uploads.items() if path != stage}
@@ -158,7 +160,7 @@ class Staging:
                 f"the node has {max(0, room) // 2**20} MiB of room for this token's files, which is too little. "
                 "Results that are fetched make room, and so do jobs that end.",
             )
-        return more
+        return min(size, room)
 
 
 def staged_results(node: Node, run: Run) -> Path | None:

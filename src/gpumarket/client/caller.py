@@ -48,15 +48,27 @@ class Caller:
             method, path, content=content, headers=headers, timeout=timeout
         )
 
+        may_have_arrived = False
+
         async def once() -> Any:
-            with self.naming_the_loss():
-                response = await self.line.send(request)
-            if response.is_success:
-                with suppress(ValueError):
-                    return json.loads(response.content, parse_float=Decimal)
-            raise_problem(self.address, response.status_code, response.content)
+            nonlocal may_have_arrived
+            try:
+                return await self._exchange(request)
+            except CannotDo as error:
+                may_have_arrived |= error.code == "no_answer"
+                if key and may_have_arrived and error.code == "no_node":
+                    raise CannotDo("no_answer", f"{self.address.name} hung up, and is gone.") from None
+                raise
 
         return await self.insist(once)
+
+    async def _exchange(self, request: httpx.Request) -> Any:
+        with self.naming_the_loss():
+            response = await self.line.send(request)
+        if response.is_success:
+            with suppress(ValueError):
+                return json.loads(response.content, parse_float=Decimal)
+        return raise_problem(self.address, response.status_code, response.content)
 
     async def insist(self, attempt: Callable[[], Awaitable[T]], passing: Collection[str] = LOST) -> T:
         """Outwaits a restart or a broken link, but not a daemon that was never there."""

@@ -52,7 +52,8 @@ class Claim(Generic[H]):
 
     async def _take(self) -> H:
         if self._prepare:
-            self._order, self._prepare = await self._prepare(self._order, self._key), None
+            # A job and a bid may have one key.
+            self._order, self._prepare = await self._prepare(self._order, f"{self._path} {self._key}"), None
         try:
             held = await self._post()
         except CannotDo as error:

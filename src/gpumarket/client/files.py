@@ -1,6 +1,7 @@
 """A job's files over the API, for a caller that shares no disk with its node."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,10 +24,11 @@ class Files:
         self._show = show
 
     async def staged(self, order: Json, key: str) -> Json:
-        """Sends an order's inputs ahead, and names a stage in place of its paths. The same key, the same stage."""
+        """Sends an order's inputs ahead, and names a stage in place of its paths. A repeat has the same stage."""
         if self._caller.address.home or not (named := order.keys() & {"inputs", "outputs"}):
             return order
-        name = hashlib.sha256(key.encode()).hexdigest()[:32]
+        # Other inputs get another stage, so the node refuses the key, and the first order's files stay as they are.
+        name = hashlib.sha256(os.fsencode(f"{key} {order.get('inputs')}")).hexdigest()[:32]
         for field in sorted(named):  # Now, and not once the job has been paid for.
             try:
                 path = Path(order[field])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Required, TypedDict
 
 from gpumarket.client.shapes import Json
+from gpumarket.client.values import Lease
 from gpumarket.market.request import Request
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import Fields
@@ -59,7 +60,7 @@ class _Work(Rent, total=False):
 class Run(_Work, total=False):
     image: Required[str]
     retry: bool | None
-    lease: str | None
+    lease: Lease | str | None
 
 
 class Standing(_Work, total=False):
@@ -177,6 +178,7 @@ _FIELDS: dict[str, tuple[str, Callable[[object], object]]] = {
     "min_reliability": ("min_reliability", _share),
     "env": ("env", _variables),
     "key": ("key", _key),
+    "lease": ("lease", lambda value: value.id if isinstance(value, Lease) else _plain(value)),
     **{name: (name, usd) for name in ("max_price", "budget")},
     **{name: (f"{name}_ms", duration_ms) for name in ("term", "prepay", "expires_in")},
     **{name: (name, _some) for name in ("affinities", "same")},

@@ -39,6 +39,8 @@ class Receiver:
         self._size = 0
         # For a mirror: all that was listed. Size and time then say what is the same.
         self.paths: set[Parts] | None = None
+        # The most bytes to add to what is there, where that is less than `limit`.
+        self.room: int | None = None
 
     async def run(self, name: str | None = None, *, durably: bool = False) -> None:
         """A single file is taken only if it has a `name`, which it gets when it is put into a folder."""
@@ -94,12 +96,23 @@ class Receiver:
                 f"the files take more than the {self._limit // 2**20} MiB that one copy may have.",
             )
 
+    def _make_room(self, entry: Entry, there: Entry | None, fd: int, name: str) -> None:
+        if self.room is None:
+            return
+        has = max(there.size, ENTRY_BYTES) if there else 0
+        with suppress(FileNotFoundError):
+            has += os.stat(_partial(name), dir_fd=fd, follow_symlinks=False).st_size
+        self.room -= max(0, max(entry.size, ENTRY_BYTES) - has)
+        if self.room < 0:
+            raise CannotDo("no_room", f"there is no room for {shown(entry)} beside what was sent earlier.")
+
     async def _prepare(self, entry: Entry) -> int | bytes | None:
         """Makes a folder or a link. For a file, returns how much of it is here, or the hash of one like it."""
         with self._folder.parent(entry.path, create=True) as (fd, name):
             there = self._folder.find(entry.path)
             if there and (there.kind == "folder") != (entry.kind == "folder"):
                 raise CannotDo("file", f"{shown(entry)} is a folder on one side, and not on the other.")
+            self._make_room(entry, there, fd, name)
             # Archives fix their files' times, so a file that looks the same may not be.
             if there == entry and entry.kind == "file" and self.paths is None:
                 with open_file(fd, name, os.O_RDONLY) as file:
