@@ -150,7 +150,8 @@ class Matcher:
             marks = earmarks.marks(self._world.clock.now_ms())
             if first := next((marks[each.ask.key] for each in matches if each.ask.key in marks), None):
                 matches = await self._choose(resting, marks)
-                resting.waiting = Ending("yielding", f"it leaves the cards to the larger bid {first.id[:8]}.")
+                which = f"the bid {first.id[:8]}" if resting.bid.token in (None, first.token) else "a bid"
+                resting.waiting = Ending("yielding", f"it leaves the cards to {which}, which is larger.")
         elif resting.waiting and not (
             resting.waiting.reason == "refused" and any(map(self._setbacks.is_recent, resting.failures))
         ):
