@@ -22,8 +22,6 @@ QUOTA_BURST = 1024  # New asks that one seller may send at once,
 QUOTA_EVERY_MS = 10  # and how often it earns another.
 REMEMBER_MS = MAX_LIFE_MS + MAX_EARLY_MS  # By then, all that an expired ask replaced has expired too.
 
-_MOST_UNINDEXED = 1024  # So that no search has much to catch up on.
-
 
 class Outcome(StrEnum):
     """What became of an ask whose shape and signature are good. All but the first mean "ignore"."""
@@ -74,7 +72,6 @@ class Book:
         self._digest = [0] * BUCKETS
         self._index: Index | None = None
         self._depth: Depth | None = None
-        self._unindexed: dict[AskKey, None] = {}  # Keys that have changed since the index was last used.
         self.on_change: Callable[[Ask], None] | None = None  # Told of what comes on sale, or does so anew.
         self.on_replace: Callable[[Ask | None, Ask | None], None] | None = None  # Of all but a refresh.
         self.version = 0  # It rises with every change but a refresh.
@@ -157,8 +154,9 @@ class Book:
         """Matching asks, cheapest first, and by seller and offer where prices are equal."""
         self.expire(now_ms)
         if self._index is None:  # A node that only sells never searches, and is spared the work and memory.
-            self._index, self._unindexed = Index(), dict.fromkeys(self._entries)
-        self._update(self._index)
+            self._index = Index()
+            for ask in filter(is_on_sale, self):
+                self._index.put(ask.key, ask)
         return self._index.best(request, limit, skip)
 
     def offers(self, now_ms: int) -> list[tuple[Offer, Size]]:
@@ -179,12 +177,6 @@ class Book:
     def bucket(self, number: int) -> list[Ask]:
         entries = self._buckets.get(number, {})
         return [ask for key in sorted(entries) if (ask := entries[key].ask)]
-
-    def _update(self, index: Index) -> None:
-        for key in self._unindexed:
-            ask = self.get(key)
-            index.put(key, ask if ask and is_on_sale(ask) else None)
-        self._unindexed.clear()
 
     def _admit(self, seller: _Seller, entry: _Entry | None, ask: Ask, now_ms: int) -> Outcome | None:
         if entry is None and seller.keys >= MAX_OFFERS_PER_SELLER:
@@ -211,9 +203,7 @@ class Book:
     def _replace(self, entry: _Entry, key: AskKey, new: Ask | None) -> None:
         old, entry.ask = entry.ask, new
         if self._index is not None:
-            self._unindexed[key] = None
-            if len(self._unindexed) > _MOST_UNINDEXED:
-                self._update(self._index)
+            self._index.put(key, new if new and is_on_sale(new) else None)
         if old and new and old.offer is new.offer and old.free == new.free and old.hubs == new.hubs:
             self._digest[entry.bucket] ^= old.fingerprint ^ new.fingerprint
             self._bytes += len(new.packed) - len(old.packed)
