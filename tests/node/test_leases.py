@@ -297,3 +297,15 @@ async def test_a_lease_whose_seller_is_gone_has_no_task_and_is_settled_when_it_i
     await seller.start()
     await market.until(lambda: buyer.lease(lease).settled, 120)
     assert buyer.lease(lease).paid == seller.lease(lease).paid > 0
+
+
+async def test_a_new_lease_does_not_rewrite_the_others(market):
+    seller, buyer = await market.add(sells=offer(cards=6)), await market.add()
+    await market.until(lambda: buyer.search())
+    first = await buyer.rent()
+    await market.until(lambda: seller.lease(first).served_ms >= 1000)
+    stamps, began = set(), trio.current_time()
+    for _ in range(5):
+        await buyer.rent()
+        stamps.add(seller.lease(first).updated_ms)
+    assert len(stamps) <= 2 + int(trio.current_time() - began) < 5

@@ -52,6 +52,7 @@ class Serving:
         self._world = world
         self._journal = journal
         self._alarm = Alarm(world.clock)
+        self._tick_ms: float = 0  # When the next is due, on the steady clock.
         self._live: dict[str, _Live] = {}
         self._until_prune = 0
         self._occupied: dict[str, Lease] = {}
@@ -85,7 +86,7 @@ class Serving:
         steady_ms = self._world.clock.steady_ms()
         self._live[lease.id] = _Live(lease, Meter(0, steady_ms), steady_ms + RESERVATION_MS)
         self.listings.note_reservation(lease.agreement.offer_id)
-        self._alarm.ring()
+        self._tick_in_time_for(self._live[lease.id])
         return lease
 
     def cover(self, lease_id: str, cover: Cover) -> None:
@@ -166,9 +167,11 @@ class Serving:
         return self._commit(old, self._ended(old.serve(live.meter.served_ms), reason))
 
     async def run(self) -> None:
+        clock = self._world.clock
         while True:
-            wait_ms = self.tick()
-            await self._alarm.sleep(wait_ms)
+            if clock.steady_ms() >= self._tick_ms:
+                self._tick_ms = clock.steady_ms() + self.tick()
+            await self._alarm.sleep(self._tick_ms - clock.steady_ms())
 
     def tick(self) -> float:
         """Commit every meter and end what is due, in one transaction. Returns the time until the next."""
@@ -191,8 +194,14 @@ class Serving:
     def _run(self, live: _Live, starting: Lease) -> Lease:
         new = self._commit(live.lease, starting.run(self._world.clock.now_ms()))
         live.meter, live.deadline_ms = Meter(0, self._world.clock.steady_ms()), None
-        self._alarm.ring()
+        self._tick_in_time_for(live)
         return new
+
+    def _tick_in_time_for(self, live: _Live) -> None:
+        """Not at once: a tick writes every lease, so each new one would wait for all the others."""
+        if (due_ms := self._world.clock.steady_ms() + self._next_due_ms(live)) < self._tick_ms:
+            self._tick_ms = due_ms
+            self._alarm.ring()
 
     def _advance(self, live: _Live) -> None:
         # By the committed lease: a voucher that then cannot be saved must not have extended the credit.
