@@ -12,6 +12,7 @@ import typer
 
 from gpumarket.cli.options import text_option
 from gpumarket.cli.output import advise
+from gpumarket.client.lean import keep_httpx_lean
 from gpumarket.records.errors import BadInput, CannotDo
 
 # For each panel of the help, the modules and their commands.
@@ -91,8 +92,7 @@ def _root(
 
 
 def main() -> None:
-    # httpx would import its own command line, with all that it needs, if that is installed.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    keep_httpx_lean()
     app = build_app(sys.argv[1:])
     gc.freeze()  # Or leaving would walk everything that was imported.
     run_command(app, "gpumarket")

@@ -16,6 +16,7 @@ from pathlib import Path
 import trio
 
 from gpumarket.client.home import Daemon, Home
+from gpumarket.client.lean import keep_httpx_lean
 from gpumarket.daemon.lock import holding
 from gpumarket.daemon.log import start_log
 from gpumarket.records.errors import BadInput, CannotDo
@@ -65,6 +66,7 @@ def _only(error: BaseException) -> BaseException:
 
 def main() -> None:
     """The order comes as one line on standard input, and one line on standard output answers it."""
+    keep_httpx_lean()
     order = json.loads(sys.stdin.readline())
     parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
