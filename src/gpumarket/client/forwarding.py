@@ -1,14 +1,12 @@
 """A job's port on this machine's loopback, for a caller whose node is elsewhere."""
 
-import errno
-import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from gpumarket.client.session import Session
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.errors import BadInput, CannotDo, cannot_listen
 
 _CHUNK_BYTES = 65_536
 
@@ -19,13 +17,7 @@ def forwarding(local_port: int, connect: Callable[[], Session], warn: Callable[[
     try:
         listener = socket.create_server(("127.0.0.1", local_port))
     except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise CannotDo(
-                "port_in_use", f"127.0.0.1:{local_port} is in use. Choose another port, or 0 for any."
-            ) from None
-        raise CannotDo(
-            "cannot_listen", f"cannot listen on 127.0.0.1:{local_port}: {os.strerror(error.errno or 0)}."
-        ) from None
+        raise cannot_listen(f"127.0.0.1:{local_port}", error) from None
 
     def accept() -> None:
         with suppress(OSError):

@@ -1,7 +1,5 @@
 """The network port, put together from the hardened parts of this package."""
 
-import errno
-import os
 import resource
 import socket
 from collections import Counter
@@ -40,7 +38,7 @@ from gpumarket.net.swarm import MAX_CONNECTIONS, MAX_RELAY_CONNECTIONS, QuietSwa
 from gpumarket.net.upkeep import Upkeep
 from gpumarket.net.zones import Zone, scope_of, widest
 from gpumarket.ports.network import Door, Handler, Judge, Link, Stream, StreamHandler
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.errors import BadInput, CannotDo, cannot_listen
 from gpumarket.records.keys import Identity
 
 _MOST_IN_AN_INVITE = 4
@@ -285,10 +283,4 @@ def _require_free(endpoint: Endpoint) -> None:
         family = socket.AF_INET if endpoint.kind == "ip4" else socket.AF_INET6
         socket.create_server((endpoint.host, endpoint.port), family=family).close()
     except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise CannotDo(
-                "port_in_use", f"{endpoint} is in use. Choose another port, or 0 for any."
-            ) from None
-        raise CannotDo(
-            "cannot_listen", f"cannot listen on {endpoint}: {os.strerror(error.errno or 0)}."
-        ) from None
+        raise cannot_listen(endpoint, error) from None

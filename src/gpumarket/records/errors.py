@@ -1,6 +1,7 @@
 """The two ways that anything asked of gpumarket can fail."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,13 @@ class CannotDo(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def cannot_listen(place: object, error: OSError) -> CannotDo:
+    if error.errno == errno.EADDRINUSE:
+        return CannotDo("port_in_use", f"{place} is in use. Choose another port, or 0 for any.")
+    cause = (error.strerror or str(error)).partition(" (while attempting")[0]  # That part repeats the place.
+    return CannotDo("cannot_listen", f"cannot listen on {place}: {cause}.")
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """Serves an app with hypercorn, on the trio loop of its daemon."""
 
-import errno
 import logging
-import os
 import socket
 import ssl
 from collections.abc import Mapping
@@ -17,7 +15,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from hypercorn.utils import wrap_app
 
-from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.errors import BadInput, cannot_listen, quoted
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +29,7 @@ async def bind(host: str, port: int) -> socket.socket:
     except UnicodeError:
         raise BadInput(f"{quoted(host)} is not a host's name or address.") from None
     except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise CannotDo(
-                "port_in_use", f"{host}:{port} is in use. Choose another port, or 0 for any."
-            ) from None
-        cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
-        raise CannotDo("cannot_listen", f"cannot listen on {host}:{port}: {cause}.") from None
+        raise cannot_listen(f"{host}:{port}", error) from None
 
 
 def url_of(listener: socket.socket, scheme: str = "http") -> str:
