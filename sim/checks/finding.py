@@ -31,6 +31,11 @@ def value_of(record: Json, duration_ms: int) -> int:
     return duration_ms * micro_usd(record["usdPerHour"]) // 3_600_000
 
 
+def is_past_limits(record: Json, duration_ms: int) -> bool:
+    past_budget = record["budgetUsd"] and value_of(record, duration_ms) > micro_usd(record["budgetUsd"])
+    return bool(past_budget or (record["termMs"] and duration_ms > record["termMs"]))
+
+
 def id_of(record: Json) -> str:
     return "sha256:" + hashlib.sha256(_canonical(record)).hexdigest()
 

@@ -9,6 +9,7 @@ from sim.checks.finding import (
     both_honest,
     clear_spans,
     honest_histories,
+    is_past_limits,
     is_signed_by,
     micro_usd,
     value_of,
@@ -34,7 +35,7 @@ def a_buyer_signs_only_for_time_served(evidence: Evidence) -> Iterator[Finding]:
                 )
             elif signed_ms > served_ms and both_honest(evidence, record):
                 yield Finding.of(seen, f"it signed for {seen.signed_ms} ms of {served_ms} served")
-            elif _is_past_limits(record, seen.signed_ms):
+            elif is_past_limits(record, seen.signed_ms):
                 yield Finding.of(seen, f"it signed for {seen.signed_ms} ms, past its term or budget")
     for _, history in honest_histories(evidence, "seller"):
         last = next((s for s in history if s.state == "ended"), history[-1])
@@ -55,11 +56,6 @@ def _unmeasured_ms(evidence: Evidence, record: Json, seen: Sighting) -> int:
     if record["seller"] not in evidence.dishonest or not any(t.kind == "clock" for t in troubles):
         return 0
     return int(record["creditWindowMs"] * sum(t.kind == "reboot" for t in troubles))
-
-
-def _is_past_limits(record: Json, signed_ms: int) -> bool:
-    past_budget = record["budgetUsd"] and value_of(record, signed_ms) > micro_usd(record["budgetUsd"])
-    return bool(past_budget or (record["termMs"] and signed_ms > record["termMs"]))
 
 
 def a_seller_serves_one_window_unpaid(evidence: Evidence) -> Iterator[Finding]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from sim.checks.finding import Finding, both_honest, clear_spans, honest_histories, value_of
+from sim.checks.finding import Finding, both_honest, clear_spans, honest_histories, is_past_limits, value_of
 from sim.checks.hub import had_a_wrong_clock, ran_short
-from sim.evidence import Evidence, Json, Sighting
+from sim.evidence import Container, Evidence, Json, Sighting
 
 _ORDER = ["proposed", "reserved", "starting", "running", "ended"]
 _ROUND_MS = 9000  # Enough to time out one attempt, and to make the next.
@@ -59,8 +59,8 @@ def _ended_without_cause(
     troubles = [t for node in parties for t in evidence.troubles[node] if t.other in (None, *parties)]
     if any(t.kind == "reboot" for t in troubles) and any(t.kind == "clock" for t in troubles):
         return  # A buyer that cannot tell how long it was down errs towards paying too little.
-    if any(container.lease == first.lease and container.cause == "lost" for container in evidence.containers):
-        return  # Its container went with the power.
+    if any(_went_unseen(evidence, record, each) for each in evidence.containers if each.lease == first.lease):
+        return
     blocked = [(t.start_ms, t.end_ms) for t in troubles if t.kind != "clock"]
     began_ms = max(first.at_ms - record["creditWindowMs"], next(s.at_ms for s in sellers if s.started))
     clear_ms = max(clear_spans(began_ms, first.at_ms, blocked))
@@ -70,6 +70,17 @@ def _ended_without_cause(
         yield Finding.of(
             first, f"it ended as {first.reason}, although nothing was wrong for {clear_ms:.0f} ms"
         )
+
+
+def _went_unseen(evidence: Evidence, record: Json, container: Container) -> bool:
+    """With the power, or stopped at the end of its term or budget while its node was down."""
+    warned_ms = container.warned_ms
+    if container.cause != "stopped" or warned_ms is None:
+        return container.cause == "lost"
+    was_down = any(
+        t.kind == "down" and t.start_ms <= warned_ms <= t.end_ms for t in evidence.troubles[container.node]
+    )
+    return was_down and is_past_limits(record, warned_ms - container.start_ms)
 
 
 def _hold_ran_out(evidence: Evidence, record: Json, end: Sighting, blocked: list[tuple[int, float]]) -> bool:

@@ -57,6 +57,18 @@ async def test_a_buyer_that_vanishes_before_its_job_starts_holds_the_card_for_on
     assert [lease.reason for lease in seller.leases()] == ["lost"]
 
 
+async def test_a_job_whose_term_passes_while_its_seller_is_down_stops_and_is_lost(market, buyer, seller):
+    run = buyer.run_job(10**6, term_ms=60_000)
+    await trio.sleep(40)
+    seller.crash()
+    await trio.sleep(60)
+    await seller.start()
+    state, cause, (paid,) = await outcome(market, buyer, run)
+    (container,) = market.evidence.containers
+    assert (state, cause) == ("failed", "lost") and 35_000 < paid <= 40_000
+    assert 60_000 < container.warned_ms - container.start_ms < 65_000
+
+
 async def test_a_stranger_with_nothing_at_stake_runs_no_job(market, buyer, add_seller):
     await add_seller(allowed=[])
     assert await outcome(market, buyer, buyer.run_job(1000)) == ("failed", "no_match", [])
