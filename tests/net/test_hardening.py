@@ -1,6 +1,7 @@
 """Each workaround in gpumarket.net, against real py-libp2p."""
 
 import struct
+from contextlib import AsyncExitStack
 
 import pytest
 import trio
@@ -13,9 +14,9 @@ from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_DATA, TYPE_WINDOW_UPD
 from libp2p.utils.varint import encode_varint_prefixed
 from multiaddr import Multiaddr
 
-from gpumarket.net import connection, gossip, host, router, swarm
+from gpumarket.net import connection, gossip, host, router, streams, swarm
 from gpumarket.net.addresses import Endpoint, peer_id_of
-from gpumarket.ports.network import NoAnswer
+from gpumarket.ports.network import MAX_FRAME_BYTES, NoAnswer
 from gpumarket.records.errors import CannotDo
 from tests.support.hosts import start_host, until
 
@@ -242,6 +243,24 @@ async def test_a_peer_that_ignores_the_window_is_cut_off(pair, monkeypatch):
     for _ in range(4):
         await muxed(sender, target)._write_frame(frame)
     await until(lambda: conn.is_closed)
+
+
+async def test_a_full_set_of_stalled_streams_holds_one_window_each_and_spares_the_connection(pair):
+    async def flood(_, stream):
+        while True:
+            await stream.send(bytes(MAX_FRAME_BYTES))
+
+    target, caller = pair
+    target.network.serve_streams("/test/flood/1", flood)
+    conn, most = muxed(caller, target), streams.MAX_STREAMS_PER_PEER
+    async with AsyncExitStack() as held:
+        for _ in range(most):
+            opened = caller.network.open_stream(target.key, "/test/flood/1", addrs=[])
+            await (await held.enter_async_context(opened)).receive()
+        await until(lambda: sum(not s.recv_window for s in conn.streams.values()) == most or conn.is_closed)
+        assert await ask(caller, target) == b"hello"
+        assert not conn.is_closed
+        assert max(map(len, conn.stream_buffers.values())) <= streams.WINDOW_BYTES
 
 
 async def test_streams_past_the_limit_are_refused(pair):

@@ -1,19 +1,12 @@
 """A yamux connection that survives cancellation, notices a dead peer, and bounds what it buffers."""
 
 import struct
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple, cast
 
 import trio
-from libp2p.abc import IMuxedConn, ISecureConn
+from libp2p.abc import IMuxedConn, IMuxedStream, ISecureConn
 from libp2p.peer.id import ID
-from libp2p.stream_muxer.yamux.yamux import (
-    FLAG_SYN,
-    TYPE_PING,
-    TYPE_WINDOW_UPDATE,
-    YAMUX_HEADER_FORMAT,
-    Yamux,
-)
+from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_PING, YAMUX_HEADER_FORMAT, Yamux, YamuxStream
 from libp2p.transport.exceptions import MuxerUpgradeFailure
 from libp2p.transport.upgrader import TransportUpgrader
 
@@ -25,8 +18,6 @@ MAX_BUFFERED_BYTES = 32 * 2**20
 CIRCUIT_WINDOW_BYTES = 256 * 1024
 LEAST_GRANT_BYTES = 16 * 1024
 
-_WINDOW_UPDATE = bytes([0, TYPE_WINDOW_UPDATE, 0, 0])  # With no flags.
-
 
 class Way(NamedTuple):
     """How a connection came about."""
@@ -35,6 +26,25 @@ class Way(NamedTuple):
     remote: Endpoint | None = None
     relay: str | None = None
     is_punched: bool = False
+
+
+class FixedWindow(YamuxStream):
+    """Its sender may be `target_recv_window` ahead of its reader, and no more.
+
+    libp2p doubles a window at each quick read, so it has megabytes once the protocol is agreed, and a few
+    stalled streams would fill the connection. It also grants after every read, which doubles small frames.
+    """
+
+    @classmethod
+    def of(cls, stream: IMuxedStream) -> "FixedWindow":
+        stream.__class__ = cls  # libp2p builds its own class in the middle of its reader.
+        return cast(FixedWindow, stream)
+
+    async def _auto_tune_and_send_window_update(self, *, bytes_read: int = 0) -> None:
+        unread = len(self.conn.stream_buffers.get(self.stream_id, b""))
+        if (grant := self.target_recv_window - self.recv_window - unread) >= LEAST_GRANT_BYTES:
+            self.recv_window += grant
+            await self.send_window_update(grant)
 
 
 class Connection(Yamux):
@@ -46,11 +56,14 @@ class Connection(Yamux):
         self.way = Way()
         self.circuits = 0  # Those of its streams that each carry another connection.
         self.long_streams = 0
-        self._owed: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+
+    async def open_stream(self) -> YamuxStream:
+        return FixedWindow.of(await super().open_stream())
+
+    async def accept_stream(self) -> IMuxedStream:
+        return FixedWindow.of(await super().accept_stream())
 
     async def _write_frame(self, data: bytes) -> None:
-        if data.startswith(_WINDOW_UPDATE) and not (data := self._batched(data)):
-            return
         # A write that is cancelled halfway leaves Noise out of step, which kills every stream. So it is
         # shielded, and the deadline keeps the shield from holding a task for ever.
         async with self._write_lock:
@@ -58,17 +71,6 @@ class Connection(Yamux):
                 await self.secured_conn.write(data)
         if limit.cancelled_caught:
             await self.cut()
-
-    def _batched(self, update: bytes) -> bytes:
-        """libp2p grants a window back after every read, which doubles the frames of small messages."""
-        *head, stream_id, increment = struct.unpack(YAMUX_HEADER_FORMAT, update)
-        if (stream := self.streams.get(stream_id)) is None:
-            return update
-        increment += self._owed.pop(stream, 0)
-        if increment < LEAST_GRANT_BYTES:
-            self._owed[stream] = increment
-            return b""
-        return struct.pack(YAMUX_HEADER_FORMAT, *head, stream_id, increment)
 
     async def _measure_rtt_loop(self) -> None:
         # libp2p pings but never acts on silence, so a peer that lost power would stay connected for hours.

@@ -7,7 +7,7 @@ from gpumarket.records.errors import BadInput
 
 
 class Frames:
-    """Reads in chunks. libp2p reads a length byte by byte, and sends a window update for each."""
+    """Reads in chunks. libp2p reads a length byte by byte, and takes a lock for each."""
 
     def __init__(self, stream: INetStream, max_bytes: int, chunk_bytes: int = 65_536) -> None:
         self.stream = stream

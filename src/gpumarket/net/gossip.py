@@ -19,7 +19,7 @@ from gpumarket.net.addresses import key_of
 from gpumarket.net.bans import Bans
 from gpumarket.net.frames import Frames
 from gpumarket.net.host import GuardedHost
-from gpumarket.net.pipe import limit_window
+from gpumarket.net.pipe import set_window
 from gpumarket.net.router import Router
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Judge, Verdict
 from gpumarket.records.errors import BadInput
@@ -81,7 +81,7 @@ class Gossip(Pubsub):
         # libp2p's own starts a task for each message without limit, verifies a peer record in each frame, and
         # dies with the host on a frame that is not protobuf.
         peer_id, frames = stream.muxed_conn.peer_id, Frames(stream, MAX_RPC_BYTES, WINDOW_BYTES // 4)
-        limit_window(stream, WINDOW_BYTES)
+        set_window(stream, WINDOW_BYTES)
         try:
             while True:
                 rpc = rpc_pb2.RPC.FromString(await frames.read())

@@ -8,10 +8,9 @@ from libp2p.abc import INetStream
 from libp2p.io.abc import ReadWriteCloser
 
 
-def limit_window(stream: Any, window_bytes: int) -> None:
-    """libp2p grows one to 16 MiB. A few such streams would fill the connection, and it copies each buffer often."""
+def set_window(stream: Any, window_bytes: int) -> None:
+    """Until then it has yamux's 256 KiB."""
     stream.muxed_stream.target_recv_window = window_bytes
-    stream.muxed_stream._apply_autotune_epoch = lambda _: 0
 
 
 class Pipe(ReadWriteCloser):
@@ -21,7 +20,7 @@ class Pipe(ReadWriteCloser):
         self._unread = memoryview(unread)
         self._sending = trio.Lock()
         self._muxed: Any = stream.muxed_stream  # type: ignore[attr-defined]
-        limit_window(stream, window_bytes)
+        set_window(stream, window_bytes)
 
     async def write(self, data: bytes) -> None:
         """Raises `BrokenPipeError` once it is closed."""
@@ -41,7 +40,7 @@ class Pipe(ReadWriteCloser):
             raise BrokenPipeError from error
 
     async def read(self, n: int | None = None) -> bytes:
-        """Empty at its end. It reads ahead, since libp2p sends a window update for every read."""
+        """Empty at its end. It reads ahead, since each read in libp2p is slow, however short."""
         if not self._unread and n != 0:
             with suppress(Exception):
                 self._unread = memoryview(await self._stream.read(self._window_bytes))
