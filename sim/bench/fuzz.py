@@ -87,7 +87,10 @@ async def _send_all(target: Client, operator: Identity, lease: Json, messages: i
     sizes: list[tuple[int, int]] = []
     # Few enough that each comes back, as members would. A key that is cut off is replaced.
     keys = [Identity(random.randbytes(32)) for _ in range(50)]
-    while sent.total() < messages:
+    for _ in range(max(100, messages // 20)):
+        # Most senders are cut off before their last protocol, so a short run may need a few more of them.
+        if sent.total() >= messages and all(sent[protocol] for protocol in malformed.makers):
+            break
         malformed.sender = sender = keys.pop(0)
         now_ms, before = time.time_ns() // 10**6, sent.total()
         papers["membership"] = Membership.write(
@@ -105,7 +108,7 @@ async def _send_all(target: Client, operator: Identity, lease: Json, messages: i
                         for protocol in group:
                             nursery.start_soon(_send, network, addrs[0], protocol, malformed, sent)
         keys.append(sender if sent.total() > before else Identity(random.randbytes(32)))
-        if sent.total() * _PARTS >= messages * (len(sizes) + 1):
+        if len(sizes) < _PARTS and sent.total() * _PARTS >= messages * (len(sizes) + 1):
             await trio.sleep(min(3, messages / 5000))
             sizes.append((round(daemon.memory_info().rss / 1e6), daemon.num_fds()))
     return {

@@ -7,7 +7,8 @@ from sim.bench.scale import measure_scale
 
 def test_malformed_messages_on_every_protocol_leave_an_honest_lease_running():
     found = measure_fuzz(2500)
-    assert found["fewest_on_one"] and found["honest_lease"] == "running"
+    assert found["messages"] >= 2500 and found["fewest_on_one"]
+    assert found["honest_lease"] == "running"
     assert (found["internal_errors"], found["tracebacks"]) == (0, 0)
 
 
