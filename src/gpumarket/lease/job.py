@@ -19,10 +19,13 @@ from gpumarket.records.units import DAY_MS
 JOB_PROTOCOL = "/gpumarket/job/1.0.0"
 STREAM_PROTOCOL = "/gpumarket/job-stream/1.0.0"
 FOLDERS = ("in", "out", "checkpoint")
+INPUTS = "/in"
 START_WITHIN_MS = 30 * 60_000  # For the image and the inputs to arrive, while nothing is billed.
 KEEP_RESULTS_MS = DAY_MS
 MAX_SPEC_BYTES = 65_536
 NO_JOBS = "the offer runs no jobs, or only for buyers who pay through its hub or whom it allows."
+
+_USER = r"\w[\w.-]{0,31}(:\w[\w.-]{0,31})?"
 
 
 class JobState(StrEnum):
@@ -69,6 +72,10 @@ class JobSpec:
     env: tuple[tuple[str, str], ...] = ()
     egress: bool = False
     group: Group | None = None
+    # The next three replace the image's own, as the options of `docker run` do.
+    workdir: str = INPUTS  # Empty for the image's own. A buyer that names none has always meant /in.
+    entrypoint: str | None = None  # Empty for no entrypoint at all.
+    user: str | None = None
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
@@ -83,6 +90,11 @@ class JobSpec:
             command,
             tuple(zip(env, values, strict=True)),
             fields.flag("egress"),
+            workdir=_matching(fields, "workdir", "(/.*)?", "an absolute path")
+            if "workdir" in fields
+            else INPUTS,
+            entrypoint=fields.maybe("entrypoint", lambda key: _matching(fields, key, ".*", "one program")),
+            user=fields.maybe("user", lambda key: _matching(fields, key, _USER, "USER or USER:GROUP")),
         )
         if len(pack(spec.to_json())) > MAX_SPEC_BYTES:
             raise BadInput(f"the command and the environment may have {MAX_SPEC_BYTES} bytes together.")
@@ -95,6 +107,9 @@ class JobSpec:
             "env": dict(self.env),
             "egress": self.egress,
             **({"group": self.group.to_json()} if self.group else {}),
+            **({"workdir": self.workdir} if self.workdir != INPUTS else {}),
+            **({"entrypoint": self.entrypoint} if self.entrypoint is not None else {}),
+            **({"user": self.user} if self.user else {}),
         }
 
 
@@ -157,6 +172,13 @@ def runs_jobs_for(offer: Offer, agreement: Agreement, is_private: bool) -> bool:
 
 def read_command(fields: Fields) -> tuple[str, ...]:
     return _words(fields.items("command", 4096), "command")
+
+
+def _matching(fields: Fields, key: str, pattern: str, wanted: str) -> str:
+    (text,) = _words([fields.raw[key]], key)
+    if len(text) > 4096 or not re.fullmatch(pattern, text, re.ASCII):
+        fields.refuse(key, wanted)
+    return text
 
 
 def _words(values: list[object], name: str) -> tuple[str, ...]:

@@ -55,6 +55,9 @@ class JobTerms:
     notice_ms: int = 10_000  # From SIGTERM to the kill.
     egress: bool = False
     images: tuple[str, ...] = ()  # Patterns. With none, any image.
+    # The node adds these two when it publishes the offer, since they describe it and its machine.
+    overrides: bool = False  # It follows a job's workdir, entrypoint and user.
+    capabilities: bool = False  # Root in a job may change owners and users, as under Docker.
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
@@ -65,8 +68,12 @@ class JobTerms:
             notice_ms=fields.integer("noticeMs", 0, MAX_NOTICE_MS),
             egress=fields.flag("egress"),
             images=tuple(map(read_pattern, fields.texts("images", MAX_PATTERNS))),
+            overrides=fields.flag("overrides"),
+            capabilities=fields.flag("capabilities"),
         )
 
     def to_json(self) -> dict[str, object]:
         sizes = {"vcpuEach": self.vcpu_each, "ramMbEach": self.ram_mb_each, "diskMb": self.disk_mb}
-        return {**sizes, "noticeMs": self.notice_ms, "egress": self.egress, "images": list(self.images)}
+        terms = {**sizes, "noticeMs": self.notice_ms, "egress": self.egress, "images": list(self.images)}
+        added = {"overrides": self.overrides, "capabilities": self.capabilities}
+        return terms | {name: True for name, holds in added.items() if holds}

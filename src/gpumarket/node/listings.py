@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpumarket.market.ask import MAX_LIFE_MS, Ask, write_ask
@@ -236,6 +237,8 @@ class Listings:
         with suppress(BadInput):  # No room in its ask. `sell` has made sure of room for the terms.
             if rules.can_reclaim or row.devices:
                 offer = with_reclaim_terms(offer, self._openings.get(row.id, Opening()).closes_ms)
+            if offer.jobs:
+                offer = with_jobs(offer, replace(offer.jobs, overrides=True))
             offer = with_measured(offer, labels)
         return offer
 
