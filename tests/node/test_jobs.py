@@ -43,7 +43,7 @@ async def test_the_wait_for_an_image_has_a_limit(market, buyer, seller):
     run = buyer.run_job(1000, pull_ms=10**8)
     await trio.sleep(1810)
     assert await outcome(market, buyer, run) == ("failed", "no_match", [0])
-    assert "did not start in time" in buyer.job(run).events[2].detail
+    assert any("did not start in time" in event.detail for event in buyer.job(run).events)
     assert seller.node.listings.free("rtx-4090").cards == 1
 
 

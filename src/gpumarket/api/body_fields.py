@@ -65,6 +65,7 @@ FIELDS: dict[str, tuple[Schema, str]] = {
     "min_reliability": ({"type": "number", "minimum": 0, "maximum": 1}, "Of the seller."),
     "jobs": (_FLAG, "Only sellers that run jobs for this node."),
     "egress": (_FLAG, "Jobs may reach the internet. In an offer, only the owner's token may set it."),
+    "overrides": (_FLAG, "Only sellers that follow a job's workdir, entrypoint and user."),
     "image": (_text(), "A container image, such as python:3.12."),
     "term_ms": (_whole(1, MAX_TERM_MS), "How long it may run. The seller must stay open for so long."),
     "RequestJson.term_ms": (_whole(), "The seller must stay open for so long."),
@@ -75,6 +76,18 @@ FIELDS: dict[str, tuple[Schema, str]] = {
     "env": (
         _map(_WORD, propertyNames={"pattern": "^[A-Za-z_][A-Za-z0-9_]{0,127}$"}),
         "The job's environment.",
+    ),
+    "workdir": (
+        {"type": "string", "maxLength": 4096, "pattern": r"^(/[^\x00\n]*)?$"},
+        "Where it starts. Empty for the image's own. If absent, /in with inputs, and else the image's own.",
+    ),
+    "entrypoint": (
+        {"type": "string", "maxLength": 4096, "pattern": r"^[^\x00\n]*$"},
+        "One program, in place of the image's entrypoint and command. Empty for none.",
+    ),
+    "user": (
+        _text(pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,31})?$"),
+        "USER or USER:GROUP, by name or number, in place of the image's own.",
     ),
     "inputs": (_PATH, "For /in: staged:NAME, or with the owner's token a folder on the node's machine."),
     "outputs": (_PATH, "For /out: staged:NAME, or with the owner's token a folder on the node's machine."),

@@ -33,6 +33,7 @@ def job_json(node: Node, run: Run) -> JobJson:
     leases = list(filter(None, map(store.leases.get, run.leases)))
     attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
     status, checkpoint = run.status, runs.checkpoint(run)
+    offer = leases[-1].agreement.offer if leases else None
     return {
         "id": run.id,
         "state": status.state,
@@ -43,6 +44,7 @@ def job_json(node: Node, run: Run) -> JobJson:
         "command": list(run.order.spec.command),
         "lease": run.leases[-1] if run.leases and not run.allowance else None,
         "leases": list(run.leases),
+        "capabilities": offer.jobs.capabilities if offer and offer.jobs else None,
         "billed_ms": sum(lease.billed_ms for lease in leases),
         "paid_usd": format_usd(sum(lease.paid for lease in leases)),
         "progress": _progress(attempt) if attempt else None,

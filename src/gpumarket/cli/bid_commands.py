@@ -11,6 +11,7 @@ from gpumarket.cli.options import AsJson, exact_usd, given, text_option, typed
 from gpumarket.cli.order_options import (
     Budget,
     Egress,
+    Entrypoint,
     Env,
     Inputs,
     Nodes,
@@ -19,10 +20,13 @@ from gpumarket.cli.order_options import (
     Prepay,
     Same,
     Term,
+    User,
+    Workdir,
     flag,
     group_of,
     job_of,
     limits_of,
+    request_of,
 )
 from gpumarket.cli.output import advise, counted, print_json, print_note, print_table, say, usd
 from gpumarket.cli.request_options import takes_request
@@ -56,6 +60,9 @@ def bid(
     inputs: Inputs = None,
     outputs: Outputs = None,
     env: Env = None,
+    workdir: Workdir = None,
+    entrypoint: Entrypoint = None,
+    user: User = None,
     prepay: Prepay = None,
     egress: Egress = False,
     ports: Ports = None,
@@ -69,11 +76,12 @@ def bid(
     """
     order = {**request, **limits_of(term, budget), **group_of(nodes, same, ports)}
     order |= job_of(context, inputs, outputs, env, prepay)
+    order |= given(workdir=workdir, entrypoint=entrypoint, user=user)
     order |= given(image=image, egress=egress or None, keep=keep or None, priority=priority)
     order |= given(expires_in_ms=typed("--expires", expires, typed_duration_ms))
     client, placed = place(context, order)
     _show(placed, as_json)
-    wanted = cast(RequestJson, {**request, **given(image=image, egress=egress or None)})
+    wanted = request_of(request, order)
     # So that a mistyped card is not waited for in silence.
     if not client.search({**wanted, "limit": 1}) and not client.bid(placed["id"])["leases"]:
         explain_book(client, wanted, order)

@@ -1,13 +1,15 @@
 """The options that `rent`, `run` and `bid` share: limits, a group, and a job."""
 
 import os
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand
 
 from gpumarket.cli.options import absolute, exact_usd, given, text_option, typed
 from gpumarket.cli.output import advise
+from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput, quoted, suggestion
 from gpumarket.records.units import typed_duration_ms
 
@@ -19,6 +21,11 @@ def flag(name: str, about: str) -> Any:
 Inputs = Annotated[str | None, text_option("--in", "DIR", "It appears at /in, where the job starts.")]
 Outputs = Annotated[str | None, text_option("--out", "DIR", "The job's /out comes back here.")]
 Env = Annotated[list[str] | None, text_option("--env", "K=V", "A variable. K alone passes on your own.")]
+Workdir = Annotated[
+    str | None, text_option("--workdir", "DIR", "Start here, and not in /in or the image's WORKDIR.")
+]
+Entrypoint = Annotated[str | None, text_option("--entrypoint", "PROGRAM", "In place of the image's own.")]
+User = Annotated[str | None, text_option("--user", "USER[:GROUP]", "In place of the image's own.")]
 Prepay = Annotated[str | None, text_option("--prepay", "DURATION", "Pay this far ahead, to be offline.")]
 Egress = Annotated[bool, flag("--egress", "Let it reach the web, through the seller's proxy.")]
 Nodes = Annotated[int | None, text_option("--nodes", "N", "So many machines, all or none.", "Group")]
@@ -60,6 +67,15 @@ def job_of(
         env=dict(map(_variable, env or ())) or None,
         prepay_ms=typed("--prepay", prepay, typed_duration_ms),
     )
+
+
+def request_of(request: RequestJson, order: Mapping[str, object]) -> RequestJson:
+    """With all that the order's job asks of a seller, so that a search finds what the order would."""
+    from gpumarket.market.request import OVERRIDES
+
+    needs = given(image=order.get("image"), egress=order.get("egress"))
+    needs |= {"overrides": True} if order.keys() & OVERRIDES else {}
+    return cast(RequestJson, {**request, **needs})
 
 
 class RunCommand(TyperCommand):

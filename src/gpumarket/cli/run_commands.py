@@ -15,6 +15,7 @@ from gpumarket.cli.options import AsJson, Job, client_of, given, text_option
 from gpumarket.cli.order_options import (
     Budget,
     Egress,
+    Entrypoint,
     Env,
     Inputs,
     Nodes,
@@ -23,10 +24,13 @@ from gpumarket.cli.order_options import (
     Prepay,
     Same,
     Term,
+    User,
+    Workdir,
     flag,
     group_of,
     job_of,
     limits_of,
+    request_of,
 )
 from gpumarket.cli.output import advise, print_json, print_result, print_table
 from gpumarket.cli.request_options import takes_request
@@ -45,6 +49,9 @@ def run(
     inputs: Inputs = None,
     outputs: Outputs = None,
     env: Env = None,
+    workdir: Workdir = None,
+    entrypoint: Entrypoint = None,
+    user: User = None,
     term: Term = None,
     budget: Budget = None,
     prepay: Prepay = None,
@@ -68,8 +75,10 @@ def run(
     from gpumarket.lease.run import Order
     from gpumarket.records.fields import Fields
 
-    wanted = cast(RequestJson, {**request, "image": image, "egress": egress})
-    order = {**wanted, **limits_of(term, budget), **job_of(context, inputs, outputs, env, prepay)}
+    order = {**request, "image": image, "egress": egress, **limits_of(term, budget)}
+    order |= job_of(context, inputs, outputs, env, prepay)
+    order |= given(workdir=workdir, entrypoint=entrypoint, user=user)
+    wanted = request_of(request, order)
     if group := group_of(nodes, same, ports):
         if lease:
             raise BadInput("--lease is one machine, so it cannot go with --nodes.")

@@ -34,7 +34,15 @@ def print_matches(matches: Sequence[MatchJson]) -> None:
         print_note(
             "Closing: " + ", ".join(f"{key} {local_time(at or '')}" for key, at in closing.items()) + "."
         )
+    if bare := {short_id(match["seller"] or "") for match in matches if _lacks_capabilities(match)}:
+        print_note(
+            f"Jobs run as root with no capabilities (no chown, su or apt) at {', '.join(sorted(bare))}."
+        )
     _print_standings(matches)
+
+
+def _lacks_capabilities(match: MatchJson) -> bool:
+    return match.get("capabilities") is False and not match["source"]
 
 
 def _print_standings(matches: Sequence[MatchJson]) -> None:

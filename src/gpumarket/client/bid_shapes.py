@@ -16,6 +16,9 @@ class BidOrderJson(RentJson, total=False):
     same: list[str]
     command: list[str]
     env: dict[str, str]
+    workdir: str
+    entrypoint: str
+    user: str
     inputs: str
     outputs: str
     prepay_ms: int

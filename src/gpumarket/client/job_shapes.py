@@ -8,6 +8,9 @@ from gpumarket.client.shapes import RentJson
 class RunJson(RentJson, total=False):
     command: list[str]
     env: dict[str, str]
+    workdir: str
+    entrypoint: str
+    user: str
     inputs: str  # Absolute paths on the node's machine, or staged:NAME.
     outputs: str
     prepay_ms: int
@@ -37,6 +40,7 @@ class JobJson(TypedDict):
     command: list[str]
     lease: str | None
     leases: list[str]
+    capabilities: bool | None  # As in a match, of its last seller.
     billed_ms: int
     paid_usd: str
     progress: ProgressJson | None

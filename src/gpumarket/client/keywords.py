@@ -36,6 +36,7 @@ class Wanted(TypedDict, total=False):
     min_reliability: float | Decimal | None
     jobs: bool | None
     egress: bool | None
+    overrides: bool | None
     affinities: str | Sequence[str] | None
     term: Duration | None
 
@@ -52,6 +53,9 @@ class Rent(Wanted, total=False):
 class _Work(Rent, total=False):
     command: Sequence[str] | None
     env: Mapping[str, str] | None
+    workdir: str | None
+    entrypoint: str | None
+    user: str | None
     inputs: Location | None
     outputs: Location | None
     prepay: Duration | None

@@ -29,6 +29,7 @@ class RequestJson(TypedDict, total=False):
     min_reliability: Share
     jobs: bool
     egress: bool
+    overrides: bool
     image: str
     term_ms: int
 
@@ -76,6 +77,8 @@ class MatchJson(TypedDict):
     standing: StandingJson | None
     detected: bool  # As its seller says.
     closes_at: str | None
+    # Whether a job has Docker's file and user capabilities, or is root with none. Null if it runs no jobs.
+    capabilities: bool | None
 
 
 class RemovedJson(TypedDict):

@@ -58,6 +58,7 @@ def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
         "standing": None,
         "detected": False,
         "closes_at": instant(offer.closes_ms),
+        "capabilities": offer.jobs.capabilities if offer.jobs else None,
         "age_s": None if offer.updated_ms is None else _age_s(offer.updated_ms, now_ms),
     }
 

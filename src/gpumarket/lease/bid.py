@@ -12,7 +12,7 @@ from gpumarket.lease.group import MAX_NODES, read_ports
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Order, read_limits
 from gpumarket.market.labels import LABEL_KEY
-from gpumarket.market.request import Request
+from gpumarket.market.request import OVERRIDES, Request
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 
@@ -48,7 +48,10 @@ class BidOrder:
     @classmethod
     def read(cls, fields: Fields) -> Self:
         job = Order.read(fields) if "image" in fields else None
-        if not job and (stray := [key for key in _OF_A_JOB if fields.raw.get(key)]):
+        stray = [key for key in _OF_A_JOB if fields.raw.get(key)] + [
+            key for key in OVERRIDES if key in fields
+        ]
+        if stray and not job:
             raise BadInput(f"{stray[0]} is for a job, so it needs an image.")
         nodes = fields.integer("nodes", 1, MAX_NODES) if "nodes" in fields else 1
         same = tuple(key.strip().lower() for key in fields.texts("same", 4, 128))

@@ -1,16 +1,17 @@
 """What each side keeps of a job: the buyer across all of its leases, and a seller for one of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import MAX_TERM_MS, Limits
 from gpumarket.lease.job import JobSpec, JobState, JobStatus
-from gpumarket.market.request import Request, typed_amount
+from gpumarket.market.request import OVERRIDES, Request, typed_amount
+from gpumarket.market.terms import JobTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 
-_ON_A_HELD_LEASE = ("lease", "image", "command", "env", "egress", "inputs", "outputs")
+_ON_A_HELD_LEASE = ("lease", "image", "command", "env", "egress", "inputs", "outputs", *OVERRIDES)
 
 
 def read_limits(fields: Fields) -> Limits:
@@ -45,8 +46,10 @@ class Order:
             raise BadInput(
                 f"a lease that is held has its cards and its limits, so {more[0]} cannot go with it."
             )
+        spec = JobSpec.read(fields)
         return cls(
-            spec=JobSpec.read(fields),
+            # With nothing in /in, the job starts where its image says.
+            spec=spec if "workdir" in fields or "inputs" in fields else replace(spec, workdir=""),
             request=Request.read(fields),
             limits=read_limits(fields),
             prepay_ms=fields.integer("prepay_ms", 1, MAX_TERM_MS) if "prepay_ms" in fields else 0,
@@ -54,6 +57,17 @@ class Order:
             outputs=fields.maybe("outputs", folder),
             retry=fields.flag("retry"),
             lease=fields.maybe("lease", fields.text),
+        )
+
+    def warning_for(self, terms: JobTerms) -> str | None:
+        """How its job will differ from `docker run` at a seller with these terms."""
+        if terms.capabilities:
+            return None
+        start = (
+            "" if terms.overrides or self.spec.workdir else " It starts them in /in, whatever their WORKDIR."
+        )
+        return (
+            f"this seller runs jobs as root with no capabilities, so chown, su and apt install fail.{start}"
         )
 
 

@@ -15,6 +15,7 @@ from gpumarket.records.fields import Fields
 from gpumarket.records.money import typed_usd
 
 _MAX_RULES = 32
+OVERRIDES = ("workdir", "entrypoint", "user")  # Of a job. An older seller would ignore them in silence.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class Request:
     min_reliability: Fraction | None = None
     jobs: bool = False
     egress: bool = False
+    overrides: bool = False
     image: Image | None = None
     term_ms: int | None = None  # The seller must not close before this has passed.
 
@@ -50,6 +52,7 @@ class Request:
             if parse_name(model) == parse_name(""):
                 raise BadInput(f"gpu: {quoted(model)} names no card. Write it like 4090 or H100.")
         rules = [Affinity.parse(rule) for rule in fields.texts("affinities", _MAX_RULES, 400)]
+        overrides = fields.flag("overrides") or any(key in fields for key in OVERRIDES)
         return cls(
             models=models,
             count=fields.integer("count", 1, MAX_CARDS) if "count" in fields else 1,
@@ -60,7 +63,8 @@ class Request:
             ram_mb=amount("ram_mb"),
             disk_gb=amount("disk_gb"),
             max_rate=typed_amount(fields, "max_price"),
-            jobs=fields.flag("jobs") or fields.flag("egress") or "image" in fields,
+            jobs=fields.flag("jobs") or fields.flag("egress") or "image" in fields or overrides,
+            overrides=overrides,
             egress=fields.flag("egress"),
             image=fields.parsed("image", Image.parse) if "image" in fields else None,
             term_ms=amount("term_ms"),

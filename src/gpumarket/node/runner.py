@@ -128,6 +128,8 @@ class Runner:
     async def _try(self) -> None:
         lease_id, order = self.run.leases[-1], self.run.order
         attempt = self._attempt()
+        if self.run.state is JobState.PENDING and (warning := order.warning_for(attempt.line.terms)):
+            self._tell(warning)
         failure = await attempt.follow(self._lease(lease_id).agreement.terms.voucher_every_ms, self._goes_on)
         if self.run.bid and (failure or self.run.cancelled or attempt.status.state.is_final):
             self._crew.report(self.run, failure or attempt.status)  # At once, since the others are billed.

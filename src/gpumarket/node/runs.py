@@ -68,7 +68,7 @@ class Runs:
                 raise BadInput("this Idempotency-Key was used for another job.", "idempotency_mismatch")
             return earlier
         if held:
-            self._check_held(held)
+            self._check_held(held, order)
         events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
         allowance = None if held else (order.limits.term_ms, order.limits.budget)
         with world.store.atomic():
@@ -153,7 +153,7 @@ class Runs:
         for runner in filter(None, map(self.runners.get, bid.jobs)):
             runner.notice()
 
-    def _check_held(self, lease: Lease) -> None:
+    def _check_held(self, lease: Lease, order: Order) -> None:
         offer = lease.agreement.offer
         if lease.role is not Role.BUYER or lease.state is not State.RUNNING or lease.agreement.limits.for_job:
             raise CannotDo(
@@ -161,6 +161,11 @@ class Runs:
             )
         if not (offer and runs_jobs_for(offer, lease.agreement, self._world.is_private)):
             raise CannotDo("no_jobs", NO_JOBS)
+        if order.request.overrides and not (offer.jobs and offer.jobs.overrides):
+            raise CannotDo(
+                "no_jobs",
+                "this lease's seller has a gpumarket too old for --workdir, --entrypoint and --user.",
+            )
         if any(runner.run.leases[-1:] == (lease.id,) for runner in self.runners.values()):
             raise CannotDo(
                 "occupied", "another job is on this lease, or its results are still being fetched."

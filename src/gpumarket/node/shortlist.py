@@ -23,6 +23,7 @@ _ADVICE = {
     "jobs": "not set up to run jobs.",
     "trust": "open for jobs only through a hub, or to keys named with `sell --allow KEY`.",
     "--egress": "closed to the internet.",
+    "overrides": "from a seller whose gpumarket is too old for --workdir, --entrypoint and --user.",
     "--image": "restricted to other images.",
     "--min-reliability": "of a lower reliability, or of none yet.",
 }
@@ -98,6 +99,8 @@ class Shortlist:
             return "trust"
         if request.egress and not offer.jobs.egress:
             return "--egress"
+        if request.overrides and not offer.jobs.overrides:
+            return "overrides"
         return "--image" if request.image and not request.image.fits(offer.jobs.images) else None
 
     def _is_reliable(self, ask: Ask, request: Request) -> bool:

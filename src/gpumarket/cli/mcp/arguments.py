@@ -59,6 +59,9 @@ WORK = {
         "additionalProperties": {"type": "string"},
         "description": "Variables. The seller can read them, so pass no secrets.",
     },
+    "workdir": text("The absolute path where it starts. Default: /in with inputs, and else the image's own."),
+    "entrypoint": text("One program, in place of the image's own. `command` is then its arguments."),
+    "user": text('In place of the image\'s own, such as "root" or "1000:1000".'),
     "egress": flag("Let it reach the web through a proxy. By default it has no network."),
 }
 LIMIT = {"limit": whole("At most this many. Default: 10.", maximum=MOST_ROWS)}

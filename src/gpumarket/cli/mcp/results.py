@@ -31,6 +31,7 @@ _ADVICE = {
     "revoked": "The user has taken your access away. Do not try again.",
     "forbidden": "The user has not allowed this.",
 }
+_NO_CAPABILITIES = "Its seller runs jobs as root with no capabilities, so chown, su and apt install fail."
 _CODES = {
     *(*_ADVICE, *Reason, *Cause),
     *("cancelled", "expired", "yielding", "too_many", "ambiguous_id", "idempotency_mismatch"),
@@ -55,7 +56,7 @@ def match_json(match: Match) -> Json:
         interconnect=word(found["interconnect"], INTERCONNECTS),
         seller=short_id(match.seller),
         reliability=None if reliability is None else float(reliability),
-        **_picked(found, "pays", "closes_at"),
+        **_picked(found, "pays", "closes_at", "capabilities"),
         name=_text(offer.get("name") != match.gpu and offer.get("name"), 80),
         labels=_labels(offer.get("labels")),
     )
@@ -94,6 +95,7 @@ def lease_json(lease: Lease) -> Json:
 def job_json(job: Job) -> Json:
     return _present(
         **_picked(job.json, "id", "state", "finished", "exit_code", "image", "lease", "paid_usd"),
+        warning=_NO_CAPABILITIES if job.json.get("capabilities") is False else None,
         reason=word(job.reason, _CODES),
         detail=_text(job.detail, 400),
         trouble=_text(job.json["trouble"], 400),
