@@ -21,6 +21,7 @@ _COMMANDS = {
         "node_commands": "demo up down status ui",
         "doctor_command": "doctor",
         "service_commands": "service",
+        "uninstall_command": "uninstall",
     },
     "Selling": {"sell_commands": "sell unsell offers", "card_commands": "cards pause resume benchmark"},
     "Buying": {"search_commands": "search prices", "lease_commands": "rent release", "mcp_command": "mcp"},

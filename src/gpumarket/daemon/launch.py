@@ -23,7 +23,13 @@ class Launch:
     """A daemon on its way up. A tethered one stops by itself when this process ends, however that happens."""
 
     def __init__(
-        self, home: Home, changes: Mapping[str, object], daemon: Daemon = "node", *, tethered: bool = False
+        self,
+        home: Home,
+        changes: Mapping[str, object],
+        daemon: Daemon = "node",
+        *,
+        tethered: bool = False,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         home.create()
         if holder(home.path, daemon):
@@ -39,6 +45,7 @@ class Launch:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=home.path,
+                env=variables,
                 start_new_session=True,
             )
         assert self.process.stdin

@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -38,11 +41,32 @@ WantedBy=default.target
 """
 
 
+@dataclass(frozen=True)
+class Unit:
+    """A unit that `install` has written."""
+
+    path: Path
+    python: str
+    home: Home
+    daemon: Daemon
+
+
 def unit_path(home: Home, daemon: Daemon) -> Path:
     is_usual = home.path == user_data_path("gpumarket", appauthor=False)
     mark = "" if is_usual else "-" + hashlib.sha256(os.fsencode(home.path.resolve())).hexdigest()[:8]
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return config / "systemd/user" / f"gpumarket-{daemon}{mark}.service"
+    return _units_folder() / f"gpumarket-{daemon}{mark}.service"
+
+
+def installed_units() -> list[Unit]:
+    """Those of every home, hubs first."""
+    units = []
+    for daemon in _SETTINGS:
+        for path in sorted(_units_folder().glob(f"gpumarket-{daemon}*.service")):
+            with suppress(OSError, ValueError, IndexError):  # One that was rewritten by hand is its owner's.
+                line = re.findall("^ExecStart=(.*)", path.read_text(encoding="utf-8"), re.MULTILINE)[0]
+                words = shlex.split(line.replace("%%", "%").replace("$$", "$"))
+                units.append(Unit(path, words[0], Home(Path(words[words.index("--home") + 1])), daemon))
+    return units
 
 
 def units_of(home: Home) -> dict[Daemon, str]:
@@ -83,7 +107,7 @@ def install(home: Home) -> list[Daemon]:
         try:
             _systemctl("restart", name)
         except CannotDo as error:
-            _remove(home, daemon)
+            remove(unit_path(home, daemon))
             if was_running:
                 Launch(home, {}, daemon).wait_until_ready()
             raise CannotDo(
@@ -96,7 +120,7 @@ def uninstall(home: Home) -> list[Daemon]:
     installed = [daemon for daemon in reversed(_SETTINGS) if unit_path(home, daemon).exists()]
     for daemon in installed:
         _require_systemd()
-        _remove(home, daemon)
+        remove(unit_path(home, daemon))
     return installed
 
 
@@ -108,10 +132,26 @@ def linger() -> bool:
     return False
 
 
-def _remove(home: Home, daemon: Daemon) -> None:
-    _systemctl("disable", "--now", unit_path(home, daemon).name)
-    unit_path(home, daemon).unlink()
+def is_active(unit: Unit) -> bool:
+    """A daemon that has a unit may still have been started by hand."""
+    with suppress(CannotDo):
+        _systemctl("is-active", unit.path.name)
+        return True
+    return False
+
+
+def restart(unit: Unit) -> None:
+    _systemctl("restart", unit.path.name)
+
+
+def remove(path: Path) -> None:
+    _systemctl("disable", "--now", path.name)
+    path.unlink()
     _systemctl("daemon-reload")
+
+
+def _units_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
 
 
 def _require_systemd() -> None:
