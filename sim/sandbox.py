@@ -9,9 +9,11 @@ from random import Random
 
 import trio
 
+from gpumarket.jobs.file_service import FileService
 from gpumarket.lease.job import FOLDERS, Cause, JobSpec
 from gpumarket.market.images import Image
-from gpumarket.ports.machine import Allotment, Exit, Shell
+from gpumarket.ports.machine import Allotment, Exit, FileRequest, Pulled, Shell
+from gpumarket.ports.network import Stream
 from gpumarket.records.errors import CannotDo
 from sim.clock import SimClock, true_ms
 from sim.evidence import Container, Evidence
@@ -54,14 +56,20 @@ class SimSandbox:
     async def obstacle(self, devices: Sequence[str]) -> str | None:
         return None
 
+    def limitation(self, devices: Sequence[str]) -> str | None:
+        return None
+
     async def sweep(self, keep: Collection[str]) -> None:
         assert not self.containers.keys() - set(keep), "a container was made before its job was saved"
 
     def folder(self, job: str) -> Path:
         return empty_folder()
 
+    async def copy(self, job: str, request: FileRequest, buyer: Stream) -> None:
+        await FileService().serve(self.folder(job), request, buyer)
+
     async def pull(
-        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
+        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[Pulled], None]
     ) -> str:
         """Its tag is how many ms that takes, or else it does not exist."""
         pull_ms = int(image.version[1:]) if image.version[1:].isdigit() else None
@@ -70,6 +78,11 @@ class SimSandbox:
             raise CannotDo(Cause.IMAGE, "there is no such image.")
         self._evidence.pulls.setdefault(job, true_ms())
         return "image"
+
+    async def unpack(
+        self, job: str, image_id: str, devices: Sequence[str], on_bytes: Callable[[int], None]
+    ) -> None:
+        """A simulated image needs none."""
 
     def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
         if not self.is_dead():

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import subprocess
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 class StandIns(NamedTuple):
     image: str
-    devices: list[str]  # The nth appears in a container as /dev/gpuN.
+    devices: list[str]  # The nth appears in a container as /dev/stand-ins-*/gpuN.
     uuids: list[str]  # A detected NVIDIA card with the nth of these appears there too.
 
 
 def what_is_missing() -> str | None:
-    if os.geteuid():
-        return "it needs root, to write a CDI spec"
+    if os.geteuid() and not os.environ.get("GPUMARKET_SUDO"):
+        return "it needs root, or GPUMARKET_SUDO=1 and sudo, to make devices and their CDI spec"
     if not (shutil.which("podman") and (busybox := shutil.which("busybox"))):
         return "it needs podman and busybox-static"
     is_dynamic = subprocess.run(["ldd", busybox], capture_output=True).returncode == 0
@@ -46,29 +46,43 @@ def build_image(name: str, padding: bytes = b"") -> None:
 def stand_ins(cards: int = 8) -> Iterator[StandIns]:
     name = f"t{secrets.token_hex(4)}"
     kind, image = f"gpumarket.test/{name}", f"localhost/gpumarket-{name}"
-    nodes = {str(n): {"path": f"/dev/gpu{n}", "hostPath": "/dev/zero"} for n in range(cards)}
-    by_uuid = {f"GPU-{name}-{n}": node for n, node in nodes.items()}
-    with (
-        _spec(name, kind, {**nodes, "alias-of-0": nodes["0"]}),
-        _spec(f"{name}-nvidia", "nvidia.com/gpu", by_uuid),
-    ):
-        try:
-            build_image(image)
-            yield StandIns(image, [f"{kind}={n}" for n in nodes], [*by_uuid])
-        finally:
-            subprocess.run(["podman", "rmi", "--force", image], capture_output=True)
+    # Under root, podman 4.3 cannot map a device's group into a user namespace.
+    with device_nodes(name, cards, mode="660" if os.geteuid() else "666") as paths:
+        edits = {str(n): {"deviceNodes": [{"path": path}]} for n, path in enumerate(paths)}
+        by_uuid = {f"GPU-{name}-{n}": each for n, each in edits.items()}
+        with cdi_spec(kind, {**edits, "alias-of-0": edits["0"]}), cdi_spec("nvidia.com/gpu", by_uuid):
+            try:
+                build_image(image)
+                yield StandIns(image, [f"{kind}={n}" for n in edits], [*by_uuid])
+            finally:
+                subprocess.run(["podman", "rmi", "--force", image], capture_output=True)
 
 
 @contextmanager
-def _spec(name: str, kind: str, nodes: dict[str, dict[str, str]]) -> Iterator[None]:
-    spec = Path(f"/run/cdi/gpumarket-{name}.json")
-    devices = [{"name": key, "containerEdits": {"deviceNodes": [node]}} for key, node in nodes.items()]
-    spec.parent.mkdir(exist_ok=True)
-    spec.with_suffix(".draft").write_text(
-        json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": devices})
-    )
-    spec.with_suffix(".draft").replace(spec)
+def device_nodes(name: str, count: int, group: str = "video", mode: str = "660") -> Iterator[list[str]]:
+    """Copies of /dev/zero, owned as a card is. A user namespace gets the host's node at the same path."""
+    folder = f"/dev/stand-ins-{name}"
+    paths = [f"{folder}/gpu{n}" for n in range(count)]
+    nodes = "".join(f"mknod -m {mode} {path} c 1 5 && chgrp {group} {path}\n" for path in paths)
+    _as_root(f"mkdir -m 755 {folder}\n{nodes}")
+    try:
+        yield paths
+    finally:
+        _as_root(f"rm -r {folder}")
+
+
+@contextmanager
+def cdi_spec(kind: str, edits: Mapping[str, object], version: str = "0.5.0") -> Iterator[None]:
+    path = f"/run/cdi/gpumarket-{secrets.token_hex(4)}"
+    devices = [{"name": name, "containerEdits": each} for name, each in edits.items()]
+    spec = json.dumps({"cdiVersion": version, "kind": kind, "devices": devices})
+    _as_root(f"umask 022 && mkdir -p /run/cdi && cat >{path}.draft && mv {path}.draft {path}.json", spec)
     try:
         yield
     finally:
-        spec.unlink()
+        _as_root(f"rm {path}.json")
+
+
+def _as_root(script: str, stdin: str = "") -> None:
+    sudo = ["sudo", "--non-interactive"] if os.geteuid() else []
+    subprocess.run([*sudo, "sh", "-ec", script], input=stdin, text=True, check=True)

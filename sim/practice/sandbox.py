@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpumarket.lease.job import JobSpec
 from gpumarket.market.images import Image
-from gpumarket.ports.machine import Allotment
+from gpumarket.ports.machine import Allotment, Pulled
 from sim.sandbox import SimSandbox
 
 PULL_MS = 20_000
@@ -15,7 +15,7 @@ JOB_MS = 300_000  # Unless its command says how long it sleeps.
 
 class PracticeSandbox(SimSandbox):
     async def pull(
-        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
+        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[Pulled], None]
     ) -> str:
         made_up = image if _is_made_up(image) else image._replace(version=f":{PULL_MS}")
         return await super().pull(job, made_up, registries, on_bytes)

@@ -54,7 +54,7 @@ def test_one_forwarded_port_outlives_a_replacement(pair, other):
             return httpx.get(f"http://127.0.0.1:{port}/gpu", trust_env=False, verify=False, timeout=60).text
 
     wait_for(lambda: len(pair.buyer.json("search", "--jobs")) == 2)
-    script = "ls /dev | grep gpu > /out/gpu; exec httpd -f -p 8080 -h /out"
+    script = "ls /dev/stand-ins-* > /out/gpu; exec httpd -f -p 8080 -h /out"
     bid = pair.buyer.json("bid", "--keep", "--image", pair.rig.image, "--", "sh", "-c", script)["id"]
     with subprocess.Popen(
         pair.buyer.command("forward", bid[:8], "0:8080", "--json"), stdout=subprocess.PIPE

@@ -14,7 +14,7 @@ def test_a_game_stops_the_job_and_the_jobs_own_load_does_not(rig, daemon, nvml, 
     (listed,) = seller.json("sell", "--allow", buyer.status["key"], *terms)
     assert listed["jobs"], listed["no_jobs"]
     wait_for(lambda: buyer.client.search({"jobs": True}))
-    script = "ls /dev/gpu*; trap 'echo warned; exit' TERM; echo 'sleep 300' > /out/sleep-of-a-job; "
+    script = "ls /dev/stand-ins-*; trap 'echo warned; exit' TERM; echo 'sleep 300' > /out/sleep-of-a-job; "
     script += "chmod +x /out/*; /out/sleep-of-a-job & wait"
     job = buyer.client.run({"image": rig.image, "command": ["sh", "-c", script]})["id"]
     wait_for(lambda: buyer.client.job(job)["state"] == "running")
@@ -31,6 +31,6 @@ def test_a_game_stops_the_job_and_the_jobs_own_load_does_not(rig, daemon, nvml, 
     cards.use(0, (renter, 18_000, 85), (program("cs2").pid, 900, 12), *desktop)  # The job starves it.
     ended = wait_for(lambda: found if (found := buyer.client.job(job))["finished"] else None)
     assert "its owner is using it" in ended["detail"] and "cs2" not in str(ended)
-    assert buyer.run("logs", job).stdout.split() == ["/dev/gpu0", "warned"]
+    assert buyer.run("logs", job).stdout.split() == ["gpu0", "warned"]
     assert buyer.client.lease(lease)["billed_ms"] == seller.client.lease(lease)["end"]["ms"]
     wait_for(lambda: not subprocess.check_output(["podman", "ps", "--quiet", *own]))

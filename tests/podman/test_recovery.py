@@ -6,8 +6,8 @@ from pathlib import Path
 from gpumarket.records.money import read_usd
 from tests.support.daemons import wait_for
 
-COUNT = """trap 'echo got TERM; exit' TERM; n=$(cat /checkpoint/n || echo 0); echo from $n on $(ls /dev | grep gpu)
-while [ $n -lt 4 ] || [ -e /dev/gpu0 ]; do
+COUNT = """trap 'echo got TERM; exit' TERM; n=$(cat /checkpoint/n || echo 0); echo from $n on $(ls /dev/stand-ins-*)
+while [ $n -lt 4 ] || [ -e /dev/stand-ins-*/gpu0 ]; do
   n=$((n + 1)); echo $n > /checkpoint/draft; mv /checkpoint/draft /checkpoint/n; echo step $n; sleep 0.3
 done; cat /in/word > /out/done"""
 UNTIL_TOLD = "echo begun; until [ -e /in/go ]; do sleep 0.1; done; echo told | tee /out/result"

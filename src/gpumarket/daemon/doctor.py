@@ -2,29 +2,21 @@
 
 import ipaddress
 import subprocess
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
 from gpumarket.client.status_shapes import CheckJson, StatusJson
 from gpumarket.daemon.settings import Settings
-from gpumarket.machine import cdi
 from gpumarket.machine.awake import why_it_may_sleep
-from gpumarket.machine.podman import podman
+from gpumarket.machine.checkup import examine_sandbox
 from gpumarket.machine.rig import LocalRig
-from gpumarket.machine.sandbox import PodmanSandbox
 from gpumarket.ports.rig import Survey
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.settlement.hub import look_up
 
 _SET_THE_CLOCK = "sudo timedatectl set-ntp true. Under WSL2: sudo hwclock -s"
-_LIMITS = (
-    "Boot with cgroup v2, and delegate its controllers: put `[Service]` and `Delegate=cpu memory pids` in "
-    "/etc/systemd/system/user@.service.d/delegate.conf. Then log in again."
-)
 
 
 def _check(name: str, result: str, found: str, mend: str | None = None) -> CheckJson:
@@ -46,8 +38,8 @@ async def examine(home: Home) -> AsyncIterator[CheckJson]:
     survey = await LocalRig().survey()
     devices = declared or [card.devices[0] for card in survey.cards]
     yield _driver(survey)
-    async for check in _sandbox(devices):
-        yield check
+    for finding in await examine_sandbox(devices):
+        yield _check(*finding)
     for check in (*_owner(survey), _clock(status), _reach(client, status), await _hub(home, status)):
         yield check
 
@@ -65,44 +57,6 @@ def _driver(survey: Survey) -> CheckJson:
     if not found:
         return _check("driver", "warning", "no GPU was found. A buyer needs none.", f"To sell: {mend}")
     return _check("driver", "ok", f"{found}, driver {survey.cards[0].driver or 'of the kernel'}.")
-
-
-async def _sandbox(devices: list[str]) -> AsyncIterator[CheckJson]:
-    bad, known = "failed" if devices else "warning", cdi.known_devices()
-    missing = [device for device in devices if device not in known]
-    with tempfile.TemporaryDirectory(prefix="gpumarket-doctor-") as folder:
-        sandbox = PodmanSandbox(Path(folder), "doctor:00000000", 0)
-        try:
-            yield _check("podman", "ok", f"{await podman('--version')}.")
-            limits = await sandbox.obstacle(())
-            is_tried = True
-        except CannotDo as error:
-            found, _, mend = str(error).partition(". ")
-            yield _check("podman", bad, f"{found}. Only a seller needs it.", mend or "Install podman again.")
-            limits, is_tried = None, False
-        refusal = (
-            await sandbox.obstacle(devices) if devices and is_tried and not (missing or limits) else None
-        )
-    if missing:
-        mend = cdi.mend(missing[0]) or "Write a spec in /etc/cdi that names it."
-        yield _check("cdi", "failed", f"no spec names {missing[0]}.", mend)
-    elif refusal:
-        yield _check(
-            "cdi",
-            "failed",
-            refusal,
-            f"Use podman 5, and write the spec again. {cdi.mend(devices[0])}".strip(),
-        )
-    else:
-        yield _check(
-            "cdi", *(("ok", "a spec names every card.") if devices else ("skipped", "there is no card."))
-        )
-    if not is_tried:
-        yield _check("limits", "skipped", "they need podman.")
-    elif limits:
-        yield _check("limits", bad, limits, _LIMITS)
-    else:
-        yield _check("limits", "ok", "a trial container was held to its memory, processors and processes.")
 
 
 def _owner(survey: Survey) -> Iterator[CheckJson]:

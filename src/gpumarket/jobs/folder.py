@@ -4,6 +4,7 @@ Each step of a path is opened from the one before, and never through a link. A j
 imports only the standard library and this package's errors.
 """
 
+import ctypes
 import fcntl
 import os
 import re
@@ -135,7 +136,7 @@ class Folder:
         """Whether it is no log, changed in the last minute, and some process still has it open for writing."""
         if entry.kind != "file" or entry.is_log or entry.mtime_ns < now_ns - _BUSY_FOR_NS:
             return False
-        with self.open(entry.path) as file:
+        with self.open(entry.path) as file, _as_user(os.fstat(file.fileno()).st_uid):
             # The kernel grants a read lease only on a file that has no writer. One that comes in this instant
             # would be announced with SIGIO, which kills, so a signal that is ignored takes its place.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
@@ -171,6 +172,17 @@ def open_file(folder_fd: int, name: str, flags: int) -> BinaryIO:
         os.close(fd)
         raise OSError(0, "it is not a plain file", name)
     return os.fdopen(fd, "r+b" if flags & os.O_RDWR else "rb")
+
+
+@contextmanager
+def _as_user(uid: int) -> Iterator[None]:
+    """For this thread. Only a file's owner gets a lease on it, even where a namespace's root may do all else."""
+    setfsuid = ctypes.CDLL(None).setfsuid
+    before = setfsuid(uid)
+    try:
+        yield
+    finally:
+        setfsuid(before)
 
 
 def _entry(folder_fd: int, name: str, path: Parts) -> Entry:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, permutations
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -13,6 +14,16 @@ from gpumarket.machine.host import is_wsl
 from gpumarket.records.errors import BadInput, quoted
 
 _FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
+
+
+class Device(NamedTuple):
+    spec: Path
+    version: str  # Of CDI.
+    own_nodes: frozenset[str]
+    nodes: dict[
+        str, str
+    ]  # Those that its spec gives every device too. From a container's path to the host's.
+    files: tuple[str, ...]  # The host's libraries and hooks.
 
 
 def read_device(text: str) -> str:
@@ -35,15 +46,6 @@ def check_distinct(devices: Sequence[str]) -> None:
             raise BadInput(f"{other} includes the card {one}, and no card may be sold twice.")
 
 
-def mend(device: str) -> str:
-    """How to write the spec that is missing."""
-    commands = {
-        "nvidia.com": "With NVIDIA's Container Toolkit: sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml",
-        "amd.com": "With AMD's Container Toolkit: sudo amd-ctk cdi generate --output=/etc/cdi/amd.json",
-    }
-    return commands.get(device.partition("/")[0], "")
-
-
 def names_for(guesses: Sequence[str], known: Mapping[str, frozenset[str]]) -> tuple[str, ...]:
     """A card's names, those in a spec first. A guess is a name, or a device node that only this card has."""
     by_node = [n for n, nodes in known.items() if nodes.intersection(guesses) and not n.endswith("=all")]
@@ -53,6 +55,10 @@ def names_for(guesses: Sequence[str], known: Mapping[str, frozenset[str]]) -> tu
 
 def known_devices() -> dict[str, frozenset[str]]:
     """Each with the paths at which a container gets its device nodes."""
+    return {name: device.own_nodes for name, device in read_specs().items()}
+
+
+def read_specs() -> dict[str, Device]:
     found = {}
     paths = [sorted(folder.glob(f"*.{kind}")) for folder in _FOLDERS for kind in ("json", "yaml")]
     for path in chain.from_iterable(paths):
@@ -60,6 +66,22 @@ def known_devices() -> dict[str, frozenset[str]]:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
             spec = (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_text())
             for device in spec["devices"]:
-                nodes = device["containerEdits"].get("deviceNodes") or ()
-                found[f"{spec['kind']}={device['name']}"] = frozenset(node["path"] for node in nodes)
+                found[f"{spec['kind']}={device['name']}"] = _device(path, spec, device["containerEdits"])
     return found
+
+
+def _device(path: Path, spec: Any, own: Any) -> Device:
+    nodes, mounts, hooks = (
+        [*(own.get(kind) or ()), *((spec.get("containerEdits") or {}).get(kind) or ())]
+        for kind in ("deviceNodes", "mounts", "hooks")
+    )
+    return Device(
+        path,
+        str(spec.get("cdiVersion")),
+        frozenset(node["path"] for node in own.get("deviceNodes") or ()),
+        {node["path"]: node.get("hostPath") or node["path"] for node in nodes},
+        (
+            *(m["hostPath"] for m in mounts if m["hostPath"].startswith("/")),
+            *(hook["path"] for hook in hooks),
+        ),
+    )

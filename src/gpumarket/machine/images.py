@@ -1,28 +1,32 @@
 """Fetching images for strangers, and keeping what was fetched within a size."""
 
+import base64
 import json
 import os
 import re
-import signal
 import socket
-import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import trio
 
 from gpumarket.lease.job import Cause
+from gpumarket.machine import container
+from gpumarket.machine.confinement import Isolation, identity
 from gpumarket.machine.egress import public_addresses, serve_proxy
-from gpumarket.machine.podman import last_words, podman, podman_command
+from gpumarket.machine.podman import podman
+from gpumarket.machine.podman_run import PodmanRun, podman_running
 from gpumarket.market.images import Image
+from gpumarket.ports.machine import Pulled
 from gpumarket.records.errors import CannotDo
 
 STALL_S = 120.0
 
-_LOOK_EVERY_S = 0.25
+# podman 4.3 looks further for a password unless it finds one for the registry. This one has no user, so none is sent.
+_NO_PASSWORD = {"auth": base64.b64encode(b":none").decode()}
+_NO_IDS = re.compile("insufficient UIDs or GIDs|/etc/subuid")
 _NO_SUCH = re.compile(
     "manifest unknown|name unknown|not found|denied|unauthorized|no image found|invalid", re.I
 )
@@ -35,10 +39,16 @@ class Images:
         self._index = index
         self._cache_bytes = cache_mb * 2**20
         self._turn = trio.Lock()
+        self._unpacked: set[tuple[str, Isolation]] = set()
         self.wanted: dict[str, str] = {}  # The image of each job whose files are still here.
 
     async def fetch(
-        self, job: str, image: Image, folder: Path, registries: Sequence[str], on_bytes: Callable[[int], None]
+        self,
+        job: str,
+        image: Image,
+        folder: Path,
+        registries: Sequence[str],
+        on_bytes: Callable[[Pulled], None],
     ) -> str:
         """Always from its registry, and with no password, so that a private image in the store stays private."""
         if image.registry == "localhost":  # What podman calls an image that was built here.
@@ -69,6 +79,36 @@ class Images:
         await self.trim()
         return image_id
 
+    async def unpack(
+        self,
+        image_id: str,
+        isolation: Isolation,
+        name: str,
+        labels: Mapping[str, str],
+        on_bytes: Callable[[int], None],
+    ) -> None:
+        """The first container of an image in a user namespace makes podman copy the image, with other owners."""
+        if not isolation.has_namespace or (image_id, isolation) in self._unpacked:
+            return
+        options = [f"--name={name}", *(f"--label={key}={value}" for key, value in labels.items())]
+        options += [
+            "--replace",
+            "--pull=never",
+            "--network=none",
+            "--image-volume=ignore",
+            *identity(isolation),
+        ]
+        try:
+            async with podman_running("create", *options, "--", image_id, "never") as run:
+                while await run.goes_on():
+                    on_bytes(run.written())
+            if run.error:
+                raise CannotDo(Cause.SANDBOX, run.error)
+        finally:
+            with trio.CancelScope(shield=True):
+                await container.remove(name)
+        self._unpacked.add((image_id, isolation))
+
     async def trim(self) -> None:
         """Remove those that were used longest ago. podman refuses to remove one that a container uses."""
         async with self._turn:
@@ -84,80 +124,64 @@ class Images:
                     with suppress(CannotDo):
                         await podman("rmi", image_id)
                         kept.remove(image_id)
+                        self._unpacked = {each for each in self._unpacked if each[0] != image_id}
             self._index.write_text(json.dumps(kept))
 
     async def _pull(
-        self, image: Image, scratch: Path, allowed: list[str], is_plain: bool, on_bytes: Callable[[int], None]
+        self,
+        image: Image,
+        scratch: Path,
+        allowed: list[str],
+        is_plain: bool,
+        on_bytes: Callable[[Pulled], None],
     ) -> str:
-        (scratch / "auth.json").write_text('{"auths": {}}')
+        (scratch / "auth.json").write_text(json.dumps({"auths": {image.registry: _NO_PASSWORD}}))
         options = [
             "--quiet",
             f"--authfile={scratch / 'auth.json'}",
             f"--tls-verify={str(not is_plain).lower()}",
         ]
-        with (
-            socket.create_server(("127.0.0.1", 0)) as listener,
-            tempfile.TemporaryFile(dir=scratch) as out,
-            tempfile.TemporaryFile(dir=scratch) as err,
-        ):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
             # Through the proxy, so that a redirect or a second lookup of the name cannot lead into the LAN.
             proxy = f"http://127.0.0.1:{listener.getsockname()[1]}"
             has_own = any(name.lower() == "https_proxy" for name in os.environ)
-            env = {
-                **os.environ,
-                "TMPDIR": str(scratch),
-                **({} if has_own else {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy}),
-            }
-            command = [*podman_command(), "pull", *options, "--", f"docker://{image}"]
-            process = await trio.lowlevel.open_process(
-                command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=env, start_new_session=True
+            env = {"TMPDIR": str(scratch), "DOCKER_CONFIG": str(scratch)}
+            env |= {} if has_own else {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy}
+            pulling = podman_running("pull", *options, "--", f"docker://{image}", env=env)
+            async with pulling as run, trio.open_nursery() as nursery:
+                nursery.start_soon(serve_proxy, listener, allowed)
+                failure = await self._watch(run, scratch, on_bytes)
+                nursery.cancel_scope.cancel()
+        if failure:
+            raise failure
+        if run.error and _NO_IDS.search(run.error):
+            raise CannotDo(
+                Cause.SANDBOX, "the seller's machine has no subuid range for the owners of the image's files."
             )
-            try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(serve_proxy, listener, allowed)
-                    failure = await self._watch(process, scratch, on_bytes)
-                    nursery.cancel_scope.cancel()
-            finally:
-                if process.returncode is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    with trio.CancelScope(shield=True):
-                        await process.wait()
-            if failure:
-                raise failure
-            if process.returncode:
-                words = last_words(os.pread(err.fileno(), 65_536, 0))
-                raise CannotDo(
-                    Cause.IMAGE if _NO_SUCH.search(words) else Cause.STALLED,
-                    f"{image} cannot be fetched: {words}",
-                )
-            return os.pread(out.fileno(), 256, 0).decode().strip()
+        if run.error:
+            cause = Cause.IMAGE if _NO_SUCH.search(run.error) else Cause.STALLED
+            raise CannotDo(cause, f"{image} cannot be fetched: {run.error}")
+        return run.output
 
     async def _watch(
-        self, process: trio.Process, scratch: Path, on_bytes: Callable[[int], None]
+        self, run: PodmanRun, scratch: Path, on_bytes: Callable[[Pulled], None]
     ) -> CannotDo | None:
         """podman shows bytes only to a terminal, but it downloads into `scratch`, and the kernel counts its writes."""
-        fetched: dict[Path, int] = {}
-        written: dict[int, int] = {}
+        sizes: dict[Path, int] = {}
         last, last_s = 0, trio.current_time()
-        while True:
-            with trio.move_on_after(_LOOK_EVERY_S):
-                await process.wait()
-                return None
-            with suppress(OSError, psutil.Error):
-                fetched |= {path: path.stat().st_size for path in scratch.glob("*/*")}
-                first = psutil.Process(process.pid)
-                written |= {
-                    each.pid: each.io_counters().write_chars
-                    for each in (first, *first.children(recursive=True))
-                }
-            on_bytes(sum(fetched.values()))
-            if (done := sum(written.values())) > last + 16_384:
-                last, last_s = done, trio.current_time()
+        while await run.goes_on():
+            with suppress(OSError):
+                sizes |= {path: path.stat().st_size for path in scratch.glob("*/*")}
+            fetched, written = sum(sizes.values()), run.written()
             # Each byte is written as it arrives, again into a pipe, and once more unpacked.
-            if sum(fetched.values()) > self._cache_bytes or done > 3 * self._cache_bytes + 2**20:
+            on_bytes(Pulled(fetched, max(0, written - fetched - 2**20) // 2))
+            if written > last + 16_384:
+                last, last_s = written, trio.current_time()
+            if fetched > self._cache_bytes or written > 3 * self._cache_bytes + 2**20:
                 return CannotDo(Cause.IMAGE, self._too_large())
             if trio.current_time() - last_s > STALL_S:
                 return CannotDo(Cause.STALLED, f"nothing of the image arrived for {STALL_S:g} s.")
+        return None
 
     def _too_large(self) -> str:
         return f"the image is larger than the {self._cache_bytes // 2**20} MiB that this seller keeps."

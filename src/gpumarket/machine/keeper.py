@@ -4,6 +4,7 @@ It outlives the daemon, so that a job dies at its paid deadline whatever has bec
 files in the job's folder: the daemon writes `deadline`, and this holds `keeper.lock` and at last writes `exit`.
 """
 
+import ctypes
 import json
 import os
 import selectors
@@ -19,6 +20,7 @@ from typing import Any
 
 from gpumarket.jobs.folder import Folder, fills
 from gpumarket.jobs.log import MAX_DATA_BYTES, STDERR, STDOUT, Chunk, Log
+from gpumarket.machine.job_processes import JobProcesses
 
 DEADLINE = struct.Struct("qq")  # When to send SIGTERM, on the boot clock, and how much later to kill. In ms.
 # A job that writes faster waits, so that its output costs the seller little.
@@ -33,6 +35,8 @@ class Keeper:
         self._folder = folder
         self._order = order
         self._container = os.pidfd_open(order["pid"])
+        self._processes = JobProcesses(order["pid"], has_init=order["has_init"])
+        self._podmans_users = os.open(f"/proc/{order['monitor_pid']}/ns/user", os.O_RDONLY)
         self._cause: str | None = None
         self._torn = False
         self._free_at_first = self._free_bytes()
@@ -40,6 +44,8 @@ class Keeper:
     def run(self) -> None:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
         child = subprocess.Popen(self._order["command"], **pipes)  # type: ignore[call-overload]
+        # In podman's user namespace it can measure files of any owner and mode. Root is there already.
+        ctypes.CDLL(None).setns(self._podmans_users, 0)
         recorder = threading.Thread(target=self._record, args=[child], daemon=True)
         recorder.start()
         threading.Thread(target=self._watch_disk, daemon=True).start()
@@ -68,8 +74,11 @@ class Keeper:
                 if warned_ms is None and now_ms >= deadline_ms:
                     warned_ms = now_ms
                     self._look_at_checkpoint()  # A job that exits on SIGTERM closes its half-written file.
-                    if self._signal(signal.SIGTERM):
+                    if self._signal(0):
                         self._cause = self._cause or "stopped"
+                    self._processes.warn()
+                if warned_ms is not None and self._processes.are_gone():
+                    self._processes.release()
                 if warned_ms is not None and now_ms >= warned_ms + notice_ms:
                     self._kill()
                     with suppress(subprocess.TimeoutExpired):

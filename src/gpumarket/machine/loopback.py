@@ -11,8 +11,9 @@ from typing import Any
 import trio
 
 from gpumarket.machine import netns
-from gpumarket.machine.podman import PROXY_PORT
 from gpumarket.records.errors import CannotDo
+
+PROXY_PORT = 3128
 
 
 class Loopback:
@@ -28,6 +29,9 @@ class Loopback:
 
     def container_id(self) -> str:
         return str(self._noted()["container"])
+
+    def pid(self) -> int:
+        return int(self._noted()["pid"])
 
     def has_egress(self) -> bool:
         return bool(self._noted()["egress"])

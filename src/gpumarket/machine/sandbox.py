@@ -1,46 +1,41 @@
 """The sandbox port on podman. A container is set up, shown to be confined, and only then handed to its keeper."""
 
-import fcntl
-import json
 import logging
 import os
+import re
+import shutil
 import socket
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import trio
 
+from gpumarket.jobs.log import Log
 from gpumarket.lease.job import FOLDERS, Cause, JobSpec
-from gpumarket.machine import cdi
+from gpumarket.machine import cdi, container, keeping, processors
+from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.egress import serve_proxy
-from gpumarket.machine.host import is_wsl
+from gpumarket.machine.file_worker import FileWorker
 from gpumarket.machine.images import Images
-from gpumarket.machine.keeper import DEADLINE
+from gpumarket.machine.job_options import ImageConfig, launch_of, lay_out
+from gpumarket.machine.job_processes import JobProcesses
 from gpumarket.machine.loopback import Loopback
-from gpumarket.machine.podman import (
-    LEASE_LABEL,
-    NODE_LABEL,
-    confinement,
-    job_arguments,
-    podman,
-    podman_command,
-)
-from gpumarket.machine.proof import missing_limits
+from gpumarket.machine.podman import LEASE_LABEL, NODE_LABEL, over_all_users, podman
+from gpumarket.machine.proof import is_filtered
 from gpumarket.machine.shell import open_shell
+from gpumarket.machine.trial import Verdict, run_trial
 from gpumarket.market.images import Image
-from gpumarket.ports.machine import Allotment, Exit, Shell
-from gpumarket.records.errors import CannotDo, suggestion
-from gpumarket.records.keys import short_id
+from gpumarket.ports.machine import Allotment, Exit, FileRequest, Pulled, Shell
+from gpumarket.ports.network import Stream
+from gpumarket.records.errors import CannotDo, quoted
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
-_RUN_WITHIN_S = 60
+_RUN_WITHIN_S = 120
 
 
 class PodmanSandbox:
@@ -48,13 +43,18 @@ class PodmanSandbox:
         self._root = home / "sandbox"
         self._key = key
         self._images = Images(home / "images.json", cache_mb)
+        self._files = FileWorker()
+        self._verdicts: dict[str, Verdict] = {}  # Of each device's last trial.
         self._listeners: dict[str, socket.socket] = {}
         self._links: dict[str, dict[int, socket.socket]] = {}
         self._keepers: dict[str, subprocess.Popen[bytes]] = {}
         self._container_ids: dict[Path, str] = {}
+        self._processors: dict[Path, Collection[int]] = {}
         for folder in self._root.glob("*"):
             with suppress(OSError, ValueError, LookupError):
                 self._container_ids[folder] = Loopback(folder).container_id()
+                if keeping.is_kept(folder):
+                    self._processors[folder] = os.sched_getaffinity(Loopback(folder).pid())
 
     def is_job(self, container_id: str) -> bool:
         return container_id in self._container_ids.values()
@@ -68,32 +68,18 @@ class PodmanSandbox:
         cdi.check_distinct(devices)
 
     async def obstacle(self, devices: Sequence[str]) -> str | None:
-        if sys.platform != "linux":
-            return "jobs run only on Linux."
-        if is_wsl() and not all(device.endswith("=all") for device in devices):
-            return (
-                "WSL2 gives a container all cards or none, so jobs run there only on a machine with one card."
-            )
-        known = cdi.known_devices()
-        for device in devices:
-            if device not in known:
-                return f"no CDI spec names the device {device}.{suggestion(device, known)} {cdi.mend(device)}".strip()
         try:
-            with _system_errors():
-                try:
-                    await self._trial(tuple(devices))
-                except CannotDo as error:
-                    if "CDI" in str(error):
-                        return f"{error}. podman 4 cannot read the newest CDI specs, and podman 5 can."
-                    if "hook" not in str(error):
-                        raise
-                    await self._trial(())  # A driver's hooks may need more than the trial's empty image.
+            verdict = await self._try(devices)
         except CannotDo as error:
             return str(error)
-        return None
+        return None if verdict.isolation else str(verdict.problem)
+
+    def limitation(self, devices: Sequence[str]) -> str | None:
+        verdicts = (self._verdicts[device] for device in devices if device in self._verdicts)
+        return next((str(each.problem) for each in verdicts if each.isolation and each.problem), None)
 
     async def sweep(self, keep: Collection[str]) -> None:
-        if not self._root.exists():  # This node has never made a container, and need not have podman.
+        if not (self._root.exists() and shutil.which("podman")):  # A buyer need not have podman.
             return
         kept = {self._container(job) for job in keep}
         listed = await podman(
@@ -101,7 +87,7 @@ class PodmanSandbox:
         )
         for name in set(listed.split()) - kept:
             log.warning("removing the container %s, which belongs to no job", name)
-            await podman("rm", "--force", "--time=0", name)
+            await container.remove(name)
         for folder in set(self._root.iterdir()) - {self._path(job) for job in keep}:
             await _remove_tree(folder)
 
@@ -111,52 +97,51 @@ class PodmanSandbox:
             (folder / name).mkdir(parents=True, exist_ok=True)
         return folder
 
+    async def copy(self, job: str, request: FileRequest, buyer: Stream) -> None:
+        with _system_errors():
+            await self._files.serve(self.folder(job), request, buyer)
+
     async def pull(
-        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
+        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[Pulled], None]
     ) -> str:
         with _system_errors():
             return await self._images.fetch(job, image, self.folder(job), registries, on_bytes)
 
+    async def unpack(
+        self, job: str, image_id: str, devices: Sequence[str], on_bytes: Callable[[int], None]
+    ) -> None:
+        with _system_errors():
+            isolation, name = await self._isolation(devices), self._container(job)
+            await self._images.unpack(image_id, isolation, name, {NODE_LABEL: self._key}, on_bytes)
+
     def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
-        with _system_errors():  # In place, so that it works on a full disk.
-            fd = os.open(self._path(job) / "deadline", os.O_WRONLY | os.O_CREAT, 0o600)
-            try:
-                os.pwrite(fd, DEADLINE.pack(steady_ms, notice_ms), 0)
-            finally:
-                os.close(fd)
+        with _system_errors():
+            keeping.write_deadline(self._path(job), steady_ms, notice_ms)
 
     async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
         with _system_errors():
-            folder, name = self.folder(job), self._container(job)
-            if (folder / "keeper.lock").exists():
+            if keeping.was_started(folder := self.folder(job)):
                 return
-            ranks = (
-                f"{host} rank{rank}\n" for host, rank in (spec.group.hosts if spec.group else {}).items()
-            )
-            (folder / "hosts").write_text("127.0.0.1 localhost job\n::1 localhost\n" + "".join(ranks))
-            try:
-                container_id, pid, layer = await self._set_up(
-                    name, job, allotment, job_arguments(folder, image_id, spec), folder
+            isolation, image = await self._isolation(allotment.devices), await ImageConfig.of(image_id)
+            chosen = self._processors[folder] = processors.choose(allotment.vcpu, self._processors.values())
+            lay_out(folder, spec, chosen)
+            launch = launch_of(folder, image, spec, isolation, len(chosen))
+            labels = {NODE_LABEL: self._key, LEASE_LABEL: job}
+            with _buyers_faults():
+                ready = await container.set_up(
+                    self._container(job), labels, allotment, isolation, launch, folder
                 )
-            except CannotDo as error:
-                if any(
-                    words in str(error) for words in ("executable file", "exec: ", "no command or entrypoint")
-                ):
-                    raise CannotDo(Cause.COMMAND, str(error).rpartition("container process: ")[2]) from None
-                raise
-            process = Path(f"/proc/{pid}")
-            waiting = (process / "cmdline").read_bytes()
-            (loopback := Loopback(folder)).note(pid, container_id, has_egress=spec.egress)
-            self._container_ids[folder] = container_id
-            if spec.egress:  # Before it runs, since its first act may be a download.
-                self._listeners[job] = await loopback.listen_as_proxy()
-            links = spec.group.links if spec.group else ()
-            self._links[job] = {port: await loopback.listen(port) for port in links}
-            watched = [layer, *(str(folder / each) for each in FOLDERS)]
-            self._start_keeper(job, pid, allotment.disk_mb * 2**20, watched)
-            with trio.move_on_after(_RUN_WITHIN_S), suppress(OSError):
-                while (process / "cmdline").read_bytes() == waiting and self._is_kept(job):
-                    await trio.sleep(_POLL_S / 5)
+            os.sched_setaffinity(ready.pid, chosen)
+            self._container_ids[folder] = ready.id
+            await self._open_ports(job, ready, spec)
+            with closing(JobProcesses(ready.pid, has_init=launch.has_init)) as processes:
+                disk_bytes = allotment.disk_mb * 2**20
+                self._keepers[job] = keeping.start_keeper(folder, ready, disk_bytes, has_init=launch.has_init)
+                try:
+                    await _see_it_begin(folder, processes, launch.program)
+                except CannotDo:
+                    keeping.write_deadline(folder, 0, 0)
+                    raise
 
     async def attend(self, job: str) -> Exit:
         async with trio.open_nursery() as nursery:
@@ -165,16 +150,14 @@ class PodmanSandbox:
                 if job in self._listeners or loopback.has_egress():
                     listener = self._listeners.pop(job, None) or await loopback.listen_as_proxy()
                     nursery.start_soon(serve_proxy, listener)
-            while self._is_kept(job):
+            while keeping.is_kept(self._path(job)):
                 await trio.sleep(_POLL_S)
             nursery.cancel_scope.cancel()
-        try:
-            return Exit(**json.loads((self._path(job) / "exit").read_bytes()))
-        except (OSError, ValueError):
-            return Exit(None, "lost", torn=True)
+        return keeping.read_exit(self._path(job))
 
     async def remove(self, job: str) -> None:
-        await podman("rm", "--force", "--ignore", "--time=0", self._container(job))
+        await container.remove(self._container(job))
+        self._processors.pop(self._path(job), None)
         if listener := self._listeners.pop(job, None):
             listener.close()
         for link in self._links.pop(job, {}).values():
@@ -204,64 +187,32 @@ class PodmanSandbox:
     ) -> AbstractAsyncContextManager[Shell]:
         return open_shell(self._container(job), command, terminal)
 
-    async def _trial(self, devices: tuple[str, ...]) -> None:
-        """It needs no image, since its one program is never run."""
-        self._root.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="trial-", dir=self._root) as place:
-            (Path(place) / "never").touch(0o700)
-            name = f"gpumarket-{short_id(self._key)}-{Path(place).name}"
-            try:
-                await self._set_up(
-                    name, "", Allotment(devices, 1, 64, 1), ["--rootfs", place, "/never"], self._root
-                )
-            finally:
-                with trio.CancelScope(shield=True):
-                    await podman("rm", "--force", "--ignore", "--time=0", name)
+    async def _try(self, devices: Sequence[str]) -> Verdict:
+        with _system_errors():
+            self._root.mkdir(exist_ok=True)
+            verdict = await run_trial(self._root, self._key, devices)
+        self._verdicts |= dict.fromkeys(devices, verdict)
+        self._files.retire()
+        return verdict
 
-    async def _set_up(
-        self, name: str, job: str, allotment: Allotment, rest: list[str], cwd: Path
-    ) -> tuple[str, int, str]:
-        """Returns its id, its first process, which waits to be started, and the folder of its image's changes."""
-        labels = (f"--label={NODE_LABEL}={self._key}", f"--label={LEASE_LABEL}={job}")
-        await podman("create", "--replace", f"--name={name}", *labels, *confinement(allotment), *rest)
-        await podman("init", name, cwd=cwd)
-        (found,) = json.loads(await podman("container", "inspect", name))
-        pid, layer = found["State"]["Pid"], (found["GraphDriver"]["Data"] or {}).get("UpperDir", "")
-        missing = missing_limits(pid, allotment) + ["disk"] * (found["Driver"] != "overlay")
-        if missing:
-            raise CannotDo(
-                Cause.SANDBOX,
-                f"podman does not limit {', '.join(missing)} here. Without root it needs cgroup v2 with cpu, "
-                "memory and pids delegated, and it always needs the overlay storage driver.",
-            )
-        return found["Id"], pid, layer
+    async def _isolation(self, devices: Sequence[str]) -> Isolation:
+        """A lease may have outlived both its offer and the process that tried its devices."""
+        found = {self._verdicts.get(device) for device in devices}
+        verdict = found.pop() if len(found) == 1 else None
+        if not (verdict and verdict.isolation):
+            verdict = await self._try(devices)
+        if not verdict.isolation:
+            raise CannotDo(Cause.SANDBOX, verdict.problem.found if verdict.problem else "")
+        return verdict.isolation
 
-    def _start_keeper(self, job: str, pid: int, disk_bytes: int, watched: list[str]) -> None:
-        """Its lock is taken here and inherited, so that at no moment does a live keeper look dead."""
-        folder = self._path(job)
-        command = [*podman_command(), "start", "--attach", "--sig-proxy=false", self._container(job)]
-        order = {"pid": pid, "command": command, "disk_bytes": disk_bytes, "watched": watched}
-        order["file_systems"] = [str(folder), str(Path(watched[0]).parents[1])]
-        (folder / "exit").write_text(" " * 100)  # Room for its last word, should the disk fill up.
-        (folder / "order").write_text(json.dumps(order))
-        with (folder / "keeper.lock").open("w") as lock, (folder / "order").open() as stdin:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            self._keepers[job] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gpumarket.machine.keeper"],
-                stdin=stdin,
-                stdout=subprocess.DEVNULL,
-                cwd=folder,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
-
-    def _is_kept(self, job: str) -> bool:
-        try:
-            with (self._path(job) / "keeper.lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, FileNotFoundError)
-        return False
+    async def _open_ports(self, job: str, ready: container.Ready, spec: JobSpec) -> None:
+        """Before it runs, since its first act may be a download."""
+        (loopback := Loopback(self._path(job))).note(ready.pid, ready.id, has_egress=spec.egress)
+        if spec.egress:
+            self._listeners[job] = await loopback.listen_as_proxy()
+        self._links[job] = {
+            port: await loopback.listen(port) for port in (spec.group.links if spec.group else ())
+        }
 
     def _path(self, job: str) -> Path:
         return self._root / job.partition(":")[2][:32]
@@ -278,8 +229,36 @@ def _system_errors() -> Iterator[None]:
         raise CannotDo(Cause.SANDBOX, f"the seller's machine failed: {error.strerror or error}.") from None
 
 
+@contextmanager
+def _buyers_faults() -> Iterator[None]:
+    try:
+        yield
+    except CannotDo as error:
+        if re.search(
+            "executable file|exec: |no command or entrypoint|unable to find (user|group)|workdir", str(error)
+        ):
+            raise CannotDo(Cause.COMMAND, str(error).rpartition("container process: ")[2]) from None
+        raise
+
+
+async def _see_it_begin(folder: Path, processes: JobProcesses, program: str) -> None:
+    with trio.move_on_after(_RUN_WITHIN_S):
+        while keeping.is_kept(folder):
+            if processes.has_begun():
+                if (status := processes.read(1, "status")) and not is_filtered(status):
+                    raise container.Unconfined(["system calls"])
+                return
+            await trio.sleep(_POLL_S / 5)
+        said = b"".join(chunk.data for chunk in Log(folder / "log").read(0))
+        if failure := re.fullmatch(rb"ERROR \(catatonit:\d+\): failed to exec pid1: ([\w ]+)\n", said):
+            raise CannotDo(Cause.COMMAND, f"{quoted(program)} cannot be run: {failure[1].decode().lower()}.")
+        return
+    raise CannotDo(Cause.SANDBOX, f"the container did not start within {_RUN_WITHIN_S} s.")
+
+
 async def _remove_tree(path: Path) -> None:
-    """A job may have taken away its own permissions, or nested folders deeper than Python's rmtree can go."""
-    for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
-        if path.exists():
-            await trio.run_process([*command, "--", str(path)], stderr=subprocess.DEVNULL, check=False)
+    """A job may have nested folders deeper than Python's rmtree can go."""
+    if path.exists():
+        await trio.run_process(
+            over_all_users("rm", "-rf", "--", str(path)), stderr=subprocess.DEVNULL, check=False
+        )

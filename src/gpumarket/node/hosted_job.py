@@ -19,7 +19,7 @@ from gpumarket.node.rank_links import AddrsOf, RankLinks
 from gpumarket.node.serving import GRACE_MS, TICK_MS, Serving
 from gpumarket.node.world import World
 from gpumarket.ports.clock import Alarm
-from gpumarket.ports.machine import Allotment, Exit, Sandbox
+from gpumarket.ports.machine import Allotment, Exit, Pulled, Sandbox
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.store.database import StoreError
@@ -146,16 +146,17 @@ class HostedJob:
         return self._outcome(exited)
 
     async def _prepare(self) -> None:
-        def on_bytes(count: int) -> None:
-            self.pulled = count
+        def on_bytes(pulled: Pulled) -> None:
+            self.pulled = pulled.fetched
 
         registries = self._serving.listings.registries(self.lease.agreement.offer_id)
         self._preparing = trio.CancelScope()
         self.notice(self.lease)
         with self._preparing:
             try:
-                on_bytes(0)
+                on_bytes(Pulled())
                 image_id = await self._sandbox.pull(self.lease.id, self.job.spec.image, registries, on_bytes)
+                await self._sandbox.unpack(self.lease.id, image_id, self._allotment().devices, lambda _: None)
             finally:
                 self.pulled = None
             self._has_image = self.job.spec.group is not None

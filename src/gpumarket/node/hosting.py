@@ -5,13 +5,10 @@ from functools import partial
 
 import trio
 
-from gpumarket.jobs.checkpoint import send_snapshot
-from gpumarket.jobs.folder import Folder, fills, read_parts
+from gpumarket.jobs.folder import read_parts
 from gpumarket.jobs.log import Log
-from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
-from gpumarket.jobs.sending import send
-from gpumarket.jobs.transfer import Progress, naming_the_file
+from gpumarket.jobs.transfer import naming_the_file
 from gpumarket.jobs.wire import Wire, refusal_of
 from gpumarket.lease.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
 from gpumarket.lease.lease import Lease
@@ -21,7 +18,7 @@ from gpumarket.node.hosted_job import HostedJob
 from gpumarket.node.rank_links import AddrsOf
 from gpumarket.node.serving import Serving
 from gpumarket.node.world import World
-from gpumarket.ports.machine import Sandbox
+from gpumarket.ports.machine import FileRequest, Sandbox
 from gpumarket.ports.network import Stream
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.fields import Fields
@@ -48,7 +45,6 @@ class Hosting:
         self._nursery = nursery
         self._jobs: dict[str, HostedJob] = {}
         self._drivers: dict[str, trio.CancelScope] = {}
-        self._uploads: dict[str, trio.CancelScope] = {}
         self._shells: list[str] = []
         for job in world.store.hosted.all():
             if lease := serving.find(job.lease_id):
@@ -92,13 +88,13 @@ class Hosting:
                 hosted.streams.add(scope)
                 try:
                     with naming_the_file():
-                        await self._serve(wire, fields, hosted, scope)
+                        await self._serve(wire, fields, hosted)
                 finally:
                     hosted.streams.discard(scope)
         except (BadInput, CannotDo) as error:
             await wire.refuse(error)
 
-    async def _serve(self, wire: Wire, fields: Fields, hosted: HostedJob, scope: trio.CancelScope) -> None:
+    async def _serve(self, wire: Wire, fields: Fields, hosted: HostedJob) -> None:
         op = fields.choice("op", ("log", "get", "put", "checkpoint", "exec", "forward", "rank"))
         lease_id, state = hosted.lease.id, hosted.status.state
         folder = self._sandbox.folder(lease_id)
@@ -108,33 +104,16 @@ class Hosting:
         if op == "log":
             output, offset = Log(folder / "log"), fields.integer("offset")
             await send_log(wire, output, offset, lambda: hosted.status.state.is_final, self._world.clock)
-        elif op == "get":
-            await send(wire, Folder(folder, _place(fields)), Progress())
-        elif op == "put":
-            await self._take_files(wire, fields, hosted, scope)
         elif op == "checkpoint" and state.is_final and hosted.torn:
             await wire.tell()
-        elif op == "checkpoint":
-            await send_snapshot(wire, folder, fields.maybe("unless", fields.text))
+        elif op in ("get", "put", "checkpoint"):
+            await self._sandbox.copy(lease_id, _file_request(op, fields, hosted), wire.stream)
         elif op in ("forward", "rank"):
             async with await self._sandbox.connect(lease_id, fields.integer("port", 1, 65_535)) as connection:
                 await wire.tell()
                 await relay(wire, connection)
         else:
             await self._run_shell(wire, fields, lease_id)
-
-    async def _take_files(
-        self, wire: Wire, fields: Fields, hosted: HostedJob, scope: trio.CancelScope
-    ) -> None:
-        """One upload at a time, so that two cannot both find room. A new one takes over from a broken one."""
-        lease_id, limit = hosted.lease.id, hosted.terms.disk_mb * 2**20
-        folder = self._sandbox.folder(lease_id)
-        self._uploads.get(lease_id, trio.CancelScope()).cancel()
-        self._uploads[lease_id] = scope
-        if await trio.to_thread.run_sync(fills, [folder / name for name in FOLDERS], limit):
-            raise CannotDo("too_large", f"the job has filled its {hosted.terms.disk_mb} MiB of disk.")
-        name = read_parts(fields.text("name", 1024))[-1:] if "name" in fields else ()
-        await Receiver(wire, Folder(folder, _place(fields)), Progress(), limit).run(*name)
 
     async def _run_shell(self, wire: Wire, fields: Fields, lease_id: str) -> None:
         if not (command := read_command(fields)):
@@ -212,7 +191,6 @@ class Hosting:
 
     def _forget(self, lease_id: str) -> None:
         self._jobs.pop(lease_id, None)
-        self._uploads.pop(lease_id, None)
         self._drivers.pop(lease_id, trio.CancelScope()).cancel()
 
 
@@ -228,6 +206,13 @@ def _may_reach(peer: str, hosted: HostedJob, fields: Fields) -> bool:
 
 def _no_such_job() -> CannotDo:
     return CannotDo("unknown_job", "the seller has no such job. It deletes one once its results are fetched.")
+
+
+def _file_request(op: str, fields: Fields, hosted: HostedJob) -> FileRequest:
+    if op == "checkpoint":
+        return FileRequest(op, unless=fields.maybe("unless", fields.text))
+    name = read_parts(fields.text("name", 1024))[-1:] if "name" in fields else ()
+    return FileRequest(op, _place(fields), name[0] if name else None, disk_mb=hosted.terms.disk_mb)
 
 
 def _place(fields: Fields) -> tuple[str, ...]:

@@ -102,6 +102,10 @@ class Listings:
             self.rules(offer_id),
         )
 
+    def limitation(self, offer_id: str) -> str | None:
+        """Why its jobs get no capabilities, if they get none."""
+        return self._world.sandbox.limitation(self.devices(offer_id)) if self._world.sandbox else None
+
     def rules(self, offer_id: str) -> Rules:
         return self._rules.get(offer_id) or Rules()
 
@@ -238,7 +242,8 @@ class Listings:
             if rules.can_reclaim or row.devices:
                 offer = with_reclaim_terms(offer, self._openings.get(row.id, Opening()).closes_ms)
             if offer.jobs:
-                offer = with_jobs(offer, replace(offer.jobs, overrides=True))
+                is_full = not self.limitation(row.id)
+                offer = with_jobs(offer, replace(offer.jobs, overrides=True, capabilities=is_full))
             offer = with_measured(offer, labels)
         return offer
 

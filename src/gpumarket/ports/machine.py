@@ -9,6 +9,7 @@ import trio
 
 from gpumarket.lease.job import JobSpec
 from gpumarket.market.images import Image
+from gpumarket.ports.network import Stream
 
 
 class Allotment(NamedTuple):
@@ -25,6 +26,21 @@ class Exit(NamedTuple):
     # "memory", "disk", "stopped" at its deadline, or "lost" with the machine. None if it ended by itself.
     cause: str | None = None
     torn: bool = False  # It was killed while it was writing to its checkpoint.
+
+
+class FileRequest(NamedTuple):
+    op: str  # get, put or checkpoint.
+    place: tuple[str, ...] = ()  # Its first step is in, out or checkpoint.
+    name: str | None = None  # Of a single file that is put into a folder.
+    unless: str | None = None  # The state of the checkpoint that the buyer has.
+    disk_mb: int = 0
+
+
+class Pulled(NamedTuple):
+    """Bytes of an image so far."""
+
+    fetched: int = 0
+    unpacked: int = 0
 
 
 class Shell(Protocol):
@@ -52,19 +68,30 @@ class Sandbox(Protocol):
     async def obstacle(self, devices: Sequence[str]) -> str | None:
         """Why no job may run on these devices, unless a trial has shown that every limit holds."""
 
+    def limitation(self, devices: Sequence[str]) -> str | None:
+        """Why jobs on these devices get no capabilities, if their last trial showed that."""
+
     async def sweep(self, keep: Collection[str]) -> None:
         """Remove this node's containers and files, other than those of these jobs."""
 
     def folder(self, job: str) -> Path:
         """It holds the job's `in`, `out`, `checkpoint` and `log`, and is made if it is missing."""
 
+    async def copy(self, job: str, request: FileRequest, buyer: Stream) -> None:
+        """Serves one transfer, whatever owners and modes the job has given its files."""
+
     async def pull(
-        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[int], None]
+        self, job: str, image: Image, registries: Sequence[str], on_bytes: Callable[[Pulled], None]
     ) -> str:
         """Returns the image's id. `registries` are the private ones that it may come from."""
 
+    async def unpack(
+        self, job: str, image_id: str, devices: Sequence[str], on_bytes: Callable[[int], None]
+    ) -> None:
+        """Does whatever would make a start on these devices slow."""
+
     def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
-        """When it gets SIGTERM, and how much later it is killed, whether or not this process still lives."""
+        """When its processes get SIGTERM, and how much later they are killed, even if this process has died."""
 
     async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
         """Returns once the container runs. It starts nothing if it has done so before."""

@@ -1,0 +1,79 @@
+"""Sets a container up, and shows that it is confined before it has run anything."""
+
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from gpumarket.lease.job import Cause
+from gpumarket.machine.confinement import Isolation, confinement
+from gpumarket.machine.job_options import Launch
+from gpumarket.machine.podman import last_words, podman
+from gpumarket.machine.proof import has_filter_in_store, missing_limits
+from gpumarket.ports.machine import Allotment
+from gpumarket.records.errors import CannotDo
+
+
+class Unconfined(CannotDo):
+    def __init__(self, missing: list[str]) -> None:
+        super().__init__(Cause.SANDBOX, f"podman does not limit {', '.join(missing)} here.")
+        self.missing = missing
+
+
+class Ready(NamedTuple):
+    id: str
+    pid: int  # Its first process, which waits to be started.
+    monitor_pid: int  # podman's conmon.
+    layer: str  # The folder of what it changes in its image.
+
+
+async def set_up(
+    name: str,
+    labels: dict[str, str],
+    allotment: Allotment,
+    isolation: Isolation,
+    launch: Launch,
+    folder: Path,
+) -> Ready:
+    said = folder / "hooks"  # crun drops what hooks say, unless it is given a file.
+    said.write_bytes(b"")
+    await podman(
+        *("create", "--replace", "--pull=never", f"--name={name}", f"--init={str(launch.has_init).lower()}"),
+        *(f"--label={key}={value}" for key, value in labels.items()),
+        f"--annotation=run.oci.hooks.stderr={said}",
+        *confinement(allotment, isolation, as_root=launch.as_root),
+        *launch.options,
+    )
+    for path in launch.folders:
+        await _make_folder(name, PurePosixPath(path), folder)
+    try:
+        await podman("init", name, cwd=folder)
+    except CannotDo as error:
+        if words := said.read_bytes().strip():
+            raise CannotDo(Cause.SANDBOX, f"{error}. The hook said: {last_words(words)}") from None
+        raise
+    (found,) = json.loads(await podman("container", "inspect", name))
+    state, layer = found["State"], (found["GraphDriver"]["Data"] or {}).get("UpperDir", "")
+    missing = missing_limits(state["Pid"], allotment, isolation)
+    missing += ["system calls"] * (not await has_filter_in_store(found["OCIConfigPath"]))
+    missing += ["disk"] * (found["Driver"] != "overlay")
+    if missing:
+        raise Unconfined(missing)
+    return Ready(found["Id"], state["Pid"], state["ConmonPid"], layer)
+
+
+async def remove(name: str) -> None:
+    await podman("rm", "--force", "--ignore", "--time=0", name)
+
+
+async def _make_folder(name: str, path: PurePosixPath, scratch: Path) -> None:
+    """Copying an empty folder makes one that is missing, and leaves one that is there as it is."""
+    with tempfile.TemporaryDirectory(dir=scratch) as empty:
+        Path(empty).chmod(0o755)
+        with suppress(CannotDo):
+            await podman("cp", f"{empty}/.", f"{name}:{path}")
+            return
+        with suppress(CannotDo):  # The start then says what is wrong.
+            for step in (*reversed(path.parents[:-1]), path):
+                await podman("cp", f"{empty}/.", f"{name}:{step}")

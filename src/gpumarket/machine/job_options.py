@@ -1,0 +1,109 @@
+"""The options of podman that come from a job and its image, so that it runs as under `docker run`."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Self
+
+from gpumarket.lease.job import FOLDERS, INPUTS, Cause, JobSpec
+from gpumarket.machine.confinement import Isolation
+from gpumarket.machine.loopback import PROXY_PORT
+from gpumarket.machine.podman import podman
+from gpumarket.records.errors import CannotDo
+
+_MAX_VOLUMES = 16
+
+
+class ImageConfig(NamedTuple):
+    id: str
+    user: str = ""
+    workdir: str = ""
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    variables: frozenset[str] = frozenset()
+    volumes: tuple[str, ...] = ()
+
+    @classmethod
+    async def of(cls, image_id: str) -> Self:
+        config = json.loads(await podman("image", "inspect", "--", image_id))[0]["Config"] or {}
+        return cls(
+            image_id,
+            config.get("User") or "",
+            config.get("WorkingDir") or "",
+            tuple(config.get("Entrypoint") or ()),
+            tuple(config.get("Cmd") or ()),
+            frozenset(each.partition("=")[0] for each in config.get("Env") or ()),
+            tuple(config.get("Volumes") or ())[:_MAX_VOLUMES],
+        )
+
+
+class Launch(NamedTuple):
+    options: list[str]  # They end with the image and its command.
+    program: str
+    as_root: bool
+    has_init: bool
+    folders: tuple[str, ...] = ()  # Docker makes these if the image lacks them, and podman does not.
+
+
+def lay_out(folder: Path, spec: JobSpec, processors: Collection[int]) -> None:
+    """Makes what `launch_of` mounts."""
+    for name in FOLDERS:
+        (folder / name).mkdir(exist_ok=True)
+        with suppress(PermissionError):  # An earlier try has set it, and then given it to the job's user.
+            (folder / name).chmod(0o777)  # An entrypoint may begin as root, and go on as another user.
+    ranks = (f"{host} rank{rank}\n" for host, rank in (spec.group.hosts if spec.group else {}).items())
+    hosts = "127.0.0.1 localhost job\n::1 localhost\n" + "".join(ranks)
+    # The C library counts the processors in `online`, for Python's os.cpu_count() among others.
+    for name, text in (("hosts", hosts), ("online", ",".join(map(str, sorted(processors))) + "\n")):
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o644)
+
+
+def launch_of(folder: Path, image: ImageConfig, spec: JobSpec, isolation: Isolation, vcpu: int) -> Launch:
+    """Each of the buyer's values is joined to its option, and the command comes after the options' end."""
+    if {":", ","} & set(str(folder)):
+        raise CannotDo(Cause.SANDBOX, "podman cannot mount from a home whose path has a colon or a comma.")
+    user = (spec.user or image.user) if isolation.any_user else "0:0"
+    entrypoint = image.entrypoint if spec.entrypoint is None else (spec.entrypoint,) * bool(spec.entrypoint)
+    program = (*entrypoint, *spec.command, *image.command, "")[0]
+    # A command for an image that has no folder of its own is most at home among its inputs.
+    workdir = spec.workdir or ("" if image.workdir.strip("/") or entrypoint or not spec.command else INPUTS)
+    options = [
+        *(f"--volume={folder / name}:/{name}:rw,nosuid,nodev,Z,U" for name in FOLDERS),
+        f"--volume={folder / 'hosts'}:/etc/hosts:ro,Z",
+        f"--volume={folder / 'online'}:/sys/devices/system/cpu/online:ro,Z",
+        *(f"--env={name}={value}" for name, value in _variables(image, spec, vcpu).items()),
+        *([f"--user={user}"] if spec.user or not isolation.any_user else []),
+        *([f"--workdir={workdir}"] if workdir else []),
+        *(
+            []
+            if spec.entrypoint is None
+            else [f"--entrypoint={json.dumps(entrypoint) if entrypoint else ''}"]
+        ),
+        *("--", image.id, *spec.command),
+    ]
+    return Launch(
+        options,
+        program,
+        as_root=user.partition(":")[0] in ("", "0", "root"),
+        has_init=isolation.has_init and program != "/init",  # s6 runs only as the first process.
+        folders=tuple(path for path in (workdir, *image.volumes) if _is_in_the_image(path)),
+    )
+
+
+def _variables(image: ImageConfig, spec: JobSpec, vcpu: int) -> dict[str, str]:
+    # PyTorch and the BLAS libraries size their pools by the host's cores unless they are told.
+    usual = {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": str(vcpu)}
+    env = {name: value for name, value in usual.items() if name not in image.variables}
+    if spec.egress:
+        proxy = {"http_proxy": f"http://127.0.0.1:{PROXY_PORT}", "no_proxy": "localhost,127.0.0.1"}
+        proxy["https_proxy"] = proxy["http_proxy"]
+        env |= proxy | {name.upper(): value for name, value in proxy.items()}
+    env |= dict(spec.env) | (spec.group.env if spec.group else {})
+    return env | {"NVIDIA_VISIBLE_DEVICES": "void"}  # For a runtime that reads it: only CDI hands over cards.
+
+
+def _is_in_the_image(path: str) -> bool:
+    parts = PurePosixPath(path).parts
+    return path.startswith("/") and 1 < len(parts) <= 16 and parts[1] not in FOLDERS

@@ -1,0 +1,61 @@
+"""A call of podman that may take very long, and is watched meanwhile."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+
+import psutil
+import trio
+
+from gpumarket.machine.podman import last_words, podman_command
+
+_LOOK_EVERY_S = 0.25
+
+
+class PodmanRun:
+    def __init__(self, process: trio.Process) -> None:
+        self._process = process
+        self._written: dict[int, int] = {}
+        # These two are set once it is over.
+        self.output = ""
+        self.error: str | None = None
+
+    async def goes_on(self) -> bool:
+        """After a moment."""
+        with trio.move_on_after(_LOOK_EVERY_S):
+            await self._process.wait()
+        return self._process.returncode is None
+
+    def written(self) -> int:
+        """Bytes, by it and its children. A copy that the kernel makes for it shows only as writes to the disk."""
+        with suppress(OSError, psutil.Error):
+            first = psutil.Process(self._process.pid)
+            counts = {each.pid: each.io_counters() for each in (first, *first.children(recursive=True))}
+            self._written |= {pid: max(each.write_chars, each.write_bytes) for pid, each in counts.items()}
+        return sum(self._written.values())
+
+
+@asynccontextmanager
+async def podman_running(*arguments: str, env: Mapping[str, str] | None = None) -> AsyncIterator[PodmanRun]:
+    """It is killed, with its children, if it is left while it runs."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        process = await trio.lowlevel.open_process(
+            [*podman_command(), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            env={**os.environ, **(env or {})},
+            start_new_session=True,
+        )
+        try:
+            yield (run := PodmanRun(process))
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                with trio.CancelScope(shield=True):
+                    await process.wait()
+        run.output = os.pread(out.fileno(), 256, 0).decode().strip()
+        run.error = last_words(os.pread(err.fileno(), 65_536, 0)) if process.returncode else None
