@@ -15,16 +15,24 @@ fail_with_log() {
     fail "" "$@" "All that was said is in $log."
 }
 
+# On a system that has none, uv would refuse to run, so there it keeps its own.
+use_system_certificates() {
+    for bundle in /etc/ssl/certs/ca-certificates.crt /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem \
+        /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem; do
+        # The second is the first's name in older releases of uv.
+        [ ! -s "$bundle" ] || export UV_SYSTEM_CERTS="${UV_SYSTEM_CERTS:-1}" UV_NATIVE_TLS="${UV_NATIVE_TLS:-1}"
+    done
+}
+
 # Sets $uv and $log.
 prepare() {
     [ -n "${XDG_CACHE_HOME:-${HOME:-}}" ] || fail "HOME is not set. Set it to your home folder."
     cache=${XDG_CACHE_HOME:-$HOME/.cache}/gpumarket
     log=$1
     { mkdir -p "$(dirname "$log")" && true >"$log"; } || fail "Cannot write to $(dirname "$log")."
-    # The second is the first's name in older releases of uv.
-    export UV_SYSTEM_CERTS="${UV_SYSTEM_CERTS:-1}" UV_NATIVE_TLS="${UV_NATIVE_TLS:-1}"
+    use_system_certificates
     for uv in uv "$cache/uv-$UV_VERSION"; do
-        if "$uv" --version >>"$log" 2>&1; then return; fi
+        if "$uv" --version >/dev/null 2>&1; then return; fi
     done
     mkdir -p "$cache" || fail "Cannot write to $cache."
     scratch=$(mktemp -d "$cache/uv-download.XXXXXX")
