@@ -18,6 +18,8 @@ from gpumarket.records.errors import CannotDo
 from sim.clock import SimClock, true_ms
 from sim.evidence import Container, Evidence
 
+_PULL_STEP_MS = 5000
+
 
 @cache
 def _place() -> "tempfile.TemporaryDirectory[str]":
@@ -40,6 +42,7 @@ class SimSandbox:
         self._deadlines: dict[str, tuple[int, int]] = {}
         self.containers: dict[str, Container] = {}
         self.slowness = 1.0  # Of its downloads.
+        self.bytes_a_ms = 10_000  # That they are seen to move.
         self.is_dead: Callable[[], bool] = lambda: False
 
     def lose_power(self) -> None:
@@ -73,7 +76,13 @@ class SimSandbox:
     ) -> str:
         """Its tag is how many ms that takes, or else it does not exist."""
         pull_ms = int(image.version[1:]) if image.version[1:].isdigit() else None
-        await self._clock.sleep(100 if pull_ms is None else pull_ms * self.slowness)
+        left_ms, fetched = 100 if pull_ms is None else pull_ms * self.slowness, 0
+        while left_ms > _PULL_STEP_MS:
+            await self._clock.sleep(_PULL_STEP_MS)
+            left_ms, fetched = left_ms - _PULL_STEP_MS, fetched + _PULL_STEP_MS * self.bytes_a_ms
+            self._evidence.pulling_ms[job] += _PULL_STEP_MS * bool(self.bytes_a_ms)
+            on_bytes(Pulled(fetched))
+        await self._clock.sleep(left_ms)
         if pull_ms is None:
             raise CannotDo(Cause.IMAGE, "there is no such image.")
         self._evidence.pulls.setdefault(job, true_ms())

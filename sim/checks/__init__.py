@@ -32,6 +32,7 @@ CHECKERS: dict[int, list[Callable[[Evidence], Iterator[Finding]]]] = {
         survival.what_was_acknowledged_survives,
         bids.every_bid_comes_to_an_end,
         jobs.every_job_comes_to_an_end,
+        jobs.a_stopped_job_gets_its_notice,
         owners.a_lease_is_preempted_only_for_cause,
     ],
     7: [hub.the_hub_pays_what_was_signed_and_funded, money.money_is_conserved],

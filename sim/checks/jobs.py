@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from gpumarket.market.terms import JobTerms
 from sim.checks.finding import Finding, clear_spans, honest_histories
 from sim.evidence import Container, Evidence
 
 _NOTICED_WITHIN_MS = 600
 _STALL_MS = 5000
+_NOTICE_MS = JobTerms().notice_ms
 _PAST_ITS_WINDOW_MS = 15_000  # The notice, and the keeper's slack.
 
 
@@ -70,6 +72,17 @@ def a_container_dies_at_its_paid_deadline(evidence: Evidence) -> Iterator[Findin
             yield Finding(
                 span[1], container.node, container.lease, "its container ran past what was paid for"
             )
+
+
+def a_stopped_job_gets_its_notice(evidence: Evidence) -> Iterator[Finding]:
+    """Whoever stopped it."""
+    for container in evidence.containers:
+        if container.cause == "stopped" and container.warned_ms is not None:
+            given_ms = container.end_ms - container.warned_ms
+            if given_ms < min(_NOTICE_MS, container.done_ms - container.warned_ms):
+                yield Finding(
+                    container.end_ms, container.node, container.lease, f"it had {given_ms} ms of notice"
+                )
 
 
 def _of_kind(evidence: Evidence, node: str, kind: str) -> list[tuple[int, float]]:

@@ -18,6 +18,7 @@ from sim.evidence import Evidence, Json, Sighting
 
 _STALL_MS = 5000  # A shorter freeze counts as served.
 _START_WITHIN_MS = 1_800_000
+_MOST_PULLING_MS = 7_200_000
 _END_WITHIN_MS = 4000  # The seller's tick, and its grace at the cap.
 
 
@@ -74,6 +75,7 @@ def a_seller_serves_one_window_unpaid(evidence: Evidence) -> Iterator[Finding]:
         ]
         held_ms = max(clear_spans(history[0].at_ms, ended_ms, blocked + [(at_ms, at_ms) for at_ms in steps]))
         allowed_ms = _START_WITHIN_MS if record.get("job") else window_ms if last.started else 10_000
+        allowed_ms += min(evidence.pulling_ms[last.lease], _MOST_PULLING_MS)
         if held_ms > allowed_ms + record.get("prepayMs", 0) + _END_WITHIN_MS + evidence.slack_ms:
             yield Finding(
                 ended_ms, last.node, last.lease, f"it held its cards for {held_ms:.0f} ms with no pay"

@@ -39,7 +39,35 @@ async def test_a_slow_image_costs_nothing_and_outlasts_the_credit_window(market,
     assert state == "completed" and 19_900 < paid <= 20_000
 
 
+async def test_a_long_pull_that_moves_neither_fails_its_job_nor_locks_its_buyer_out(market, buyer, seller):
+    for pull_ms in (1_950_000, 0):
+        state, _, bills = await outcome(market, buyer, buyer.run_job(1000, pull_ms=pull_ms), 2500)
+        assert state == "completed" and max(bills) <= 1000
+        await trio.sleep(1)
+
+
+@pytest.mark.parametrize("bytes_a_ms", [0, 10])
+async def test_a_pull_that_stalls_or_trickles_counts_as_holding_the_card(market, buyer, seller, bytes_a_ms):
+    seller.sandbox.bytes_a_ms = bytes_a_ms
+    assert (await outcome(market, buyer, buyer.run_job(1000, pull_ms=600_000), 700))[0] == "completed"
+    await trio.sleep(1)
+    assert (await outcome(market, buyer, buyer.run_job(1000)))[0] == "failed"
+
+
+async def test_a_buyer_cannot_live_on_the_notices_of_jobs_that_it_stops(market, buyer, seller):
+    for _ in range(60):
+        run = buyer.run_job(10**6)
+        await market.until(lambda run=run: buyer.job(run).state != "pending")
+        if buyer.job(run).state == "failed":
+            break
+        await buyer.call(lambda run=run: buyer.node.runs.cancel(run))
+        await trio.sleep(1)
+    containers = market.evidence.containers
+    assert 30 <= len(containers) < 60 and {each.end_ms - each.warned_ms for each in containers} == {10_000}
+
+
 async def test_the_wait_for_an_image_has_a_limit(market, buyer, seller):
+    seller.sandbox.bytes_a_ms = 0
     run = buyer.run_job(1000, pull_ms=10**8)
     await trio.sleep(1810)
     assert await outcome(market, buyer, run) == ("failed", "no_match", [0])

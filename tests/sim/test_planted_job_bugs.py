@@ -11,6 +11,7 @@ from gpumarket.store.leases import LeaseRows
 from sim.checks import check
 from sim.market import offer, open_market
 from sim.run import calm_down
+from sim.sandbox import SimSandbox
 from tests.support.planting import assert_caught, wrap
 
 
@@ -24,8 +25,10 @@ async def story():
         await trio.sleep(30)
         await seller.release(seller.leases()[0])
         await trio.sleep(1)
-        buyer.run_job(10**6)  # On the first card, if that is on sale during the notice.
-        await trio.sleep(90)
+        second = buyer.run_job(10**6)  # On the first card, if that is on sale during the notice.
+        await trio.sleep(70)
+        await buyer.call(lambda: buyer.node.runs.cancel(second))
+        await trio.sleep(10)
         buyer.run_job(10**6)
         await trio.sleep(15)
         seller.crash()
@@ -58,6 +61,13 @@ def sets_no_deadline(patch):
     patch.setattr(Serving, "paid_until_ms", lambda *_: 10**12)
 
 
+def kills_a_stopped_job_at_once(patch):
+    def set_deadline(original, self, job, steady_ms, notice_ms):
+        original(self, job, steady_ms, notice_ms * bool(steady_ms))
+
+    wrap(patch, SimSandbox, "set_deadline", set_deadline)
+
+
 def never_fetches_results(patch):
     patch.setattr(Runner, "_collect", lambda _: trio.sleep_forever())
 
@@ -67,6 +77,7 @@ BUGS = {
     bills_for_the_pull: (3, "did not run so long"),
     gives_each_try_the_whole_budget: (3, "one budget"),
     sets_no_deadline: (4, "ran past"),
+    kills_a_stopped_job_at_once: (6, "of notice"),
     never_fetches_results: (6, "still open"),
 }
 

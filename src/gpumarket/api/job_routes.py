@@ -147,5 +147,11 @@ def _progress(attempt: Attempt) -> ProgressJson | None:
     if attempt.transfer:
         what, progress = attempt.transfer
         return {"what": what, "done": progress.done, "total": progress.total}
-    pulled = attempt.status.pulled
-    return None if pulled is None else {"what": "image", "done": pulled, "total": None}
+    status = attempt.status
+    if status.unpacked:
+        return {"what": "unpacking", "done": status.unpacked, "total": None}
+    return (
+        None
+        if status.pulled is None
+        else {"what": "image", "done": status.pulled, "total": status.image_bytes}
+    )

@@ -148,6 +148,7 @@ def _offer_json(offer: Offer, free: Size, backing: Backing) -> OfferJson:
         "jobs": offer.jobs is not None and not backing.obstacle,
         "devices": list(backing.devices),
         "no_jobs": backing.obstacle,
+        "no_capabilities": backing.limitation,
         "detected": offer.is_detected,
         "floor_usd": None if rules.floor is None else format_usd(min(rules.floor, rate)),
         "hours": list(rules.hours),

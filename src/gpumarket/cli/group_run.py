@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 import typer
 
 from gpumarket.cli.carrying import with_files_sent, with_results_home
-from gpumarket.cli.job_following import conclude, exit_code_of, follow_jobs
+from gpumarket.cli.job_following import conclude, exit_code_of, follow_jobs, stop_job
 from gpumarket.cli.job_screen import RankScreen
 from gpumarket.cli.options import address_of, client_of
 from gpumarket.cli.output import advise, print_json, print_result
@@ -66,7 +66,7 @@ def run_group(
             jobs = follow_jobs(client, screens, until_running=detach)
         except (KeyboardInterrupt, BrokenPipeError):
             client.cancel_bid(bid["id"])
-            jobs, code = list(map(client.cancel_job, bid["jobs"])), 130
+            jobs, code = [stop_job(client, *each) for each in screens.items()], 130
     if detach and any(job["state"] == "running" for job in jobs):
         print_result(jobs, "\n".join(bid["jobs"]), as_json)
         advise(f"To see a rank's output: gpumarket logs -f JOB. To end all: gpumarket cancel {bid['id'][:8]}")

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
 from typing import TYPE_CHECKING
 
 from gpumarket.cli.job_screen import JobScreen
@@ -21,16 +23,16 @@ def follow_jobs(
     client: "Client", screens: Mapping[str, JobScreen], *, until_running: bool = False
 ) -> list[JobJson]:
     """It outwaits a restart of the node, which takes the jobs up again."""
-    cursors, nap_s, done = dict.fromkeys(screens, "0.0"), 0.02, dict[str, JobJson]()
+    nap_s, done = 0.02, dict[str, JobJson]()
     heard_s = time.monotonic()
     fine_s = dict.fromkeys(screens, heard_s)
     while True:
-        before = dict(cursors)
+        is_lively = False
         for job_id in [each for each in screens if each not in done]:
             try:
                 screens[job_id].show_job(job := client.job(job_id))
                 if not until_running:
-                    cursors[job_id] = catch_up(client, job_id, screens[job_id], cursors[job_id])
+                    is_lively |= catch_up(client, job_id, screens[job_id])
             except CannotDo as error:
                 is_away = error.code in ("no_node", "no_answer")
                 if not is_away or time.monotonic() - heard_s > _NODE_BACK_WITHIN_S:
@@ -46,7 +48,7 @@ def follow_jobs(
                 done[job_id] = job
         if len(done) == len(screens):
             return [done[job_id] for job_id in screens]
-        time.sleep(nap_s := 0.02 if cursors != before else min(nap_s * 1.3, 0.25))
+        time.sleep(nap_s := 0.02 if is_lively else min(nap_s * 1.3, 0.25))
 
 
 def exit_code_of(job: JobJson, wants_results: bool) -> int:
@@ -54,14 +56,31 @@ def exit_code_of(job: JobJson, wants_results: bool) -> int:
     return 0 if is_whole else job["exit_code"] or 1
 
 
-def catch_up(client: "Client", job_id: str, screen: JobScreen, cursor: str) -> str:
+def catch_up(client: "Client", job_id: str, screen: JobScreen) -> bool:
+    """Whether there was more output."""
+    before = screen.cursor
     for _ in range(64):  # All that is kept, and yet a job that never pauses does not hide its own state.
-        log = client.log(job_id, cursor)
+        log = client.log(job_id, screen.cursor)
         screen.show_output(log)
-        cursor = log["next"]
+        screen.cursor = log["next"]
         if not log["output"]:
             break
-    return cursor
+    return screen.cursor != before
+
+
+def stop_job(client: "Client", job_id: str, screen: JobScreen | None = None) -> JobJson:
+    """Returns once it has used its notice, unless its seller is out of reach. Ctrl-C ends only the wait."""
+    with suppress(KeyboardInterrupt):
+        for turn in count():
+            job = client.cancel_job(job_id)  # It waits a few seconds.
+            with suppress(BrokenPipeError):
+                if screen:
+                    catch_up(client, job_id, screen)
+            if job["state"] != "running" or job["trouble"]:
+                return job
+            if not turn:
+                advise("It is still using its notice, to save. To leave that to the node, press Ctrl-C.")
+    return client.job(job_id)
 
 
 def conclude(job: JobJson, as_json: bool, *, is_held: bool = False) -> None:

@@ -85,6 +85,7 @@ class JobScreen:
         self._outputs = {1: Output(sys.stderr if all_to_stderr else sys.stdout), 2: Output(sys.stderr)}
         self._meter = Meter()
         self.events_shown = 0
+        self.cursor = "0.0"  # How far its output has been shown.
         self._trouble: str | None = None
         self._head = ""
 

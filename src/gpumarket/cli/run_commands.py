@@ -8,7 +8,7 @@ import typer
 
 from gpumarket.cli.carrying import with_files_sent, with_results_home
 from gpumarket.cli.group_run import run_group
-from gpumarket.cli.job_following import catch_up, conclude, exit_code_of, follow_jobs
+from gpumarket.cli.job_following import catch_up, conclude, exit_code_of, follow_jobs, stop_job
 from gpumarket.cli.job_screen import JobScreen, Transcript
 from gpumarket.cli.lease_commands import Newest
 from gpumarket.cli.options import AsJson, Job, client_of, given, text_option
@@ -92,8 +92,9 @@ def run(
         try:
             (job,) = follow_jobs(client, {job["id"]: screen}, until_running=detach)
         except (KeyboardInterrupt, BrokenPipeError):
+            job = stop_job(client, job["id"], screen)
             screen.close()
-            conclude(client.cancel_job(job["id"]), as_json, is_held=bool(lease))
+            conclude(job, as_json, is_held=bool(lease))
             raise typer.Exit(130) from None
     if job["reason"] == "no_match":
         explain_book(client, wanted, order)
@@ -130,17 +131,19 @@ def logs(
         if follow:
             conclude(follow_jobs(client, {found["id"]: screen})[0], False)
         else:
-            catch_up(client, found["id"], screen, "0.0")
+            catch_up(client, found["id"], screen)
     if isinstance(screen, Transcript):
         print_json({"id": found["id"], **screen.texts()})
 
 
 def stop(context: typer.Context, job: Job, as_json: AsJson = False) -> None:
-    """Cancel a job, and end the lease that was rented for it. What it has put into /out is still fetched.
+    """Cancel a job, and end the lease that was rented for it.
+
+    Its processes get SIGTERM, and the seller's notice to save. Its /out and /checkpoint are still fetched.
 
     Example: gpumarket stop 3f9a
     """
-    conclude(client_of(context).cancel_job(job), as_json)
+    conclude(stop_job(client_of(context), job), as_json)
 
 
 def jobs(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:

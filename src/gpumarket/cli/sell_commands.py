@@ -41,6 +41,8 @@ def _for_owner(name: str, metavar: str, about: str) -> Any:
 def _say_why_no_jobs(listed: list[OfferJson]) -> None:
     for why in dict.fromkeys(item["no_jobs"] for item in listed if item["no_jobs"]):
         advise(f"No jobs are offered: {why}")
+    for why in dict.fromkeys(filter(None, (item.get("no_capabilities") for item in listed))):
+        advise(f"Jobs run, but {why}")
 
 
 def sell(

@@ -19,7 +19,7 @@ class RunJson(RentJson, total=False):
 
 
 class ProgressJson(TypedDict):
-    what: str  # image, inputs, checkpoint, results or files.
+    what: str  # image, unpacking, inputs, checkpoint, results or files.
     done: int
     total: int | None
 

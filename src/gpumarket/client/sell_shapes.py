@@ -40,6 +40,7 @@ class OfferJson(TypedDict):
     jobs: bool
     devices: list[str]
     no_jobs: str | None  # Why it runs none, although it has devices.
+    no_capabilities: str | None  # Why its jobs get none.
     detected: bool
     floor_usd: str | None  # Of an automatic price.
     hours: list[str]

@@ -20,7 +20,9 @@ JOB_PROTOCOL = "/gpumarket/job/1.0.0"
 STREAM_PROTOCOL = "/gpumarket/job-stream/1.0.0"
 FOLDERS = ("in", "out", "checkpoint")
 INPUTS = "/in"
-START_WITHIN_MS = 30 * 60_000  # For the image and the inputs to arrive, while nothing is billed.
+START_WITHIN_MS = (
+    30 * 60_000
+)  # For the image and the inputs to arrive, while nothing is billed. See `Pace` too.
 KEEP_RESULTS_MS = DAY_MS
 MAX_SPEC_BYTES = 65_536
 NO_JOBS = "the offer runs no jobs, or only for buyers who pay through its hub or whom it allows."
@@ -121,6 +123,8 @@ class JobStatus(NamedTuple):
     has_inputs: bool = False
     pulled: int | None = None  # Bytes of its image so far, while that is being fetched.
     has_image: bool = False
+    image_bytes: int | None = None  # The most that `pulled` will come to.
+    unpacked: int | None = None  # Bytes so far, while its image is being unpacked and no more of it arrives.
 
     @classmethod
     def failure(cls, code: str, detail: str) -> Self:
@@ -140,6 +144,8 @@ class JobStatus(NamedTuple):
             has_inputs=fields.flag("hasInputs"),
             pulled=fields.maybe("pulled", fields.integer),
             has_image=fields.flag("hasImage"),
+            image_bytes=fields.maybe("imageBytes", fields.integer),
+            unpacked=fields.maybe("unpacked", fields.integer),
         )
 
     def to_json(self) -> dict[str, object]:
@@ -148,7 +154,8 @@ class JobStatus(NamedTuple):
             "cause": self.cause and str(self.cause),
             "detail": (self.detail or "")[:1000] or None,
         }
-        told |= {"hasImage": True} if self.has_image else {}
+        added = {"hasImage": self.has_image, "imageBytes": self.image_bytes, "unpacked": self.unpacked}
+        told |= {name: value for name, value in added.items() if value}
         return {**told, "exitCode": self.exit_code, "hasInputs": self.has_inputs, "pulled": self.pulled}
 
 

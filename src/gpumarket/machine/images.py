@@ -16,6 +16,7 @@ from gpumarket.lease.job import Cause
 from gpumarket.machine import container
 from gpumarket.machine.confinement import Isolation, identity
 from gpumarket.machine.egress import public_addresses, serve_proxy
+from gpumarket.machine.manifest import download_size
 from gpumarket.machine.podman import podman
 from gpumarket.machine.podman_run import PodmanRun, podman_running
 from gpumarket.market.images import Image
@@ -23,6 +24,9 @@ from gpumarket.ports.machine import Pulled
 from gpumarket.records.errors import CannotDo
 
 STALL_S = 120.0
+ASK_SIZE_AFTER_S = (
+    5.0  # Not for a pull that is over at once, since a registry may count the question as a pull.
+)
 
 # podman 4.3 looks further for a password unless it finds one for the registry. This one has no user, so none is sent.
 _NO_PASSWORD = {"auth": base64.b64encode(b":none").decode()}
@@ -135,6 +139,13 @@ class Images:
         is_plain: bool,
         on_bytes: Callable[[Pulled], None],
     ) -> str:
+        total: int | None = None
+
+        async def ask_size(proxy: str) -> None:
+            nonlocal total
+            await trio.sleep(ASK_SIZE_AFTER_S)
+            total = await download_size(image, proxy, is_plain=is_plain)
+
         (scratch / "auth.json").write_text(json.dumps({"auths": {image.registry: _NO_PASSWORD}}))
         options = [
             "--quiet",
@@ -150,7 +161,11 @@ class Images:
             pulling = podman_running("pull", *options, "--", f"docker://{image}", env=env)
             async with pulling as run, trio.open_nursery() as nursery:
                 nursery.start_soon(serve_proxy, listener, allowed)
-                failure = await self._watch(run, scratch, on_bytes)
+                if not has_own:
+                    nursery.start_soon(ask_size, proxy)
+                failure = await self._watch(
+                    run, scratch, lambda pulled: on_bytes(pulled._replace(total=total))
+                )
                 nursery.cancel_scope.cancel()
         if failure:
             raise failure

@@ -127,7 +127,10 @@ async def of_namespace(why: Problem) -> Problem:
     """Of a machine that runs containers, but not in a user namespace of their own. `why` is how that failed."""
     if problem := await of_subordinate_ids():
         return problem
-    found, mend = f"jobs get no user namespace of their own, and so no capabilities: {why.found}", why.mend
+    found, mend = (
+        f"jobs get no capabilities, since a user namespace of their own fails: {why.found}",
+        why.mend,
+    )
     if why.check == "cdi" or (why.check == "podman" and "denied" in why.found.lower()):
         store = Path(await podman("info", "--format={{.Store.GraphRoot}}"))
         if closed := [

@@ -13,6 +13,7 @@ from gpumarket.jobs.log import Log
 from gpumarket.jobs.relay import copy_log
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.lease.job import Cause, JobState, JobStatus
+from gpumarket.lease.pace import Pace
 from gpumarket.lease.run import Order
 from gpumarket.node.job_line import PASSING, JobLine
 from gpumarket.ports.clock import Alarm, Clock
@@ -48,6 +49,7 @@ class Attempt:
         self._group_alarm = Alarm(clock)
         self.is_all_ready: Callable[[], bool] = lambda: True  # For a job in a group.
         self.status = JobStatus()
+        self.pace = Pace()
         self.transfer: tuple[str, Progress] | None = None
         self.trouble: str | None = None  # Why the seller cannot be heard now.
         self.checkpoint_trouble: str | None = None
@@ -185,4 +187,7 @@ class Attempt:
 
     def _hear(self, status: JobStatus) -> None:
         self.status = status
+        sent = self.transfer[1].moved if self.transfer else 0
+        for what, count in (("image", status.pulled), ("unpacked", status.unpacked), ("inputs", sent)):
+            self.pace.note(what, count or 0, self._clock.steady_ms())
         self.notice()

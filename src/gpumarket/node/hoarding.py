@@ -5,8 +5,8 @@ from collections.abc import Callable
 from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.table import State
-from gpumarket.node.listings import Listings
 from gpumarket.node.rations import Ration, Rations
+from gpumarket.node.serving import Serving
 from gpumarket.node.world import World
 
 # Seconds in which all of an offer's cards were held unpaid. In the long run that is a fifth of the time.
@@ -14,9 +14,9 @@ UNPAID = Ration(at_once=300, per_second=0.2)
 
 
 class Hoarding:
-    def __init__(self, world: World, listings: Listings, is_known: Callable[[str], bool]) -> None:
+    def __init__(self, world: World, serving: Serving, is_known: Callable[[str], bool]) -> None:
         self._clock = world.clock
-        self._listings = listings
+        self._serving = serving
         self._rations = Rations(world.clock, is_known, UNPAID, UNPAID)
         self._held_from_ms: dict[str, int] = {}
         self._waited_ms: dict[str, int] = {}
@@ -32,11 +32,18 @@ class Hoarding:
             self._held_from_ms[new.id] = steady_ms
         if new.state in (State.RUNNING, State.ENDED) and new.id in self._held_from_ms:
             # From here its meter counts, which leaves out this machine's own sleep.
-            self._waited_ms[new.id] = steady_ms - self._held_from_ms.pop(new.id)
+            held_ms = steady_ms - self._held_from_ms.pop(new.id)
+            self._waited_ms[new.id] = max(0, held_ms - self._serving.excused_ms(new.id))
         if new.ended and (waited_ms := self._waited_ms.pop(new.id, None)) is not None:
-            offer = self._listings.on_sale(new.agreement.offer_id)
-            part = min(1, new.agreement.size.cards / offer.pricing.capacity.cards) if offer else 0
-            # Each paid moment excuses an unpaid one, such as the wait for a job's image.
+            # Each paid moment excuses an unpaid one.
             wasted_ms = waited_ms + new.served_ms - 2 * new.billed_ms
-            if wasted_ms > 0 and new.reason != Reason.RECLAIMED:
-                self._rations.charge(new.agreement.buyer, part * wasted_ms / 1000)
+            self._charge(new, 0 if new.reason == Reason.RECLAIMED else wasted_ms)
+
+    def note_notice(self, released: Lease, used_ms: int) -> None:
+        """A job that its buyer stops has its notice for nothing."""
+        self._charge(released, used_ms - released.billed_ms)
+
+    def _charge(self, lease: Lease, wasted_ms: int) -> None:
+        if wasted_ms > 0 and (offer := self._serving.listings.on_sale(lease.agreement.offer_id)):
+            part = min(1, lease.agreement.size.cards / offer.pricing.capacity.cards)
+            self._rations.charge(lease.agreement.buyer, part * wasted_ms / 1000)

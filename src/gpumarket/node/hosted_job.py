@@ -13,8 +13,10 @@ import trio
 from gpumarket.lease.end import Reason
 from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
 from gpumarket.lease.lease import Lease
+from gpumarket.lease.pace import Pace
 from gpumarket.lease.run import Hosted
 from gpumarket.market.terms import JobTerms
+from gpumarket.node.hoarding import Hoarding
 from gpumarket.node.rank_links import AddrsOf, RankLinks
 from gpumarket.node.serving import GRACE_MS, TICK_MS, Serving
 from gpumarket.node.world import World
@@ -27,11 +29,19 @@ from gpumarket.store.database import StoreError
 log = logging.getLogger(__name__)
 
 _SLACK_MS = GRACE_MS + TICK_MS  # So that a daemon that lives ends the lease before the keeper ends the job.
+_QUIET_MS = 2000
 
 
 class HostedJob:
     def __init__(
-        self, world: World, sandbox: Sandbox, serving: Serving, addrs_of: AddrsOf, job: Hosted, lease: Lease
+        self,
+        world: World,
+        sandbox: Sandbox,
+        serving: Serving,
+        hoarding: Hoarding,
+        addrs_of: AddrsOf,
+        job: Hosted,
+        lease: Lease,
     ) -> None:
         self._addrs_of = addrs_of
         self._world = world
@@ -41,7 +51,12 @@ class HostedJob:
         self.lease = lease
         offer = lease.agreement.offer
         self.terms = (offer and offer.jobs) or JobTerms()
-        self.pulled: int | None = None
+        self._hoarding = hoarding
+        self._pace = Pace()
+        self._pulled: Pulled | None = None
+        self._fetched_ms = 0  # When more of its image last arrived.
+        self._input_bytes = 0
+        self._released_ms: int | None = None
         self._has_image = False
         # Whether its checkpoint may have been left half written. It is until its exit says not.
         self.torn = True
@@ -54,17 +69,28 @@ class HostedJob:
 
     @property
     def status(self) -> JobStatus:
-        return self.job.status._replace(pulled=self.pulled, has_image=self._has_image)
+        status = self.job.status._replace(has_image=self._has_image)
+        if (pulled := self._pulled) is None:
+            return status
+        is_unpacking = self._world.clock.steady_ms() - self._fetched_ms > _QUIET_MS
+        unpacked = pulled.unpacked if is_unpacking else None
+        return status._replace(pulled=pulled.fetched, image_bytes=pulled.total, unpacked=unpacked)
 
     @property
     def _is_unwanted(self) -> bool:
         return self.lease.ended or self.job.cancelled
 
     def notice(self, lease: Lease) -> None:
+        if lease.reason == Reason.RELEASED and not self.lease.ended:
+            self._released_ms = self._world.clock.steady_ms()
         self.lease = lease
         if self._is_unwanted:
             self._preparing.cancel()
             self._alarm.ring()
+
+    def note_input(self, size: int) -> None:
+        self._input_bytes += size
+        self._note_moved("inputs", min(self._input_bytes, 2 * self.terms.disk_mb * 2**20))
 
     def change(self, **changes: Any) -> None:
         store, new = self._world.store, replace(self.job, **changes)
@@ -142,29 +168,44 @@ class HostedJob:
             exited = await self._sandbox.attend(self.lease.id)
             nursery.cancel_scope.cancel()
         has_exited.set()
+        if self._released_ms is not None:
+            self._hoarding.note_notice(self.lease, self._world.clock.steady_ms() - self._released_ms)
         self.torn = exited.torn
         return self._outcome(exited)
 
     async def _prepare(self) -> None:
-        def on_bytes(pulled: Pulled) -> None:
-            self.pulled = pulled.fetched
-
-        registries = self._serving.listings.registries(self.lease.agreement.offer_id)
         self._preparing = trio.CancelScope()
         self.notice(self.lease)
         with self._preparing:
             try:
-                on_bytes(Pulled())
-                image_id = await self._sandbox.pull(self.lease.id, self.job.spec.image, registries, on_bytes)
-                await self._sandbox.unpack(self.lease.id, image_id, self._allotment().devices, lambda _: None)
+                image_id = await self._get_image()
             finally:
-                self.pulled = None
+                self._pulled = None
             self._has_image = self.job.spec.group is not None
             while not self.job.status.has_inputs:
                 await self._alarm.sleep()
             if not self._is_unwanted:
                 self.change(image_id=image_id, occupying=True)
                 self._serving.set_occupied(self.lease, True)
+
+    async def _get_image(self) -> str:
+        def on_bytes(pulled: Pulled) -> None:
+            if self._pulled and pulled.fetched > self._pulled.fetched:
+                self._fetched_ms = self._world.clock.steady_ms()
+            self._pulled = pulled
+            self._note_moved("image", pulled.fetched + pulled.unpacked)
+
+        on_bytes(Pulled())
+        registries = self._serving.listings.registries(self.lease.agreement.offer_id)
+        image_id = await self._sandbox.pull(self.lease.id, self.job.spec.image, registries, on_bytes)
+        pulled = self._pulled or Pulled()
+        await self._sandbox.unpack(
+            self.lease.id,
+            image_id,
+            self._allotment().devices,
+            lambda count: on_bytes(pulled._replace(unpacked=pulled.unpacked + count)),
+        )
+        return image_id
 
     async def _keep_running(self) -> None:
         while True:
@@ -178,10 +219,13 @@ class HostedJob:
             await self._alarm.sleep(TICK_MS)
 
     def _set_deadline(self) -> None:
-        """A buyer that lets go wants no notice."""
-        is_let_go = self.job.cancelled or self.lease.reason == Reason.RELEASED
         deadline_ms = 0 if self._is_unwanted else self._serving.paid_until_ms(self.lease.id) + _SLACK_MS
-        self._sandbox.set_deadline(self.lease.id, deadline_ms, 0 if is_let_go else self.terms.notice_ms)
+        self._sandbox.set_deadline(self.lease.id, deadline_ms, self.terms.notice_ms)
+
+    def _note_moved(self, what: str, count: int) -> None:
+        if self.status.state is JobState.PENDING:
+            self._pace.note(what, count, self._world.clock.steady_ms())
+            self._serving.excuse(self.lease.id, self._pace.moving_ms)
 
     def _allotment(self) -> Allotment:
         size, terms = self.lease.agreement.size, self.terms

@@ -1,6 +1,7 @@
 """The seller's side of the job protocols. Only a lease's buyer is told anything, or even that there is a job."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -14,6 +15,7 @@ from gpumarket.lease.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Hosted
 from gpumarket.lease.table import State
+from gpumarket.node.hoarding import Hoarding
 from gpumarket.node.hosted_job import HostedJob
 from gpumarket.node.rank_links import AddrsOf
 from gpumarket.node.serving import Serving
@@ -36,12 +38,19 @@ _FIRST_WORD_WITHIN_S = 10
 
 class Hosting:
     def __init__(
-        self, world: World, sandbox: Sandbox, serving: Serving, addrs_of: AddrsOf, nursery: trio.Nursery
+        self,
+        world: World,
+        sandbox: Sandbox,
+        serving: Serving,
+        hoarding: Hoarding,
+        addrs_of: AddrsOf,
+        nursery: trio.Nursery,
     ) -> None:
         self._addrs_of = addrs_of
         self._world = world
         self._sandbox = sandbox
         self._serving = serving
+        self._hoarding = hoarding
         self._nursery = nursery
         self._jobs: dict[str, HostedJob] = {}
         self._drivers: dict[str, trio.CancelScope] = {}
@@ -107,7 +116,9 @@ class Hosting:
         elif op == "checkpoint" and state.is_final and hosted.torn:
             await wire.tell()
         elif op in ("get", "put", "checkpoint"):
-            await self._sandbox.copy(lease_id, _file_request(op, fields, hosted), wire.stream)
+            await self._sandbox.copy(
+                lease_id, _file_request(op, fields, hosted), _Counted(wire.stream, hosted.note_input)
+            )
         elif op in ("forward", "rank"):
             async with await self._sandbox.connect(lease_id, fields.integer("port", 1, 65_535)) as connection:
                 await wire.tell()
@@ -183,7 +194,7 @@ class Hosting:
 
         self._forget(lease.id)
         hosted = self._jobs[lease.id] = HostedJob(
-            self._world, self._sandbox, self._serving, self._addrs_of, job, lease
+            self._world, self._sandbox, self._serving, self._hoarding, self._addrs_of, job, lease
         )
         self._drivers[lease.id] = trio.CancelScope()
         self._nursery.start_soon(drive, self._drivers[lease.id])
@@ -192,6 +203,21 @@ class Hosting:
     def _forget(self, lease_id: str) -> None:
         self._jobs.pop(lease_id, None)
         self._drivers.pop(lease_id, trio.CancelScope()).cancel()
+
+
+class _Counted:
+    """A stream that tells of each frame that arrives."""
+
+    def __init__(self, stream: Stream, on_frame: Callable[[int], None]) -> None:
+        self._stream = stream
+        self._on_frame = on_frame
+
+    async def send(self, data: bytes) -> None:
+        await self._stream.send(data)
+
+    async def receive(self) -> bytes:
+        self._on_frame(len(frame := await self._stream.receive()))
+        return frame
 
 
 def _may_reach(peer: str, hosted: HostedJob, fields: Fields) -> bool:

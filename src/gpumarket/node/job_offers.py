@@ -32,6 +32,9 @@ class JobOffers:
             self.check(backing, leaving)
             return await self._world.sandbox.obstacle([device for own in backing.values() for device in own])
 
+    def limitation(self, devices: Sequence[str]) -> str | None:
+        return self._world.sandbox.limitation(devices) if self._world.sandbox else None
+
     async def try_sandbox(self) -> None:
         """For each offer whose ask says, for now, that it runs no jobs."""
         listings, sandbox = self._listings, self._world.sandbox
@@ -45,6 +48,8 @@ class JobOffers:
                             "the offer %r runs %s", offer.id, f"no jobs: {obstacle}" if obstacle else "jobs"
                         )
                         listings.set_obstacle(offer.id, obstacle)
+                        if limitation := self.limitation(devices):
+                            log.warning("the offer %r: %s", offer.id, limitation)
 
     async def run(self) -> None:
         while self._world.sandbox:

@@ -37,6 +37,7 @@ class Backing(NamedTuple):
     registries: Sequence[str] = ()
     obstacle: str | None = None
     rules: Rules = Rules()
+    limitation: str | None = None
 
 
 class Opening(NamedTuple):
@@ -100,6 +101,7 @@ class Listings:
             self.registries(offer_id),
             self.obstacles.get(offer_id),
             self.rules(offer_id),
+            self.limitation(offer_id),
         )
 
     def limitation(self, offer_id: str) -> str | None:

@@ -75,7 +75,7 @@ class Node:
         self.belonging: Belonging | None = None
         self.operator: Operator | None = None
         shares = self._keep_private(world.operator, nursery) if world.operator else None
-        hoarding = Hoarding(world, self.listings, known.knows)
+        hoarding = Hoarding(world, self.serving, known.knows)
         seller = Seller(
             world,
             self.serving,
@@ -107,7 +107,7 @@ class Node:
         self.selling = Selling(world, self.listings, self.job_offers, pricer, self.steward)
         self.journal.watchers += [self.redeemer.notice, self.runs.notice, self.steward.notice]
         self.hosting = (
-            Hosting(world, world.sandbox, self.serving, self.book.addrs_of, nursery)
+            Hosting(world, world.sandbox, self.serving, hoarding, self.book.addrs_of, nursery)
             if world.sandbox
             else None
         )

@@ -49,6 +49,7 @@ class Payer:
         self._releasing = 0
         self._unwanted = self._dismissed = False
         self.awaits_job = False  # The seller has taken "start", and bills once the job's container runs.
+        self.moving_ms = 0  # In which its job's image or inputs were on their way.
         self._start_by_ms = world.clock.steady_ms() + JOB_WITHIN_MS + START_WITHIN_MS
         # Only the wall clock can tell how long a reboot took, and it may have been set meanwhile. No honest
         # seller served more than a credit window in that time, so no more than that is counted.
@@ -149,7 +150,11 @@ class Payer:
         if report and not lease.ended and is_used_up and self._allowed_ms < lease.agreement.cap_ms:
             self._end(Reason.BUDGET, self._allowed_ms)
             return 0
-        is_preparing = lease.state is State.STARTING and self.awaits_job and began_ms < self._start_by_ms
+        is_preparing = (
+            lease.state is State.STARTING
+            and self.awaits_job
+            and began_ms < self._start_by_ms + self.moving_ms
+        )
         if report and is_preparing:
             self.stuck_since_ms = None
             return RETRY_MS

@@ -147,7 +147,7 @@ class Runner:
         if told:
             with suppress(CannotDo):
                 await attempt.insist(attempt.copy_log, patience_ms)
-                if told.cause in _CHECKPOINTED and told.state is not JobState.CANCELLED:
+                if told.cause in _CHECKPOINTED:
                     await attempt.insist(attempt.copy_checkpoint, patience_ms)
         await self._settle()
         status = (
@@ -179,6 +179,8 @@ class Runner:
 
     def _goes_on(self, status: JobStatus) -> bool:
         payer, lease = self._buyer.payer(self.run.leases[-1]), self._lease(self.run.leases[-1])
+        if payer and self.attempt:
+            payer.moving_ms = self.attempt.pace.moving_ms
         if status.state is not JobState.PENDING and self.run.state is JobState.PENDING:
             if payer:
                 payer.on_paid = self.notice
@@ -277,7 +279,12 @@ class Runner:
         return self.attempt
 
     def _end(self, status: JobStatus, **changes: Any) -> None:
-        self._save(status.detail or "", status=status._replace(pulled=None), allowance=None, **changes)
+        self._save(
+            status.detail or "",
+            status=status._replace(pulled=None, image_bytes=None, unpacked=None),
+            allowance=None,
+            **changes,
+        )
 
     def _tell(self, detail: str) -> None:
         if detail != self.run.events[-1].detail:

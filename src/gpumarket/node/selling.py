@@ -63,7 +63,11 @@ class Selling:
         if backed := {item.offer.id: item.backing.devices for item in items if item.backing.devices}:
             self._check_cards(items)
             obstacle = await self._job_offers.trial(backed, self._gone(items, survey))
-            items = [item._replace(backing=item.backing._replace(obstacle=obstacle)) for item in items]
+            limitation = self._job_offers.limitation([device for own in backed.values() for device in own])
+            items = [
+                item._replace(backing=item.backing._replace(obstacle=obstacle, limitation=limitation))
+                for item in items
+            ]
         for item in items:
             if item.backing.devices or item.backing.rules.can_reclaim:
                 with_reclaim_terms(item.offer, self._world.clock.now_ms())  # There must be room for them.

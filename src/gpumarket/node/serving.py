@@ -43,6 +43,7 @@ class _Live:
     covered_ms: int = MAX_TERM_MS
     covered_until_ms: float = float("inf")
     start_by_ms: int | None = None  # For a job's container to run.
+    moving_ms: int = 0  # The part of that wait in which its image or inputs were on their way.
     finished: Reason | None = None  # Its job is over, so the meter has stopped and it ends as soon as it can.
     why: Why | None = None
 
@@ -128,6 +129,13 @@ class Serving:
         if new.state is State.STARTING:
             live.deadline_ms = clock.steady_ms() + _window_ms(new)
         return new
+
+    def excuse(self, lease_id: str, moving_ms: int) -> None:
+        if (live := self._live.get(lease_id)) and live.lease.state is State.STARTING:
+            live.moving_ms = max(live.moving_ms, moving_ms)
+
+    def excused_ms(self, lease_id: str) -> int:
+        return self._live[lease_id].moving_ms if lease_id in self._live else 0
 
     def begin_billing(self, lease_id: str) -> None:
         """Its container runs."""
@@ -218,7 +226,9 @@ class Serving:
         if lease.state is State.STARTING:
             live.start_by_ms = live.start_by_ms or steady_ms + START_WITHIN_MS
             # A hold moves on only once vouchers come, so enough of it must be left for the first one.
-            if steady_ms >= min(live.start_by_ms, live.covered_until_ms - _window_ms(lease) // 2):
+            if steady_ms >= min(
+                live.start_by_ms + live.moving_ms, live.covered_until_ms - _window_ms(lease) // 2
+            ):
                 return Reason.FAILED
         if lease.state is not State.RUNNING:
             return Reason.LOST if steady_ms >= (live.deadline_ms or 0) else None

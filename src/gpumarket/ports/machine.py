@@ -41,6 +41,7 @@ class Pulled(NamedTuple):
 
     fetched: int = 0
     unpacked: int = 0
+    total: int | None = None  # To fetch, with the layers that the seller has already.
 
 
 class Shell(Protocol):

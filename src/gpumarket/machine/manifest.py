@@ -1,0 +1,68 @@
+"""Asks a registry how large an image is, which podman tells only to a terminal."""
+
+import json
+import platform
+import re
+import ssl
+from contextlib import suppress
+from typing import Any
+
+import httpx
+import trio
+
+from gpumarket.market.images import Image
+
+_KINDS = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_MAX_BYTES = 4 * 2**20
+_WITHIN_S = 60
+
+
+async def download_size(image: Image, proxy: str, *, is_plain: bool) -> int | None:
+    """The bytes of all its layers, or None if the registry does not say. No password is sent."""
+    host, path = image.registry, image.path
+    if host == "docker.io":
+        host, path = "registry-1.docker.io", path if "/" in path else f"library/{path}"
+    manifests = f"{'http' if is_plain else 'https'}://{host}/v2/{path}/manifests"
+    # A buyer may run the registry, so any answer may come.
+    with trio.move_on_after(_WITHIN_S), suppress(Exception):
+        async with httpx.AsyncClient(
+            proxy=proxy,
+            trust_env=False,
+            verify=ssl.create_default_context(),
+            follow_redirects=True,
+            timeout=None,
+            headers={"accept": ", ".join(_KINDS), "accept-encoding": "identity"},
+        ) as client:
+            await _sign_in(client, f"{manifests}/{image.version[1:]}")
+            manifest = await _get(client, f"{manifests}/{image.version[1:]}")
+            for each in manifest.get("manifests", ()):
+                if each["platform"]["architecture"] == _ARCHITECTURES.get(platform.machine()):
+                    manifest = await _get(client, f"{manifests}/{each['digest']}")
+                    break
+            size = sum(int(layer["size"]) for layer in manifest["layers"])
+            return size if 0 < size < 2**50 else None
+    return None
+
+
+async def _sign_in(client: httpx.AsyncClient, url: str) -> None:
+    """Public registries want a token too, and hand one to anybody."""
+    challenge = (await client.head(url)).headers.get("www-authenticate", "")
+    asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+    if challenge.lower().startswith("bearer"):
+        given = await _get(client, httpx.URL(asked.pop("realm")).copy_merge_params(asked))
+        client.headers["authorization"] = f"Bearer {given.get('token') or given['access_token']}"
+
+
+async def _get(client: httpx.AsyncClient, url: httpx.URL | str) -> Any:
+    body = b""
+    async with client.stream("GET", url) as response:
+        async for data in response.aiter_raw():
+            if len(body := body + data) > _MAX_BYTES:
+                break
+    return json.loads(body)
