@@ -11,6 +11,7 @@ from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.packing import pack, unpack
 
 
 def tree(path):
@@ -70,6 +71,65 @@ async def test_a_tree_arrives_as_it_was_but_for_what_leads_outside(copy, source,
     progress = await copy()
     assert (tree(target), progress.left_out, progress.files) == (wanted, ["out", "pipe"], 301)
     assert (target / os.fsdecode(b"\xff")).stat().st_mode & 0o7777 == 0o755
+
+
+def modes(path):
+    return {each.name: each.stat().st_mode & 0o7777 for each in path.iterdir()}
+
+
+async def test_modes_arrive_but_for_what_is_unsafe_and_folders_that_were_there(copy, source, target):
+    files = {"key": 0o600, "frozen": 0o444, "tool": 0o6750, "open": 0o666}
+    folders = {"private": 0o700, "shut": 0o555, "tmp": 0o1777, "there": 0o700}
+    for name, mode in (files | folders).items():
+        (source / name).write_text(name) if name in files else (source / name).mkdir()
+        (source / name).chmod(mode)
+    (target / "there").mkdir(parents=True)
+    (target / "there").chmod(0o751)
+    await copy()
+    changed = {"tool": 0o750, "open": 0o664, "shut": 0o755, "tmp": 0o775, "there": 0o751}
+    assert modes(target) == files | folders | changed
+    assert (await copy()).moved == 0
+    (source / "frozen").chmod(0o400)
+    await copy()
+    assert modes(target)["frozen"] == 0o400
+
+
+@pytest.mark.parametrize(
+    ("said", "wanted"), [(None, {"tool": 0o755, "key": 0o644}), (0o6002, {"tool": 0o400, "key": 0o400})]
+)
+async def test_a_sender_may_give_no_mode_or_a_bad_one(copy, source, target, said, wanted):
+    def rewrite(data):
+        if data[:1] != b"m" or "entries" not in (message := unpack(data[1:])):
+            return data
+        return b"m" + pack({"entries": [{**each, "mode": said} for each in message["entries"]]})
+
+    (source / "tool").touch(0o700)
+    (source / "key").touch(0o600)
+    await copy(on_send=rewrite)
+    assert modes(target) == wanted
+
+
+async def test_an_absolute_link_within_the_folder_arrives_as_a_relative_one(exchange, source, target):
+    (source / "out/a/b").mkdir(parents=True)
+    kept = {"best": "a/b/w", "a/b/near": "w", "a/b/far": "../../best", "a/top": "..", "here": "."}
+    links = {"best": "/out/a/b/w", "a/b/near": "/out//a/b/w", "a/b/far": "/out/best", "a/top": "/out/"}
+    links |= {"here": "/out", "x": "/outer/w", "y": "/out/../etc", "z": "/checkpoint/w"}
+    for name, to in links.items():
+        (source / "out" / name).symlink_to(to)
+    progress = Progress()
+    await exchange(
+        lambda wire: send(wire, Folder(source, ("out",)), progress),
+        lambda wire: Receiver(wire, Folder.at(target), Progress(), 10**9).run(),
+    )
+    assert {name: str(to) for name, to in tree(target).items() if to} == kept
+    assert progress.left_out == ["x", "y", "z"]
+
+
+def test_a_users_folder_is_known_by_its_real_path_and_by_the_one_given(source, tmp_path):
+    (alias := tmp_path / "alias").symlink_to(source)
+    (source / "given").symlink_to(alias / "data")
+    (source / "real").symlink_to(source.resolve() / "data")
+    assert [entry.target for entry in Folder.at(alias).walk()] == ["", "data", "data"]
 
 
 async def test_a_transfer_that_was_cut_goes_on_where_it_was(copy, source, target):
@@ -213,6 +273,13 @@ async def test_a_checkpoint_is_copied_as_it_was_while_the_job_replaces_it(checkp
     assert await checkpoint(on_send=replace_it) == {"weights": b"first"}
     with pytest.raises(CannotDo, match="changed while"):
         await checkpoint(on_send=rewrite_it)
+
+
+async def test_a_checkpoint_keeps_its_modes_and_its_link_to_the_latest(checkpoint, source):
+    (source / "checkpoint/7.pt").touch(0o600)
+    (source / "checkpoint/last").symlink_to("/checkpoint/7.pt")
+    assert str((await checkpoint())["last"]) == "7.pt"
+    assert modes(checkpoint.copies.latest())["7.pt"] == 0o600
 
 
 async def test_neither_an_open_log_nor_an_emptied_folder_costs_the_checkpoint(checkpoint, source):

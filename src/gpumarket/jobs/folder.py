@@ -10,7 +10,7 @@ import os
 import re
 import signal
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     kind: str  # folder, file, link or other.
     size: int = 0
     mtime_ns: int = 0
-    executable: bool = False
+    mode: int = 0  # Of a file or a folder, as `safe_mode` leaves it. 0 if a peer did not say.
     target: str = ""
 
     @property
@@ -44,14 +44,21 @@ class Entry(NamedTuple):
     @classmethod
     def of(cls, path: Parts, found: os.stat_result, target: str = "") -> "Entry":
         if stat.S_ISREG(found.st_mode):
-            return cls(path, "file", found.st_size, max(0, found.st_mtime_ns), bool(found.st_mode & 0o100))
-        return cls(
-            path, "folder" if stat.S_ISDIR(found.st_mode) else "link" if target else "other", target=target
-        )
+            return cls(
+                path, "file", found.st_size, max(0, found.st_mtime_ns), safe_mode("file", found.st_mode)
+            )
+        if stat.S_ISDIR(found.st_mode):
+            return cls(path, "folder", mode=safe_mode("folder", found.st_mode))
+        return cls(path, "link" if target else "other", target=target)
+
+
+def safe_mode(kind: str, mode: int) -> int:
+    """Never setuid or writable by all, and its owner can always read it, or fill and empty it."""
+    return mode & 0o775 | (0o700 if kind == "folder" else 0o400)
 
 
 def read_parts(text: str) -> Parts:
-    parts = tuple(part for part in text.split("/") if part not in ("", "."))
+    parts = _steps(text)
     if ".." in parts or "\0" in text or len(parts) > MAX_DEPTH or text.startswith("/"):
         raise BadInput(f"the path {quoted(text)} leaves its folder, or is more than {MAX_DEPTH} deep.")
     return parts
@@ -61,24 +68,27 @@ def stays_inside(link: Entry) -> bool:
     """Whether its target goes up no further than the top, and only then down.
 
     A ".." further on could follow another link. Without one, a chain of such links stays inside as each does."""
-    steps = [step for step in link.target.split("/") if step not in ("", ".")]
+    steps = _steps(link.target)
     ups = steps.count("..")
     is_relative = bool(link.target) and not link.target.startswith("/") and "\0" not in link.target
-    return is_relative and ups < len(link.path) and steps[:ups] == [".."] * ups
+    return is_relative and ups < len(link.path) and steps[:ups] == ("..",) * ups
 
 
 class Folder:
-    """What lies at `base` under `root`. That may be a single file, or nothing yet. Only `root` is trusted."""
+    """What lies at `base` under `root`. That may be a single file, or nothing yet. Only `root` is trusted.
 
-    def __init__(self, root: Path, base: Parts) -> None:
+    `known_as` has the absolute paths by which its own links may name it. Without any it is /`base`, as to a job."""
+
+    def __init__(self, root: Path, base: Parts, known_as: Sequence[str] = ()) -> None:
         self._root = root
         self._base = base
+        self._known_as = [*map(_steps, known_as)] or [base]
 
     @classmethod
     def at(cls, path: Path) -> "Folder":
         """A path of this machine's own user, whose links are followed as far as the path itself goes."""
-        path = Path(os.path.realpath(path))
-        return cls(path.parent, (path.name or ".",))
+        real = Path(os.path.realpath(path))
+        return cls(real.parent, (real.name or ".",), [str(real), str(path.absolute())])
 
     def within(self, name: str) -> "Folder":
         return Folder(self._root, (*self._base, name))
@@ -109,9 +119,12 @@ class Folder:
             return None
 
     def walk(self) -> Iterator[Entry]:
-        """The top first, and each folder before what it holds, in order of name."""
+        """The top first, and each folder before what it holds, in order of name.
+
+        A link with an absolute target within the folder comes as the relative one, which holds in a copy too."""
         with self.parent(()) as (fd, name):
-            yield from _walk(fd, name, ())
+            for entry in _walk(fd, name, ()):
+                yield _made_relative(entry, self._known_as) if entry.target.startswith("/") else entry
 
     def size(self) -> int:
         """As a receiver counts it."""
@@ -183,6 +196,20 @@ def _as_user(uid: int) -> Iterator[None]:
         yield
     finally:
         setfsuid(before)
+
+
+def _steps(text: str) -> Parts:
+    return tuple(step for step in text.split("/") if step not in ("", "."))
+
+
+def _made_relative(link: Entry, tops: Iterable[Parts]) -> Entry:
+    steps = _steps(link.target)
+    for top in tops:
+        if link.path and steps[: len(top)] == top and ".." not in (inner := steps[len(top) :]):
+            return link._replace(
+                target=os.path.relpath("/" + "/".join(inner), "/" + "/".join(link.path[:-1]))
+            )
+    return link
 
 
 def _entry(folder_fd: int, name: str, path: Parts) -> Entry:

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import stat
 from contextlib import suppress
 
 import trio
@@ -15,6 +16,7 @@ from gpumarket.jobs.folder import (
     Parts,
     open_file,
     read_parts,
+    safe_mode,
     stays_inside,
 )
 from gpumarket.jobs.transfer import MAX_BATCH, MAX_LEFT_OUT, Progress, digest_of_start, naming_the_file, shown
@@ -68,12 +70,13 @@ class Receiver:
             await wire.tell()
 
     def _entry(self, fields: Fields, name: str | None) -> Entry:
+        kind = fields.choice("kind", ("folder", "file", "link"))
         entry = Entry(
             path=read_parts(os.fsdecode(read_bytes(fields, "path"))),
-            kind=fields.choice("kind", ("folder", "file", "link")),
+            kind=kind,
             size=fields.integer("size"),
             mtime_ns=fields.integer("mtime", 0, 2**34) * 10**9 + fields.integer("ns", 0, 10**9 - 1),
-            executable=fields.flag("x"),
+            mode=_read_mode(fields, kind),
             target=os.fsdecode(read_bytes(fields, "target")),
         )
         if entry.kind == "link" and not stays_inside(entry):
@@ -120,7 +123,7 @@ class Receiver:
             if there and (there == entry or entry.kind == "folder"):
                 return None
             if entry.kind == "folder":
-                os.mkdir(name, dir_fd=fd)
+                _make_folder(fd, name, entry.mode)
             elif entry.kind == "link":
                 if there:
                     os.unlink(name, dir_fd=fd)
@@ -158,9 +161,27 @@ class Receiver:
                 os.unlink(_partial(name), dir_fd=fd)  # It may be the start of an older version.
                 raise CannotDo("changed", f"{shown(entry)} did not arrive as it was sent.")
             file.flush()
-            os.fchmod(file.fileno(), 0o755 if entry.executable else 0o644)
+            os.fchmod(file.fileno(), entry.mode | 0o200)  # After a crash here, it must still be resumable.
             os.utime(file.fileno(), ns=(entry.mtime_ns, entry.mtime_ns))
             os.rename(_partial(name), name, src_dir_fd=fd, dst_dir_fd=fd)
+            if not entry.mode & 0o200:
+                os.fchmod(file.fileno(), entry.mode)
+
+
+def _read_mode(fields: Fields, kind: str) -> int:
+    if kind != "link" and "mode" in fields:
+        return safe_mode(kind, fields.integer("mode", 0, 0o7777))
+    return (0o755 if fields.flag("x") else 0o644) if kind == "file" else 0
+
+
+def _make_folder(parent_fd: int, name: str, mode: int) -> None:
+    os.mkdir(name, mode or 0o777, dir_fd=parent_fd)
+    if mode:  # Whatever the umask, as for files. A group that it inherits stays.
+        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent_fd)
+        try:
+            os.fchmod(fd, mode | os.fstat(fd).st_mode & stat.S_ISGID)
+        finally:
+            os.close(fd)
 
 
 def _partial(name: str) -> str:

@@ -97,5 +97,6 @@ def _packed(entry: Entry) -> dict[str, object]:
         "size": entry.size,
         "mtime": seconds,
         "ns": nanoseconds,
-        "x": entry.executable,
+        "x": entry.kind == "file" and bool(entry.mode & 0o100),  # All that release 0.1.0 reads of a mode.
+        "mode": entry.mode,
     }
