@@ -25,8 +25,10 @@ def offers(draw):
     written = offer(model, draw(some("0", "0.3", "0.301", "2")), draw(some(1, 1, 3, 8)), **gpu)
     written["gpu"]["count"] = draw(some(1, 1, 2))
     cpus = draw(some(None, {"min": 2, "max": 16, "step": 2, "price": {"amount": 1, "per": 8}}))
+    terms = {"vcpuEach": 2, "ramMbEach": 4096, "diskMb": draw(some(20_480, 204_800)), "noticeMs": 0}
     return {
         **written,
+        "gpumarket": {"jobs": draw(some(False, terms)), "source": draw(some("declared", "detected"))},
         "id": draw(some("a", "b", "c")),
         "compute": {"vcpu": draw(some(None, 4, 8)), "range": cpus},
         "location": {"countries": draw(some([], ["DE"], ["DE", "US"]))},
@@ -47,7 +49,9 @@ REQUESTS = st.fixed_dictionaries(
         "vram_mb": some(24576, 40000),
         "interconnect": some("nvlink"),
         "vcpu": some(2, 6),
-        "disk_gb": some(100),
+        "ram_mb": some(4096, 10_000),
+        "disk_gb": some(100, 300),
+        "jobs": some(True),
         "cuda": some("12.9"),
         "max_price": some("0.3", "1", "5"),
         "affinities": st.lists(RULES, max_size=2),

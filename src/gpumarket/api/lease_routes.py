@@ -11,6 +11,7 @@ from gpumarket.client import views
 from gpumarket.client.money_shapes import DayJson, LedgerJson
 from gpumarket.client.shapes import LeaseJson, RentJson
 from gpumarket.lease.earnings import by_day
+from gpumarket.lease.job import runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import read_limits
 from gpumarket.lease.token import Scope
@@ -35,9 +36,12 @@ def lease_json(node: Node, lease: Lease) -> LeaseJson:
     cover, payer = node.world.store.covers.get(lease.id), node.buyer.payer(lease.id)
     if lease.ended:
         return views.lease_json(lease, cover)
+    offer = lease.agreement.offer
+    runs_jobs = bool(offer and runs_jobs_for(offer, lease.agreement, node.world.is_private))
     if payer:
-        return views.lease_json(lease, cover, payer.gauges, node.world.clock.steady_ms() - payer.gauges_ms)
-    return views.lease_json(lease, cover, node.steward.gauges_of(lease))
+        age_ms = node.world.clock.steady_ms() - payer.gauges_ms
+        return views.lease_json(lease, cover, payer.gauges, age_ms, runs_jobs=runs_jobs)
+    return views.lease_json(lease, cover, node.steward.gauges_of(lease), runs_jobs=runs_jobs)
 
 
 def add_lease_routes(router: APIRouter, node: Node) -> None:

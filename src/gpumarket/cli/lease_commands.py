@@ -59,7 +59,10 @@ def rent(
         raise
     _show(lease, as_json)
     if lease["state"] != "ended":
-        advise(f"To use it: gpumarket run --lease {short_id(lease['id'])} --image IMAGE -- COMMAND")
+        if lease.get("runs_jobs"):
+            advise(f"To use it: gpumarket run --lease {short_id(lease['id'])} --image IMAGE -- COMMAND")
+        elif "runs_jobs" in lease:  # An older node does not say.
+            advise("Its seller runs no jobs for you. `rent --jobs` takes only one that does.")
         advise(f"To stop paying: gpumarket release {short_id(lease['id'])}")
     return None
 

@@ -77,6 +77,7 @@ class MatchJson(TypedDict):
     standing: StandingJson | None
     detected: bool  # As its seller says.
     closes_at: str | None
+    job_disk_mb: int | None
     # Whether a job has Docker's file and user capabilities, or is root with none. Null if it runs no jobs.
     capabilities: bool | None
 
@@ -146,3 +147,4 @@ class LeaseJson(TypedDict):
     cards: list[GaugesJson]  # While it runs, if the seller reads their sensors.
     cards_age_s: int | None
     token: str | None  # The name of the one that rented it.
+    runs_jobs: bool  # It has not ended, and its seller runs jobs for its buyer.

@@ -26,6 +26,7 @@ from gpumarket.market.names import CardName, parse_name
 from gpumarket.market.offer import Offer
 from gpumarket.market.prices import CardPrices, Depth
 from gpumarket.market.request import Request
+from gpumarket.market.resources import supplied
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
@@ -35,7 +36,7 @@ _ROUGHLY = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000))
 
 def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
     """An offer that no ask stands behind."""
-    size, rate = quote
+    size, rate = supplied(offer, quote.size), quote.rate
     return {
         "offer": written(offer),
         "gpu": offer.gpu.model,
@@ -58,6 +59,7 @@ def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
         "standing": None,
         "detected": False,
         "closes_at": instant(offer.closes_ms),
+        "job_disk_mb": offer.jobs.disk_mb if offer.jobs else None,
         "capabilities": offer.jobs.capabilities if offer.jobs else None,
         "age_s": None if offer.updated_ms is None else _age_s(offer.updated_ms, now_ms),
     }
@@ -133,7 +135,9 @@ def gauges_json(gauges: Gauges) -> GaugesJson:
     return cast(GaugesJson, gauges._asdict())
 
 
-def lease_json(lease: Lease, cover: Cover, gauges: Sequence[Gauges] = (), age_ms: int = 0) -> LeaseJson:
+def lease_json(
+    lease: Lease, cover: Cover, gauges: Sequence[Gauges] = (), age_ms: int = 0, *, runs_jobs: bool = False
+) -> LeaseJson:
     agreement, end = lease.agreement, lease.seller_end or lease.buyer_end
     agreed = lease.settled if lease.role is Role.BUYER else lease.ended and not lease.unpaid
     return {
@@ -164,6 +168,7 @@ def lease_json(lease: Lease, cover: Cover, gauges: Sequence[Gauges] = (), age_ms
         "cards": [gauges_json(each) for each in gauges],
         "cards_age_s": age_ms // 1000 if gauges else None,
         "token": lease.sponsor.token,
+        "runs_jobs": runs_jobs,
     }
 
 

@@ -21,6 +21,7 @@ from gpumarket.market.matching import card_rules, match
 from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
 from gpumarket.market.request import Request
+from gpumarket.market.resources import disk_gb, supplied
 
 _COUNTS = 8  # Each count up to this has its own ladder. Above it, the last one's prices are still a floor.
 
@@ -63,6 +64,7 @@ class Index:
         sets, is_exact = self._narrow(request)
         candidates = reduce(and_, sorted(sets, key=len)) if sets else ladder.slots
         max_rate = float("inf") if request.max_rate is None else request.max_rate
+        may_take_more_cards = bool(request.vcpu or request.ram_mb)  # Where job terms give those by the card.
         found: list[Match] = []
         is_ordered = True  # So long as every rate has been its rung's floor.
         for rungs in ladder.climb(candidates):
@@ -72,7 +74,7 @@ class Index:
                 ask, offer = self._asks[slot]
                 if skip and skip(ask):
                     continue
-                if size and is_exact and is_ordered:
+                if size and is_exact and is_ordered and not (may_take_more_cards and offer.jobs):
                     found.append(Match(floor, size, ask, offer))
                     if len(found) == limit:
                         return found
@@ -100,7 +102,8 @@ class Index:
         )
         if any(on_card):
             sets.append(self._words["GPU"].where(on_card, partial(_card_test, request)))
-        for name, least in (("VCPU", request.vcpu), ("RAM", request.ram_mb), ("DISK", request.disk_gb)):
+        disk = "JOB_DISK" if request.jobs else "DISK"
+        for name, least in (("VCPU", request.vcpu), ("RAM", request.ram_mb), (disk, request.disk_gb)):
             if least is not None:
                 sets.append(self._numbers[name].where(">=", least) if name in self._numbers else BitMap())
         for affinity in request.affinities:
@@ -143,7 +146,13 @@ class Index:
 
     def _attributes(self, ask: Ask, offer: Offer) -> Iterator[tuple[dict[str, Any], str, Hashable]]:
         yield self._words, "GPU", _kind(offer.gpu)
-        for name, amount in (("VCPU", ask.free.vcpu), ("RAM", ask.free.ram_mb), ("DISK", offer.disk_gb)):
+        most = supplied(offer, ask.free)
+        for name, amount in (
+            ("VCPU", most.vcpu),
+            ("RAM", most.ram_mb),
+            ("DISK", disk_gb(offer, for_jobs=False)),
+            ("JOB_DISK", disk_gb(offer, for_jobs=True)),
+        ):
             if amount:
                 yield self._numbers, name, amount
         for key, values in offer.labels.items():

@@ -9,6 +9,7 @@ from gpumarket.market.gpu import Gpu
 from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
 from gpumarket.market.request import Request
+from gpumarket.market.resources import disk_gb, size_supplying
 from gpumarket.records.money import short_usd
 
 
@@ -31,7 +32,7 @@ class Rule(NamedTuple):
 
 def quote(offer: Offer, request: Request) -> Quote | None:
     """The size that a request would get, whatever else it asks."""
-    size = offer.pricing.size_for(request.count, request.vcpu, request.ram_mb)
+    size = size_supplying(offer, request.count, request.vcpu, request.ram_mb)
     return None if size is None else Quote(size, offer.pricing.rate(size))
 
 
@@ -61,8 +62,12 @@ def card_rules(request: Request) -> Iterator[tuple[str, str, Callable[[Gpu], boo
 
 
 def other_rules(request: Request) -> Iterator[Rule]:
-    if (disk_gb := request.disk_gb) is not None:
-        yield Rule("disk", f"--disk {disk_gb}GB", lambda found: (found.offer.disk_gb or 0) >= disk_gb)
+    if (least_gb := request.disk_gb) is not None:
+        yield Rule(
+            "disk",
+            f"--disk {least_gb}GB",
+            lambda found: disk_gb(found.offer, for_jobs=request.jobs) >= least_gb,
+        )
     for affinity in request.affinities:
         yield Rule("label", str(affinity), partial(_on_labels, affinity))
     vcpu = f" --vcpu {request.vcpu}" if request.vcpu else ""

@@ -11,6 +11,7 @@ from gpumarket.market.names import CardName, parse_name
 from gpumarket.market.offer import Offer
 from gpumarket.market.pricing import Size
 from gpumarket.market.request import Request
+from gpumarket.market.resources import disk_gb, supplied
 from gpumarket.records.errors import quoted, suggestion
 from gpumarket.records.money import short_usd
 
@@ -39,7 +40,9 @@ def explain(offers: Iterable[tuple[Offer, Size | None]], request: Request) -> Mi
             only_this[failed[0]].append(candidate)
     seen = [candidate.offer for candidate in candidates]
     # The last rules, price and stock, are the easiest to give up, so their misses come first.
-    nearest = [_nearest(rule, near) for rule, near in zip(wanted, only_this, strict=True) if near][::-1]
+    nearest = [_nearest(rule, near, request) for rule, near in zip(wanted, only_this, strict=True) if near][
+        ::-1
+    ]
     return Misses(
         considered=len(candidates),
         removed=[(rule.name, count) for rule, count in zip(wanted, removed, strict=True) if count],
@@ -48,7 +51,7 @@ def explain(offers: Iterable[tuple[Offer, Size | None]], request: Request) -> Mi
     )
 
 
-def _nearest(rule: Rule, near: list[Candidate]) -> str:
+def _nearest(rule: Rule, near: list[Candidate], request: Request) -> str:
     """A sentence about the offers that fail this rule alone."""
     rates = [found.quote.rate for found in near if found.quote and found.quote.rate is not None]
     price = f" at {short_usd(min(rates))} and up" if rates else ""
@@ -59,13 +62,18 @@ def _nearest(rule: Rule, near: list[Candidate]) -> str:
     if rule.kind == "stock":
         return f"{lead}{price}, but not known to be in stock at that size."
     if rule.kind == "size":
-        most = Size(*map(max, zip(*(found.offer.pricing.capacity for found in near), strict=True)))
+        sizes = (supplied(found.offer, found.offer.pricing.capacity) for found in near)
+        most = Size(*map(max, zip(*sizes, strict=True)))
         parts = [f"{most.cards} card" + ("s" if most.cards > 1 else "")]
         parts += [f"{most.vcpu} processors"] if "--vcpu" in rule.name else []
-        parts += [f"{most.ram_mb / 1024:g}GB of memory"] if "--ram" in rule.name else []
+        parts += [f"{most.ram_mb * 10 // 1024 / 10:g}GB of memory"] if "--ram" in rule.name else []
         return f"{lead} with at most {' and '.join(parts)}."
     if rule.kind == "vram" and (vram_mb := max(found.offer.gpu.vram_mb or 0 for found in near)):
         return f"{lead} with at most {vram_mb / 1024:g}GB,{price}.".replace(",.", ".")
+    if rule.kind == "disk" and (
+        most_gb := max(disk_gb(found.offer, for_jobs=request.jobs) for found in near)
+    ):
+        return f"{lead} with at most {most_gb}GB of disk,{price}.".replace(",.", ".")
     return f"{lead} without {rule.name},{price}.".replace(",.", ".")
 
 

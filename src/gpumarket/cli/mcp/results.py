@@ -56,7 +56,7 @@ def match_json(match: Match) -> Json:
         interconnect=word(found["interconnect"], INTERCONNECTS),
         seller=short_id(match.seller),
         reliability=None if reliability is None else float(reliability),
-        **_picked(found, "pays", "closes_at", "capabilities"),
+        **_picked(found, "pays", "closes_at", "job_disk_mb", "capabilities"),
         name=_text(offer.get("name") != match.gpu and offer.get("name"), 80),
         labels=_labels(offer.get("labels")),
     )
@@ -83,7 +83,7 @@ def lease_json(lease: Lease) -> Json:
         reason=word(lease.reason, _CODES),
         why=word(found["why"], list(Why)),
         gpu=untrusted(lease.gpu, 80),
-        **_picked(found, "count", "usd_per_hour", "paid_usd", "started_at"),
+        **_picked(found, "count", "usd_per_hour", "paid_usd", "started_at", "runs_jobs"),
         billed=format_duration(lease.billed_ms),
         ends_by=format_instant(read_instant(found["started_at"]) + term_ms)
         if is_running and term_ms
