@@ -6,6 +6,7 @@ from typing import Any
 from gpumarket.lease.agreement import MAX_TERM_MS
 from gpumarket.lease.bid import MAX_PRIORITY
 from gpumarket.lease.group import FIRST_LINK_PORT, MAX_NODES, MAX_PORTS
+from gpumarket.lease.run import MAX_EXCLUDES
 from gpumarket.lease.token import MAX_QUOTA, NAME, Scope
 from gpumarket.market.gpu import ACCESS_MODES, INTERCONNECTS
 from gpumarket.market.offer import MAX_ALLOWED
@@ -90,6 +91,11 @@ FIELDS: dict[str, tuple[Schema, str]] = {
         "USER or USER:GROUP, by name or number, in place of the image's own.",
     ),
     "inputs": (_PATH, "For /in: staged:NAME, or with the owner's token a folder on the node's machine."),
+    "exclude": (
+        _list(_text(1024), MAX_EXCLUDES),
+        "Patterns, as in .gitignore, to leave out of unstaged inputs.",
+    ),
+    "gitignore": (_FLAG, "Leave .git, and what git ignores, out of unstaged inputs."),
     "outputs": (_PATH, "For /out: staged:NAME, or with the owner's token a folder on the node's machine."),
     "prepay_ms": (_whole(1, MAX_TERM_MS), "Pay this far ahead, so that the node may go offline."),
     "retry": (_FLAG, "Go on elsewhere if the seller drops the job."),

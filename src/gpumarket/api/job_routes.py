@@ -13,6 +13,7 @@ from gpumarket.api.lease_routes import IdempotencyKey, Limit
 from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.api.staging import Staging, staged_results
 from gpumarket.client.job_shapes import JobJson, LogJson, OutputJson, ProgressJson, RunJson
+from gpumarket.jobs.ignoring import exclude_spec
 from gpumarket.lease.run import Order, Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.attempt import Attempt
@@ -125,6 +126,7 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
 
 def require_folders(order: Order) -> None:
     """Now, and not once the job has been paid for."""
+    exclude_spec(order.exclude)
     if order.inputs:
         _require("--in", order.inputs, Path.stat)
     if order.outputs:

@@ -20,7 +20,7 @@ import trio
 
 from gpumarket.jobs.checkpoint import remove_tree
 from gpumarket.jobs.folder import Folder
-from gpumarket.lease.run import Run
+from gpumarket.lease.run import FILTERS, Run
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.fields import Fields
@@ -47,7 +47,7 @@ class _Upload(NamedTuple):
 class Staging:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._root = _root_of(node)
+        self._root = node.world.staged_folder
         self._uploads: dict[Path, _Upload] = {}
 
     async def placed(self, order: Fields, token: str | None, *, is_repeat: bool) -> Fields:
@@ -60,6 +60,8 @@ class Staging:
                 paths[key] = self._stage(token, text.removeprefix(_PREFIX)) / part
             elif key in order and token:
                 raise CannotDo("forbidden", f"a named token may give {key} only as {_PREFIX}NAME.")
+        if "inputs" in paths and (stray := [key for key in FILTERS if order.raw.get(key)]):
+            raise BadInput(f"{stray[0]} cannot go with staged inputs. Leave the files out of the upload.")
         if not is_repeat:
             if outputs := paths.get("outputs"):
                 await self._room_for(outputs.parent, 0, token)
@@ -168,12 +170,8 @@ def staged_results(node: Node, run: Run) -> Path | None:
     if not (run.order.outputs and run.finished and run.results != "left"):
         return None
     path = Path(run.order.outputs)
-    is_staged = path.is_relative_to(_root_of(node)) and ".." not in path.parts
+    is_staged = path.is_relative_to(node.world.staged_folder) and ".." not in path.parts
     return path if is_staged and path.is_dir() else None
-
-
-def _root_of(node: Node) -> Path:
-    return node.world.job_folder.parent.absolute() / "staged"
 
 
 def _size(path: Path) -> int:

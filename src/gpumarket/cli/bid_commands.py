@@ -13,6 +13,8 @@ from gpumarket.cli.order_options import (
     Egress,
     Entrypoint,
     Env,
+    Exclude,
+    Gitignore,
     Inputs,
     Nodes,
     Outputs,
@@ -58,6 +60,8 @@ def bid(
     same: Same = None,
     image: Annotated[str | None, text_option("--image", "IMAGE", "Run the command after -- in it.")] = None,
     inputs: Inputs = None,
+    exclude: Exclude = None,
+    gitignore: Gitignore = False,
     outputs: Outputs = None,
     env: Env = None,
     workdir: Workdir = None,
@@ -77,6 +81,7 @@ def bid(
     order = {**request, **limits_of(term, budget), **group_of(nodes, same, ports)}
     order |= job_of(context, inputs, outputs, env, prepay)
     order |= given(workdir=workdir, entrypoint=entrypoint, user=user)
+    order |= given(exclude=exclude or None, gitignore=gitignore or None)
     order |= given(image=image, egress=egress or None, keep=keep or None, priority=priority)
     order |= given(expires_in_ms=typed("--expires", expires, typed_duration_ms))
     client, placed = place(context, order)

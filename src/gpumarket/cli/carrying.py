@@ -1,9 +1,13 @@
 """A command's files, carried over the API when its node is elsewhere."""
 
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import typer
 
 from gpumarket.cli.job_screen import Meter
 from gpumarket.cli.output import advise
@@ -14,7 +18,10 @@ if TYPE_CHECKING:
     from gpumarket.client.client import Client
     from gpumarket.client.connection import Connection
     from gpumarket.client.files import Files
+    from gpumarket.jobs.preview import Preview
     from gpumarket.jobs.transfer import Progress
+
+_PAUSE_S = 5
 
 
 def with_files_sent(client: "Connection", order: Json, key: str | None = None) -> Json:
@@ -64,8 +71,20 @@ def _files(client: "Connection", what: str) -> Iterator["Files"]:
         left_out.update(progress.left_out)
 
     with closing(Meter()) as meter:
-        yield Files(client.caller, show)
+        yield Files(client.caller, show, _warn)
     _name_left_out(sorted(left_out))
+
+
+def _warn(found: "Preview") -> None:
+    for line in (*found.warnings(for_shell=True), found.summary()):
+        advise(line)
+    if found.secrets and sys.stderr.isatty():
+        try:
+            advise(f"It goes ahead in {_PAUSE_S} s. Ctrl-C stops it.")
+            time.sleep(_PAUSE_S)
+        except KeyboardInterrupt:
+            advise("Nothing was sent or rented.")
+            raise typer.Exit(130) from None
 
 
 def _name_left_out(names: list[str]) -> None:

@@ -19,6 +19,10 @@ def flag(name: str, about: str) -> Any:
 
 
 Inputs = Annotated[str | None, text_option("--in", "DIR", "It appears at /in, where the job starts.")]
+Exclude = Annotated[
+    list[str] | None, text_option("--exclude", "PATTERN", "Leave this out of --in, as a line of .gitignore.")
+]
+Gitignore = Annotated[bool, flag("--gitignore", "Leave .git, and what git ignores, out of --in.")]
 Outputs = Annotated[str | None, text_option("--out", "DIR", "The job's /out comes back here.")]
 Env = Annotated[list[str] | None, text_option("--env", "K=V", "A variable. K alone passes on your own.")]
 Workdir = Annotated[

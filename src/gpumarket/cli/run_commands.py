@@ -17,6 +17,8 @@ from gpumarket.cli.order_options import (
     Egress,
     Entrypoint,
     Env,
+    Exclude,
+    Gitignore,
     Inputs,
     Nodes,
     Outputs,
@@ -47,6 +49,8 @@ def run(
     request: RequestJson,
     image: Annotated[str, text_option("--image", "IMAGE", "Such as pytorch/pytorch:latest.")],
     inputs: Inputs = None,
+    exclude: Exclude = None,
+    gitignore: Gitignore = False,
     outputs: Outputs = None,
     env: Env = None,
     workdir: Workdir = None,
@@ -78,6 +82,7 @@ def run(
     order = {**request, "image": image, "egress": egress, **limits_of(term, budget)}
     order |= job_of(context, inputs, outputs, env, prepay)
     order |= given(workdir=workdir, entrypoint=entrypoint, user=user)
+    order |= given(exclude=exclude or None, gitignore=gitignore or None)
     wanted = request_of(request, order)
     if group := group_of(nodes, same, ports):
         if lease:

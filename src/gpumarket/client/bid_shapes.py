@@ -21,6 +21,8 @@ class BidOrderJson(RentJson, total=False):
     user: str
     inputs: str
     outputs: str
+    exclude: list[str]
+    gitignore: bool
     prepay_ms: int
     ports: list[int]
 

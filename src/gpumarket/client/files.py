@@ -1,6 +1,7 @@
 """A job's files over the API, for a caller that shares no disk with its node."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable
 from functools import partial
@@ -9,26 +10,57 @@ from typing import TYPE_CHECKING
 
 from gpumarket.client.caller import LOST, Caller, segment
 from gpumarket.client.shapes import Json
+from gpumarket.lease.run import FILTERS, read_filters
 from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.fields import Fields
 
 if TYPE_CHECKING:
     from gpumarket.client.transfers import Transfer
+    from gpumarket.jobs.preview import Preview
     from gpumarket.jobs.transfer import Progress
+
+log = logging.getLogger("gpumarket")
 
 _PASSING = (*LOST, "busy", "changed")
 
 
+def preview_of(order: Json) -> "Preview | None":
+    """Of its inputs. None if it has none, or they are missing, which whoever would send them says."""
+    if "inputs" not in order or not os.path.exists(order["inputs"]):  # noqa: PTH110
+        return None
+    from gpumarket.jobs.preview import preview
+
+    return preview(Path(order["inputs"]), *read_filters(Fields(order)))
+
+
+def _log_preview(found: "Preview") -> None:
+    for warning in found.warnings(for_shell=False):
+        log.warning("%s", warning)
+    log.info("%s", found.summary())
+
+
 class Files:
-    def __init__(self, caller: Caller, show: Callable[["Progress"], object] = lambda _: None) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        show: Callable[["Progress"], object] = lambda _: None,
+        warn: Callable[["Preview"], object] = _log_preview,
+    ) -> None:
+        self._warn = warn
         self._caller = caller
         self._show = show
 
     async def staged(self, order: Json, key: str) -> Json:
-        """Sends an order's inputs ahead, and names a stage in place of its paths. A repeat has the same stage."""
+        """Sends an order's inputs ahead, and names a stage in place of its paths. A repeat has the same stage.
+
+        Wherever the node is, it first warns of what the inputs hold."""
+        if "inputs" in order and (found := await self._caller.line.work(partial(preview_of, order))):
+            self._warn(found)
         if self._caller.address.home or not (named := order.keys() & {"inputs", "outputs"}):
             return order
         # Other inputs get another stage, so the node refuses the key, and the first order's files stay as they are.
-        name = hashlib.sha256(os.fsencode(f"{key} {order.get('inputs')}")).hexdigest()[:32]
+        filters = {name: order[name] for name in FILTERS if order.get(name)} if "inputs" in named else {}
+        name = hashlib.sha256(os.fsencode(f"{key} {order.get('inputs')}{filters or ''}")).hexdigest()[:32]
         for field in sorted(named):  # Now, and not once the job has been paid for.
             try:
                 path = Path(order[field])
@@ -37,8 +69,9 @@ class Files:
                 cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror or ""
                 raise BadInput(f"{field}: {order[field]} cannot be used: {cause.lower()}.") from None
         if "inputs" in named:
-            await self._move(Path(order["inputs"]), lambda transfer: transfer.stage(name))
-        return {**order, **dict.fromkeys(named, f"staged:{name}")}
+            await self._move(Path(order["inputs"]), lambda transfer: transfer.stage(name, **filters))
+        rest = {field: value for field, value in order.items() if field not in filters}
+        return {**rest, **dict.fromkeys(named, f"staged:{name}")}
 
     async def put(self, job: str, local: Path, remote: str) -> "Progress":
         return await self._move(local, lambda transfer: transfer.put(f"/v1/jobs/{segment(job)}", remote))

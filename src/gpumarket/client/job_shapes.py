@@ -13,6 +13,8 @@ class RunJson(RentJson, total=False):
     user: str
     inputs: str  # Absolute paths on the node's machine, or staged:NAME.
     outputs: str
+    exclude: list[str]
+    gitignore: bool
     prepay_ms: int
     retry: bool
     lease: str

@@ -57,6 +57,8 @@ class _Work(Rent, total=False):
     entrypoint: str | None
     user: str | None
     inputs: Location | None
+    exclude: str | Sequence[str] | None
+    gitignore: bool | None
     outputs: Location | None
     prepay: Duration | None
 
@@ -185,7 +187,7 @@ _FIELDS: dict[str, tuple[str, Callable[[object], object]]] = {
     "lease": ("lease", lambda value: value.id if isinstance(value, Lease) else _plain(value)),
     **{name: (name, usd) for name in ("max_price", "budget")},
     **{name: (f"{name}_ms", duration_ms) for name in ("term", "prepay", "expires_in")},
-    **{name: (name, _some) for name in ("affinities", "same")},
+    **{name: (name, _some) for name in ("affinities", "same", "exclude")},
     **{name: (name, _list) for name in ("command", "ports")},
     **{name: (name, location) for name in ("inputs", "outputs")},
 }

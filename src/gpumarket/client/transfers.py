@@ -1,7 +1,7 @@
 """One connection's worth of a copy, in the frames that a node and a seller use: resumed, and verified by hash."""
 
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +12,7 @@ import trio
 from gpumarket.client.address import Address
 from gpumarket.client.session import Session
 from gpumarket.jobs.folder import Folder
+from gpumarket.jobs.ignoring import Ignoring
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress, naming_the_file
@@ -32,10 +33,11 @@ class Transfer:
     progress: Progress = field(default_factory=Progress)
     stop: threading.Event = field(default_factory=threading.Event)
 
-    def stage(self, name: str) -> None:
+    def stage(self, name: str, exclude: Sequence[str] = (), gitignore: bool = False) -> None:
+        folder = Ignoring(self.local, exclude, gitignore).folder()
         with naming_the_file():
-            size = Folder.at(self.local).size() + _SLACK_BYTES
-        self._send(f"/v1/staged/{name}", is_confirmed=True, bytes=size)
+            size = folder.size() + _SLACK_BYTES
+        self._send(f"/v1/staged/{name}", folder, is_confirmed=True, bytes=size)
 
     def put(self, job_path: str, remote: str) -> None:
         self._send(f"{job_path}/put", remote=remote)
@@ -48,10 +50,12 @@ class Transfer:
             receiver = Receiver(Wire(_Frames(self, session)), Folder.at(self.local), self.progress, limit)
             _run(partial(receiver.run, parts[-1] if len(parts) > 1 else None, durably=True))
 
-    def _send(self, path: str, *, is_confirmed: bool = False, **order: object) -> None:
+    def _send(
+        self, path: str, folder: Folder | None = None, *, is_confirmed: bool = False, **order: object
+    ) -> None:
         with closing(Session(self.address, path, {**order, "name": self.local.name or None})) as session:
             session.receive()
-            _run(partial(send, Wire(_Frames(self, session)), Folder.at(self.local), self.progress))
+            _run(partial(send, Wire(_Frames(self, session)), folder or Folder.at(self.local), self.progress))
             if is_confirmed:
                 session.receive()
 

@@ -10,7 +10,7 @@ import os
 import re
 import signal
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -22,6 +22,7 @@ ENTRY_BYTES = 4096  # What an empty file or a folder counts as, so that a limit 
 PARTIAL = ".gpumarket-part-"
 
 Parts = tuple[str, ...]
+LeavesOut = Callable[[Parts, bool], bool]  # By a path, and whether that is a folder.
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _BUSY_FOR_NS = 60 * 10**9
@@ -30,7 +31,7 @@ _LOG = re.compile(r"\.(log|out|err|csv|jsonl)$|tfevents")
 
 class Entry(NamedTuple):
     path: Parts  # From where the walk began.
-    kind: str  # folder, file, link or other.
+    kind: str  # folder, file, link, excluded or other.
     size: int = 0
     mtime_ns: int = 0
     mode: int = 0  # Of a file or a folder, as `safe_mode` leaves it. 0 if a peer did not say.
@@ -79,16 +80,19 @@ class Folder:
 
     `known_as` has the absolute paths by which its own links may name it. Without any it is /`base`, as to a job."""
 
-    def __init__(self, root: Path, base: Parts, known_as: Sequence[str] = ()) -> None:
+    def __init__(
+        self, root: Path, base: Parts, known_as: Sequence[str] = (), leaves_out: LeavesOut | None = None
+    ) -> None:
         self._root = root
         self._base = base
+        self._leaves_out = leaves_out
         self._known_as = [*map(_steps, known_as)] or [base]
 
     @classmethod
-    def at(cls, path: Path) -> "Folder":
+    def at(cls, path: Path, leaves_out: LeavesOut | None = None) -> "Folder":
         """A path of this machine's own user, whose links are followed as far as the path itself goes."""
         real = Path(os.path.realpath(path))
-        return cls(real.parent, (real.name or ".",), [str(real), str(path.absolute())])
+        return cls(real.parent, (real.name or ".",), [str(real), str(path.absolute())], leaves_out)
 
     def within(self, name: str) -> "Folder":
         return Folder(self._root, (*self._base, name))
@@ -123,12 +127,12 @@ class Folder:
 
         A link with an absolute target within the folder comes as the relative one, which holds in a copy too."""
         with self.parent(()) as (fd, name):
-            for entry in _walk(fd, name, ()):
+            for entry in _walk(fd, name, (), self._leaves_out):
                 yield _made_relative(entry, self._known_as) if entry.target.startswith("/") else entry
 
     def size(self) -> int:
         """As a receiver counts it."""
-        return sum(max(entry.size, ENTRY_BYTES) for entry in self.walk())
+        return sum(max(entry.size, ENTRY_BYTES) for entry in self.walk() if entry.kind != "excluded")
 
     def open(self, path: Parts) -> BinaryIO:
         with self.parent(path) as (fd, name):
@@ -217,8 +221,11 @@ def _entry(folder_fd: int, name: str, path: Parts) -> Entry:
     return Entry.of(path, found, os.readlink(name, dir_fd=folder_fd) if stat.S_ISLNK(found.st_mode) else "")
 
 
-def _walk(folder_fd: int, name: str, path: Parts) -> Iterator[Entry]:
+def _walk(folder_fd: int, name: str, path: Parts, leaves_out: LeavesOut | None) -> Iterator[Entry]:
     entry = _entry(folder_fd, name, path)
+    if path and leaves_out and leaves_out(path, entry.kind == "folder"):
+        yield Entry(path, "excluded")  # So that a caller can pause among many of them.
+        return
     if entry.kind != "folder" or len(path) >= MAX_DEPTH:
         yield entry._replace(kind="other") if entry.kind == "folder" else entry
         return
@@ -228,6 +235,6 @@ def _walk(folder_fd: int, name: str, path: Parts) -> Iterator[Entry]:
         for inner in sorted(os.listdir(fd)):  # noqa: PTH208
             if not inner.startswith(PARTIAL):
                 with suppress(FileNotFoundError):
-                    yield from _walk(fd, inner, (*path, inner))
+                    yield from _walk(fd, inner, (*path, inner), leaves_out)
     finally:
         os.close(fd)

@@ -1,7 +1,7 @@
 """The sending half of a transfer. It is told how much of each file the other side has, and sends the rest."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable
 
 from gpumarket.jobs.folder import Entry, Folder, stays_inside
 from gpumarket.jobs.transfer import (
@@ -27,7 +27,7 @@ async def send(wire: Wire, folder: Folder, progress: Progress, listing: list[Ent
             [entry.size async for entry in paced(folder.walk() if listing is None else listing)]
         )
         await wire.tell(total=progress.total)
-        for batch in _batches(folder.walk() if listing is None else listing, progress):
+        async for batch in _batches(folder.walk() if listing is None else listing, progress):
             await wire.tell(entries=[_packed(entry) for entry in batch])
             offsets = (await wire.hear()).items("offsets", MAX_BATCH)
             if len(offsets) != len(batch):
@@ -66,11 +66,13 @@ async def _send_file(
     await wire.tell(sha256=digest.digest())
 
 
-def _batches(entries: Iterable[Entry], progress: Progress) -> Iterator[list[Entry]]:
+async def _batches(entries: Iterable[Entry], progress: Progress) -> AsyncIterator[list[Entry]]:
     batch: list[Entry] = []
     size = 0
     progress.left_out.clear()
-    for entry in entries:
+    async for entry in paced(entries):
+        if entry.kind == "excluded":
+            continue
         if not entry.path and entry.kind in ("link", "other"):
             what = (
                 f"a link to {printable(entry.target)[:200]}. Name that" if entry.target else "no plain file"

@@ -10,7 +10,7 @@ from gpumarket.lease.agreement import MAX_TERM_MS, Limits
 from gpumarket.lease.end import Reason
 from gpumarket.lease.group import MAX_NODES, read_ports
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.run import Order, read_limits
+from gpumarket.lease.run import FILTERS, Order, read_limits
 from gpumarket.market.labels import LABEL_KEY
 from gpumarket.market.request import OVERRIDES, Request
 from gpumarket.records.errors import BadInput, quoted
@@ -21,7 +21,7 @@ MAX_FALSE_STARTS = 3  # Of an order for now. They cost nothing.
 MAX_JOB_FILLS = 200
 LEAST_TERM_MS = 1000  # Less than this is not worth a replacement.
 
-_OF_A_JOB = ("command", "env", "inputs", "outputs", "prepay_ms", "ports")
+_OF_A_JOB = ("command", "env", "inputs", "outputs", "prepay_ms", "ports", *FILTERS)
 _SELLERS_DOING = (Reason.RECLAIMED, Reason.LOST, Reason.UNPAID, "preempted", "stalled", "sandbox")
 
 

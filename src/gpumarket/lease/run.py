@@ -11,13 +11,22 @@ from gpumarket.market.terms import JobTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 
-_ON_A_HELD_LEASE = ("lease", "image", "command", "env", "egress", "inputs", "outputs", *OVERRIDES)
+MAX_EXCLUDES = 256
+FILTERS = ("exclude", "gitignore")  # Of the inputs.
+
+_ON_A_HELD_LEASE = ("lease", "image", "command", "env", "egress", "inputs", "outputs", *OVERRIDES, *FILTERS)
 
 
 def read_limits(fields: Fields) -> Limits:
     if (budget := typed_amount(fields, "budget")) == 0:
         fields.refuse("budget", "above 0")
     return Limits(fields.integer("term_ms", 1, MAX_TERM_MS) if "term_ms" in fields else None, budget)
+
+
+def read_filters(fields: Fields) -> tuple[tuple[str, ...], bool]:
+    if "inputs" not in fields and (stray := [key for key in FILTERS if fields.raw.get(key)]):
+        raise BadInput(f"{stray[0]} leaves files out of the inputs, so it needs inputs (--in).")
+    return fields.texts("exclude", MAX_EXCLUDES, 1024), fields.flag("gitignore")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +41,8 @@ class Order:
     outputs: str | None
     retry: bool
     lease: str | None  # One that is held already, and that outlives the job.
+    exclude: tuple[str, ...] = ()
+    gitignore: bool = False
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
@@ -46,7 +57,7 @@ class Order:
             raise BadInput(
                 f"a lease that is held has its cards and its limits, so {more[0]} cannot go with it."
             )
-        spec = JobSpec.read(fields)
+        spec, (exclude, gitignore) = JobSpec.read(fields), read_filters(fields)
         return cls(
             # With nothing in /in, the job starts where its image says.
             spec=spec if "workdir" in fields or "inputs" in fields else replace(spec, workdir=""),
@@ -57,6 +68,8 @@ class Order:
             outputs=fields.maybe("outputs", folder),
             retry=fields.flag("retry"),
             lease=fields.maybe("lease", fields.text),
+            exclude=exclude,
+            gitignore=gitignore,
         )
 
     def warning_for(self, terms: JobTerms) -> str | None:

@@ -138,7 +138,7 @@ class Attempt:
                     if source:
                         await self.move(
                             "inputs" if name == "in" else name,
-                            partial(self.line.put, source, name),
+                            partial(self.line.put, source, name, order=self._order if name == "in" else None),
                             float("inf"),
                         )
                 while self._order.spec.group and not (self.status.has_image and self.is_all_ready()):

@@ -5,12 +5,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path, PurePosixPath
 
 from gpumarket.jobs.folder import Folder
+from gpumarket.jobs.ignoring import Ignoring
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import MAX_BATCH, Progress
 from gpumarket.jobs.wire import Wire, read_message
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
+from gpumarket.lease.run import Order
 from gpumarket.market.terms import JobTerms
 from gpumarket.node.feed import Feed
 from gpumarket.node.line import TIMEOUT_MS, addrs_of
@@ -27,6 +29,7 @@ class JobLine:
 
     def __init__(self, world: World, feed: Feed, agreement: Agreement, number: int) -> None:
         self._network = world.network
+        self._staged = world.staged_folder
         self._feed = feed
         self._agreement = agreement
         self._name = {"lease": agreement.id, "job": number}
@@ -60,9 +63,13 @@ class JobLine:
             await wire.hear()
             return len((await wire.hear()).items("entries", MAX_BATCH)) > 1
 
-    async def put(self, source: Path, path: str, progress: Progress) -> None:
+    async def put(self, source: Path, path: str, progress: Progress, order: Order | None = None) -> None:
+        """With the `order` whose inputs these are, less what it leaves out. Whoever staged them has done that."""
+        folder = Folder.at(source)
+        if order and not source.is_relative_to(self._staged):
+            folder = Ignoring(source, order.exclude, order.gitignore).folder()
         async with self.open("put", path=path, name=source.name or None) as wire:
-            await send(wire, Folder.at(source), progress)
+            await send(wire, folder, progress)
 
     async def get(self, path: str, target: Path, progress: Progress) -> None:
         """The job's three folders are folders, whatever a seller sends for them."""

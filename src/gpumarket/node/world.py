@@ -40,5 +40,10 @@ class World:
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
 
     @property
+    def staged_folder(self) -> Path:
+        """For the files of callers that share no disk with the node."""
+        return self.job_folder.parent.absolute() / "staged"
+
+    @property
     def is_private(self) -> bool:
         return self.operator is not None

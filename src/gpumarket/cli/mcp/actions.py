@@ -13,6 +13,7 @@ from gpumarket.cli.mcp.arguments import LONGEST_WAIT_S, MOST_LOG_CHARS, MOST_ROW
 from gpumarket.cli.mcp.grant import Grant
 from gpumarket.cli.mcp.strangers import untrusted
 from gpumarket.client import keywords
+from gpumarket.client.files import preview_of
 from gpumarket.client.shapes import Json
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
@@ -97,13 +98,16 @@ class Actions:
 
     async def run(self, given: Fields) -> Json:
         order = self._order(given) if "lease" in given else self._order(given, "term")
-        return results.job_json(await self._market.run(**order))
+        return results.job_json(await self._market.run(**order)) | await _about_inputs(order, keywords.Run)
 
     async def stop(self, given: Fields) -> Json:
         return results.job_json(await self._market.cancel_job(given.text("job")))
 
     async def bid(self, given: Fields) -> Json:
-        return results.bid_json(await self._market.bid(**self._order(given, "term", "expires_in")))
+        order = self._order(given, "term", "expires_in")
+        return results.bid_json(await self._market.bid(**order)) | await _about_inputs(
+            order, keywords.Standing
+        )
 
     async def cancel(self, given: Fields) -> Json:
         return results.bid_json(await self._market.cancel_bid(given.text("bid")))
@@ -128,6 +132,14 @@ class Actions:
         if grant.folder and "image" in given:
             order["outputs"] = grant.folder
         return order
+
+
+async def _about_inputs(order: Json, shape: type) -> Json:
+    """The client logs this, where no agent reads it."""
+    with suppress(BadInput):  # The agent must learn of its job, even if the folder has changed since.
+        if found := await trio.to_thread.run_sync(preview_of, keywords.order_of(order, shape)):
+            return results.preview_json(found)
+    return {}
 
 
 def _keywords(given: Fields) -> Json:

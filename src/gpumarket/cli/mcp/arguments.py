@@ -90,4 +90,8 @@ def limits(grant: Grant) -> Json:
 
 def inputs(grant: Grant) -> Json:
     about = f"A file or folder within {grant.folder}, which the job finds in /in. The seller can read it."
-    return {"inputs": text(about)} if grant.folder else {}
+    filters = {
+        "exclude": texts('Leave secrets and bulk out of the inputs, as in .gitignore: [".env", ".venv/"].'),
+        "gitignore": flag("Leave .git, and what git ignores, out of the inputs."),
+    }
+    return {"inputs": text(about), **filters} if grant.folder else {}

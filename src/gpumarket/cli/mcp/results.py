@@ -9,6 +9,7 @@ from gpumarket.cli.mcp.strangers import untrusted, word
 from gpumarket.client.shapes import Json, MissesJson
 from gpumarket.client.token_shapes import TokenJson
 from gpumarket.client.values import Bid, Job, Lease, Match, Price
+from gpumarket.jobs.preview import Preview
 from gpumarket.lease.end import Reason
 from gpumarket.lease.job import Cause
 from gpumarket.lease.why import Why
@@ -113,6 +114,12 @@ def bid_json(bid: Bid) -> Json:
         leases=list(bid.current),
         jobs=list(bid.jobs) or None,
     )
+
+
+def preview_json(found: Preview) -> Json:
+    """The names may be those of files that a seller sent earlier."""
+    warnings = [untrusted(warning, 1000) for warning in found.warnings(for_shell=False)]
+    return {"inputs": _present(files=found.files, bytes=found.size, warnings=warnings or None)}
 
 
 def budget_json(token: TokenJson) -> Json:
