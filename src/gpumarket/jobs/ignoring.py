@@ -114,6 +114,7 @@ def _read(file: Path, folder: Path) -> list[_Rules]:
             continue
         if is_own and re.search("[\udc80-\udcff]", line):
             raise _unreadable(file, f"line {number} is not UTF-8. Save the file as UTF-8.")
+        line = os.fsdecode(line.encode(errors="surrogateescape"))  # As names are read, in any locale.
         specs.append(_own_spec(line) if is_own else _spec(line))
         if is_own and specs[-1] is None:
             raise _unreadable(file, f"line {number} {_NO_PATTERN}")
