@@ -63,7 +63,9 @@ def test_a_card_two_hops_away_is_found_rented_paid_and_settled(daemon, tmp_path)
         )
 
         assert "too many cards" in buyer.run("rent", "--count", 5, code=1).stderr
-        lease = buyer.json("rent", *wanted)
+        rented = buyer.run("rent", "--json", *wanted)
+        assert "runs no jobs for you" in rented.stderr and "run --lease" not in rented.stderr
+        lease = json.loads(rented.stdout)
         assert (lease["role"], lease["state"], lease["usd_per_hour"]) == ("buyer", "running", "3.900000")
         wait_for(lambda: seller.client.lease(lease["id"])["voucher"])
         ended = buyer.json("release", lease["id"][7:13])
