@@ -31,3 +31,13 @@ def test_a_job_gets_what_was_not_left_out_with_its_modes_and_links(pair, tmp_pat
         "w",
         0o600,
     )
+
+
+def test_a_private_file_that_is_copied_into_a_running_job_is_its_users(pair, tmp_path):
+    (tmp_path / "keys").mkdir(0o700)
+    (tmp_path / "keys/key").touch(0o600)
+    script = "cd /in; cat a/b/keys/key && touch a/x && stat -c %u:%a a/b/keys/key"
+    job = pair.detach("sleep 600", "--user", "1234")
+    pair.buyer.run("cp", tmp_path, f"{job['id']}:/in/a/b")
+    assert pair.buyer.run("exec", job["id"], "--", "sh", "-c", script).stdout == "1234:600\n"
+    pair.buyer.run("stop", job["id"])

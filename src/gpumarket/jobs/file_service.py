@@ -1,5 +1,7 @@
 """The seller's side of copying a job's files: results and checkpoints out, and inputs in."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -40,7 +42,17 @@ class FileService:
             try:
                 if await trio.to_thread.run_sync(fills, [job_folder / name for name in FOLDERS], limit):
                     raise CannotDo("too_large", f"the job has filled its {request.disk_mb} MiB of disk.")
-                await Receiver(wire, Folder(job_folder, request.place), Progress(), limit).run(request.name)
+                folder = Folder(job_folder, request.place)
+                folder.owner = _job_user(job_folder / request.place[0])
+                await Receiver(wire, folder, Progress(), limit).run(request.name)
             finally:
                 if self._uploads.get(job_folder) is scope:
                     del self._uploads[job_folder]
+
+
+def _job_user(top: Path) -> tuple[int, int] | None:
+    """A job's user owns its folders once it has started, and could not read a file of mode 0600 that stayed ours."""
+    with suppress(FileNotFoundError):
+        if (found := top.lstat()).st_uid != os.geteuid():
+            return found.st_uid, found.st_gid
+    return None

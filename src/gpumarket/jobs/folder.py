@@ -86,6 +86,7 @@ class Folder:
         self._root = root
         self._base = base
         self._leaves_out = leaves_out
+        self.owner: tuple[int, int] | None = None  # The user and group to `give` new things to.
         self._known_as = [*map(_steps, known_as)] or [base]
 
     @classmethod
@@ -95,7 +96,13 @@ class Folder:
         return cls(real.parent, (real.name or ".",), [str(real), str(path.absolute())], leaves_out)
 
     def within(self, name: str) -> "Folder":
-        return Folder(self._root, (*self._base, name))
+        inner = Folder(self._root, (*self._base, name))
+        inner.owner = self.owner
+        return inner
+
+    def give(self, folder_fd: int, name: str) -> None:
+        if self.owner:
+            os.chown(name, *self.owner, dir_fd=folder_fd, follow_symlinks=False)
 
     @contextmanager
     def parent(self, path: Parts, *, create: bool = False) -> Iterator[tuple[int, str]]:
@@ -109,6 +116,7 @@ class Folder:
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(step, dir_fd=fd)
+                        self.give(fd, step)
                 fd, outer = os.open(step, _FOLDER, dir_fd=fd), fd
                 os.close(outer)
             yield fd, name

@@ -124,10 +124,12 @@ class Receiver:
                 return None
             if entry.kind == "folder":
                 _make_folder(fd, name, entry.mode)
+                self._folder.give(fd, name)
             elif entry.kind == "link":
                 if there:
                     os.unlink(name, dir_fd=fd)
                 os.symlink(entry.target, name, dir_fd=fd)
+                self._folder.give(fd, name)
             elif self._basis and self._basis.find(entry.path) == entry:
                 self._basis.link_to(self._folder, entry.path)
             else:
@@ -163,6 +165,7 @@ class Receiver:
             file.flush()
             os.fchmod(file.fileno(), entry.mode | 0o200)  # After a crash here, it must still be resumable.
             os.utime(file.fileno(), ns=(entry.mtime_ns, entry.mtime_ns))
+            self._folder.give(fd, _partial(name))
             os.rename(_partial(name), name, src_dir_fd=fd, dst_dir_fd=fd)
             if not entry.mode & 0o200:
                 os.fchmod(file.fileno(), entry.mode)
