@@ -49,6 +49,8 @@ def test_a_node_in_the_foreground_tells_systemd_when_it_is_ready(daemon):
         command = node.command("up", "--foreground", "--listen", "/ip4/127.0.0.1/tcp/0")
         with subprocess.Popen(command, env={**os.environ, "NOTIFY_SOCKET": f"@{name}"}) as process:
             try:
-                assert systemd.recv(64) == b"READY=1" and node.json("status")["pid"] == process.pid
+                before = b"".join(iter(lambda: systemd.recv(256), b"READY=1"))
+                assert node.json("status")["pid"] == process.pid
+                assert b"STATUS=starting: loading its code\nEXTEND_TIMEOUT_USEC=" in before
             finally:
                 process.terminate()

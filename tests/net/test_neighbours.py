@@ -77,6 +77,17 @@ async def test_a_dead_peer_is_forgotten(autojump_clock):
     assert not book.entries
 
 
+async def test_a_node_that_was_long_offline_forgets_nobody_as_it_comes_back(nursery):
+    node, found = await start_host(nursery, discovers=True), await start_host(nursery)
+    book = node.network.neighbours.book
+    book.hear_of(away := Entry([Route(Endpoint("ip4", "127.0.0.1", 0), Identity(bytes(32)).key)]))
+    away.has_worked, away.failures, away.retry_at = True, address_book.MOST_FAILURES, float("inf")
+    book.hear_of(Entry(found.network.presence.own()))
+    await until(lambda: away.retry_at < float("inf"))
+    await node.network.settled()
+    assert away in book.entries.values() and away.failures < address_book.MOST_FAILURES
+
+
 def test_a_damaged_file_of_peers_is_passed_over(tmp_path):
     for text in ("{", "7", json.dumps([{"addrs": 7}]), json.dumps({"a": 1})):
         (tmp_path / "peers.json").write_text(text)

@@ -1,9 +1,10 @@
 """Starting and stopping, for nodes and hubs alike."""
 
+import sys
 import threading
 from collections.abc import Callable, Mapping
 
-from gpumarket.cli.output import print_result
+from gpumarket.cli.output import advise, print_result
 from gpumarket.client.home import Daemon, Home
 
 
@@ -18,8 +19,15 @@ def start(
     else:
         from gpumarket.daemon.launch import Launch
 
-        Launch(home, changes, daemon).wait_until_ready()
+        warnings = Launch(home, changes, daemon).wait_until_ready(_show_stage)
         show()
+        for warning in warnings:
+            advise(warning)
+
+
+def _show_stage(stage: str) -> None:
+    if sys.stderr.isatty():
+        advise(f"Still {stage} ...")
 
 
 def stop(home: Home, daemon: Daemon, as_json: bool) -> None:

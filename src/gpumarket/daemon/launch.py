@@ -6,17 +6,19 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import psutil
 
-from gpumarket.client.home import Daemon, Home
+from gpumarket.client.home import Daemon, Home, command_for
 from gpumarket.daemon.lock import already_running, holder
 from gpumarket.records.errors import BadInput, CannotDo
 
-START_WITHIN_S = 120
+START_WITHIN_S = 120  # For each stage.
 STOP_WITHIN_S = 10
+
+_SLOW_S = 5
 
 
 class Launch:
@@ -53,29 +55,66 @@ class Launch:
         self.process.stdin.write(json.dumps(order).encode() + b"\n")
         self.process.stdin.flush()
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self, on_slow: Callable[[str], None] = lambda _: None) -> list[str]:
+        """Returns its warnings. `on_slow` hears of each stage that takes a while."""
         assert self.process.stdout
+        stage, warnings = "starting Python", []
         with self.process.stdout as pipe:
-            line = pipe.readline() if select.select([pipe], [], [], START_WITHIN_S)[0] else b""
-        if not line:
-            self.stop()
-            log = self.home.log_file(self._daemon)
-            raise CannotDo("not_started", f"the {self._daemon} did not start. {log} says why.")
-        if outcome := json.loads(line):
-            self.process.wait()
-            error, code = outcome["error"], outcome["code"]
-            raise BadInput(error, code) if outcome["bad_input"] else CannotDo(code, error)
+            while True:
+                line = _read_line(pipe.fileno(), _SLOW_S)
+                if line is None:
+                    on_slow(stage)
+                    line = _read_line(pipe.fileno(), START_WITHIN_S - _SLOW_S)
+                if not line:
+                    raise self._give_up(stage, has_ended=line is not None)
+                news = json.loads(line)
+                if "stage" in news:
+                    stage = news["stage"]
+                elif "warning" in news:
+                    warnings.append(news["warning"])
+                elif "error" in news:
+                    self.process.wait()
+                    error, code = news["error"], news["code"]
+                    raise BadInput(error, code) if news["bad_input"] else CannotDo(code, error)
+                else:
+                    return warnings
 
-    def stop(self) -> None:
+    def stop(self) -> int:
+        """Returns its exit status."""
         self.process.terminate()
         try:
-            self.process.wait(STOP_WITHIN_S)
+            status = self.process.wait(STOP_WITHIN_S)
         except subprocess.TimeoutExpired:
             self.process.kill()
-            self.process.wait()
+            status = self.process.wait()
         for pipe in (self.process.stdin, self.process.stdout):
             if pipe:
                 pipe.close()
+        return status
+
+    def _give_up(self, stage: str, *, has_ended: bool) -> CannotDo:
+        status, daemon = self.stop(), self._daemon
+        if has_ended:
+            how = f"was killed by signal {-status}" if status and status < 0 else "ended"
+            cause = f"it {how} while it was {stage}."
+        else:
+            cause = (
+                f"after {START_WITHIN_S} s it was still {stage}, so it was stopped. "
+                f"{command_for(daemon, 'up --foreground')} waits without a limit."
+            )
+        return CannotDo(
+            "not_started", f"the {daemon} did not start: {cause} Its log is {self.home.log_file(daemon)}."
+        )
+
+
+def _read_line(pipe: int, within_s: float) -> bytes | None:
+    """None if nothing came. Each line is written whole, and a buffer would hide the next one from `select`."""
+    if not select.select([pipe], [], [], within_s)[0]:
+        return None
+    line = b""
+    while not line.endswith(b"\n") and (byte := os.read(pipe, 1)):
+        line += byte
+    return line
 
 
 def stop_daemon(home: Home, daemon: Daemon) -> int:

@@ -4,9 +4,7 @@ import gc
 import json
 import logging
 import os
-import re
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -19,26 +17,25 @@ from gpumarket.client.home import Daemon, Home
 from gpumarket.client.lean import keep_httpx_lean
 from gpumarket.daemon.lock import holding
 from gpumarket.daemon.log import start_log
+from gpumarket.daemon.start import Start
 from gpumarket.records.errors import BadInput, CannotDo
 
 
 def run_daemon(
-    home: Home, daemon: Daemon, changes: Mapping[str, object], on_ready: Callable[[], None]
+    home: Home,
+    daemon: Daemon,
+    changes: Mapping[str, object],
+    on_ready: Callable[[], None],
+    on_news: Callable[[Mapping[str, object]], None] = lambda _: None,
 ) -> None:
     """Run a node or a hub in this process until a signal stops it."""
     home.create()
     os.umask(0o077)
-    systemd = os.environ.pop("NOTIFY_SOCKET", None)  # Or podman would speak for the service.
-
-    def tell_all() -> None:
-        if systemd:
-            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-                line.sendto(b"READY=1", re.sub("^@", "\0", systemd))
-        on_ready()
-
+    start = Start(on_ready, on_news)
     try:
         with holding(home.path, daemon):
             start_log(home.log_file(daemon))
+            start.stage("loading its code")
             # These imports take over a second, so the lock comes first.
             gc.disable()  # What they make is kept for good, so it is never worth a collection.
             if daemon == "node":
@@ -51,7 +48,7 @@ def run_daemon(
             gc.enable()
             logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
             try:
-                trio.run(serve, home, changes, tell_all)
+                trio.run(serve, home, changes, start)
             except BaseExceptionGroup as group:
                 raise _only(group) from None
     except OSError as error:
@@ -65,11 +62,15 @@ def _only(error: BaseException) -> BaseException:
 
 
 def main() -> None:
-    """The order comes as one line on standard input, and one line on standard output answers it."""
+    """The order comes as one line on standard input, and lines on standard output answer it until it is up."""
     keep_httpx_lean()
     order = json.loads(sys.stdin.readline())
     parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+
+    def pass_on(news: Mapping[str, object]) -> None:
+        with suppress(OSError, ValueError):
+            print(json.dumps(news), file=parent, flush=True)
 
     def tell(**outcome: object) -> None:
         with suppress(OSError, ValueError), parent:
@@ -78,7 +79,7 @@ def main() -> None:
     if order["tethered"]:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        run_daemon(Home(Path(order["home"])), order["daemon"], order["changes"], tell)
+        run_daemon(Home(Path(order["home"])), order["daemon"], order["changes"], tell, pass_on)
     except (BadInput, CannotDo) as error:
         tell(error=str(error), code=error.code, bad_input=isinstance(error, BadInput))
         sys.exit(f"stopped: {error}")

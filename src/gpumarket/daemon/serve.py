@@ -6,7 +6,7 @@ import random
 import resource
 import signal
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -18,15 +18,18 @@ from gpumarket.api.well_known import WellKnown
 from gpumarket.client.home import Home, write_private
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.credit import grant_credit
+from gpumarket.daemon.early import is_absent, open_listener, warn_of_absence
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.saved import on_kept_port
 from gpumarket.daemon.settings import Settings
+from gpumarket.daemon.start import Start
 from gpumarket.machine.rig import LocalRig
 from gpumarket.machine.sandbox import PodmanSandbox
-from gpumarket.net.addresses import read_announced, read_listen, read_peer
+from gpumarket.net.addresses import Endpoint, read_announced, read_listen, read_peer
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
 from gpumarket.node.node import Node, open_node
 from gpumarket.node.world import LARGE_MARKET, World
+from gpumarket.ports.hub import UNREACHABLE
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.settlement.command import CommandHook, split_command
@@ -39,10 +42,12 @@ from gpumarket.web.server import bind, serve_app, url_of
 log = logging.getLogger(__name__)
 
 FIRST_SYNC_WITHIN_S = 5.0
+LOOK_FOR_ADDRESS_EVERY_S = 1.0
 
 
-async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
+async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None:
     """The caller holds the home's lock. Settings are saved only once they have worked."""
+    start.stage("reading its settings")
     saved, peers_file = _saved(home), home.path / "peers.json"
     is_joining = "operator" in changes and "peers" in changes
     if saved and changes.get("market", saved.market) != saved.market:  # A membership is of one market.
@@ -54,11 +59,12 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
         )
     _check_addresses(settings)
     hooks = _hooks(home, settings, changes)
-    hub = await _pinned_hub(settings, saved)
+    hub = await _pinned_hub(settings, saved, start)
     if settings.relay:  # It has thousands of sockets.
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(16_384, most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]), most)
         )
+    start.stage("opening node.db and its ports")
     identity = load_identity(home.path / "node.key")
     ports: dict[str, int] = {}
     with (
@@ -70,12 +76,17 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
         listeners = {}
         for name, place in (("api", settings.api), ("publish", settings.publish)):
             if place:
-                listener = await on_kept_port(place[1], settings.ports.get(name), partial(bind, place[0]))
+                has_worked = saved is not None and getattr(saved, name) == place
+                listener = await open_listener(
+                    f"--{name}", place, settings.ports.get(name), start, has_worked=has_worked
+                )
                 listeners[name], ports[name] = sockets.enter_context(listener), listener.getsockname()[1]
         urls, token = (
             {name: url_of(listener) for name, listener in listeners.items()},
             load_token(home.path / "api.token"),
         )
+        if is_absent(settings.api[0]):  # This machine's own commands must reach it meanwhile.
+            listeners["local"] = sockets.enter_context(await bind("127.0.0.1", 0))
         remembered = None if _is_another_market(settings, saved) else peers_file
         options = Options(settings.peers, settings.announce, settings.relay, settings.lan, True, remembered)
         async with open_network(identity, settings.market, options, counts) as network:
@@ -101,10 +112,19 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 else LARGE_MARKET,
                 counts=counts,
             )
+            start.stage("waiting for podman to clear away old jobs and run a trial job")
             async with open_node(world) as node, trio.open_nursery() as nursery:
                 # Only now, since a private market's door is in place.
+                start.stage("connecting to its peers")
                 if settings.listen:
-                    ports["listen"] = await _listen(network, settings.listen, settings)
+                    has_worked = saved is not None and saved.listen == settings.listen
+                    endpoint, kept = read_listen(settings.listen), settings.ports.get("listen")
+                    if has_worked and (port := endpoint.port or kept) and is_absent(endpoint.host):
+                        warn_of_absence(start, "--listen", endpoint.host)
+                        nursery.start_soon(_listen_later, network, endpoint, kept)
+                        ports["listen"] = port
+                    else:
+                        ports["listen"] = await _listen(network, endpoint, kept)
                 await _join(node, network, is_invited=is_joining)
                 settings.save(
                     home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {})
@@ -115,10 +135,13 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
                 well_known = WellKnown(node)
                 well_known.add_to(app)
                 for name, listener in listeners.items():
-                    nursery.start_soon(serve_app, app if name == "api" else well_known.public_app(), listener)
-                write_private(home.api_file, json.dumps({"url": urls["api"], "token": token}).encode())
+                    nursery.start_soon(
+                        serve_app, well_known.public_app() if name == "publish" else app, listener
+                    )
+                own_url = url_of(listeners.get("local", listeners["api"]))
+                write_private(home.api_file, json.dumps({"url": own_url, "token": token}).encode())
                 log.info("%s is up in the market %s, at %s", identity.key, settings.market, network.addrs())
-                on_ready()
+                start.ready()
                 await anext(signals)
                 log.info("stopping")
                 home.api_file.unlink(missing_ok=True)
@@ -172,13 +195,21 @@ def _saved(home: Home) -> Settings | None:
         return None
 
 
-async def _pinned_hub(settings: Settings, saved: Settings | None) -> HttpHubLine | None:
+async def _pinned_hub(settings: Settings, saved: Settings | None, start: Start) -> HttpHubLine | None:
     """The hub is asked who it is only when a setting of it is new, so that a node starts while it is down."""
     url, key, kind = settings.hub, settings.hub_key, settings.hub_kind
     if url is None:
         return None
-    if key is None or kind is None or saved is None or (url, key) != (saved.hub, saved.hub_key):
-        found, terms = await look_up(url, settings.hub_ca)
+    known_kind = saved.hub_kind if saved and (url, key) == (saved.hub, saved.hub_key) else None
+    if key is None or kind is None or known_kind is None:
+        start.stage(f"asking the hub at {url} for its key")
+        try:
+            found, terms = await look_up(url, settings.hub_ca)
+        except CannotDo as error:
+            if error.code != UNREACHABLE or key is None or known_kind is None:
+                raise
+            start.warn(f"The node starts without its hub, and keeps trying: {error}")
+            return HttpHubLine(url, key, known_kind, settings.hub_ca)  # The same invite, given again.
         if key not in (None, found):
             raise CannotDo(
                 "wrong_hub",
@@ -189,11 +220,22 @@ async def _pinned_hub(settings: Settings, saved: Settings | None) -> HttpHubLine
     return HttpHubLine(url, key, kind, settings.hub_ca)
 
 
-async def _listen(network: Libp2pNetwork, text: str, settings: Settings) -> int:
-    endpoint = read_listen(text)
-    return await on_kept_port(
-        endpoint.port, settings.ports.get("listen"), lambda port: network.listen(endpoint._replace(port=port))
-    )
+async def _listen(network: Libp2pNetwork, endpoint: Endpoint, kept: int | None) -> int:
+    return await on_kept_port(endpoint.port, kept, lambda port: network.listen(endpoint._replace(port=port)))
+
+
+async def _listen_later(network: Libp2pNetwork, endpoint: Endpoint, kept: int | None) -> None:
+    """libp2p makes its own socket, which therefore cannot be bound ahead."""
+    trouble = ""
+    while True:
+        await trio.sleep(LOOK_FOR_ADDRESS_EVERY_S)
+        try:
+            if not is_absent(endpoint.host):
+                await _listen(network, endpoint, kept)
+                return log.info("listening at %s", network.listening)
+        except CannotDo as error:
+            if trouble != (trouble := str(error)):
+                log.warning("still not listening: %s", error)
 
 
 async def _join(node: Node, network: Libp2pNetwork, *, is_invited: bool) -> None:

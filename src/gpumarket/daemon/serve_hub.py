@@ -3,19 +3,19 @@
 import json
 import logging
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import trio
 
 from gpumarket.client.home import Home, write_private
 from gpumarket.daemon.clock import SystemClock
+from gpumarket.daemon.early import open_listener
 from gpumarket.daemon.hub_settings import HubSettings
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
-from gpumarket.daemon.saved import on_kept_port
+from gpumarket.daemon.start import Start
 from gpumarket.hub.books import Books
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.routes import operator_app, public_app
@@ -33,21 +33,23 @@ MAX_CONNECTIONS = 800  # With the usual limit of 1,024 descriptors, this leaves 
 RECONCILE_WITHIN_S = 15
 
 
-async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[], None]) -> None:
+async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None:
     """The caller holds the hub's lock. Settings are saved only once they have worked."""
+    start.stage("reading its settings")
     settings, clock = HubSettings.load(home, changes), SystemClock()
     tls = load_certificate(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
-    chain, token = await _chain(settings, changes)
+    chain, token = await _chain(settings, changes, start)
     if (home.path / "hub.db").exists() and not (home.path / "hub.key").exists():
         raise BadInput(f"{home.path} has a hub's ledger, but not its hub.key. Restore that from a backup.")
     identity, operator_token = load_identity(home.path / "hub.key"), load_token(home.path / "hub.token")
     hook = None
     if settings.webhook:
         hook = WebhookHook(settings.webhook, load_webhook_secret(home.path / "hub-webhook.secret"), clock)
-    host, port = settings.api
+    start.stage("opening its ports and hub.db")
+    kept, has_worked = settings.ports.get("api"), _has_worked(home, settings)
     with (
         trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
-        await on_kept_port(port, settings.ports.get("api"), partial(bind, host)) as public,
+        await open_listener("--api", settings.api, kept, start, has_worked=has_worked) as public,
         await bind("127.0.0.1", 0) as private,
         closing(Sql(home.path / "hub.db", migrations)) as sql,
     ):
@@ -60,20 +62,28 @@ async def serve(home: Home, changes: Mapping[str, object], on_ready: Callable[[]
             nursery.start_soon(serve_app, operator_app(hub, url, operator_token), private)
             nursery.start_soon(hub.run)
             if hub.treasury:
+                start.stage("comparing its books with the chain")
                 await clock.sleep(RECONCILE_WITHIN_S * 1000, hub.treasury.looked)
             write_private(
                 home.hub_file, json.dumps({"url": url_of(private), "token": operator_token}).encode()
             )
             log.info("the %s hub %s is up at %s", terms.kind, identity.key, url)
-            on_ready()
+            start.ready()
             await anext(signals)
             log.info("stopping")
             home.hub_file.unlink(missing_ok=True)
             nursery.cancel_scope.cancel()
 
 
+def _has_worked(home: Home, settings: HubSettings) -> bool:
+    try:
+        return HubSettings.load(home, {}).api == settings.api
+    except BadInput:  # A setting that this very start mends.
+        return False
+
+
 async def _chain(
-    settings: HubSettings, changes: Mapping[str, object]
+    settings: HubSettings, changes: Mapping[str, object], start: Start
 ) -> tuple[Chain | None, Mapping[str, str]]:
     """The chain is asked about the token only when either is named, so that holds go on while it is down."""
     if not (settings.rpc and settings.token and settings.gas_key):
@@ -85,6 +95,7 @@ async def _chain(
     if settings.chain.get("address") == settings.token and "rpc" not in changes:
         token = Token(**settings.chain)
     else:
+        start.stage("asking the chain about the token")
         try:
             token = await look_up_token(settings.rpc, settings.token)
         except CannotDo as error:

@@ -177,7 +177,7 @@ def _run(*command: str) -> None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=2 * START_WITHIN_S,
+            timeout=5 * START_WITHIN_S,
         )
     except (OSError, subprocess.TimeoutExpired):
         raise CannotDo("service", f"{command[0]} is not installed, or does not answer.") from None

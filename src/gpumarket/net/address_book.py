@@ -90,8 +90,9 @@ class AddressBook:
                 del self.entries[key]
 
     def retry_all(self) -> None:
+        """When this machine's network has changed or come back. What failed until now may have been its fault."""
         for entry in self.entries.values():
-            entry.retry_at = 0
+            entry.retry_at, entry.failures = 0, min(entry.failures, 1)
 
     def due(self) -> Sequence[str]:
         """In random order, so that a market's nodes do not all lean on the same few."""

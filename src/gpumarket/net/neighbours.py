@@ -106,7 +106,9 @@ class Neighbours:
         dialled = self._dialled()
         pending = len(self._dialling) + len(self._asking)
         room, relay_room = WANTED_PEERS - len(dialled) - pending, WANTED_RELAYS - len(self.relays()) - pending
-        # A node that is itself offline must not forget everyone.
+        # A node that is itself offline must not forget everyone, neither then nor as it comes back.
+        if dialled and not self._had:
+            self.book.retry_all()
         self.book.drop_dead(self._dialling if dialled else self.book.entries)
         for key in self.book.due() if room > 0 or relay_room > 0 else ():
             is_wanted = room > 0 or (relay_room > 0 and self.book.entries[key].is_relay)

@@ -1,0 +1,39 @@
+"""How a daemon's start is going, for its log, for systemd and for whoever waits for it."""
+
+import logging
+import os
+import re
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from gpumarket.daemon.launch import START_WITHIN_S
+
+log = logging.getLogger(__name__)
+
+
+class Start:
+    def __init__(self, on_ready: Callable[[], None], on_news: Callable[[Mapping[str, object]], None]) -> None:
+        self._on_ready = on_ready
+        self._on_news = on_news
+        self._systemd = os.environ.pop("NOTIFY_SOCKET", None)  # Or podman would speak for the service.
+
+    def stage(self, doing: str) -> None:
+        """What it waits for from now on, in words that follow "it is"."""
+        log.info("starting: %s", doing)
+        self._notify(f"STATUS=starting: {doing}\nEXTEND_TIMEOUT_USEC={START_WITHIN_S * 10**6}")
+        self._on_news({"stage": doing})
+
+    def warn(self, sentence: str) -> None:
+        log.warning("%s", sentence)
+        self._on_news({"warning": sentence})
+
+    def ready(self) -> None:
+        self._notify("STATUS=")
+        self._notify("READY=1")
+        self._on_ready()
+
+    def _notify(self, message: str) -> None:
+        if self._systemd:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+                line.sendto(message.encode(), socket.MSG_DONTWAIT, re.sub("^@", "\0", self._systemd))
