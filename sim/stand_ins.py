@@ -28,14 +28,18 @@ def what_is_missing() -> str | None:
     return "it needs busybox-static" if is_dynamic else None
 
 
+def add_busybox(tar: tarfile.TarFile) -> None:
+    busybox = shutil.which("busybox") or ""
+    tar.add(Path(busybox).resolve(), "bin/busybox")
+    for program in sorted(set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}):
+        link = tarfile.TarInfo(f"bin/{program}")
+        link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+        tar.addfile(link)
+
+
 def build_image(name: str, padding: bytes = b"") -> None:
-    busybox, archive = shutil.which("busybox") or "", io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        tar.add(Path(busybox).resolve(), "bin/busybox")
-        for program in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
-            link = tarfile.TarInfo(f"bin/{program}")
-            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
-            tar.addfile(link)
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+        add_busybox(tar)
         extra = tarfile.TarInfo("tmp/padding")
         extra.size = len(padding)
         tar.addfile(extra, io.BytesIO(padding))
