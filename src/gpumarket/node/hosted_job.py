@@ -15,6 +15,7 @@ from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.pace import Pace
 from gpumarket.lease.run import Hosted
+from gpumarket.market.resources import supplied
 from gpumarket.market.terms import JobTerms
 from gpumarket.node.hoarding import Hoarding
 from gpumarket.node.rank_links import AddrsOf, RankLinks
@@ -228,13 +229,11 @@ class HostedJob:
             self._serving.excuse(self.lease.id, self._pace.moving_ms)
 
     def _allotment(self) -> Allotment:
-        size, terms = self.lease.agreement.size, self.terms
+        size, offer = self.lease.agreement.size, self.lease.agreement.offer
+        assert offer, "a job is admitted only on an offer with job terms"
         devices = self._world.store.leases.devices_of(self.lease.id)
-        vcpu, ram_mb = terms.vcpu_each * size.cards, terms.ram_mb_each * size.cards
-        offer = self.lease.agreement.offer
-        if not (offer and offer.is_detected):  # A detected offer states what comes with each card.
-            vcpu, ram_mb = size.vcpu or vcpu, size.ram_mb or ram_mb
-        return Allotment(devices, vcpu, ram_mb, terms.disk_mb)
+        _, vcpu, ram_mb = supplied(offer, size)
+        return Allotment(devices, vcpu, ram_mb, self.terms.disk_mb)
 
     def _outcome(self, exited: Exit) -> JobStatus:
         if exited.cause is None:
