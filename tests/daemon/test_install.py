@@ -113,17 +113,19 @@ def test_a_service_is_restarted_and_removed_and_a_job_is_left_alone(user, daemon
     (other := unit.with_name("gpumarket-hub.service")).write_text(text.replace(str(python), "/old/python"))
 
     service = [user.launcher, "--home", node.home.path, "up", "--foreground"]
-    keeper = [python, "-c", "input()", "gpumarket.machine.keeper"]
+    (next(user.lib.glob("current/lib/*/site-packages")) / "only_in_the_old.py").touch()
+    keeper = [python, "-c", "print(flush=True); input(); import only_in_the_old", "gpumarket.machine.keeper"]
     with (
         subprocess.Popen(service, env=user.env, stdout=subprocess.PIPE) as running,
-        subprocess.Popen(keeper, stdin=subprocess.PIPE) as job,
+        subprocess.Popen(keeper, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job,
     ):
         try:
-            running.stdout.readline()
+            assert running.stdout.readline() and job.stdout.readline()
             assert "gpumarket-hub.service runs another gpumarket" in user.install()
             assert f"restart {unit.name}" in (tmp_path / "calls").read_text()
             assert "still runs jobs" in user.gpumarket("uninstall", code=1) and job.poll() is None
             job.communicate(b"\n")
+            assert job.returncode == 0
             assert json.loads(user.gpumarket("uninstall", "--json"))["homes"] == [str(node.home.path)]
             assert holder(node.home.path, "node") is None
         finally:

@@ -1,9 +1,11 @@
 """What `./install` puts under ~/.local, what runs from it, and removing it."""
 
+import fcntl
 import os
 import shlex
 import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,6 +32,13 @@ current={current}
 }}
 exec "$current/bin/python" -P "$current/bin/gpumarket" "$@"
 """
+# Python runs this as it starts. A process then imports from the environment in which it began, wherever `current`
+# leads later, and holds a lock that keeps that one from being removed.
+_STAY = (
+    "import fcntl, os, sys; "
+    "sys.path[:] = map(os.path.realpath, sys.path); "
+    "fcntl.flock(os.open(sys.prefix, os.O_RDONLY), fcntl.LOCK_SH)\n"
+)
 
 
 @dataclass(frozen=True)
@@ -77,8 +86,9 @@ class Installation:
     def holds(self, program: str) -> bool:
         return Path(program).is_relative_to(self.folder)
 
-    def switch_to(self, environment: Path) -> Path | None:
-        """Returns where it has moved another program that had the launcher's name."""
+    def switch(self) -> Path | None:
+        """To this program's environment. Returns where it has moved another program with the launcher's name."""
+        Path(sysconfig.get_path("purelib"), "gpumarket.pth").write_text(_STAY)
         draft, moved = self.launcher.with_name(".gpumarket.draft"), None
         draft.write_text(_LAUNCHER.format(mark=_MARK, current=shlex.quote(str(self.current))))
         draft.chmod(0o755)
@@ -86,15 +96,20 @@ class Installation:
             moved = self.launcher.replace(self.launcher.with_name("gpumarket.old"))
         link = self.folder / "next"
         link.unlink(missing_ok=True)
-        link.symlink_to(environment.name)
+        link.symlink_to(Path(sys.prefix).name)
         link.replace(self.current)
         draft.replace(self.launcher)
         return moved
 
     def remove_old_environments(self) -> None:
+        """One that is still in use waits for the next upgrade."""
         for environment in self.folder.glob("env-*"):
             if not environment.samefile(self.current):
-                shutil.rmtree(environment, ignore_errors=True)
+                lock = os.open(environment, os.O_RDONLY)
+                with suppress(OSError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(environment)
+                os.close(lock)
 
     def services(self) -> list[service.Unit]:
         return [unit for unit in service.installed_units() if self.holds(unit.python)]

@@ -24,20 +24,17 @@ def check() -> None:
 
 
 def switch(installation: Installation) -> None:
-    if moved := installation.switch_to(Path(sys.prefix)):
+    if moved := installation.switch():
         print(f"Another gpumarket was in the way. It is now {moved}.")
 
 
 def finish(installation: Installation) -> bool:
     """Returns whether all that ran is running again. There is no way back, since a start migrates the home."""
     print(f"Installed gpumarket {version('gpumarket')} as {installation.launcher}.", flush=True)
-    running = installation.running()
     units = {(unit.home.path.resolve(), unit.daemon): unit for unit in installation.services()}
-    pids, all_back = {each.process.pid for each in running}, True
-    for each in running:
+    all_back = True
+    for each in _outdated(installation.running()):
         with suppress(psutil.NoSuchProcess):
-            if each.process.ppid() in pids or each.keeps_a_job:
-                continue  # The one goes with its parent, and the other has all of its code in memory.
             unit = units.get((each.daemon[0].path, each.daemon[1])) if each.daemon else None
             if each.daemon and "gpumarket.daemon.process" in each.words:
                 all_back &= _restart(each, *each.daemon, None)
@@ -52,6 +49,16 @@ def finish(installation: Installation) -> bool:
             print(f"{unit.path.name} runs another gpumarket, with {unit.python}. To move it over: {command}")
     print(_next_step(installation.launcher))
     return all_back
+
+
+def _outdated(running: list[Running]) -> list[Running]:
+    """Not what goes with its parent, nor a job's keeper, which ends with its job."""
+    processes, found = {each.process for each in running}, []
+    for each in running:
+        with suppress(psutil.NoSuchProcess):
+            if not each.keeps_a_job and processes.isdisjoint(each.process.parents()):
+                found.append(each)
+    return found
 
 
 def _restart(running: Running, home: Home, daemon: Daemon, unit: service.Unit | None) -> bool:
