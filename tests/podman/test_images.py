@@ -1,11 +1,16 @@
 """Images from a real registry on loopback."""
 
+import base64
+import json
 import os
 import re
 import shutil
 import subprocess
+import threading
 from contextlib import suppress
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import trio
@@ -15,6 +20,7 @@ from gpumarket.market.images import Image
 from gpumarket.records.errors import CannotDo
 from sim.stand_ins import build_image
 from tests.support.daemons import wait_for
+from tests.support.forked import SLOWNESS
 
 
 @pytest.fixture(scope="module")
@@ -98,13 +104,51 @@ async def test_a_pull_reports_its_bytes_and_gives_up_when_they_stop(registry, tm
 
     (listener,) = await nursery.start(partial(trio.serve_tcp, stalling, 0, host="127.0.0.1"))
     place, seen = f"127.0.0.1:{listener.socket.getsockname()[1]}", []
-    monkeypatch.setattr(images, "STALL_S", 6)
+    monkeypatch.setattr(images, "STALL_S", 6 * SLOWNESS)
+    monkeypatch.setattr(images, "ASK_SIZE_AFTER_S", 0)
     with pytest.raises(CannotDo, match="nothing of the image arrived") as failure:
         await images.Images(tmp_path / "index", 100).fetch(
             "job", Image.parse(f"{place}/other/d"), tmp_path, [f"http://{place}"], seen.append
         )
-    assert (failure.value.code, 1_000_000 < seen[-1] < 3_000_000, list(tmp_path.iterdir())) == (
+    assert (
+        failure.value.code,
+        1_000_000 < seen[-1].fetched < 3_000_000 < seen[-1].total < 6_000_000,
+        list(tmp_path.iterdir()),
+    ) == (
         "stalled",
         True,
         [],
     )
+
+
+@pytest.mark.parametrize("scheme", ["Basic", "Bearer"])
+async def test_a_pull_never_sends_the_sellers_password(rig, tmp_path, monkeypatch, scheme):
+    sent = set()
+
+    class Registry(BaseHTTPRequestHandler):
+        def do_GET(self):
+            sent.add(self.headers["authorization"])
+            self.send_response(401)
+            self.send_header("www-authenticate", f'{scheme} realm="http://{place}/token"')
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        place, secret = f"127.0.0.1:{server.server_port}", base64.b64encode(b"seller:hunter2").decode()
+        for name in (".docker/config.json", ".config/containers/auth.json"):
+            (tmp_path / name).parent.mkdir(parents=True)
+            (tmp_path / name).write_text(
+                json.dumps({"auths": {place: {"auth": secret}, f"{place}/own": {"auth": secret}}})
+            )
+        monkeypatch.setenv(
+            "XDG_DATA_HOME", os.environ.get("XDG_DATA_HOME", str(Path.home() / ".local/share"))
+        )
+        monkeypatch.setenv("HOME", str(tmp_path))
+        with pytest.raises(CannotDo, match="cannot be fetched"):
+            await images.Images(tmp_path / "index", 100).fetch(
+                "job", Image.parse(f"{place}/own/private"), tmp_path, [f"http://{place}"], print
+            )
+        assert sent and f"Basic {secret}" not in sent
+        await trio.run_process(["podman", "pull", "--tls-verify=false", f"{place}/own/private"], check=False)
+        assert f"Basic {secret}" in sent, "podman never had the password"
+        server.shutdown()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpumarket.records.money import read_usd
 from tests.support.daemons import wait_for
+from tests.support.forked import SLOWNESS
 
 COUNT = """trap 'echo got TERM; exit' TERM; n=$(cat /checkpoint/n || echo 0); echo from $n on $(ls /dev/stand-ins-*)
 while [ $n -lt 4 ] || [ -e /dev/stand-ins-*/gpu0 ]; do
@@ -33,7 +34,8 @@ def test_a_preempted_job_finishes_on_a_second_seller_without_starting_again(new_
 
 def test_a_job_that_ignores_its_notice_is_killed_and_its_card_is_free_only_then(new_pair):
     pair = new_pair("--notice", "4s")
-    job = pair.detach("sleep 999", "--count", "2")
+    job = pair.detach("trap '' TERM; echo deaf; sleep 999", "--count", "2")
+    wait_for(lambda: pair.output(job))
     pair.seller.client.release(job["lease"])
     wait_for(lambda: pair.seller.client.offers()[0]["free"])
     assert not pair.containers("--all")
@@ -52,7 +54,7 @@ def test_a_checkpoint_that_is_half_written_at_sigterm_replaces_no_whole_one(pair
 
 
 def test_a_job_dies_at_its_deadline_when_the_sellers_daemon_is_killed(new_pair):
-    pair = new_pair("--credit-window", "8s")
+    pair = new_pair("--credit-window", f"{8 * SLOWNESS}s")
     job = pair.detach("sleep 999")
     assert pair.containers()
     pair.seller.kill()

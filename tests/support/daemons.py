@@ -16,16 +16,16 @@ from gpumarket.client.client import Client
 from gpumarket.client.home import Home
 from gpumarket.daemon.lock import holder
 from gpumarket.records.jsontext import dump_json
-from tests.support.forked import run_forked
+from tests.support.forked import SLOWNESS, run_forked
 
 LOOPBACK = "/ip4/127.0.0.1/tcp/0"
 
 
 def wait_for(look, within_s=60):
-    deadline = time.monotonic() + within_s
+    deadline = time.monotonic() + within_s * SLOWNESS
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(0.05 * SLOWNESS)
     return found
 
 
@@ -51,13 +51,13 @@ class Daemon:
         if "PYTHONPATH" in given or not how.keys() <= {"input", "cwd"}:
             how = how if "input" in how else {"stdin": subprocess.DEVNULL, **how}
             done = subprocess.run(
-                self.command(*args), capture_output=True, text=True, timeout=120, env=env, **how
+                self.command(*args), capture_output=True, text=True, timeout=120 * SLOWNESS, env=env, **how
             )
         else:
             network = self.prefix[1].removeprefix("--net=") if self.prefix else None
             done = run_forked(["--home", str(self.home.path), *map(str, args)], env, network, **how)
         assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == code, done.stderr
+        assert code in (None, done.returncode), done.stderr
         return done
 
     def json(self, *args, **how):

@@ -14,6 +14,9 @@ import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
+# On an emulated machine, every limit on waiting is this many times as long.
+SLOWNESS = int(os.environ.get("GPUMARKET_TEST_SLOWNESS", "1"))
+
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
@@ -30,7 +33,7 @@ def run_forked(args, env, network=None, cwd=None, input=""):
         for path, text in zip(files, (input, "", ""), strict=True):
             path.write_text(text)
         (child := _FORKS.Process(target=_command, args=(args, env, network, cwd, files))).start()
-        child.join(120)
+        child.join(120 * SLOWNESS)
         child.kill()
         child.join()
         return subprocess.CompletedProcess(args, child.exitcode, files[1].read_text(), files[2].read_text())

@@ -2,10 +2,19 @@
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 _HAS_NOT_EXECUTED = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat.
+_SHELLS = ("sh", "ash", "dash", "bash", "zsh", "ksh", "fish", "busybox")
+
+
+class _Process(NamedTuple):
+    parent: int
+    is_zombie: bool
+    has_executed: bool
+    handles_sigterm: bool
 
 
 class JobProcesses:
@@ -14,7 +23,10 @@ class JobProcesses:
     def __init__(self, pid: int, *, has_init: bool) -> None:
         self._proc = os.open(f"/proc/{pid}/root/proc", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         self._has_init = has_init
-        self._waiting = self.read(1, "cmdline")
+        self._before_start = self.read(1, "cmdline")
+        self._unwarned: dict[
+            int, set[int]
+        ] = {}  # Each with the processes above it that may stop it in order.
 
     def close(self) -> None:
         os.close(self._proc)
@@ -30,31 +42,51 @@ class JobProcesses:
 
     def has_begun(self) -> bool:
         """Whether the buyer's program has been executed."""
-        if self.read(1, "cmdline") in (self._waiting, ""):
+        if self.read(1, "cmdline") in (self._before_start, ""):
             return False
-        return not self._has_init or any(not flags & _HAS_NOT_EXECUTED for _, _, flags in self._own())
+        return not self._has_init or any(each.has_executed for each in self._look().values())
 
-    def are_gone(self) -> bool:
-        return all(state == "Z" for _, state, _ in self._own())
-
-    def warn(self) -> None:
-        """Sends each SIGTERM. The init is stopped meanwhile, since it would end them all as soon as a shell that
-        started them had died. `release` lets it go on."""
+    def begin_notice(self) -> None:
+        """The init is stopped, since it would end them all as soon as a shell that started them had died."""
         if self._has_init:
             self._signal(1, signal.SIGSTOP)
-        for pid in [pid for pid, _, _ in self._own()] or [1]:
+        found = self._look()
+        minders = {pid for pid, each in found.items() if each.handles_sigterm and not self._is_shell(pid)}
+        self._unwarned = {pid: minders & _ancestors(pid, found) for pid in found} or {1: set()}
+
+    def give_notice(self, *, is_late: bool) -> None:
+        """Sends each SIGTERM once, and lets the init end when they are gone. Called until then.
+
+        The workers of a program that handles it get theirs when that program has ended, or else late: PyTorch,
+        for one, raises an error in the middle of saving if a worker of its DataLoader dies."""
+        living = {pid for pid, each in self._look().items() if not each.is_zombie}
+        for pid in [pid for pid, minders in self._unwarned.items() if is_late or not minders & living]:
+            del self._unwarned[pid]
             self._signal(pid, signal.SIGTERM)
+        if not living:
+            self._signal(1, signal.SIGCONT)
 
-    def release(self) -> None:
-        self._signal(1, signal.SIGCONT)
-
-    def _own(self) -> Iterator[tuple[int, str, int]]:
-        """The pid, state and flags of each but the init, parents first."""
+    def _look(self) -> dict[int, _Process]:
+        """Each but the init, the oldest first."""
+        found = {}
         for pid in sorted(int(name) for name in os.listdir(self._proc) if name.isdigit()):  # noqa: PTH208
             if (fields := self.read(pid, "stat").rpartition(")")[2].split()) and (
                 pid > 1 or not self._has_init
             ):
-                yield pid, fields[0], int(fields[6])
+                state, parent, flags, handled = fields[0], int(fields[1]), int(fields[6]), int(fields[31])
+                found[pid] = _Process(
+                    parent,
+                    state == "Z",
+                    not flags & _HAS_NOT_EXECUTED,
+                    bool(handled & 1 << signal.SIGTERM - 1),
+                )
+        return found
+
+    def _is_shell(self, pid: int) -> bool:
+        """A shell runs its trap only once the command that it waits for has ended."""
+        with suppress(OSError):
+            return os.readlink(f"{pid}/exe", dir_fd=self._proc).rpartition("/")[2] in _SHELLS
+        return True
 
     def _signal(self, pid: int, number: int) -> None:
         with suppress(OSError):
@@ -63,3 +95,10 @@ class JobProcesses:
                 signal.pidfd_send_signal(fd, number)
             finally:
                 os.close(fd)
+
+
+def _ancestors(pid: int, processes: Mapping[int, _Process]) -> set[int]:
+    found: set[int] = set()
+    while (pid := processes[pid].parent) in processes and pid not in found:
+        found.add(pid)
+    return found

@@ -76,9 +76,9 @@ class Keeper:
                     self._look_at_checkpoint()  # A job that exits on SIGTERM closes its half-written file.
                     if self._signal(0):
                         self._cause = self._cause or "stopped"
-                    self._processes.warn()
-                if warned_ms is not None and self._processes.are_gone():
-                    self._processes.release()
+                    self._processes.begin_notice()
+                if warned_ms is not None:
+                    self._processes.give_notice(is_late=now_ms >= warned_ms + notice_ms * 3 // 4)
                 if warned_ms is not None and now_ms >= warned_ms + notice_ms:
                     self._kill()
                     with suppress(subprocess.TimeoutExpired):
