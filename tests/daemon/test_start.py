@@ -25,12 +25,13 @@ def test_a_start_that_takes_too_long_names_what_it_waited_for(seller, fake_comma
     variables = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}
     started = Launch(seller.home, {"listen": LOOPBACK}, variables=variables)
     wait_for(lambda: STAGE in seller.home.log_file().read_text())
-    for limit in ("START_WITHIN_S", "STOP_WITHIN_S", "_SLOW_S"):
-        monkeypatch.setattr(launch, limit, 1)
+    for name, limit_s in (("_SLOW_S", 1), ("START_WITHIN_S", 1), ("STOP_WITHIN_S", 100)):
+        monkeypatch.setattr(launch, name, limit_s)
     slow = []
     with pytest.raises(CannotDo, match=f"after 1 s it was still {STAGE}"):
         started.wait_until_ready(slow.append)
     assert slow == [STAGE] and holder(seller.home.path, "node") is None
+    assert seller.home.log_file().read_text().endswith("stopping before it was ready\n")
 
 
 def test_a_start_that_is_killed_names_what_it_was_doing(seller, fake_command):

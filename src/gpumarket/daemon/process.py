@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -48,7 +49,7 @@ def run_daemon(
             gc.enable()
             logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stranger's slip.
             try:
-                trio.run(serve, home, changes, start)
+                trio.run(start.run, partial(serve, home, changes, start))
             except BaseExceptionGroup as group:
                 raise _only(group) from None
     except OSError as error:

@@ -4,7 +4,6 @@ import json
 import logging
 import random
 import resource
-import signal
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -68,7 +67,6 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
     identity = load_identity(home.path / "node.key")
     ports: dict[str, int] = {}
     with (
-        trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
         closing(Store(home.path / "node.db")) as store,
         ExitStack() as sockets,
     ):
@@ -142,7 +140,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
                 write_private(home.api_file, json.dumps({"url": own_url, "token": token}).encode())
                 log.info("%s is up in the market %s, at %s", identity.key, settings.market, network.addrs())
                 start.ready()
-                await anext(signals)
+                await start.told_to_stop.wait()
                 log.info("stopping")
                 home.api_file.unlink(missing_ok=True)
                 with trio.move_on_after(2):

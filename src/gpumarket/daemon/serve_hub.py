@@ -2,7 +2,6 @@
 
 import json
 import logging
-import signal
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -48,7 +47,6 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
     start.stage("opening its ports and hub.db")
     kept, has_worked = settings.ports.get("api"), _has_worked(home, settings)
     with (
-        trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals,
         await open_listener("--api", settings.api, kept, start, has_worked=has_worked) as public,
         await bind("127.0.0.1", 0) as private,
         closing(Sql(home.path / "hub.db", migrations)) as sql,
@@ -69,7 +67,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
             )
             log.info("the %s hub %s is up at %s", terms.kind, identity.key, url)
             start.ready()
-            await anext(signals)
+            await start.told_to_stop.wait()
             log.info("stopping")
             home.hub_file.unlink(missing_ok=True)
             nursery.cancel_scope.cancel()

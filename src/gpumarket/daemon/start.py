@@ -3,9 +3,12 @@
 import logging
 import os
 import re
+import signal
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+
+import trio
 
 from gpumarket.daemon.launch import START_WITHIN_S
 
@@ -17,6 +20,24 @@ class Start:
         self._on_ready = on_ready
         self._on_news = on_news
         self._systemd = os.environ.pop("NOTIFY_SOCKET", None)  # Or podman would speak for the service.
+        self._is_ready = False
+        self.told_to_stop = trio.Event()
+
+    async def run(self, serve: Callable[[], Awaitable[None]]) -> None:
+        """A signal cancels a start, which may be stuck. A daemon that is ready winds down by itself."""
+
+        async def watch() -> None:
+            await anext(signals)
+            self.told_to_stop.set()
+            if not self._is_ready:
+                log.info("stopping before it was ready")
+                nursery.cancel_scope.cancel()
+
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(watch)
+                await serve()
+                nursery.cancel_scope.cancel()
 
     def stage(self, doing: str) -> None:
         """What it waits for from now on, in words that follow "it is"."""
@@ -29,6 +50,7 @@ class Start:
         self._on_news({"warning": sentence})
 
     def ready(self) -> None:
+        self._is_ready = True
         self._notify("STATUS=")
         self._notify("READY=1")
         self._on_ready()
