@@ -1,5 +1,6 @@
 """Real daemons that run real containers."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -13,6 +14,8 @@ from tests.support.daemons import wait_for
 def rig():
     if missing := what_is_missing():
         pytest.skip(missing)
+    if not shutil.which("catatonit"):
+        pytest.skip("it needs catatonit")
     with stand_ins() as made:
         yield made
 

@@ -35,9 +35,7 @@ def print_matches(matches: Sequence[MatchJson]) -> None:
             "Closing: " + ", ".join(f"{key} {local_time(at or '')}" for key, at in closing.items()) + "."
         )
     if bare := {short_id(match["seller"] or "") for match in matches if _lacks_capabilities(match)}:
-        print_note(
-            f"Jobs run as root with no capabilities (no chown, su or apt) at {', '.join(sorted(bare))}."
-        )
+        print_note(f"Jobs get no capabilities (no chown, su or apt) at {', '.join(sorted(bare))}.")
     _print_standings(matches)
 
 

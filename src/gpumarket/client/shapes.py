@@ -78,7 +78,7 @@ class MatchJson(TypedDict):
     detected: bool  # As its seller says.
     closes_at: str | None
     job_disk_mb: int | None
-    # Whether a job has Docker's file and user capabilities, or is root with none. Null if it runs no jobs.
+    # Whether a job has Docker's file and user capabilities, or none. Null if it runs no jobs.
     capabilities: bool | None
 
 

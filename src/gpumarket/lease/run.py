@@ -79,9 +79,7 @@ class Order:
         start = (
             "" if terms.overrides or self.spec.workdir else " It starts them in /in, whatever their WORKDIR."
         )
-        return (
-            f"this seller runs jobs as root with no capabilities, so chown, su and apt install fail.{start}"
-        )
+        return f"this seller gives jobs no capabilities, so chown, su and apt install fail.{start}"
 
 
 class Happening(NamedTuple):

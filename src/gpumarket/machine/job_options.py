@@ -13,6 +13,7 @@ from gpumarket.machine.podman import podman
 from gpumarket.records.errors import CannotDo
 
 _MAX_VOLUMES = 16
+_ROOT = ("", "0", "root")
 
 
 class ImageConfig(NamedTuple):
@@ -64,6 +65,8 @@ def launch_of(folder: Path, image: ImageConfig, spec: JobSpec, isolation: Isolat
     """Each of the buyer's values is joined to its option, and the command comes after the options' end."""
     if {":", ","} & set(str(folder)):
         raise CannotDo(Cause.SANDBOX, "podman cannot mount from a home whose path has a colon or a comma.")
+    if not isolation.any_user and (spec.user or "0").partition(":")[0] not in _ROOT:
+        raise CannotDo(Cause.SANDBOX, "the seller's machine can run a job only as root.")
     user = (spec.user or image.user) if isolation.any_user else "0:0"
     entrypoint = image.entrypoint if spec.entrypoint is None else (spec.entrypoint,) * bool(spec.entrypoint)
     program = (*entrypoint, *spec.command, *image.command, "")[0]
@@ -86,7 +89,7 @@ def launch_of(folder: Path, image: ImageConfig, spec: JobSpec, isolation: Isolat
     return Launch(
         options,
         program,
-        as_root=user.partition(":")[0] in ("", "0", "root"),
+        as_root=user.partition(":")[0] in _ROOT,
         has_init=isolation.has_init and program != "/init",  # s6 runs only as the first process.
         folders=tuple(path for path in (workdir, *image.volumes) if _is_in_the_image(path)),
     )

@@ -32,7 +32,7 @@ _ADVICE = {
     "revoked": "The user has taken your access away. Do not try again.",
     "forbidden": "The user has not allowed this.",
 }
-_NO_CAPABILITIES = "Its seller runs jobs as root with no capabilities, so chown, su and apt install fail."
+_NO_CAPABILITIES = "Its seller gives jobs no capabilities, so chown, su and apt install fail."
 _CODES = {
     *(*_ADVICE, *Reason, *Cause),
     *("cancelled", "expired", "yielding", "too_many", "ambiguous_id", "idempotency_mismatch"),
