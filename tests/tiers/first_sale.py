@@ -88,7 +88,8 @@ class Club:
         job = self.last_job()
 
         def redeemed():
-            lease = self.json(self.gamer, f"gpumarket lease {job['lease']} --json")
+            leases = self.json(self.gamer, "gpumarket leases --json")
+            (lease,) = (each for each in leases if each["id"] == job["lease"])
             return lease["hub"] and Decimal(lease["redeemed_usd"]) == Decimal(job["paid_usd"])
 
         assert Decimal(job["paid_usd"]) > 0

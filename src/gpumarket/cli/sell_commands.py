@@ -42,7 +42,7 @@ def _say_why_no_jobs(listed: list[OfferJson]) -> None:
     for why in dict.fromkeys(item["no_jobs"] for item in listed if item["no_jobs"]):
         advise(f"No jobs are offered: {why}")
     for why in dict.fromkeys(filter(None, (item.get("no_capabilities") for item in listed))):
-        advise(f"Jobs run, but {why}")
+        advise(f"Jobs are offered. However, {why}")
 
 
 def sell(

@@ -77,7 +77,7 @@ def _market(node: StatusJson) -> str:
 
 def _jobs(offer: PlannedJson, has_buyers: bool, is_private: bool) -> str:
     limitation = offer.get("no_capabilities")
-    return _whose_jobs(offer, has_buyers, is_private) + (f" But {limitation}" if limitation else "")
+    return _whose_jobs(offer, has_buyers, is_private) + (f" However, {limitation}" if limitation else "")
 
 
 def _whose_jobs(offer: PlannedJson, has_buyers: bool, is_private: bool) -> str:

@@ -25,21 +25,28 @@ def _check(name: str, result: str, found: str, mend: str | None = None) -> Check
 
 async def examine(home: Home) -> AsyncIterator[CheckJson]:
     """It works with no node running. What only a seller needs fails only on a machine that has something to sell."""
-    client, status, declared = None, None, []
+    client, status, offers = None, None, []
     try:
         client = Client.of(home)
         status = client.status(timeout_s=5)
-        declared = [device for offer in client.offers() for device in offer["devices"]]
+        offers = client.offers()
         yield _check("node", "ok", f"it runs as process {status['pid']}.")
     except CannotDo as error:
         yield _check(
             "node", "failed", "it is not running." if error.code == "no_node" else str(error), "gpumarket up"
         )
     survey = await LocalRig().survey()
+    declared = [device for offer in offers for device in offer["devices"]]
     devices = declared or [card.devices[0] for card in survey.cards]
     yield _driver(survey)
-    for finding in await examine_sandbox(devices):
+    for finding in (findings := await examine_sandbox(devices)):
         yield _check(*finding)
+    refusals = [offer["no_jobs"] for offer in offers if offer["no_jobs"]]
+    if refusals and not any(finding.result == "failed" for finding in findings):
+        mend = "Restart the node from this terminal, or the PC if the node is a service."
+        yield _check(
+            "jobs", "failed", f"a trial passes here, but the node's last one did not: {refusals[0]}", mend
+        )
     for check in (*_owner(survey), _clock(status), _reach(client, status), await _hub(home, status)):
         yield check
 

@@ -2,7 +2,7 @@
 
 A job's files belong to the job's users, and may have any mode. A node without root cannot read them, but a
 process in podman's user namespace can. Each copy has a socket of its own, over which the node passes the frames of
-the buyer's stream. The worker ends once the node has let go of it and its copies are done.
+the buyer's stream. The worker ends when it has been idle for a while, or the node has let go of it.
 """
 
 import json
@@ -24,6 +24,8 @@ from gpumarket.ports.network import NoAnswer, Stream
 from gpumarket.records.errors import BadInput, CannotDo
 
 log = logging.getLogger(__name__)
+
+_IDLE_S = 300
 
 
 class FileWorker:
@@ -121,7 +123,12 @@ async def _work() -> None:
     service, control = FileService(), socket.socket(fileno=0)
     async with trio.open_nursery() as nursery:
         while True:
-            await trio.lowlevel.wait_readable(0)
+            with trio.move_on_after(_IDLE_S) as idle:
+                await trio.lowlevel.wait_readable(0)
+            if idle.cancelled_caught:
+                if not nursery.child_tasks:  # What was handed over until now is still served.
+                    control.shutdown(socket.SHUT_RD)
+                continue
             if not (fds := socket.recv_fds(control, 1, 1)[1]):
                 return
             nursery.start_soon(copy, fds[0])

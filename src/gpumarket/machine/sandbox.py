@@ -235,7 +235,8 @@ def _buyers_faults() -> Iterator[None]:
         yield
     except CannotDo as error:
         if re.search(
-            "executable file|exec: |no command or entrypoint|unable to find (user|group)|workdir", str(error)
+            'executable file|exec: |no command or entrypoint|unable to find (user|group)|workdir "',
+            str(error),
         ):
             raise CannotDo(Cause.COMMAND, str(error).rpartition("container process: ")[2]) from None
         raise

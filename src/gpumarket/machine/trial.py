@@ -65,7 +65,7 @@ async def run_trial(scratch: Path, node_key: str, devices: Sequence[str]) -> Ver
                 return Verdict(isolation, first and await problems.of_namespace(first))
             except _Failed as failure:
                 first, problem = first or failure.problem, failure.problem
-    except CannotDo as error:
+    except (CannotDo, OSError) as error:
         problem = await problems.of_error(str(error), ())
     return Verdict(None, problem)
 
