@@ -72,7 +72,7 @@ def _build_mirror(folder):
     (root / "pins.txt").write_text(_pins())
     download = [sys.executable, "-m", "pip", "download", "--python-version=3.13", "--dest=wheels"]
     run(*download, "--no-deps", "--requirement=pins.txt", cwd=root)
-    run(*download, "--only-binary=:all:", _uv(), "pip", "hatchling", "editables", "setuptools", cwd=root)
+    run(*download, "--only-binary=:all:", _uv(), "hatchling", "editables", "setuptools", cwd=root)
     pip = "python3 $(echo wheels/pip-*.whl)/pip install -q --no-index -f wheels --no-deps -t site -r pins.txt"
     project_image(
         "trixie",

@@ -69,18 +69,8 @@ Host *
 """)
     qemu = [
         *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot"),
-        *(
-            "-machine",
-            "q35",
-            "-accel",
-            "kvm" if os.access("/dev/kvm", os.W_OK) else "tcg",
-            "-cpu",
-            "Westmere",
-            "-smp",
-            str(min(4, os.cpu_count())),
-            "-m",
-            "6G",
-        ),
+        *("-machine", "q35", "-accel", "kvm", "-accel", "tcg"),  # The first that works.
+        *("-cpu", "Westmere", "-smp", str(min(4, os.cpu_count())), "-m", "6G"),
         *("-kernel", system / "kernel", "-initrd", system / "initrd"),
         *("-append", _KERNEL_OPTIONS),
         *("-drive", f"file={system}/disk,format=raw,if=virtio,snapshot=on"),
