@@ -4,7 +4,7 @@ import json
 import platform
 import re
 import ssl
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx
@@ -20,6 +20,7 @@ _KINDS = (
 )
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _MAX_BYTES = 4 * 2**20
+_MAX_REDIRECTS = 5
 _WITHIN_S = 60
 
 
@@ -35,7 +36,6 @@ async def download_size(image: Image, proxy: str, *, is_plain: bool) -> int | No
             proxy=proxy,
             trust_env=False,
             verify=ssl.create_default_context(),
-            follow_redirects=True,
             timeout=None,
             headers={"accept": ", ".join(_KINDS), "accept-encoding": "identity"},
         ) as client:
@@ -52,7 +52,7 @@ async def download_size(image: Image, proxy: str, *, is_plain: bool) -> int | No
 
 async def _sign_in(client: httpx.AsyncClient, url: str) -> None:
     """Public registries want a token too, and hand one to anybody."""
-    challenge = (await client.head(url)).headers.get("www-authenticate", "")
+    challenge = (await client.head(url, follow_redirects=True)).headers.get("www-authenticate", "")
     asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     if challenge.lower().startswith("bearer"):
         given = await _get(client, httpx.URL(asked.pop("realm")).copy_merge_params(asked))
@@ -60,9 +60,15 @@ async def _sign_in(client: httpx.AsyncClient, url: str) -> None:
 
 
 async def _get(client: httpx.AsyncClient, url: httpx.URL | str) -> Any:
-    body = b""
-    async with client.stream("GET", url) as response:
-        async for data in response.aiter_raw():
-            if len(body := body + data) > _MAX_BYTES:
-                break
+    """It follows redirects itself, since httpx would read the whole body of each."""
+    request, body = client.build_request("GET", url), b""
+    for _ in range(_MAX_REDIRECTS):
+        async with aclosing(await client.send(request, stream=True)) as response:
+            if response.next_request:
+                request = response.next_request
+                continue
+            async for data in response.aiter_raw():
+                if len(body := body + data) > _MAX_BYTES:
+                    break
+            break
     return json.loads(body)
