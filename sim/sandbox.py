@@ -43,6 +43,7 @@ class SimSandbox:
         self.containers: dict[str, Container] = {}
         self.slowness = 1.0  # Of its downloads.
         self.bytes_a_ms = 10_000  # That they are seen to move.
+        self.start_ms = 0  # The least that a start takes.
         self.is_dead: Callable[[], bool] = lambda: False
 
     def lose_power(self) -> None:
@@ -61,6 +62,9 @@ class SimSandbox:
 
     def limitation(self, devices: Sequence[str]) -> str | None:
         return None
+
+    def is_in_doubt(self, devices: Sequence[str]) -> bool:
+        return False
 
     async def sweep(self, keep: Collection[str]) -> None:
         assert not self.containers.keys() - set(keep), "a container was made before its job was saved"
@@ -103,7 +107,7 @@ class SimSandbox:
                 self.containers[job].stop_at(*self._deadlines[job], true_ms())
 
     async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
-        await self._clock.sleep(self._random.randrange(1000))
+        await self._clock.sleep(self.start_ms + self._random.randrange(1000))
         if job not in self.containers and not self.is_dead():
             done_ms = true_ms() + (
                 int(spec.command[0]) if spec.command[:1] and spec.command[0].isdecimal() else 0

@@ -8,10 +8,13 @@ from itertools import chain, permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import trio
 import yaml
 
 from gpumarket.machine.host import is_wsl
 from gpumarket.records.errors import BadInput, quoted
+
+LAZY_NODES = {"/dev/nvidia-uvm": "-u -c0", "/dev/nvidia-modeset": "-m"}
 
 _FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
@@ -20,9 +23,8 @@ class Device(NamedTuple):
     spec: Path
     version: str  # Of CDI.
     own_nodes: frozenset[str]
-    nodes: dict[
-        str, str
-    ]  # Those that its spec gives every device too. From a container's path to the host's.
+    # With those that its spec gives every device. From a container's path to the host's.
+    nodes: dict[str, str]
     files: tuple[str, ...]  # The host's libraries and hooks.
 
 
@@ -68,6 +70,18 @@ def read_specs() -> dict[str, Device]:
             for device in spec["devices"]:
                 found[f"{spec['kind']}={device['name']}"] = _device(path, spec, device["containerEdits"])
     return found
+
+
+async def make_lazy_nodes(devices: Sequence[str]) -> None:
+    """After a boot, some of NVIDIA's nodes are made only when a program needs them, by this setuid helper."""
+    specs = read_specs()
+    for node, options in LAZY_NODES.items():
+        paths = [specs[name].nodes.get(node) for name in devices if name in specs]
+        if any(path and not Path(path).exists() for path in paths):
+            with suppress(OSError), trio.move_on_after(30):
+                await trio.run_process(
+                    ["nvidia-modprobe", *options.split()], check=False, capture_stderr=True
+                )
 
 
 def _device(path: Path, spec: Any, own: Any) -> Device:

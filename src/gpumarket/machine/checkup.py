@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpumarket.machine import problems
+from gpumarket.machine import cdi, problems
 from gpumarket.machine.podman import is_rootless, podman
 from gpumarket.machine.problems import Problem
 from gpumarket.machine.trial import run_trial
@@ -40,6 +40,7 @@ async def examine_sandbox(devices: Sequence[str]) -> list[Finding]:
     def passed(check: str, words: str) -> None:
         found[check] = Finding(check, "ok", words)
 
+    await cdi.make_lazy_nodes(devices)
     report(in_specs := problems.of_specs(devices))
     if not shutil.which("podman"):
         report(problems.no_podman())

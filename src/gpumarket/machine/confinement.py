@@ -30,9 +30,8 @@ _FIRST_ID, _IDS = 2_000_000_000, 65_536
 class Isolation(NamedTuple):
     """What a trial has found that this machine can give a job on some devices."""
 
-    has_namespace: bool = (
-        True  # Of users, in which no id is root or the seller. Only then has it capabilities.
-    )
+    # Of users, in which no id is root or the seller. Only then has it capabilities.
+    has_namespace: bool = True
     any_user: bool = True  # Otherwise it runs as root, whatever its image says.
     groups: tuple[int, ...] = ()  # The host's groups, without which its devices do not open.
     has_init: bool = True

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import trio
+
 from gpumarket.lease.job import Cause
 from gpumarket.machine.confinement import Isolation, confinement
 from gpumarket.machine.job_options import Launch
@@ -13,6 +15,8 @@ from gpumarket.machine.podman import last_words, podman
 from gpumarket.machine.proof import has_filter_in_store, missing_limits
 from gpumarket.ports.machine import Allotment
 from gpumarket.records.errors import CannotDo
+
+_FOLDERS_WITHIN_S = 60  # An image can ask for hundreds, and each is a call of podman.
 
 
 class Unconfined(CannotDo):
@@ -45,8 +49,9 @@ async def set_up(
         *confinement(allotment, isolation, as_root=launch.as_root),
         *launch.options,
     )
-    for path in launch.folders:
-        await _make_folder(name, PurePosixPath(path), folder)
+    with trio.move_on_after(_FOLDERS_WITHIN_S):
+        for path in launch.folders:
+            await _make_folder(name, PurePosixPath(path), folder)
     try:
         await podman("init", name, cwd=folder)
     except CannotDo as error:

@@ -8,7 +8,12 @@ _INSTALL = {"debian": "sudo apt install", "fedora": "sudo dnf install", "arch": 
 _NAMES = {
     "debian": {"podman": "podman crun uidmap catatonit dbus-user-session"},
     "fedora": {"uidmap": "shadow-utils", "dbus-user-session": "systemd-pam"},
-    "arch": {"podman": "podman crun", "uidmap": "shadow", "dbus-user-session": "dbus"},
+    "arch": {
+        "podman": "podman crun",
+        "uidmap": "shadow",
+        "dbus-user-session": "dbus",
+        "nvidia-modprobe": "nvidia-utils",
+    },
 }
 _CGROUP_V2 = "systemd.unified_cgroup_hierarchy=1"
 

@@ -24,9 +24,8 @@ from gpumarket.ports.machine import Pulled
 from gpumarket.records.errors import CannotDo
 
 STALL_S = 120.0
-ASK_SIZE_AFTER_S = (
-    5.0  # Not for a pull that is over at once, since a registry may count the question as a pull.
-)
+# Not for a pull that is over at once, since a registry may count the question as a pull.
+ASK_SIZE_AFTER_S = 5.0
 
 # podman 4.3 looks further for a password unless it finds one for the registry. This one has no user, so none is sent.
 _NO_PASSWORD = {"auth": base64.b64encode(b":none").decode()}
@@ -83,6 +82,9 @@ class Images:
         await self.trim()
         return image_id
 
+    def is_unpacked(self, image_id: str, isolation: Isolation) -> bool:
+        return not isolation.has_namespace or (image_id, isolation) in self._unpacked
+
     async def unpack(
         self,
         image_id: str,
@@ -92,8 +94,6 @@ class Images:
         on_bytes: Callable[[int], None],
     ) -> None:
         """The first container of an image in a user namespace makes podman copy the image, with other owners."""
-        if not isolation.has_namespace or (image_id, isolation) in self._unpacked:
-            return
         options = [f"--name={name}", *(f"--label={key}={value}" for key, value in labels.items())]
         options += [
             "--replace",
@@ -105,7 +105,9 @@ class Images:
         try:
             async with podman_running("create", *options, "--", image_id, "never") as run:
                 while await run.goes_on():
-                    on_bytes(run.written())
+                    on_bytes(run.written)
+                    if run.quiet_s > STALL_S:
+                        raise CannotDo(Cause.SANDBOX, f"podman unpacked nothing for {STALL_S:g} s.")
             if run.error:
                 raise CannotDo(Cause.SANDBOX, run.error)
         finally:
@@ -183,18 +185,15 @@ class Images:
     ) -> CannotDo | None:
         """podman shows bytes only to a terminal, but it downloads into `scratch`, and the kernel counts its writes."""
         sizes: dict[Path, int] = {}
-        last, last_s = 0, trio.current_time()
         while await run.goes_on():
             with suppress(OSError):
                 sizes |= {path: path.stat().st_size for path in scratch.glob("*/*")}
-            fetched, written = sum(sizes.values()), run.written()
+            fetched, written = sum(sizes.values()), run.written
             # Each byte is written as it arrives, again into a pipe, and once more unpacked.
             on_bytes(Pulled(fetched, max(0, written - fetched - 2**20) // 2))
-            if written > last + 16_384:
-                last, last_s = written, trio.current_time()
             if fetched > self._cache_bytes or written > 3 * self._cache_bytes + 2**20:
                 return CannotDo(Cause.IMAGE, self._too_large())
-            if trio.current_time() - last_s > STALL_S:
+            if run.quiet_s > STALL_S:
                 return CannotDo(Cause.STALLED, f"nothing of the image arrived for {STALL_S:g} s.")
         return None
 

@@ -10,9 +10,11 @@ from gpumarket.lease.job import FOLDERS, INPUTS, Cause, JobSpec
 from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.loopback import PROXY_PORT
 from gpumarket.machine.podman import podman
-from gpumarket.records.errors import CannotDo
+from gpumarket.records.errors import CannotDo, quoted
 
-_MAX_VOLUMES = 16
+_MAX_VOLUMES = _MAX_DEPTH = 16
+# podman before 4.6 hands an image's annotations to the runtime, which obeys these.
+_FOR_THE_RUNTIME = ("run.oci.", "org.systemd.", "module.wasm.", "cdi.k8s.io/")
 _ROOT = ("", "0", "root")
 
 
@@ -27,7 +29,13 @@ class ImageConfig(NamedTuple):
 
     @classmethod
     async def of(cls, image_id: str) -> Self:
-        config = json.loads(await podman("image", "inspect", "--", image_id))[0]["Config"] or {}
+        (found,) = json.loads(await podman("image", "inspect", "--", image_id))
+        for name in found.get("Annotations") or ():
+            if name.startswith(_FOR_THE_RUNTIME):
+                raise CannotDo(
+                    Cause.IMAGE, f"the image's annotation {quoted(name)} would change how it is confined."
+                )
+        config = found["Config"] or {}
         return cls(
             image_id,
             config.get("User") or "",
@@ -109,4 +117,4 @@ def _variables(image: ImageConfig, spec: JobSpec, vcpu: int) -> dict[str, str]:
 
 def _is_in_the_image(path: str) -> bool:
     parts = PurePosixPath(path).parts
-    return path.startswith("/") and 1 < len(parts) <= 16 and parts[1] not in FOLDERS
+    return path.startswith("/") and 1 < len(parts) <= _MAX_DEPTH and parts[1] not in FOLDERS

@@ -23,10 +23,8 @@ class JobProcesses:
     def __init__(self, pid: int, *, has_init: bool) -> None:
         self._proc = os.open(f"/proc/{pid}/root/proc", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         self._has_init = has_init
-        self._before_start = self.read(1, "cmdline")
-        self._unwarned: dict[
-            int, set[int]
-        ] = {}  # Each with the processes above it that may stop it in order.
+        # Each with the processes above it that may stop it in order.
+        self._unwarned: dict[int, set[int]] = {}
 
     def close(self) -> None:
         os.close(self._proc)
@@ -41,10 +39,9 @@ class JobProcesses:
         return ""
 
     def has_begun(self) -> bool:
-        """Whether the buyer's program has been executed."""
-        if self.read(1, "cmdline") in (self._before_start, ""):
-            return False
-        return not self._has_init or any(each.has_executed for each in self._look().values())
+        """Whether the buyer's program has been executed, by a flag of the kernel's that it cannot undo."""
+        first = self._describe(1)
+        return bool(first and first.has_executed) and any(each.has_executed for each in self._look().values())
 
     def begin_notice(self) -> None:
         """The init is stopped, since it would end them all as soon as a shell that started them had died."""
@@ -68,19 +65,17 @@ class JobProcesses:
 
     def _look(self) -> dict[int, _Process]:
         """Each but the init, the oldest first."""
-        found = {}
-        for pid in sorted(int(name) for name in os.listdir(self._proc) if name.isdigit()):  # noqa: PTH208
-            if (fields := self.read(pid, "stat").rpartition(")")[2].split()) and (
-                pid > 1 or not self._has_init
-            ):
-                state, parent, flags, handled = fields[0], int(fields[1]), int(fields[6]), int(fields[31])
-                found[pid] = _Process(
-                    parent,
-                    state == "Z",
-                    not flags & _HAS_NOT_EXECUTED,
-                    bool(handled & 1 << signal.SIGTERM - 1),
-                )
-        return found
+        pids = sorted(int(name) for name in os.listdir(self._proc) if name.isdigit())  # noqa: PTH208
+        found = {pid: self._describe(pid) for pid in pids if pid > 1 or not self._has_init}
+        return {pid: each for pid, each in found.items() if each}
+
+    def _describe(self, pid: int) -> _Process | None:
+        if not (fields := self.read(pid, "stat").rpartition(")")[2].split()):
+            return None
+        state, parent, flags, handled = fields[0], int(fields[1]), int(fields[6]), int(fields[31])
+        return _Process(
+            parent, state == "Z", not flags & _HAS_NOT_EXECUTED, bool(handled & 1 << signal.SIGTERM - 1)
+        )
 
     def _is_shell(self, pid: int) -> bool:
         """A shell runs its trap only once the command that it waits for has ended."""

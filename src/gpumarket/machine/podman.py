@@ -15,6 +15,10 @@ NODE_LABEL, LEASE_LABEL = "gpumarket.node", "gpumarket.lease"
 _WITHIN_S = 120
 
 
+class TooSlow(CannotDo):
+    """It says nothing of what the machine can do when it is less busy."""
+
+
 def is_rootless() -> bool:
     return os.geteuid() != 0
 
@@ -57,7 +61,7 @@ async def podman(*arguments: str, cwd: Path | None = None, stdin: bytes = b"") -
         if done.returncode:
             raise CannotDo(Cause.SANDBOX, last_words(done.stderr))
         return str(done.stdout.decode(errors="replace").strip())
-    raise CannotDo(Cause.SANDBOX, f"podman {arguments[0]} took more than {_WITHIN_S} s.")
+    raise TooSlow(Cause.SANDBOX, f"podman {arguments[0]} took more than {_WITHIN_S} s.")
 
 
 def last_words(stderr: bytes) -> str:

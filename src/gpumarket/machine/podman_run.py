@@ -13,29 +13,39 @@ import trio
 from gpumarket.machine.podman import last_words, podman_command
 
 _LOOK_EVERY_S = 0.25
+_CHATTER_BYTES = 16_384
 
 
 class PodmanRun:
     def __init__(self, process: trio.Process) -> None:
         self._process = process
-        self._written: dict[int, int] = {}
+        self.written = 0  # Bytes, by it and its children.
+        self._at_last_move, self._moved_s = 0, trio.current_time()
         # These two are set once it is over.
         self.output = ""
         self.error: str | None = None
+
+    @property
+    def quiet_s(self) -> float:
+        return trio.current_time() - self._moved_s
 
     async def goes_on(self) -> bool:
         """After a moment."""
         with trio.move_on_after(_LOOK_EVERY_S):
             await self._process.wait()
-        return self._process.returncode is None
+            return False
+        self.written = max(self.written, self._count_writes())
+        if self.written > self._at_last_move + _CHATTER_BYTES:
+            self._at_last_move, self._moved_s = self.written, trio.current_time()
+        return True
 
-    def written(self) -> int:
-        """Bytes, by it and its children. A copy that the kernel makes for it shows only as writes to the disk."""
+    def _count_writes(self) -> int:
+        """A parent's count includes the children that it has reaped, and a kernel's copy shows only on the disk."""
         with suppress(OSError, psutil.Error):
             first = psutil.Process(self._process.pid)
-            counts = {each.pid: each.io_counters() for each in (first, *first.children(recursive=True))}
-            self._written |= {pid: max(each.write_chars, each.write_bytes) for pid, each in counts.items()}
-        return sum(self._written.values())
+            counts = [each.io_counters() for each in (first, *first.children(recursive=True))]
+            return sum(max(each.write_chars, each.write_bytes) for each in counts)
+        return 0
 
 
 @asynccontextmanager

@@ -61,6 +61,12 @@ def of_specs(devices: Sequence[str]) -> Problem | None:
             return Problem(
                 "cdi", f"no CDI spec names the device {name}.{suggestion(name, specs)}", _write_spec(name)
             )
+        for node, options in cdi.LAZY_NODES.items():
+            if node in device.nodes and not Path(device.nodes[node]).exists():
+                return Problem("cdi", f"the driver has not made {node}.", _modprobe(options))
+        if "/dev/nvidiactl" in device.nodes and "/dev/nvidia-uvm" not in device.nodes:
+            found = f"{device.spec} lacks /dev/nvidia-uvm, which CUDA needs."
+            return Problem("cdi", found, f"{_modprobe('-u -c0')}. Then: {_write_spec(name, device.spec)}")
         for path in (*device.nodes.values(), *device.files):
             if not os.path.exists(path):  # noqa: PTH110
                 return _stale(name, device, f"{path} is gone")
@@ -203,6 +209,11 @@ async def _of_unread_spec(name: str, found: str) -> Problem:
 def _stale(name: str, device: cdi.Device, sign: str) -> Problem:
     found = f"{device.spec} is out of date, as happens after a driver update: {sign}."
     return Problem("cdi", found, _write_spec(name, device.spec))
+
+
+def _modprobe(options: str) -> str:
+    steps = [] if shutil.which("nvidia-modprobe") else [install("nvidia-modprobe")]
+    return " && ".join([*steps, f"sudo nvidia-modprobe {options}"])
 
 
 def _write_spec(device: str, path: Path | None = None) -> str:

@@ -15,7 +15,7 @@ import trio
 
 from gpumarket.jobs.log import Log
 from gpumarket.lease.job import FOLDERS, Cause, JobSpec
-from gpumarket.machine import cdi, container, keeping, processors
+from gpumarket.machine import cdi, container, keeping, problems, processors
 from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.egress import serve_proxy
 from gpumarket.machine.file_worker import FileWorker
@@ -45,6 +45,9 @@ class PodmanSandbox:
         self._images = Images(home / "images.json", cache_mb)
         self._files = FileWorker()
         self._verdicts: dict[str, Verdict] = {}  # Of each device's last trial.
+        self._failed: set[str] = set()  # The devices on which a start has failed since then.
+        # podman locks its store while it copies an image. Other calls wait here, where they do not time out.
+        self._store = trio.Lock()
         self._listeners: dict[str, socket.socket] = {}
         self._links: dict[str, dict[int, socket.socket]] = {}
         self._keepers: dict[str, subprocess.Popen[bytes]] = {}
@@ -77,6 +80,9 @@ class PodmanSandbox:
     def limitation(self, devices: Sequence[str]) -> str | None:
         verdicts = (self._verdicts[device] for device in devices if device in self._verdicts)
         return next((str(each.problem) for each in verdicts if each.isolation and each.problem), None)
+
+    def is_in_doubt(self, devices: Sequence[str]) -> bool:
+        return not self._failed.isdisjoint(devices) or problems.of_specs(devices) is not None
 
     async def sweep(self, keep: Collection[str]) -> None:
         if not (self._root.exists() and shutil.which("podman")):  # A buyer need not have podman.
@@ -112,14 +118,16 @@ class PodmanSandbox:
     ) -> None:
         with _system_errors():
             isolation, name = await self._isolation(devices), self._container(job)
-            await self._images.unpack(image_id, isolation, name, {NODE_LABEL: self._key}, on_bytes)
+            if not self._images.is_unpacked(image_id, isolation):
+                async with self._store:
+                    await self._images.unpack(image_id, isolation, name, {NODE_LABEL: self._key}, on_bytes)
 
     def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
         with _system_errors():
             keeping.write_deadline(self._path(job), steady_ms, notice_ms)
 
     async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
-        with _system_errors():
+        with self._noting_failure(allotment.devices), _system_errors():
             if keeping.was_started(folder := self.folder(job)):
                 return
             isolation, image = await self._isolation(allotment.devices), await ImageConfig.of(image_id)
@@ -127,21 +135,18 @@ class PodmanSandbox:
             lay_out(folder, spec, chosen)
             launch = launch_of(folder, image, spec, isolation, len(chosen))
             labels = {NODE_LABEL: self._key, LEASE_LABEL: job}
-            with _buyers_faults():
-                ready = await container.set_up(
-                    self._container(job), labels, allotment, isolation, launch, folder
-                )
+            async with self._store:
+                with _buyers_faults():
+                    ready = await container.set_up(
+                        self._container(job), labels, allotment, isolation, launch, folder
+                    )
             os.sched_setaffinity(ready.pid, chosen)
             self._container_ids[folder] = ready.id
             await self._open_ports(job, ready, spec)
             with closing(JobProcesses(ready.pid, has_init=launch.has_init)) as processes:
                 disk_bytes = allotment.disk_mb * 2**20
                 self._keepers[job] = keeping.start_keeper(folder, ready, disk_bytes, has_init=launch.has_init)
-                try:
-                    await _see_it_begin(folder, processes, launch.program)
-                except CannotDo:
-                    keeping.write_deadline(folder, 0, 0)
-                    raise
+                await _see_it_begin(folder, processes, launch.program)
 
     async def attend(self, job: str) -> Exit:
         async with trio.open_nursery() as nursery:
@@ -190,7 +195,9 @@ class PodmanSandbox:
     async def _try(self, devices: Sequence[str]) -> Verdict:
         with _system_errors():
             self._root.mkdir(exist_ok=True)
-            verdict = await run_trial(self._root, self._key, devices)
+            async with self._store:
+                self._failed -= set(devices)
+                verdict = await run_trial(self._root, self._key, devices)
         self._verdicts |= dict.fromkeys(devices, verdict)
         self._files.retire()
         return verdict
@@ -204,6 +211,15 @@ class PodmanSandbox:
         if not verdict.isolation:
             raise CannotDo(Cause.SANDBOX, verdict.problem.found if verdict.problem else "")
         return verdict.isolation
+
+    @contextmanager
+    def _noting_failure(self, devices: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except CannotDo as error:
+            if error.code == Cause.SANDBOX:
+                self._failed.update(devices)
+            raise
 
     async def _open_ports(self, job: str, ready: container.Ready, spec: JobSpec) -> None:
         """Before it runs, since its first act may be a download."""

@@ -24,7 +24,7 @@ from gpumarket.machine import cdi, container, problems
 from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.host import is_wsl
 from gpumarket.machine.job_options import ImageConfig, launch_of, lay_out
-from gpumarket.machine.podman import NODE_LABEL, podman
+from gpumarket.machine.podman import NODE_LABEL, TooSlow, podman
 from gpumarket.machine.problems import Problem
 from gpumarket.machine.proof import is_filtered
 from gpumarket.market.images import Image
@@ -54,6 +54,7 @@ class _Failed(Exception):
 
 
 async def run_trial(scratch: Path, node_key: str, devices: Sequence[str]) -> Verdict:
+    await cdi.make_lazy_nodes(devices)
     if problem := _seen_at_once(devices):
         return Verdict(None, problem)
     first: Problem | None = None
@@ -107,6 +108,8 @@ class _Trial:
                 raise container.Unconfined(["system calls"])
         except container.Unconfined as error:
             raise _Failed(problems.of_limits(error.missing, str(error))) from None
+        except TooSlow:
+            raise
         except CannotDo as error:
             if self._has_init and "init binary" in str(error):
                 self._has_init = False
@@ -120,7 +123,7 @@ class _Trial:
     async def _output(self, isolation: Isolation) -> str:
         """As a user other than root, which has the least to open a device with."""
         command = ("/bin/sh", "-c", _SCRIPT, "trial", *self._device_of)
-        spec = JobSpec(Image.parse(_IMAGE), command, user="1000:1000")
+        spec = JobSpec(Image.parse(_IMAGE), command, user="1000:1000" if isolation.any_user else None)
         with tempfile.TemporaryDirectory(prefix="trial-", dir=self._scratch) as place:
             folder, name = Path(place), f"gpumarket-{Path(place).name}"
             lay_out(folder, spec, [0])

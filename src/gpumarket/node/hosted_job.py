@@ -6,6 +6,7 @@ Each step is saved before the next, and can be taken again, so a restart takes i
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import trio
@@ -150,10 +151,7 @@ class HostedJob:
             if not self.job.occupying:
                 await self._prepare()
             if self.job.occupying and not self._is_unwanted and self.status.state is JobState.PENDING:
-                self._set_deadline()
-                await self._sandbox.start(
-                    self.lease.id, self.job.image_id or "", self.job.spec, self._allotment()
-                )
+                await self._start()
         except StoreError:
             raise
         except CannotDo as error:
@@ -208,11 +206,28 @@ class HostedJob:
         )
         return image_id
 
-    async def _keep_running(self) -> None:
+    async def _start(self) -> None:
+        """Its deadline is moved on meanwhile, since a start may take longer than has been paid for."""
+        self._set_deadline()
+        failure = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(partial(self._keep_running, has_begun=False))
+            try:
+                await self._sandbox.start(
+                    self.lease.id, self.job.image_id or "", self.job.spec, self._allotment()
+                )
+            except CannotDo as error:
+                failure = error
+            nursery.cancel_scope.cancel()
+        if failure:
+            self._sandbox.set_deadline(self.lease.id, 0, 0)
+            raise failure
+
+    async def _keep_running(self, *, has_begun: bool = True) -> None:
         while True:
             try:
                 self._set_deadline()
-                if not self._is_unwanted:
+                if has_begun and not self._is_unwanted:
                     self._serving.begin_billing(self.lease.id)
                     self.change(status=self.job.status._replace(state=JobState.RUNNING))
             except CannotDo as error:

@@ -1,7 +1,7 @@
 """Offers that run jobs: which device backs which, and whether the sandbox has been shown to hold."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import trio
 
@@ -11,6 +11,7 @@ from gpumarket.node.world import World
 log = logging.getLogger(__name__)
 
 TRY_AGAIN_MS = 300_000
+LOOK_EVERY_MS = 30_000
 
 
 class JobOffers:
@@ -36,24 +37,14 @@ class JobOffers:
         return self._world.sandbox.limitation(devices) if self._world.sandbox else None
 
     async def try_sandbox(self) -> None:
-        """For each offer whose ask says, for now, that it runs no jobs."""
-        listings, sandbox = self._listings, self._world.sandbox
-        async with self._turn:
-            for offer in listings.listed():
-                if sandbox and offer.id in listings.obstacles:
-                    devices = listings.devices(offer.id)
-                    obstacle = await sandbox.obstacle(devices)
-                    if devices == listings.devices(offer.id) and obstacle != listings.obstacles.get(offer.id):
-                        log.info(
-                            "the offer %r runs %s", offer.id, f"no jobs: {obstacle}" if obstacle else "jobs"
-                        )
-                        listings.set_obstacle(offer.id, obstacle)
-                        if limitation := self.limitation(devices):
-                            log.warning("the offer %r: %s", offer.id, limitation)
+        """For each offer that, for now, runs no jobs or gives them less than it should."""
+        await self._try_again(self._is_unfit)
 
     async def run(self) -> None:
         while self._world.sandbox:
-            await self._world.clock.sleep(TRY_AGAIN_MS)
+            for _ in range(TRY_AGAIN_MS // LOOK_EVERY_MS):
+                await self._world.clock.sleep(LOOK_EVERY_MS)
+                await self._try_again(self._is_in_doubt)
             await self.try_sandbox()
 
     def check(self, backing: Mapping[str, Sequence[str]], leaving: Collection[str]) -> None:
@@ -65,3 +56,30 @@ class JobOffers:
         held = self._world.store.leases.held_devices()
         others |= {device for device, offer_id in held.items() if device not in backing.get(offer_id, ())}
         sandbox.check_devices([*sorted(others), *(device for own in backing.values() for device in own)])
+
+    def _is_unfit(self, offer_id: str) -> bool:
+        return offer_id in self._listings.obstacles or bool(self._listings.limitation(offer_id))
+
+    def _is_in_doubt(self, offer_id: str) -> bool:
+        sandbox, devices = self._world.sandbox, self._listings.devices(offer_id)
+        return bool(
+            sandbox and devices and offer_id not in self._listings.obstacles and sandbox.is_in_doubt(devices)
+        )
+
+    async def _try_again(self, is_due: Callable[[str], bool]) -> None:
+        if not (sandbox := self._world.sandbox):
+            return
+        listings = self._listings
+        async with self._turn:
+            for offer_id in [offer.id for offer in listings.listed() if is_due(offer.id)]:
+                devices = listings.devices(offer_id)
+                before = listings.obstacles.get(offer_id), self.limitation(devices)
+                obstacle, limitation = await sandbox.obstacle(devices), self.limitation(devices)
+                if devices == listings.devices(offer_id) and (obstacle, limitation) != before:
+                    listings.set_obstacle(offer_id, obstacle)
+                    if obstacle:
+                        log.warning("the offer %r runs no jobs: %s", offer_id, obstacle)
+                    else:
+                        log.info("the offer %r runs jobs", offer_id)
+                    if limitation:
+                        log.warning("the offer %r: %s", offer_id, limitation)

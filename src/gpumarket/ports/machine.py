@@ -72,6 +72,9 @@ class Sandbox(Protocol):
     def limitation(self, devices: Sequence[str]) -> str | None:
         """Why jobs on these devices get no capabilities, if their last trial showed that."""
 
+    def is_in_doubt(self, devices: Sequence[str]) -> bool:
+        """Whether something speaks against the last trial of these devices, such as a start that has failed."""
+
     async def sweep(self, keep: Collection[str]) -> None:
         """Remove this node's containers and files, other than those of these jobs."""
 
