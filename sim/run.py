@@ -132,6 +132,7 @@ def populate(market: Market, plan: Plan) -> list[Owner | Renter | Agent | Purse]
             has = random.choices(scenario.sellers, [kind.weight for kind in scenario.sellers])[0]
             people.append(Owner(machine, has, own))
             machine.sandbox.slowness = own.uniform(0.5, 1.5)
+            machine.sandbox.start_ms = own.choice([0, 0, 0, 40_000])
         if number in cheating and honest:
             machine.conduct = random.choice(AS_BUYERS if number in buying else AS_SELLERS)(machine)
             market.evidence.names[machine.key] += f" ({type(machine.conduct).__name__.lower()})"

@@ -44,6 +44,10 @@ class SimSandbox:
         self.slowness = 1.0  # Of its downloads.
         self.bytes_a_ms = 10_000  # That they are seen to move.
         self.start_ms = 0  # The least that a start takes.
+        self.fault: str | None = None  # Which a start or a trial would run into.
+        self.shortfall: str | None = None  # Why a trial would find no capabilities.
+        self._limitation: str | None = None
+        self._has_failed = False
         self.is_dead: Callable[[], bool] = lambda: False
 
     def lose_power(self) -> None:
@@ -58,13 +62,14 @@ class SimSandbox:
         assert len(set(devices)) == len(devices)
 
     async def obstacle(self, devices: Sequence[str]) -> str | None:
-        return None
+        self._has_failed, self._limitation = False, self.shortfall
+        return self.fault
 
     def limitation(self, devices: Sequence[str]) -> str | None:
-        return None
+        return self._limitation
 
     def is_in_doubt(self, devices: Sequence[str]) -> bool:
-        return False
+        return self._has_failed
 
     async def sweep(self, keep: Collection[str]) -> None:
         assert not self.containers.keys() - set(keep), "a container was made before its job was saved"
@@ -108,6 +113,9 @@ class SimSandbox:
 
     async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
         await self._clock.sleep(self.start_ms + self._random.randrange(1000))
+        if self.fault:
+            self._has_failed = True
+            raise CannotDo(Cause.SANDBOX, self.fault)
         if job not in self.containers and not self.is_dead():
             done_ms = true_ms() + (
                 int(spec.command[0]) if spec.command[:1] and spec.command[0].isdecimal() else 0

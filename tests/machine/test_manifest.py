@@ -24,6 +24,12 @@ def proxy():
     class Registry(BaseHTTPRequestHandler):
         def do_GET(self):
             name = self.path.rpartition("/")[2]
+            if name in ("moved", "circle"):
+                self.send_response(307)
+                self.send_header("location", "/v2/amd64" if name == "moved" else self.path)
+                self.send_header("content-length", str(10**12))  # It would never be read to its end.
+                self.end_headers()
+                return
             is_let_in = self.headers["authorization"] == "Bearer t" or name == "token?scope=pull"
             self.send_response(200 if is_let_in else 401)
             if not is_let_in:
@@ -41,6 +47,9 @@ def proxy():
         server.shutdown()
 
 
-@pytest.mark.parametrize(("tag", "size"), [("latest", 5 * 10**9 + 7), ("nonsense", None)])
+@pytest.mark.parametrize(
+    ("tag", "size"),
+    [("latest", 5 * 10**9 + 7), ("moved", 5 * 10**9 + 7), ("circle", None), ("nonsense", None)],
+)
 async def test_it_gets_a_token_and_sums_the_layers_for_this_machine(proxy, tag, size):
     assert await download_size(Image.parse(f"registry.test/team/app:{tag}"), proxy, is_plain=True) == size

@@ -58,6 +58,34 @@ async def test_a_node_with_no_driver_behind_it_means_a_stale_spec(spec):
     assert "out of date" in (await problems.of_device(DEVICE, spec, "No such device or address")).found
 
 
+def write_nodes(tmp_path, *names):
+    nodes = [{"path": f"/dev/{name}", "hostPath": str(tmp_path / name)} for name in names]
+    devices = [{"name": "0", "containerEdits": {"deviceNodes": nodes}}]
+    written = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
+    (tmp_path / "run/cdi/nvidia.json").write_text(json.dumps(written))
+
+
+async def test_a_node_that_the_driver_makes_on_demand_is_asked_for(spec, tmp_path, monkeypatch):
+    write_nodes(tmp_path, "nvidia0", "nvidia-uvm")
+    monkeypatch.setattr(distribution.platform, "freedesktop_os_release", lambda: {"ID": "debian"})
+    monkeypatch.setenv("PATH", str(tmp_path))
+    await cdi.make_lazy_nodes([DEVICE])
+    mend = "sudo apt install nvidia-modprobe && sudo nvidia-modprobe -u -c0"
+    assert problems.of_specs([DEVICE]).mend == mend
+    (helper := tmp_path / "nvidia-modprobe").write_text(
+        f'#!/bin/sh\n[ "$1" = -u ] && : >{tmp_path}/nvidia-uvm'
+    )
+    helper.chmod(0o755)
+    await cdi.make_lazy_nodes([DEVICE])
+    assert problems.of_specs([DEVICE]) is None
+
+
+def test_a_spec_that_was_written_before_cudas_node_was_there_is_named(spec, tmp_path):
+    write_nodes(tmp_path, "nvidia0", "nvidiactl")
+    problem = problems.of_specs([DEVICE])
+    assert "lacks /dev/nvidia-uvm" in problem.found and "nvidia-ctk cdi generate" in problem.mend
+
+
 @pytest.mark.parametrize(
     ("version", "found"), [("4.9.3", "CDI 0.7.0, which is too new"), ("5.5.0", "does not look in")]
 )

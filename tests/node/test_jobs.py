@@ -34,6 +34,11 @@ async def outcome(market, buyer, run, within_s=600):
     return run.state, run.status.cause, [lease.paid for lease in buyer.leases() if lease.granted]
 
 
+def job_terms(buyer):
+    ((listed, _),) = buyer.node.book.offers(buyer.clock.now_ms())
+    return listed.jobs
+
+
 async def test_a_slow_image_costs_nothing_and_outlasts_the_credit_window(market, buyer, seller):
     state, _, (paid,) = await outcome(market, buyer, buyer.run_job(20_000, pull_ms=300_000))
     assert state == "completed" and 19_900 < paid <= 20_000
@@ -52,6 +57,34 @@ async def test_a_pull_that_stalls_or_trickles_counts_as_holding_the_card(market,
     assert (await outcome(market, buyer, buyer.run_job(1000, pull_ms=600_000), 700))[0] == "completed"
     await trio.sleep(1)
     assert (await outcome(market, buyer, buyer.run_job(1000)))[0] == "failed"
+
+
+async def test_a_start_that_takes_longer_than_was_paid_for_costs_nothing(market, buyer, seller):
+    seller.sandbox.start_ms = 200_000
+    state, _, (paid,) = await outcome(market, buyer, buyer.run_job(20_000))
+    assert state == "completed" and 19_900 < paid <= 20_000
+
+
+async def test_after_a_failed_start_an_offer_runs_no_jobs_until_its_machine_is_mended(market, buyer, seller):
+    seller.sandbox.fault = "the driver is gone."
+    assert await outcome(market, buyer, run := buyer.run_job(1000)) == ("failed", "no_match", [0])
+    assert any("the driver is gone" in event.detail for event in buyer.job(run).events)
+    await trio.sleep(35)
+    assert job_terms(buyer) is None
+    seller.sandbox.fault = None
+    await trio.sleep(305)
+    assert (await outcome(market, buyer, buyer.run_job(1000)))[0] == "completed"
+
+
+async def test_jobs_get_capabilities_once_their_machine_is_mended(market, buyer):
+    seller = await market.add()
+    seller.sandbox.shortfall = "no subuid range."
+    await seller.sell_jobs(offer(), [buyer.key])
+    await trio.sleep(5)
+    assert not job_terms(buyer).capabilities
+    seller.sandbox.shortfall = None
+    await trio.sleep(305)
+    assert job_terms(buyer).capabilities
 
 
 async def test_a_buyer_cannot_live_on_the_notices_of_jobs_that_it_stops(market, buyer, seller):

@@ -79,6 +79,18 @@ def test_a_job_sees_its_own_processors_and_leaves_no_zombies(pair, image):
     assert pair.buyer.run(*own).stdout == "7/0\n"
 
 
+def test_an_image_may_not_give_orders_to_the_runtime(pair, tmp_path):
+    name = f"{pair.rig.image}-annotated"
+    (tmp_path / "Containerfile").write_text(f"FROM {pair.rig.image}\nENV A=1\n")
+    build = ["podman", "build", "--pull=never", "--annotation=run.oci.keep_original_groups=1", "--tag", name]
+    subprocess.run([*build, tmp_path], capture_output=True, check=True)
+    try:
+        done = pair.buyer.run(*pair.order("echo ran", image=name), code=None)
+    finally:
+        subprocess.run(["podman", "rmi", "--force", name], capture_output=True)
+    assert (done.stdout, "run.oci.keep_original_groups" in done.stderr) == ("", True)
+
+
 def test_a_jobs_root_is_nobody_on_the_host(pair):
     job = pair.detach("touch /out/x; echo up; sleep 999")
     wait_for(lambda: pair.output(job))

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from gpumarket.machine.checkup import examine_sandbox
-from gpumarket.machine.podman import has_cgroup_v2
+from gpumarket.machine.podman import TooSlow, has_cgroup_v2
 from sim.stand_ins import cdi_spec, device_nodes
 from tests.podman.conftest import Pair
 from tests.support.daemons import wait_for
@@ -105,6 +105,16 @@ async def test_what_a_failing_hook_says_is_shown(card):
         "cdi"
     ]
     assert fault.result == "failed" and "ldconfig: no such cache second line" in fault.found
+
+
+async def test_a_busy_machine_is_not_taken_for_one_with_no_user_namespaces(card, monkeypatch):
+    async def set_up(*arguments):
+        monkeypatch.undo()
+        raise TooSlow("sandbox", "podman create took more than 120 s.")
+
+    monkeypatch.setattr("gpumarket.machine.container.set_up", set_up)
+    (fault,) = (await faults(card())).values()
+    assert (fault.check, fault.result, "took more than" in fault.found) == ("podman", "failed", True)
 
 
 async def test_with_no_init_jobs_still_run(card, configure):
