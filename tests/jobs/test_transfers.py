@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumarket.jobs.checkpoint import Checkpoints, send_snapshot
-from gpumarket.jobs.folder import Entry, Folder, stays_inside
+from gpumarket.jobs.folder import TORN, Entry, Folder, stays_inside
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress
@@ -254,6 +254,14 @@ async def test_the_last_whole_checkpoint_stays_until_the_next_is_whole(checkpoin
     assert await checkpoint() == await checkpoint() == tree(live)
     assert [(each.name, (each / "same").stat().st_ino) for each in target.iterdir()] == [("2", inode)]
     assert [each.name for each in source.iterdir()] == ["checkpoint"]
+
+
+async def test_a_checkpoint_whose_writer_was_stopped_is_not_copied_though_it_is_closed(checkpoint, source):
+    (source / "checkpoint/weights").write_text("whole")
+    first = await checkpoint()
+    (source / "checkpoint/weights").write_text("ha")
+    (source / TORN).touch()
+    assert await checkpoint() == first
 
 
 async def test_a_checkpoint_is_copied_as_it_was_while_the_job_replaces_it(checkpoint, source):

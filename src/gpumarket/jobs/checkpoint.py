@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from gpumarket.jobs.folder import Entry, Folder, Parts
+from gpumarket.jobs.folder import TORN, Entry, Folder, Parts
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress, naming_the_file, paced, shown
@@ -39,6 +39,9 @@ async def send_snapshot(wire: Wire, job_folder: Path, unless: str | None) -> Non
                     live.link_to(snapshot, entry.path)
             if _but_logs(await _list(live)) != _but_logs(listing):
                 raise CannotDo("changed", "it is being written.")
+            if (job_folder / TORN).exists():  # Looked for last, since it is made before a writer is stopped.
+                await wire.tell()
+                return
             await wire.tell(state=state)
             await send(wire, snapshot, Progress(), listing)
 

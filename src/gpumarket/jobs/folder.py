@@ -18,6 +18,7 @@ from typing import BinaryIO, NamedTuple
 from gpumarket.records.errors import BadInput, quoted
 
 MAX_DEPTH = 64
+TORN = "torn"  # A file beside a job's folders: it was stopped while its checkpoint was being written.
 ENTRY_BYTES = 4096  # What an empty file or a folder counts as, so that a limit bounds their number too.
 PARTIAL = ".gpumarket-part-"
 

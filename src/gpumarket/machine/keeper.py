@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpumarket.jobs.folder import Folder, fills
+from gpumarket.jobs.folder import TORN, Folder, fills
 from gpumarket.jobs.log import MAX_DATA_BYTES, STDERR, STDOUT, Chunk, Log
 from gpumarket.machine.job_processes import JobProcesses
 
@@ -96,6 +96,7 @@ class Keeper:
             for entry in checkpoint.walk():
                 if time.monotonic() > until_s or checkpoint.is_being_written(entry, time.time_ns()):
                     self._torn = True
+                    (self._folder / TORN).touch()
                     break
 
     def _signal(self, number: int) -> bool:
