@@ -43,7 +43,7 @@ class SimSandbox:
         self.containers: dict[str, Container] = {}
         self.slowness = 1.0  # Of its downloads.
         self.bytes_a_ms = 10_000  # That they are seen to move.
-        self.start_ms = 0  # The least that a start takes.
+        self.start_ms = self.removal_ms = 0  # The least that each takes.
         self.fault: str | None = None  # Which a start or a trial would run into.
         self.shortfall: str | None = None  # Why a trial would find no capabilities.
         self._limitation: str | None = None
@@ -135,7 +135,7 @@ class SimSandbox:
         return Exit(137 if cause else 0, cause)
 
     async def remove(self, job: str) -> None:
-        await self._clock.sleep(self._random.randrange(500))
+        await self._clock.sleep(self.removal_ms + self._random.randrange(500))
         if container := self.containers.get(job):
             container.end_ms = min(container.end_ms, true_ms())
 

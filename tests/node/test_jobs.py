@@ -59,6 +59,14 @@ async def test_a_pull_that_stalls_or_trickles_counts_as_holding_the_card(market,
     assert (await outcome(market, buyer, buyer.run_job(1000)))[0] == "failed"
 
 
+async def test_the_card_is_on_sale_again_when_a_job_is_finished(market, buyer, seller):
+    seller.sandbox.removal_ms = 2000
+    for _ in range(3):
+        assert (await outcome(market, buyer, buyer.run_job(1000)))[0] == "completed"
+        assert seller.node.listings.free("rtx-4090").cards == 1
+        await trio.sleep(0.2)
+
+
 async def test_a_start_that_takes_longer_than_was_paid_for_costs_nothing(market, buyer, seller):
     seller.sandbox.start_ms = 200_000
     state, _, (paid,) = await outcome(market, buyer, buyer.run_job(20_000))

@@ -69,7 +69,12 @@ async def set_up(
 
 
 async def remove(name: str) -> None:
-    await podman("rm", "--force", "--ignore", "--time=0", name)
+    """podman 4.3 may fail with "resource busy" while its own clean-up of the container runs."""
+    removal = ("rm", "--force", "--ignore", "--time=0", name)
+    try:
+        await podman(*removal)
+    except CannotDo:
+        await podman(*removal)
 
 
 async def _make_folder(name: str, path: PurePosixPath, scratch: Path) -> None:

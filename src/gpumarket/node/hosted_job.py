@@ -31,6 +31,7 @@ from gpumarket.store.database import StoreError
 log = logging.getLogger(__name__)
 
 _SLACK_MS = GRACE_MS + TICK_MS  # So that a daemon that lives ends the lease before the keeper ends the job.
+_FREE_WITHIN_MS = 3000
 _QUIET_MS = 2000
 
 
@@ -64,6 +65,7 @@ class HostedJob:
         self.torn = True
         self.streams: set[trio.CancelScope] = set()
         self.erased = trio.Event()
+        self._freed = trio.Event()
         self._alarm = Alarm(world.clock)
         self._preparing = trio.CancelScope()
         if job.occupying:
@@ -104,6 +106,11 @@ class HostedJob:
             self._alarm.ring()
             self.notice(self.lease)
 
+    async def wait_until_free(self) -> None:
+        """For a moment, if it is over and its container is still being removed."""
+        if self.status.state.is_final and self.job.occupying:
+            await self._world.clock.sleep(_FREE_WITHIN_MS, self._freed)
+
     async def run(self, on_gone: Callable[[], None]) -> None:
         """It lasts as long as its lease does, so that a late copy of its order cannot start it again."""
         async with trio.open_nursery() as self._nursery:
@@ -133,6 +140,7 @@ class HostedJob:
             await self._sandbox.remove(lease_id)
             self.change(occupying=False)
             self._serving.set_occupied(self.lease, False)
+            self._freed.set()
         while self.job.keep_until_ms is None or clock.now_ms() < self.job.keep_until_ms:
             if self.lease.ended and self.job.keep_until_ms is None:
                 self.change(keep_until_ms=clock.now_ms() + KEEP_RESULTS_MS)

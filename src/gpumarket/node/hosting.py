@@ -77,6 +77,8 @@ class Hosting:
                 hosted.change(cancelled=True)
             elif op == "done" and hosted.status.state.is_final:
                 hosted.change(keep_until_ms=0)
+            if fields.flag("untilFree"):
+                await hosted.wait_until_free()
             return pack(hosted.status.to_json())
         except StoreError:
             return pack(refusal_of(CannotDo("busy", "the seller cannot write to its disk.")))

@@ -245,8 +245,9 @@ class Runner:
             await attempt.insist(attempt.copy_log, patience_ms)
             if self.run.results == "waiting":
                 self._save(results=await self._fetch(attempt, patience_ms))
-            if self.run.results != "left":
-                await attempt.insist(partial(attempt.line.call, "done"), patience_ms)
+            last, patience_ms = ("status", 0) if self.run.results == "left" else ("done", patience_ms)
+            # Its user's next job may want the same cards.
+            await attempt.insist(partial(attempt.line.call, last, untilFree=True), patience_ms)
         except StoreError:
             raise
         except CannotDo as error:
