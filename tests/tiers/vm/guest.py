@@ -4,11 +4,12 @@ import os
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.tiers.account import Account
 from tests.tiers.vm import disks
 
-_BOOT_WITHIN_S = 1800
+_BOOT_WITHIN_S = 600
 # With fixed addresses, an emulator translates each library once, and starts programs twice as fast.
 _KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 panic=1 quiet mitigations=off init_on_alloc=0 norandmaps"
 
@@ -69,7 +70,7 @@ Host *
 """)
     qemu = [
         *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot"),
-        *("-machine", "q35", "-accel", "kvm", "-accel", "tcg"),  # The first that works.
+        *("-machine", "q35", "-accel", _accelerator()),
         *("-cpu", "Westmere", "-smp", str(min(4, os.cpu_count())), "-m", "6G"),
         *("-kernel", system / "kernel", "-initrd", system / "initrd"),
         *("-append", _KERNEL_OPTIONS),
@@ -86,6 +87,12 @@ Host *
         with _running([*guest.root.prefix, "-M", "-N"]) as master:
             _wait((folder / "control-root").exists, master)
             yield guest
+
+
+def _accelerator():
+    """Some cloud machines have a /dev/kvm with no hardware behind it, on which a stock kernel hangs."""
+    has_hardware = {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())
+    return "kvm" if has_hardware and os.access("/dev/kvm", os.W_OK) else "tcg"
 
 
 @contextmanager
