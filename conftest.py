@@ -5,7 +5,13 @@ from hypothesis import settings
 
 import gpumarket.net  # noqa: F401  Before a test imports libp2p, which fails by itself where resolv.conf is empty.
 
-pytest_plugins = ["sim.fixture", "tests.support.daemons", "tests.support.cards", "tests.support.internet"]
+pytest_plugins = [
+    "sim.fixture",
+    "tests.support.daemons",
+    "tests.support.cards",
+    "tests.support.internet",
+    "tests.support.released",
+]
 
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gpumarket.client.client import Client
+from gpumarket.client.bids import BidClient
 from gpumarket.client.home import Home
 from gpumarket.daemon.lock import holder
 from gpumarket.records.jsontext import dump_json
@@ -30,8 +30,9 @@ def wait_for(look, within_s=60):
 
 
 class Daemon:
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, env=None):
         self.home = Home(folder)
+        self.env = env or {}
         self.prefix = []  # nsenter and its --net, to be in a network namespace.
 
     def command(self, *args):
@@ -46,7 +47,7 @@ class Daemon:
         ]
 
     def run(self, *args, code=0, env=None, **how):
-        given = env or {}
+        given = {**self.env, **(env or {})}
         env = {**os.environ, "COLUMNS": "80", "GPUMARKET_DEBUG": "1", **given}
         if "PYTHONPATH" in given or not how.keys() <= {"input", "cwd"}:
             how = how if "input" in how else {"stdin": subprocess.DEVNULL, **how}
@@ -67,7 +68,7 @@ class Daemon:
     def up(self, *args, peer=None, listen=LOOPBACK, **how):
         peers = ("--peer", peer.status["addrs"][0]) if peer else ()
         self.status = self.json("up", "--listen", listen, *peers, *args, **how)
-        self.client = Client.of(self.home)
+        self.client = BidClient.of(self.home)
         return self
 
     def hub_up(self, *args):
@@ -95,8 +96,8 @@ class Daemon:
 def _daemons(folder):
     made = []
 
-    def daemon(name="node"):
-        made.append(Daemon(folder / name))
+    def daemon(name="node", env=None):
+        made.append(Daemon(folder / name, env))
         return made[-1]
 
     yield daemon

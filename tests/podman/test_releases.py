@@ -1,0 +1,22 @@
+"""Jobs between a release and today's node."""
+
+import os
+
+import pytest
+
+from tests.podman.conftest import Pair
+
+
+@pytest.mark.parametrize("old", ["buyer", "seller"])
+def test_a_job_takes_inputs_and_gives_results(rig, released, daemon, tmp_path, old):
+    if old == "seller" and os.geteuid():
+        pytest.skip("0.1.0 runs jobs only as root")
+    pair = Pair(lambda name: daemon(name, released if name == old else {}), rig)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/word").write_text("hello\n")
+    folders = ("--in", tmp_path / "in", "--out", tmp_path / "out")
+    done = pair.buyer.run(*pair.order("cat word | tee /out/word; sleep 0.6; exit 3", *folders), code=3)
+    assert done.stdout == (tmp_path / "out/word").read_text() == "hello\n"
+    assert (
+        pair.buyer.client.leases()[0]["paid_usd"] == pair.seller.client.leases()[0]["paid_usd"] != "0.000000"
+    )

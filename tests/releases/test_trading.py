@@ -1,0 +1,60 @@
+"""A release's daemons and programs, beside today's."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from sim.market import offer
+from tests.support.daemons import wait_for
+
+PROGRAM = """
+import sys
+from gpumarket import Market
+with Market(home=sys.argv[1]) as market:
+    with market.rent(gpu="H100", max_price="4", term="1m") as lease, market.bid(gpu="B200") as bid:
+        print(market.search()[0].gpu, market.leases(live=True)[0].state, market.get_bid(bid).state)
+    print(market.lease(lease).reason, market.get_bid(bid).state)
+"""
+
+
+@pytest.mark.parametrize("old", ["buyer", "seller"])
+def test_a_release_and_todays_node_trade_through_a_hub_in_a_private_market(released, daemon, old):
+    """The buyer's home also has the hub and the operator, so each of those meets the other version too."""
+    buyer, seller = (daemon(name, released if name == old else {}) for name in ("buyer", "seller"))
+    buyer.up("--private", "--hub", buyer.hub_up("--fee-bps", 0).hub["url"])
+    buyer.client.set_budget("9")
+    buyer.run("hub", "credit", buyer.status["key"], 50)
+    seller.up("--join", buyer.json("invite", "gamer")["invite"])
+    seller.sell(offer("H100", "3.6", 2), "--voucher-every", "300ms")
+    wait_for(lambda: buyer.client.search({}))
+
+    rented = buyer.client.rent({"gpu": ["H100"], "count": 2})["id"]
+    wait_for(lambda: seller.client.lease(rented)["receipt"])
+    buyer.client.release(rented)
+    bid = buyer.client.place({"gpu": ["H100"]})["id"]
+    (filled,) = wait_for(lambda: buyer.client.bid(bid)["leases"])
+    wait_for(lambda: seller.client.lease(filled)["billed_ms"])
+    seller.client.release(filled)
+
+    wait_for(lambda: all(lease["settled"] for node in (buyer, seller) for lease in node.client.leases()))
+    bought, sold = (
+        [(x["id"], x["reason"], x["paid_usd"]) for x in n.client.leases()] for n in (buyer, seller)
+    )
+    assert bought == sold and [row[:2] for row in sold] == [(rented, "released"), (filled, "reclaimed")]
+    assert seller.client.wallet()["balance_usd"] == buyer.client.ledger()["spent_usd"] != "0.000000"
+
+
+def test_a_releases_client_and_command_drive_todays_node(released, daemon):
+    seller = daemon("seller").up()
+    buyer = daemon("buyer").up(peer=seller)
+    seller.sell([offer("H100", "3.6"), offer("T4", "0.1")])
+    wait_for(lambda: len(buyer.client.search({})) == 2)
+    program = [sys.executable, "-P", "-c", PROGRAM, buyer.home.path]
+    said = subprocess.check_output(program, env={**os.environ, **released}, text=True)
+    assert said.split() == ["T4", "running", "open", "released", "cancelled"]
+    old = daemon("buyer", released)
+    assert json.loads(old.run("rent", "--gpu", "T4", "--json").stdout)["state"] == "running"
+    assert "H100" in old.run("leases").stdout and buyer.status["market"] in old.run("status").stdout

@@ -1,0 +1,17 @@
+"""Released versions, run from their wheels on today's dependencies."""
+
+import zipfile
+from pathlib import Path
+
+import pytest
+
+WHEELS = sorted(Path(__file__).parents[1].glob("releases/wheels/*.whl"))
+
+
+@pytest.fixture(scope="session", params=WHEELS, ids=lambda wheel: wheel.name.split("-")[1])
+def released(request, tmp_path_factory):
+    """The variables with which Python runs a release in place of this checkout."""
+    folder = tmp_path_factory.mktemp("release")
+    with zipfile.ZipFile(request.param) as wheel:
+        wheel.extractall(folder)
+    return {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
