@@ -10,7 +10,7 @@ from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.ask import write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.pricing import Size
-from gpumarket.node.sync import SYNC_PROTOCOL
+from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.ports.hub import Call
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import CannotDo

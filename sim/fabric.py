@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from gpumarket.node.feed import read_message
+from gpumarket.node.gossip.feed import read_message
 from sim import timers
 from sim.clock import true_ms
 

@@ -17,11 +17,11 @@ from gpumarket.market.book import is_on_sale
 from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.request import Request
+from gpumarket.node.context import Context
 from gpumarket.node.node import Node, open_node
-from gpumarket.node.pricer import PriceOrder
-from gpumarket.node.rules import Rules
-from gpumarket.node.selling import SellOrder
-from gpumarket.node.world import World
+from gpumarket.node.owner.pricer import PriceOrder
+from gpumarket.node.owner.sell_plan import SellOrder
+from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.ports.hub import HubLine
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import CannotDo
@@ -84,7 +84,7 @@ class Machine(Host):
 
     @property
     def is_leasing(self) -> bool:
-        return self._life is not None and bool(self.node.serving.live() or self.node.buyer.live())
+        return self._life is not None and bool(self.node.live_leases.live() or self.node.buyer.live())
 
     @property
     def node(self) -> Node:
@@ -123,18 +123,18 @@ class Machine(Host):
         document, choices = load_json(dump_json(offer)), Choices(terms, allowed=allowed)
         (made,) = offers_to_sell(document, choices, self.clock.now_ms())
         devices = [f"sim/{made.id}={n}" for n in range(made.pricing.capacity.cards)]
-        await self.call(lambda: self.node.selling.sell(SellOrder(document, devices, choices=choices)))
+        await self.call(lambda: self.node.sell_planner.sell(SellOrder(document, devices, choices=choices)))
 
     async def sell_cards(
         self, allowed: Sequence[str] = (), terms: Mapping[str, int] | None = None, **order: Any
     ) -> None:
         """What `rig.install` has put in. It takes the price and the owner's rules as the API does."""
         fields, choices = Fields(order), Choices(terms or {}, allowed=allowed)
-        wish = SellOrder(price=PriceOrder.read(fields), choices=choices, rules=Rules.read(fields))
-        await self.call(lambda: self.node.selling.sell(wish))
+        wish = SellOrder(price=PriceOrder.read(fields), choices=choices, rules=OwnerRules.read(fields))
+        await self.call(lambda: self.node.sell_planner.sell(wish))
 
     def run_job(self, work_ms: int, pull_ms: int | str = 0, key: str | None = None, **order: Any) -> Run:
-        run = self.node.runs.submit(
+        run = self.node.jobs.submit(
             Fields({"image": f"job:{pull_ms}", "command": [str(work_ms)], **order}), key=key
         )
         if run.order.limits.budget:
@@ -254,7 +254,7 @@ class Machine(Host):
         parts = (self.identity, MARKET, self.clock, self.random, self._network, self.store)
         ports = (self.hooks, self.ask_ttl_ms, self.hub, self.sandbox, empty_folder() / "none", self.rig)
         async with open_node(
-            World(*parts, *ports, self.operator, self.invite_code, self.grant, self.large_market)
+            Context(*parts, *ports, self.operator, self.invite_code, self.grant, self.large_market)
         ) as self._node:
             self._node.feed.read_message = self._fabric.read_message
             await self._network.follow(self._node.feed.is_following)

@@ -19,9 +19,9 @@ from gpumarket.net.neighbours import PEERS_PROTOCOL
 from gpumarket.net.network import topic_of
 from gpumarket.net.punch import PUNCH_PROTOCOL
 from gpumarket.net.reach import REACH_PROTOCOL
-from gpumarket.node.carrier import CARRY_PROTOCOL
-from gpumarket.node.speed import SPEED_PROTOCOL
-from gpumarket.node.sync import SYNC_PROTOCOL
+from gpumarket.node.core.speed_test import SPEED_PROTOCOL
+from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL
+from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.records.keys import Identity
 from gpumarket.records.record import Record
 from sim.evidence import Json

@@ -5,7 +5,7 @@ from random import Random
 
 import trio
 
-from gpumarket.node.operator import Operator
+from gpumarket.node.private.operator import Operator
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, typed_usd
 from sim.clock import true_ms

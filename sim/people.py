@@ -59,7 +59,7 @@ class Owner:
             for is_paused in (True, False):
                 await machine.clock.awake()
                 with suppress(CannotDo):
-                    machine.node.steward.set_paused(is_paused)
+                    machine.node.preemption.set_paused(is_paused)
                 await trio.sleep(random.uniform(0, 30))
 
     async def _come_and_go(self) -> None:
@@ -104,7 +104,7 @@ class Owner:
                 await machine.stop()
             elif machine.is_up:
                 machine.unsell()
-                for lease in machine.node.serving.live() if way == "reclaim" else ():
+                for lease in machine.node.live_leases.live() if way == "reclaim" else ():
                     await machine.release(lease)
 
 
@@ -196,7 +196,7 @@ class Renter:
             with trio.move_on_after(work_ms / 1000 * random.uniform(0.5, 4)):
                 while not machine.job(run).state.is_final:
                     await trio.sleep(1)
-            await machine.call(lambda: machine.node.runs.cancel(run))
+            await machine.call(lambda: machine.node.jobs.cancel(run))
 
     async def _release(self, lease: Lease) -> bool:
         with suppress(CannotDo):

@@ -187,8 +187,8 @@ async def calm_down(market: Market) -> None:
         if isinstance(machine.conduct, Cheat):
             machine.conduct.cheating = False
         await machine.start()
-        if machine.node.steward.is_paused:
-            machine.node.steward.set_paused(False)
+        if machine.node.preemption.is_paused:
+            machine.node.preemption.set_paused(False)
     for _ in range(CALM_WITHIN_S // 10):
         for machine in market.machines:
             market.nursery.start_soon(_release_all, machine)
@@ -231,7 +231,7 @@ async def _release_all(machine: Machine) -> None:
     with suppress(CannotDo):
         for bid in machine.node.bids.live():
             machine.node.bids.withdraw(bid)
-        for runner in machine.node.runs.runners.values():
+        for runner in machine.node.jobs.runners.values():
             if not (runner.run.state.is_final or runner.run.bid):
                 runner.cancel()
         for lease in machine.node.buyer.live():

@@ -11,7 +11,7 @@ from gpumarket.market.ask import write_ask
 from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
 from gpumarket.market.terms import JobTerms
 from gpumarket.net.addresses import Endpoint, Route
-from gpumarket.node.detected import written_offer
+from gpumarket.node.owner.detected import written_offer
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Network
 from gpumarket.ports.rig import Card, Host
 from gpumarket.records.keys import Identity, is_signed

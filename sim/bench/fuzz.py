@@ -23,8 +23,8 @@ from gpumarket.net.addresses import read_peer
 from gpumarket.net.doorman import DOOR_PROTOCOL
 from gpumarket.net.frames import Frames
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
-from gpumarket.node.carrier import CARRY_PROTOCOL
-from gpumarket.node.sync import SYNC_PROTOCOL
+from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL
+from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.keys import Identity
 from gpumarket.records.packing import pack

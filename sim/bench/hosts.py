@@ -10,7 +10,7 @@ import trio
 from gpumarket.client.client import Client
 from gpumarket.market.book import BUCKETS
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
-from gpumarket.node.sync import MAX_PAGE_ASKS, SYNC_PROTOCOL
+from gpumarket.node.gossip.sync import MAX_PAGE_ASKS, SYNC_PROTOCOL
 from gpumarket.records.keys import Identity
 from gpumarket.records.packing import join_list, pack, split_list
 from sim.bench.nodes import MARKET

@@ -15,8 +15,8 @@ from gpumarket.client.client import Client
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.net.punch import PUNCH_PROTOCOL
+from gpumarket.node.context import Context
 from gpumarket.node.node import open_node
-from gpumarket.node.world import World
 from gpumarket.records.keys import Identity
 from gpumarket.store.store import Store
 from sim.bench.hosts import joined
@@ -79,7 +79,9 @@ async def _sell(addrs: list[str], numbers: range, parent: int) -> None:
                     TProtocol(PUNCH_PROTOCOL)
                 )  # On loopback a punch always works.
                 await network.settled()
-                async with open_node(World(identity, MARKET, clock, Random(number), network, store)) as node:
+                async with open_node(
+                    Context(identity, MARKET, clock, Random(number), network, store)
+                ) as node:
                     terms = Choices({"voucher_every_ms": 10_000 if len(numbers) > 5 else 500})
                     node.listings.sell(offers_to_sell(offer(usd="3.6"), terms, clock.now_ms()))
                     task_status.started()

@@ -24,10 +24,10 @@ async def test_a_bids_id_leads_a_token_to_no_job_of_the_owners(market):
     await trio.sleep(5)
     (lease,) = node.buyer.live()
     order = Fields({"image": "python", "lease": lease.id})
-    own = node.runs.submit(order, lease, token=token.name)
-    await node.runs.cancel(own)
-    await market.until(lambda: not node.runs.runners)
-    owners = node.runs.submit(order, lease)
+    own = node.jobs.submit(order, lease, token=token.name)
+    await node.jobs.cancel(own)
+    await market.until(lambda: not node.jobs.runners)
+    owners = node.jobs.submit(order, lease)
 
     def reached_by(caller):
         socket = SimpleNamespace(scope={_CALLER: caller})

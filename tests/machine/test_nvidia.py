@@ -7,7 +7,7 @@ import trio
 
 from gpumarket.machine.rig import LocalRig
 from gpumarket.market.listing import Choices, offers_to_sell
-from gpumarket.node.detected import by_model, written_offer
+from gpumarket.node.owner.detected import by_model, written_offer
 from gpumarket.ports.rig import User
 from sim.nvml import GPU_IS_LOST, Nvml, geforce
 

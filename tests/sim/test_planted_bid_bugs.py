@@ -6,11 +6,12 @@ import pytest
 import trio
 
 from gpumarket.lease.bid import Bid
-from gpumarket.node import matcher, resting
-from gpumarket.node.budgets import Budgets
-from gpumarket.node.crew import Crew
-from gpumarket.node.filling import Filling
-from gpumarket.node.payer import Payer
+from gpumarket.node.bidding import matcher
+from gpumarket.node.bidding import queue as resting
+from gpumarket.node.bidding.fill_attempt import FillAttempt
+from gpumarket.node.buyer.budgets import Budgets
+from gpumarket.node.buyer.payer import Payer
+from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.store.spending import Outstanding, SpendingRows
 from sim.checks import check
 from sim.market import offer, open_market
@@ -64,7 +65,7 @@ def has_no_gate(patch):
     async def proposal(original, self, match):
         return replace(await original(self, match), gated=False)
 
-    wrap(patch, Filling, "_proposal", proposal)
+    wrap(patch, FillAttempt, "_proposal", proposal)
 
 
 def mixes_labels(patch):
@@ -78,7 +79,7 @@ def mixes_labels(patch):
 
 def ignores_the_price(patch):
     wrap(patch, resting.Resting, "look_anew", lambda original, self: (original(self), _unpriced(self)))
-    wrap(patch, Filling, "_is_wanted", lambda *_: True)
+    wrap(patch, FillAttempt, "_is_wanted", lambda *_: True)
 
 
 def _unpriced(each):
@@ -104,7 +105,7 @@ BUGS = {
     "quota": (forgets(Budgets, "_check_token", None), 3, "quota"),
     "gate": (has_no_gate, 3, "of 3 had started"),
     "same": (mixes_labels, 3, "not the same"),
-    "images": (forgets(Crew, "is_all_ready", True), 2, "every image"),
+    "images": (forgets(BidLink, "is_all_ready", True), 2, "every image"),
     "price": (ignores_the_price, 2, "max_price"),
     "keep": (always_keeps, 5, "more leases"),
     "cancel": (never_lets_go, 6, "not finished"),

@@ -11,10 +11,11 @@ from gpumarket.lease.lease import Lease
 from gpumarket.market import book as book_module
 from gpumarket.market.book import Book
 from gpumarket.market.pricing import Pricing
-from gpumarket.node import journal, serving
-from gpumarket.node.feed import Feed
-from gpumarket.node.listings import Listings
-from gpumarket.node.payer import Payer
+from gpumarket.node.buyer.payer import Payer
+from gpumarket.node.core import journal
+from gpumarket.node.gossip.feed import Feed
+from gpumarket.node.seller import live_leases as live_leases
+from gpumarket.node.seller.listings import Listings
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.packing import join_list
 from gpumarket.store.leases import LeaseRows
@@ -89,7 +90,7 @@ def believes_the_sellers_total(patch):
 
 
 def has_no_credit_window(patch):
-    patch.setattr(serving, "_limit_ms", lambda lease: lease.agreement.cap_ms)
+    patch.setattr(live_leases, "_limit_ms", lambda lease: lease.agreement.cap_ms)
 
 
 def forgets_its_intents(patch):

@@ -11,8 +11,8 @@ from gpumarket.hub.books import Books, Pocket
 from gpumarket.hub.holds import Holds
 from gpumarket.hub.treasury import Treasury
 from gpumarket.lease.voucher import Voucher
-from gpumarket.node.redeemer import Redeemer
-from gpumarket.node.serving import Serving
+from gpumarket.node.core.redeemer import Redeemer
+from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.record import Record
 from sim.chain import SimChain, address_of
@@ -84,7 +84,7 @@ def pays_the_buyer_in_place_of_the_seller(patch):
 
 
 def serves_past_its_hold(patch):
-    patch.setattr(Serving, "cover", lambda *_: None)
+    patch.setattr(LiveLeases, "cover", lambda *_: None)
 
 
 def forgets_to_redeem_the_last_voucher(patch):

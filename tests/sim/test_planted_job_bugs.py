@@ -4,9 +4,9 @@ import pytest
 import trio
 
 from gpumarket.lease.lease import Lease
-from gpumarket.node.hosted_job import HostedJob
-from gpumarket.node.runner import Runner
-from gpumarket.node.serving import Serving
+from gpumarket.node.buyer_jobs.runner import Runner
+from gpumarket.node.seller.live_leases import LiveLeases
+from gpumarket.node.seller_jobs.hosted_job import HostedJob
 from gpumarket.store.leases import LeaseRows
 from sim.checks import check
 from sim.market import offer, open_market
@@ -27,7 +27,7 @@ async def story():
         await trio.sleep(1)
         second = buyer.run_job(10**6)  # On the first card, if that is on sale during the notice.
         await trio.sleep(70)
-        await buyer.call(lambda: buyer.node.runs.cancel(second))
+        await buyer.call(lambda: buyer.node.jobs.cancel(second))
         await trio.sleep(10)
         buyer.run_job(10**6)
         await trio.sleep(15)
@@ -38,7 +38,7 @@ async def story():
 
 
 def frees_a_card_during_the_notice(patch):
-    patch.setattr(Serving, "set_occupied", lambda *_: None)
+    patch.setattr(LiveLeases, "set_occupied", lambda *_: None)
     statement = "DELETE FROM cards WHERE lease_id = :id AND NOT (SELECT open FROM leases WHERE id = :id)"
     patch.setattr(
         LeaseRows, "free_cards", lambda self, lease_id: self._sql.write(statement, {"id": lease_id})
@@ -47,7 +47,7 @@ def frees_a_card_during_the_notice(patch):
 
 def bills_for_the_pull(patch):
     def prepare(original, self):
-        self._serving.begin_billing(self.lease.id)
+        self._live_leases.begin_billing(self.lease.id)
         return original(self)
 
     wrap(patch, HostedJob, "_prepare", prepare)
@@ -58,7 +58,7 @@ def gives_each_try_the_whole_budget(patch):
 
 
 def sets_no_deadline(patch):
-    patch.setattr(Serving, "paid_until_ms", lambda *_: 10**12)
+    patch.setattr(LiveLeases, "paid_until_ms", lambda *_: 10**12)
 
 
 def kills_a_stopped_job_at_once(patch):

@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 import trio
 
-from gpumarket.node.membership import Belonging
-from gpumarket.node.shares import Shares, Tally
+from gpumarket.node.private.member_gate import MemberGate
+from gpumarket.node.seller.share_check import ShareCheck, Tally
 from gpumarket.records.errors import CannotDo
 from sim.checks import check
 from sim.market import offer, open_market
@@ -34,8 +34,8 @@ def counts_no_other_sellers_cards(patch):
 
 
 def lets_everyone_in(patch):
-    patch.setattr(Belonging, "admits", lambda *_: True)
-    patch.setattr(Shares, "refusal", lambda *_: trio.sleep(0))
+    patch.setattr(MemberGate, "admits", lambda *_: True)
+    patch.setattr(ShareCheck, "refusal", lambda *_: trio.sleep(0))
 
 
 def test_with_no_bug_the_story_breaks_no_promise():

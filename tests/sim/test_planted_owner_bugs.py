@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from gpumarket.lease.why import Why
-from gpumarket.node import card_watch, pricer
-from gpumarket.node.steward import Steward
+from gpumarket.node.owner import card_watch, pricer
+from gpumarket.node.owner.preemption import Preemption
 from sim.checks import check
 from sim.market import open_market
 from sim.run import Plan, calm_down, simulate
@@ -48,7 +48,7 @@ def overruns_its_hours(patch):
     def hindrance(original, *args):
         return None if (found := original(*args)) and found.why is Why.CLOSED else found
 
-    wrap(patch, Steward, "_hindrance", hindrance)
+    wrap(patch, Preemption, "_hindrance", hindrance)
 
 
 BUGS = {

@@ -11,8 +11,8 @@ from gpumarket.daemon.clock import SystemClock
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.net.addresses import Endpoint
 from gpumarket.net.network import Options, open_network
+from gpumarket.node.context import Context
 from gpumarket.node.node import open_node
-from gpumarket.node.world import World
 from gpumarket.ports.network import Verdict
 from gpumarket.records.keys import Identity
 from gpumarket.store.store import Store
@@ -71,7 +71,7 @@ async def start_host(
                     await host.network.listen(Endpoint("ip4", "127.0.0.1", port))
                 if with_node:
                     parts = (host.identity, market, SystemClock(), random.Random(), host.network, store)
-                    async with open_node(World(*parts, counts=host.counts)) as host.node:
+                    async with open_node(Context(*parts, counts=host.counts)) as host.node:
                         await serve(task_status)
                 host.network.receive(host.judge, host.joined.append)
                 await serve(task_status)

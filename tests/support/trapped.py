@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from gpumarket.cli.main import main
-from gpumarket.node.journal import Journal
+from gpumarket.node.core.journal import Journal
 
 TRAP = Path(sys.argv[2]) / "trap"
 commit_all = Journal.commit_all

@@ -15,8 +15,8 @@ from gpumarket.client.views import instant
 from gpumarket.lease.bid import Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
 from gpumarket.market.request import typed_amount
+from gpumarket.node.buyer_jobs.registry import new_id
 from gpumarket.node.node import Node
-from gpumarket.node.runs import new_id
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
 from gpumarket.web.bodies import answer, read_body, takes

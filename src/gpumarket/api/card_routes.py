@@ -10,9 +10,9 @@ from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.token import Scope
 from gpumarket.lease.why import Why
 from gpumarket.market.labels import STANDARD_KEYS
+from gpumarket.node.core.speed_test import measure_network
 from gpumarket.node.node import Node
-from gpumarket.node.speed import measure_network
-from gpumarket.node.steward import CardView
+from gpumarket.node.owner.preemption import CardView
 from gpumarket.records.errors import BadInput
 from gpumarket.web.bodies import answer, read_body, takes
 
@@ -20,7 +20,7 @@ _MEASURED_KEYS = [key for key in STANDARD_KEYS if key.startswith(("network.", "s
 
 
 def add_card_routes(router: APIRouter, node: Node) -> None:
-    steward = node.steward
+    preemption = node.preemption
 
     def shown(card: CardView) -> CardJson:
         hindrance, watch = card.hindrance, card.watch
@@ -34,22 +34,22 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
             "state": card.state,
             "why": hindrance.why if hindrance else None,
             "detail": hindrance.detail if hindrance else None,
-            "opens_at": views.instant(steward.hours_change_ms(card.offer.id)) if is_closed else None,
+            "opens_at": views.instant(preemption.hours_change_ms(card.offer.id)) if is_closed else None,
             "lease": card.lease,
             "sees_owner": bool(watch and watch.shows_users),
             **views.gauges_json(watch.gauges if watch else Gauges()),
         }
 
     def set_paused(is_paused: bool) -> Response:
-        before = [lease.id for lease in node.serving.live()]
-        steward.set_paused(is_paused)
+        before = [lease.id for lease in node.live_leases.live()]
+        preemption.set_paused(is_paused)
         return answer({"paused": is_paused, "reclaimed": before if is_paused else []})
 
     @router.get("/cards", response_model=list[CardJson])
     @open_to(Scope.SELL)
     async def cards() -> Response:
         """The cards that this node sells, each with its state and its sensors."""
-        return answer([shown(card) for card in steward.cards()])
+        return answer([shown(card) for card in preemption.cards()])
 
     @router.post("/pause", response_model=PauseJson)
     @open_to(Scope.SELL)
@@ -82,5 +82,5 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         )
         node.listings.set_measured(labels, gflops)
         if gflops:  # The benchmark itself was taken for the owner.
-            steward.end_quiet_spells()
+            preemption.end_quiet_spells()
         return answer({"labels": labels, "gflops": gflops})

@@ -86,7 +86,7 @@ class _Stream(Response):
     async def _keep_the_book(self) -> None:
         """A node that only sells would otherwise stop following a large market."""
         while self._reader.wants_asks:
-            await self._events.node.following.wake()
+            await self._events.node.light_mode.wake()
             await trio.sleep(60)
 
 

@@ -16,9 +16,9 @@ from gpumarket.client.job_shapes import JobJson, LogJson, OutputJson, ProgressJs
 from gpumarket.jobs.ignoring import exclude_spec
 from gpumarket.lease.run import Order, Run
 from gpumarket.lease.token import Scope
-from gpumarket.node.attempt import Attempt
+from gpumarket.node.buyer_jobs.attempt import Attempt
+from gpumarket.node.buyer_jobs.registry import new_id
 from gpumarket.node.node import Node
-from gpumarket.node.runs import new_id
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
@@ -30,7 +30,7 @@ _From = Annotated[
 
 
 def job_json(node: Node, run: Run) -> JobJson:
-    runs, store = node.runs, node.world.store
+    runs, store = node.jobs, node.world.store
     leases = list(filter(None, map(store.leases.get, run.leases)))
     attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
     status, checkpoint = run.status, runs.checkpoint(run)
@@ -60,7 +60,7 @@ def job_json(node: Node, run: Run) -> JobJson:
 
 
 def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
-    runs, store = node.runs, node.world.store
+    runs, store = node.jobs, node.world.store
 
     shown = partial(job_json, node)
 

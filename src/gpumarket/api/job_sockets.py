@@ -21,7 +21,7 @@ from gpumarket.jobs.wire import CHUNK_BYTES, Wire
 from gpumarket.lease.job import JobState, read_command
 from gpumarket.lease.run import Run
 from gpumarket.lease.token import Scope
-from gpumarket.node.job_line import PASSING, JobLine
+from gpumarket.node.buyer_jobs.job_client import PASSING, JobClient
 from gpumarket.node.node import Node
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import CannotDo
@@ -38,9 +38,9 @@ _COPY_TRIES = 60
 class _Session:
     def __init__(self, node: Node, socket: WebSocket, job: str, forwarded: trio.CapacityLimiter) -> None:
         self._node = node
-        self._runs = node.runs
+        self._jobs = node.jobs
         self._socket = socket
-        run = node.runs.find(job, caller_of(socket))
+        run = node.jobs.find(job, caller_of(socket))
         # A bid with no job of its own leads to whichever is on its lease at the moment.
         named = [] if run.bid else node.world.store.bids.starting_with(job.strip().lower(), caller_of(socket))
         self._bid = named[0].id if named else None
@@ -63,15 +63,15 @@ class _Session:
 
         async def move() -> None:
             for tries_left in reversed(range(_COPY_TRIES)):
-                line = self._line()
+                client = self._client()
                 try:
                     await (
-                        line.put(local, remote, progress)
+                        client.put(local, remote, progress)
                         if order.flag("put")
-                        else line.get(remote, local, progress)
+                        else client.get(remote, local, progress)
                     )
                     if remote.strip("/") == "out" and not order.flag("put"):
-                        await self._runs.note_fetched(self._run())
+                        await self._jobs.note_fetched(self._run())
                     break
                 except (NoAnswer, CannotDo) as error:
                     if not tries_left or (isinstance(error, CannotDo) and error.code not in PASSING):
@@ -116,7 +116,7 @@ class _Session:
             await has_sent.wait()
 
         has_sent = trio.Event()
-        async with self._forwarded, self._line().open("forward", port=port) as wire:
+        async with self._forwarded, self._client().open("forward", port=port) as wire:
             await wire.hear()
             with suppress(NoAnswer):
                 await until_one_ends(outward, inward)
@@ -128,7 +128,7 @@ class _Session:
 
         async def carry(connection: trio.SocketStream) -> None:
             try:
-                async with self._forwarded, self._line().open("forward", port=port) as wire:
+                async with self._forwarded, self._client().open("forward", port=port) as wire:
                     await wire.hear()
                     await relay(wire, connection)
             except NoAnswer:
@@ -176,26 +176,26 @@ class _Session:
                 await socket.send_bytes(found)
             await socket.send_json({"exit_code": found.integer("exitCode", 0, 255)})
 
-        async with self._line().open("exec", command=list(read_command(order)), **size(order)) as wire:
+        async with self._client().open("exec", command=list(read_command(order)), **size(order)) as wire:
             await until_one_ends(feed, show)
 
     def _run(self) -> Run:
         """A bid's id may lead to another job by now, which must be the caller's too."""
-        return self._runs.find(self._job, caller_of(self._socket))
+        return self._jobs.find(self._job, caller_of(self._socket))
 
     def _is_over(self) -> bool:
         return self._node.bids.find(self._bid).finished if self._bid else self._run().state.is_final
 
-    def _line(self) -> JobLine:
-        return self._runs.line(self._run())
+    def _client(self) -> JobClient:
+        return self._jobs.client(self._run())
 
     async def _hang_up(self) -> None:
         await until_it_leaves(self._socket)
 
     async def _pass_on(self, op: str, order: Fields, **more: object) -> None:
-        line = self._line()
-        async with line.open(op, path=order.text("remote", 4096), **more) as wire:
-            await self._socket.send_json({"max_bytes": 2 * line.disk_bytes})
+        client = self._client()
+        async with client.open(op, path=order.text("remote", 4096), **more) as wire:
+            await self._socket.send_json({"max_bytes": 2 * client.disk_bytes})
             await Frames(self._socket).join(wire.stream)
 
 

@@ -41,7 +41,7 @@ def lease_json(node: Node, lease: Lease) -> LeaseJson:
     if payer:
         age_ms = node.world.clock.steady_ms() - payer.gauges_ms
         return views.lease_json(lease, cover, payer.gauges, age_ms, runs_jobs=runs_jobs)
-    return views.lease_json(lease, cover, node.steward.gauges_of(lease), runs_jobs=runs_jobs)
+    return views.lease_json(lease, cover, node.preemption.gauges_of(lease), runs_jobs=runs_jobs)
 
 
 def add_lease_routes(router: APIRouter, node: Node) -> None:
@@ -74,7 +74,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
         """All leases, ended ones too unless `live` is set, oldest first."""
         token = caller_of(request)
         if live:
-            found = (*node.serving.live(), *node.buyer.live())
+            found = (*node.live_leases.live(), *node.buyer.live())
             return answer(
                 [shown(lease) for lease in found if not token or token.reaches(lease)][-(limit or 0) :]
             )

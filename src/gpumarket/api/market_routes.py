@@ -50,7 +50,7 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
     @open_to_all
     async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
         """Each card's depth and its prices for one GPU-hour, the deepest first."""
-        await node.following.wake()
+        await node.light_mode.wake()
         only, now_ms = MarketRequest.read(Fields({"gpu": gpu})), world.clock.now_ms()
         history = world.store.prices.history(now_ms, history_ms) if history_ms else {}
         return answer(views.prices_json(node.book.depth(now_ms), history, only))

@@ -11,7 +11,7 @@ from gpumarket.market.invite import Invite
 from gpumarket.market.membership import MAX_CARDS
 from gpumarket.market.request import typed_amount
 from gpumarket.node.node import Node
-from gpumarket.node.operator import Operator
+from gpumarket.node.private.operator import Operator
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import format_usd

@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.lease.lease import Role
 from gpumarket.market.prices import rate_per_card
-from gpumarket.node.card_watch import CardState
 from gpumarket.node.node import Node
+from gpumarket.node.owner.card_watch import CardState
 from gpumarket.records.money import MICRO
 
 _GAUGES = (
@@ -52,8 +52,12 @@ class _NodeCollector(Collector):
         for name, about, value in (
             ("peers", "Connected peers of its market.", len(world.network.peers())),
             ("asks", "Asks in the book that have a free card.", node.book.on_sale),
-            ("paused", "Whether selling is paused.", node.steward.is_paused),
-            ("jobs", "Jobs that it is running for others.", node.hosting.running() if node.hosting else 0),
+            ("paused", "Whether selling is paused.", node.preemption.is_paused),
+            (
+                "jobs",
+                "Jobs that it is running for others.",
+                node.job_server.running() if node.job_server else 0,
+            ),
             ("tasks", "Tasks that are alive in the daemon.", trio.lowlevel.current_statistics().tasks_living),
             ("unpaid_usd", "What it has served and not been paid for.", sold.unpaid / MICRO),
             (
@@ -69,7 +73,7 @@ class _NodeCollector(Collector):
             ("spent_usd", "What this node has signed for.", bought.paid),
         ):
             yield CounterMetricFamily(f"gpumarket_{name}", about, amount / MICRO)
-        live = Counter(lease.role for lease in (*node.serving.live(), *node.buyer.live()))
+        live = Counter(lease.role for lease in (*node.live_leases.live(), *node.buyer.live()))
         yield _gauge("leases", "Live leases.", ["role"], (([role], live[role]) for role in Role))
         waiting = world.store.outbox.counts().items()
         yield _gauge(
@@ -86,7 +90,7 @@ class _NodeCollector(Collector):
         yield from self._cards()
 
     def _cards(self) -> Iterator[Metric]:
-        cards = [([card.offer.id, str(card.position)], card) for card in self._node.steward.cards()]
+        cards = [([card.offer.id, str(card.position)], card) for card in self._node.preemption.cards()]
         states = (([*place, state], card.state is state) for place, card in cards for state in CardState)
         yield _gauge("card_state", "1 for the state that the card is in.", ["offer", "card", "state"], states)
         for at, (name, about, unit) in enumerate(_GAUGES):

@@ -13,11 +13,11 @@ from gpumarket.market.offer import MAX_ALLOWED, Offer
 from gpumarket.market.pricing import Size
 from gpumarket.market.request import Request as MarketRequest
 from gpumarket.market.terms import MAX_NOTICE_MS, MAX_PATTERNS, JobTerms
-from gpumarket.node.listings import Backing
 from gpumarket.node.node import Node
-from gpumarket.node.pricer import PriceOrder
-from gpumarket.node.rules import Rules
-from gpumarket.node.selling import Planned, SellOrder
+from gpumarket.node.owner.pricer import PriceOrder
+from gpumarket.node.owner.sell_plan import Planned, SellOrder
+from gpumarket.node.seller.listings import Backing
+from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
@@ -37,7 +37,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     async def order_of(request: Request) -> SellOrder:
         order = await _read_order(request)
         if order.document is None and order.price.fixed is None:  # It starts from what others ask.
-            await node.following.wake()
+            await node.light_mode.wake()
         return order
 
     @router.get("/offers", response_model=list[OfferJson])
@@ -51,7 +51,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     @repeated(Repeat.AFRESH)
     async def plan(request: Request) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
-        (items, survey), rig = await node.selling.plan(await order_of(request)), node.world.rig
+        (items, survey), rig = await node.sell_planner.plan(await order_of(request)), node.world.rig
         shape: PlanJson = {
             "offers": [_planned_json(item) for item in items],
             "wsl": bool(survey and survey.host.is_wsl),
@@ -64,7 +64,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     @open_to(Scope.SELL)
     async def sell(request: Request) -> Response:
         """List the offers given, or else the detected cards: all or none. An id that is listed is replaced."""
-        return offers_answer(await node.selling.sell(await order_of(request)))
+        return offers_answer(await node.sell_planner.sell(await order_of(request)))
 
     @router.delete("/offers", response_model=list[OfferJson])
     @open_to(Scope.SELL)
@@ -107,7 +107,7 @@ async def _read_order(request: Request) -> SellOrder:
         choices=Choices(terms, body.block("labels").raw, [*map(typed_key, body.texts("allow", MAX_ALLOWED))]),
         terms=_job_terms(body),
         registries=[*map(read_registry, body.texts("registries", 32))],
-        rules=Rules.read(body),
+        rules=OwnerRules.read(body),
     )
 
 

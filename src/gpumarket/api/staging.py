@@ -132,7 +132,7 @@ class Staging:
             self._discarded(stage / "in")
 
     def _needed(self) -> set[Path]:
-        orders = [runner.run.order for runner in self._node.runs.runners.values()]
+        orders = [runner.run.order for runner in self._node.jobs.runners.values()]
         paths = (Path(path) for order in orders for path in (order.inputs, order.outputs) if path)
         return {*self._uploads, *(parent for path in paths for parent in path.parents)}
 

@@ -79,9 +79,9 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "clock_warning": views.clock_warning(ahead_ms, clocks),
             "asks": node.book.on_sale,
             "offers": len(node.listings.listed()),
-            "leases": len(node.serving.live()) + len(node.buyer.live()),
-            "jobs": node.hosting.running() if node.hosting else 0,
-            "paused": node.steward.is_paused,
+            "leases": len(node.live_leases.live()) + len(node.buyer.live()),
+            "jobs": node.job_server.running() if node.job_server else 0,
+            "paused": node.preemption.is_paused,
             "settlement": "hub" if hub else "direct",
             "hub": _hub_json(hub, due.pop(hub.key, 0), hub_error) if hub else None,
             "stranded": due,
@@ -107,7 +107,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
 
 
 def _links_json(node: Node, links: Links, token: Token | None) -> list[LinkJson]:
-    live = (*node.serving.live(), *node.buyer.live())
+    live = (*node.live_leases.live(), *node.buyer.live())
     parties = {lease.counterparty: None for lease in live if token is None or token.reaches(lease)}
     found = [(key, links.link(key)) for key in parties]
     return [{"key": key, "route": _route(link), "relay": link.relay if link else None} for key, link in found]
@@ -124,14 +124,14 @@ def _relaying_json(figures: tuple[int, int, int] | None) -> RelayingJson | None:
 
 
 def _membership_json(node: Node) -> MembershipJson | None:
-    if (belonging := node.belonging) is None:
+    if (gate := node.gate) is None:
         return None
-    own, key = belonging.own, node.world.identity.key
-    trouble = node.operator.credit_trouble if node.operator else belonging.trouble
-    state = "member" if belonging.admits(key) else "revoked" if belonging.is_revoked(key) else "none"
+    own, key = gate.own, node.world.identity.key
+    trouble = node.operator.credit_trouble if node.operator else gate.trouble
+    state = "member" if gate.admits(key) else "revoked" if gate.is_revoked(key) else "none"
     return {
         "state": "operator" if node.operator else state,
-        "operator": belonging.operator,
+        "operator": gate.operator,
         "name": own.name if own else None,
         "max_cards": own.max_cards if own else None,
         "expires_at": views.instant(own.expires_ms if own else None),

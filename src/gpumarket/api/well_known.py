@@ -65,7 +65,7 @@ class WellKnown:
 
     async def _refresh(self) -> None:
         book = self._node.book
-        await self._node.following.wake()
+        await self._node.light_mode.wake()
         async with self._lock:
             book.expire(self._node.world.clock.now_ms())
             if book.version == self._version or (began := trio.current_time()) < self._fresh_until:

@@ -26,8 +26,8 @@ from gpumarket.machine.rig import LocalRig
 from gpumarket.machine.sandbox import PodmanSandbox
 from gpumarket.net.addresses import Endpoint, read_announced, read_listen, read_peer
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
+from gpumarket.node.context import LARGE_MARKET, Context
 from gpumarket.node.node import Node, open_node
-from gpumarket.node.world import LARGE_MARKET, World
 from gpumarket.ports.hub import UNREACHABLE
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import BadInput, CannotDo, within
@@ -89,7 +89,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
         options = Options(settings.peers, settings.announce, settings.relay, settings.lan, True, remembered)
         async with open_network(identity, settings.market, options, counts) as network:
             sandbox = PodmanSandbox(home.path, identity.key, settings.image_cache_mb)
-            world = World(
+            world = Context(
                 identity=identity,
                 market=settings.market,
                 clock=SystemClock(),
@@ -239,10 +239,10 @@ async def _listen_later(network: Libp2pNetwork, endpoint: Endpoint, kept: int | 
 async def _join(node: Node, network: Libp2pNetwork, *, is_invited: bool) -> None:
     """Wait a moment for a route and the book, so that what follows `up` finds the market."""
     await network.join()
-    if (belonging := node.belonging) and not node.operator and is_invited:
-        await belonging.tried_once.wait()
-        if belonging.trouble and not belonging.admits(node.world.identity.key):
-            raise belonging.trouble
+    if (gate := node.gate) and not node.operator and is_invited:
+        await gate.tried_once.wait()
+        if gate.trouble and not gate.admits(node.world.identity.key):
+            raise gate.trouble
     with trio.move_on_after(FIRST_SYNC_WITHIN_S):
         await network.settled()
     if network.host.get_connected_peers() and node.feed.is_following and not network.unreachable():

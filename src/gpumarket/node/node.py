@@ -14,40 +14,40 @@ from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.lease.token import Token
 from gpumarket.market.membership import MEMBERS_PROTOCOL
-from gpumarket.node.acquaintances import Acquaintances
-from gpumarket.node.bids import Bids
-from gpumarket.node.buyer import Buyer
-from gpumarket.node.carrier import CARRY_PROTOCOL, Carrier
-from gpumarket.node.crew import Crew
-from gpumarket.node.feed import Feed
-from gpumarket.node.following import Following
-from gpumarket.node.hoarding import Hoarding
-from gpumarket.node.hosting import Hosting
-from gpumarket.node.job_offers import JobOffers
-from gpumarket.node.journal import Journal
-from gpumarket.node.live_bids import LiveBids
-from gpumarket.node.matcher import Matcher
-from gpumarket.node.membership import Belonging
-from gpumarket.node.operator import Operator
-from gpumarket.node.payer import RELEASE_WAIT_MS
-from gpumarket.node.prefixes import digits_of, only
-from gpumarket.node.price_history import record_prices
-from gpumarket.node.pricer import Pricer
-from gpumarket.node.redeemer import Redeemer
-from gpumarket.node.runs import Runs
-from gpumarket.node.seller import Seller
-from gpumarket.node.selling import Selling
-from gpumarket.node.serving import Serving
-from gpumarket.node.shares import Shares
-from gpumarket.node.shortlist import Shortlist
-from gpumarket.node.speed import SPEED_PROTOCOL, SpeedServer
-from gpumarket.node.standings import Standings
-from gpumarket.node.steward import Steward
-from gpumarket.node.sync import SYNC_PROTOCOL, Sync
-from gpumarket.node.tending import Tending
+from gpumarket.node.bidding.bid_lifecycle import BidLifecycle
+from gpumarket.node.bidding.bids import Bids
+from gpumarket.node.bidding.live_bids import LiveBids
+from gpumarket.node.bidding.matcher import Matcher
+from gpumarket.node.buyer.buyer import Buyer
+from gpumarket.node.buyer.payer import RELEASE_WAIT_MS
+from gpumarket.node.buyer.shortlist import Shortlist
+from gpumarket.node.buyer_jobs.bid_link import BidLink
+from gpumarket.node.buyer_jobs.registry import JobRegistry
+from gpumarket.node.context import Context
+from gpumarket.node.core.ids import digits_of, only
+from gpumarket.node.core.journal import Journal
+from gpumarket.node.core.known_peers import KnownPeers
+from gpumarket.node.core.redeemer import Redeemer
+from gpumarket.node.core.speed_test import SPEED_PROTOCOL, SpeedServer
+from gpumarket.node.core.standings import Standings
+from gpumarket.node.core.wallet import Wallet
+from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL, AskForwarder
+from gpumarket.node.gossip.feed import Feed
+from gpumarket.node.gossip.price_history import record_prices
+from gpumarket.node.gossip.sync import SYNC_PROTOCOL, Sync
+from gpumarket.node.owner.job_offers import JobOffers
+from gpumarket.node.owner.preemption import Preemption
+from gpumarket.node.owner.pricer import Pricer
+from gpumarket.node.owner.sell_plan import SellPlanner
+from gpumarket.node.private.member_gate import MemberGate
+from gpumarket.node.private.operator import Operator
+from gpumarket.node.seller.admission import Admission
+from gpumarket.node.seller.light_mode import LightMode
+from gpumarket.node.seller.live_leases import LiveLeases
+from gpumarket.node.seller.share_check import ShareCheck
+from gpumarket.node.seller.unpaid_limit import UnpaidLimit
+from gpumarket.node.seller_jobs.job_server import JobServer
 from gpumarket.node.tokens import Tokens
-from gpumarket.node.wallet import Wallet
-from gpumarket.node.world import World
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.keys import KEY_PREFIX
 
@@ -55,66 +55,68 @@ log = logging.getLogger(__name__)
 
 
 class Node:
-    def __init__(self, world: World, nursery: trio.Nursery) -> None:
+    def __init__(self, world: Context, nursery: trio.Nursery) -> None:
         self.world = world
         self.feed = Feed(world)
         self.book = self.feed.book
-        known = Acquaintances(world)
+        known = KnownPeers(world)
         self.sync = Sync(world, self.feed, known.knows)
         self.wallet = Wallet(world)
         self.standings = Standings(world)
         self.shortlist = Shortlist(world, self.book, self.standings)
         self.redeemer = Redeemer(world)
         self.journal = Journal(world)
-        self.serving = Serving(world, self.feed, self.journal)
-        self.redeemer.on_cover = self.serving.cover
-        self.listings = self.serving.listings
+        self.live_leases = LiveLeases(world, self.feed, self.journal)
+        self.redeemer.on_cover = self.live_leases.cover
+        self.listings = self.live_leases.listings
         self.buyer = Buyer(world, self.feed, self.journal, self.shortlist, nursery)
         bids = LiveBids(world.store)
-        self.steward = Steward(world, self.serving)
-        self.belonging: Belonging | None = None
+        self.preemption = Preemption(world, self.live_leases)
+        self.gate: MemberGate | None = None
         self.operator: Operator | None = None
-        shares = self._keep_private(world.operator, nursery) if world.operator else None
-        hoarding = Hoarding(world, self.serving, known.knows)
-        seller = Seller(
+        share_check = self._keep_private(world.operator, nursery) if world.operator else None
+        unpaid_limit = UnpaidLimit(world, self.live_leases, known.knows)
+        seller = Admission(
             world,
-            self.serving,
+            self.live_leases,
             self.journal,
             self.redeemer,
             self.standings,
-            self.steward.gauges_of,
-            hoarding,
-            shares,
+            self.preemption.gauges_of,
+            unpaid_limit,
+            share_check,
         )
-        self.following = Following(
+        self.light_mode = LightMode(
             world, self.feed, self.sync, self.listings, lambda: bool(bids or self.buyer.live())
         )
-        self.shortlist.wake = self.following.wake
+        self.shortlist.wake = self.light_mode.wake
         known.is_vouched_for = self._is_vouched_for
         self.book.is_known = self.buyer.is_known = known.knows
-        self.journal.watchers += [known.notice, hoarding.notice]
+        self.journal.watchers += [known.notice, unpaid_limit.notice]
         world.network.favour(known.deals_with)
         world.network.watch_addrs(self.listings.touch_all)
-        world.network.serve(CARRY_PROTOCOL, Carrier(world, self.feed, self.following.stays).answer)
-        self.runs = Runs(world, self.feed, self.buyer, Crew(world, self.feed, self.buyer, bids), nursery)
-        self.bids = Bids(world, bids, self.runs)
+        world.network.serve(CARRY_PROTOCOL, AskForwarder(world, self.feed, self.light_mode.stays).answer)
+        self.jobs = JobRegistry(
+            world, self.feed, self.buyer, BidLink(world, self.feed, self.buyer, bids), nursery
+        )
+        self.bids = Bids(world, bids, self.jobs)
         self.matcher = Matcher(world, self.book, self.shortlist, self.journal, self.buyer, bids)
         self.buyer.on_review = self.matcher.review
-        self.tokens = Tokens(world, self.buyer, self.bids, self.runs, nursery)
+        self.tokens = Tokens(world, self.buyer, self.bids, self.jobs, nursery)
         self.journal.watchers.append(self.tokens.notice)
         self.job_offers = JobOffers(world, self.listings)
         pricer = Pricer(world, self.book, self.listings)
-        self.selling = Selling(world, self.listings, self.job_offers, pricer, self.steward)
-        self.journal.watchers += [self.redeemer.notice, self.runs.notice, self.steward.notice]
-        self.hosting = (
-            Hosting(world, world.sandbox, self.serving, hoarding, self.book.addrs_of, nursery)
+        self.sell_planner = SellPlanner(world, self.listings, self.job_offers, pricer, self.preemption)
+        self.journal.watchers += [self.redeemer.notice, self.jobs.notice, self.preemption.notice]
+        self.job_server = (
+            JobServer(world, world.sandbox, self.live_leases, unpaid_limit, self.book.addrs_of, nursery)
             if world.sandbox
             else None
         )
-        if self.hosting:
-            self.journal.watchers.append(self.hosting.notice)
-            world.network.serve(JOB_PROTOCOL, self.hosting.answer)
-            world.network.serve_streams(STREAM_PROTOCOL, self.hosting.serve_stream)
+        if self.job_server:
+            self.journal.watchers.append(self.job_server.notice)
+            world.network.serve(JOB_PROTOCOL, self.job_server.answer)
+            world.network.serve_streams(STREAM_PROTOCOL, self.job_server.serve_stream)
         world.network.receive(self.feed.judge, self.sync.on_join)
         world.network.serve(SYNC_PROTOCOL, self.sync.answer)
         world.network.serve_streams(SPEED_PROTOCOL, SpeedServer(world).serve)
@@ -123,39 +125,41 @@ class Node:
         for run in (
             self.feed.run,
             self.sync.run,
-            self.following.run,
-            self.serving.run,
+            self.light_mode.run,
+            self.live_leases.run,
             self.listings.run,
             self.buyer.run,
             self.matcher.run,
-            Tending(world, self.journal, self.buyer, bids).run,
+            BidLifecycle(world, self.journal, self.buyer, bids).run,
             self.redeemer.run,
-            self.runs.prune,
+            self.jobs.prune,
             self.job_offers.run,
-            self.steward.run,
+            self.preemption.run,
             pricer.run,
             *outboxes,
         ):
             nursery.start_soon(run)
         nursery.start_soon(record_prices, world, self.feed)
 
-    def _keep_private(self, operator: str, nursery: trio.Nursery) -> Shares:
+    def _keep_private(self, operator: str, nursery: trio.Nursery) -> ShareCheck:
         world = self.world
-        self.belonging = belonging = Belonging(world, operator)
+        self.gate = gate = MemberGate(world, operator)
         # A lease that is under way is served to its end by its buyer's key alone, so that it can be settled.
-        world.network.guard(belonging, (MEMBERS_PROTOCOL, LEASE_PROTOCOL, JOB_PROTOCOL, STREAM_PROTOCOL))
-        self.shortlist.is_revoked = belonging.is_revoked
+        world.network.guard(gate, (MEMBERS_PROTOCOL, LEASE_PROTOCOL, JOB_PROTOCOL, STREAM_PROTOCOL))
+        self.shortlist.is_revoked = gate.is_revoked
         if operator == world.identity.key:
-            self.operator = Operator(world, belonging)
+            self.operator = Operator(world, gate)
             world.network.serve(MEMBERS_PROTOCOL, self.operator.answer)
-        shares = Shares(world, belonging, self.serving, self.operator.answer if self.operator else None)
-        self.journal.watchers.append(shares.notice)
-        nursery.start_soon((self.operator or belonging).run)
-        nursery.start_soon(shares.run)
-        return shares
+        share_check = ShareCheck(
+            world, gate, self.live_leases, self.operator.answer if self.operator else None
+        )
+        self.journal.watchers.append(share_check.notice)
+        nursery.start_soon((self.operator or gate).run)
+        nursery.start_soon(share_check.run)
+        return share_check
 
     def _is_vouched_for(self, key: str) -> bool:
-        is_member = self.belonging is not None and self.belonging.admits(key)
+        is_member = self.gate is not None and self.gate.admits(key)
         return is_member or any(key in offer.allowed for offer in self.listings.listed())
 
     def lease(self, prefix: str, token: Token | None = None) -> Lease:
@@ -168,7 +172,7 @@ class Node:
         if lease.role is Role.BUYER:
             lease = await self.buyer.release(lease)
         else:
-            lease = self.serving.end(self.serving.find(lease.id) or lease, Reason.RECLAIMED)
+            lease = self.live_leases.end(self.live_leases.find(lease.id) or lease, Reason.RECLAIMED)
         if lease.agreement.hub:
             await self.redeemer.catch_up(lease, RELEASE_WAIT_MS)
             self.standings.forget(lease.agreement.seller)
@@ -194,12 +198,12 @@ class Node:
 
     async def wind_down(self) -> None:
         """Withdraw the asks and save the meters. Leases stay open, to go on when the node is back."""
-        self.serving.tick()
+        self.live_leases.tick()
         self.listings.close()
         await self.feed.flush()
 
 
-async def _sweep(world: World) -> bool:
+async def _sweep(world: Context) -> bool:
     """Before anything is listed, so that no card is sold from under a container that nobody remembers."""
     try:
         if world.sandbox:
@@ -211,7 +215,7 @@ async def _sweep(world: World) -> bool:
 
 
 @asynccontextmanager
-async def open_node(world: World) -> AsyncIterator[Node]:
+async def open_node(world: Context) -> AsyncIterator[Node]:
     is_swept = await _sweep(world)
     async with trio.open_nursery() as nursery:
         node = Node(world, nursery)

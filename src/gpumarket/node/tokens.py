@@ -10,22 +10,24 @@ import trio
 from gpumarket.lease.bid import CANCELLED, Bid, BidState
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.token import NAME, Scope, Token
-from gpumarket.node.bids import Bids
-from gpumarket.node.buyer import Buyer
-from gpumarket.node.payer import RELEASE_WAIT_MS, RETRY_MS
-from gpumarket.node.runs import Runs
-from gpumarket.node.world import World
+from gpumarket.node.bidding.bids import Bids
+from gpumarket.node.buyer.buyer import Buyer
+from gpumarket.node.buyer.payer import RELEASE_WAIT_MS, RETRY_MS
+from gpumarket.node.buyer_jobs.registry import JobRegistry
+from gpumarket.node.context import Context
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.store.database import StoreError
 
 
 class Tokens:
-    def __init__(self, world: World, buyer: Buyer, bids: Bids, runs: Runs, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, world: Context, buyer: Buyer, bids: Bids, runs: JobRegistry, nursery: trio.Nursery
+    ) -> None:
         self._world = world
         self._rows = world.store.tokens
         self._buyer = buyer
         self._bids = bids
-        self._runs = runs
+        self._jobs = runs
         self._nursery = nursery
         self.watchers: list[Callable[[Token], None]] = []  # Told of each change once it is committed.
         self._revoked = {token.name for token in self._rows.all() if token.revoked}
@@ -99,7 +101,7 @@ class Tokens:
             for bid in self._bids.live():
                 if bid.token in self._revoked and bid.ending != CANCELLED:
                     self._bids.withdraw(bid)
-            for runner in list(self._runs.runners.values()):
+            for runner in list(self._jobs.runners.values()):
                 run = runner.run
                 if run.token in self._revoked and not (run.cancelled or run.state.is_final):
                     runner.cancel()

@@ -95,7 +95,7 @@ class LeaseRows:
         if new.ended:
             self.free_cards(new.id)
 
-    def hold_cards(self, lease: Lease, devices: Sequence[str] = ()) -> None:
+    def reserve_cards(self, lease: Lease, devices: Sequence[str] = ()) -> None:
         """Give the lease the lowest positions of its offer, and the first of its devices, that no other holds."""
         offer_id, count = lease.agreement.offer_id, lease.agreement.size.cards
         rows = self._sql.rows("SELECT position, device FROM cards WHERE offer_id = ?", [offer_id])

@@ -1,0 +1,1 @@
+"""Standing bids and groups: queueing them, filling them and seeing their leases through."""

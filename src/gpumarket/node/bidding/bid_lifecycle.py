@@ -1,0 +1,127 @@
+"""Sees a bid's leases through. A group is paid only once all of it has started, and it ends together.
+
+It works from what is saved alone, so a restart takes it up where it was.
+"""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from gpumarket.lease.bid import Bid, BidState, Ending
+from gpumarket.lease.end import Reason
+from gpumarket.lease.job import status_after
+from gpumarket.lease.lease import Lease
+from gpumarket.node.bidding.live_bids import LiveBids
+from gpumarket.node.buyer.buyer import Buyer
+from gpumarket.node.buyer.payer import RETRY_MS
+from gpumarket.node.context import Context
+from gpumarket.node.core.journal import Journal
+from gpumarket.ports.clock import Alarm
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+# From the first start in a group to the last. Until then its sellers serve unpaid.
+GATE_MS = 15_000
+JOB_GATE_MS = 60_000
+
+
+class BidLifecycle:
+    def __init__(self, world: Context, journal: Journal, buyer: Buyer, bids: LiveBids) -> None:
+        self._world = world
+        self._journal = journal
+        self._buyer = buyer
+        self._bids = bids
+        self._alarm = Alarm(world.clock)
+        self._due = {bid.id: None for bid in bids if bid.current}
+        self._gates: dict[str, int] = {}  # By bid: when it is given up, on the steady clock.
+        bids.watchers.append(lambda bid: self._touch(bid.id if bid.current else None))
+        journal.watchers.append(self._notice)
+
+    async def run(self) -> None:
+        while True:
+            due, self._due = self._due | dict.fromkeys(self._gates), {}
+            for bid_id in due:
+                try:
+                    self._tend(bid_id)
+                except StoreError as error:
+                    log.warning("a bid waits, since it cannot be saved: %s", error)
+                    self._due[bid_id] = None
+            await self._alarm.sleep(RETRY_MS if self._due or self._gates else float("inf"))
+
+    def _notice(self, old: Lease | None, new: Lease) -> None:
+        if old and (old.state, old.buyer_end, old.seller_end) != (new.state, new.buyer_end, new.seller_end):
+            self._touch(new.sponsor.bid)
+
+    def _touch(self, bid_id: str | None) -> None:
+        if bid_id:
+            self._due[bid_id] = None
+            self._alarm.ring()
+
+    def _tend(self, bid_id: str) -> None:
+        bid, give_up_ms = self._bids.get(bid_id), self._gates.pop(bid_id, None)
+        if not (bid and bid.current):
+            return
+        leases, steady_ms = list(map(self._buyer.lease, bid.current)), self._world.clock.steady_ms()
+        started = [lease for lease in leases if lease.started_ms is not None]
+        if bid.state is BidState.OPEN and not bid.ending:
+            if len(started) == len(leases) and not any(_holds_back(lease) for lease in leases):
+                bid = self._open_gate(bid, leases)
+                leases = list(map(self._buyer.lease, bid.current))
+            elif started:
+                self._gates[bid_id] = give_up_ms or steady_ms + (JOB_GATE_MS if bid.jobs else GATE_MS)
+        if not bid.ending and (ending := _ending(bid, leases)):
+            bid = self._bids.commit(replace(bid, ending=ending))
+        elif not bid.ending and self._gates.get(bid_id, float("inf")) <= steady_ms:
+            bid = self._bids.commit(replace(bid, ending=Ending("stalled", "not all of it started in time.")))
+        for lease in leases if bid.ending else ():
+            if payer := self._buyer.payer(lease.id):
+                payer.dismiss()
+        is_closed = all(lease.ended and (lease.buyer_end or not lease.gated) for lease in leases)
+        # Only its job can tell why a lease failed, and so whether another is worth a try.
+        if is_closed and (
+            bid.ending or not bid.jobs or not any(lease.reason == Reason.FAILED for lease in leases)
+        ):
+            after = bid.after(leases)
+            runs = (run for job in bid.jobs for run in self._world.store.runs.starting_with(job))
+            if bid.ending and any(run.state.is_final for run in runs):
+                after = bid.over(bid.ending)
+            self._bids.commit(after)
+
+    def _open_gate(self, bid: Bid, leases: list[Lease]) -> Bid:
+        bid = replace(bid, state=BidState.FILLED, starts=bid.starts + 1)
+        changes: list[tuple[Lease | None, Lease]] = [
+            (lease, replace(lease, gated=False)) for lease in leases if lease.gated
+        ]
+        for lease in self._journal.commit_all(changes, partial(self._world.store.bids.save, bid)):
+            if payer := self._buyer.payer(lease.id):
+                payer.lease = lease
+                payer.nudge()
+        return self._bids.believe(bid)
+
+
+def _holds_back(lease: Lease) -> bool:
+    """Whether a member is gone, other than by running its course."""
+    ran_its_course = lease.reason in (Reason.COMPLETED, Reason.TERM) and not lease.buyer_end
+    return lease.gated and lease.ended and not ran_its_course
+
+
+def _ending(bid: Bid, leases: list[Lease]) -> Ending | None:
+    for lease in leases:
+        reason, is_filled = lease.reason, bid.state is not BidState.OPEN
+        if lease.buyer_end and lease.buyer_end.reason == Reason.RELEASED:
+            if is_filled:  # Its user may well want fewer machines, and a job says for itself how it ended.
+                continue
+            return Ending(Reason.RELEASED, "a lease of it was released.")
+        if reason is None or (bid.jobs and reason == Reason.FAILED):
+            continue
+        if lease.started_ms is not None and reason in (Reason.COMPLETED, Reason.TERM):
+            if is_filled or not _holds_back(lease):
+                continue
+            reason = Reason.LOST
+        is_told = reason in (Reason.RECLAIMED, Reason.UNPAID) or (is_filled and reason == Reason.BUDGET)
+        reason = reason if is_told else Reason.LOST
+        if reason == Reason.BUDGET:
+            return Ending(reason, "a budget ran out: its own, its token's or the node's for a day.")
+        return Ending(reason, status_after(reason, lease.why).detail or "")
+    return None

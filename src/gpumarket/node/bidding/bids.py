@@ -1,0 +1,123 @@
+"""What users do with bids: place, change and cancel them."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+
+from gpumarket.lease.bid import CANCELLED, Bid, BidOrder, BidState, read_expiry
+from gpumarket.lease.token import Token
+from gpumarket.node.bidding.live_bids import LiveBids
+from gpumarket.node.buyer_jobs.registry import JobRegistry, new_id
+from gpumarket.node.context import Context
+from gpumarket.node.core.ids import digits_of, only
+from gpumarket.ports.clock import Alarm
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import dump_json
+from gpumarket.store.database import StoreError
+
+MAX_BIDS = 10_000  # That are not finished.
+MAX_BIDS_OF_A_TOKEN = 2000
+CANCEL_WAIT_MS = 5000
+
+
+class Bids:
+    def __init__(self, world: Context, bids: LiveBids, runs: JobRegistry) -> None:
+        self._world = world
+        self._bids = bids
+        self._jobs = runs
+        self.watchers = bids.watchers
+        self._waiters: list[tuple[str, Alarm]] = []
+        bids.watchers.append(self._notice)
+        for bid in bids:
+            # Its caller was cut off, and has no key to find it by.
+            if bid.is_urgent and not (bid.wish or bid.jobs) and bid.state is BidState.OPEN:
+                with suppress(StoreError):
+                    self.withdraw(bid)
+
+    def live(self) -> list[Bid]:
+        return list(self._bids)
+
+    def place(self, fields: Fields, key: str | None = None, token: str | None = None) -> Bid:
+        """With the same `key` again it is the same bid."""
+        world, order, now_ms = self._world, BidOrder.read(fields), self._world.clock.now_ms()
+        bid_id = new_id(world.random, key and f"bid {key}", token)
+        wish = (
+            key
+            and hashlib.sha256(dump_json(sorted(fields.raw.items()), ascii_only=True).encode()).hexdigest()
+        )
+        if earlier := world.store.bids.get(bid_id):
+            if earlier.wish != wish:
+                raise BadInput("this Idempotency-Key was used for another bid.", "idempotency_mismatch")
+            # As with a rent that failed, the same key tries again.
+            if earlier.finished and earlier.is_urgent and not earlier.jobs and earlier.ending != CANCELLED:
+                return self._bids.commit(replace(earlier, state=BidState.OPEN, ending=None, finished=False))
+            return earlier
+        if len(self._bids) >= MAX_BIDS:
+            raise CannotDo("too_many", f"a node may have {MAX_BIDS} bids that are not finished.")
+        if token and sum(bid.token == token for bid in self._bids) >= MAX_BIDS_OF_A_TOKEN:
+            raise CannotDo("too_many", f"a token may have {MAX_BIDS_OF_A_TOKEN} bids that are not finished.")
+        expires_ms = read_expiry(fields, now_ms)
+        with world.store.atomic():
+            ranks = range(order.nodes if order.job else 0)
+            runs = [self._jobs.add_for_bid(order.job_of(rank), bid_id, rank, token) for rank in ranks]
+            number, jobs = world.store.bids.next_number(), tuple(run.id for run in runs)
+            world.store.bids.save(bid := Bid(number, bid_id, order, token, now_ms, expires_ms, wish, jobs))
+        self._bids.believe(bid)
+        for run in runs:
+            self._jobs.drive(run)
+        return bid
+
+    async def outcome(self, bid: Bid) -> Bid:
+        """Of an order for now. One with a job is followed through its jobs, since images take long."""
+        while (bid := self._bids.latest(bid.id)).is_urgent and not bid.finished:
+            if bid.jobs and bid.fills:
+                break
+            await self._wait(bid, float("inf"))
+        if bid.finished and bid.ending and not (bid.starts or (bid.jobs and bid.fills)):
+            raise CannotDo(*bid.ending)
+        return bid
+
+    def find(self, prefix: str, token: Token | None = None) -> Bid:
+        return only(self._world.store.bids.starting_with(digits_of(prefix, "bid"), token), prefix, "bid")
+
+    def change(self, bid: Bid, changes: Fields) -> Bid:
+        """A price applies to its next lease, and a budget at once."""
+        bid = self._bids.latest(bid.id)
+        if bid.finished or bid.state is BidState.CANCELLED:
+            raise CannotDo("finished", f"the bid is {bid.state}, and will rent no more. Place a new one.")
+        raw = {name: value for name, value in {**bid.order.raw, **changes.raw}.items() if value is not None}
+        if "expires_in_ms" in changes.raw:
+            bid = replace(bid, expires_ms=read_expiry(changes, self._world.clock.now_ms()))
+        return self._bids.commit(replace(bid, order=BidOrder.read(Fields(raw))))
+
+    def withdraw(self, bid: Bid, leave: bool = False) -> Bid:
+        """Its leases end in their own time. With `leave`, those that run go on."""
+        bid = self._bids.latest(bid.id)
+        if bid.finished or (leave and bid.state is BidState.CANCELLED):
+            return bid
+        if not bid.current:
+            return self._bids.commit(bid.over(CANCELLED, BidState.CANCELLED))
+        ending = bid.ending if leave and bid.state is BidState.FILLED else CANCELLED
+        return self._bids.commit(replace(bid, state=BidState.CANCELLED, ending=ending))
+
+    async def cancel(self, bid: Bid, leave: bool = False) -> Bid:
+        """As `withdraw`, and it waits a few seconds for the leases to end."""
+        bid, clock = self.withdraw(bid, leave), self._world.clock
+        until_ms = clock.steady_ms() + CANCEL_WAIT_MS
+        while bid.ending and not bid.finished and clock.steady_ms() < until_ms:
+            await self._wait(bid, until_ms - clock.steady_ms())
+            bid = self._bids.latest(bid.id)
+        return bid
+
+    async def _wait(self, bid: Bid, duration_ms: float) -> None:
+        self._waiters.append(waiter := (bid.id, Alarm(self._world.clock)))
+        try:
+            await waiter[1].sleep(duration_ms)
+        finally:
+            self._waiters.remove(waiter)
+
+    def _notice(self, bid: Bid) -> None:
+        for bid_id, alarm in self._waiters:
+            if bid_id == bid.id:
+                alarm.ring()

@@ -1,0 +1,265 @@
+"""Serves the resting bids: at once when an ask changes, and now and then for what no ask announces."""
+
+import logging
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import trio
+
+from gpumarket.lease.bid import Bid, BidState, Ending
+from gpumarket.lease.end import Reason
+from gpumarket.lease.job import Cause
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.messages import Refusal
+from gpumarket.market.ask import Ask, AskKey
+from gpumarket.market.book import Book, is_on_sale
+from gpumarket.market.groups import choose_group
+from gpumarket.market.index import Match
+from gpumarket.node.bidding.fill_attempt import FillAttempt
+from gpumarket.node.bidding.live_bids import LiveBids
+from gpumarket.node.bidding.queue import BidQueue, Changed, Earmarks, RestingBid
+from gpumarket.node.bidding.seller_backoff import SellerBackoff
+from gpumarket.node.buyer.budgets import LEAST_MS, BidSpent
+from gpumarket.node.buyer.buyer import MAX_ATTEMPTS, STALE_BOOK, STRANGERS_FIRST, Buyer
+from gpumarket.node.buyer.payer import RETRY_MS
+from gpumarket.node.buyer.shortlist import Shortlist
+from gpumarket.node.context import Context
+from gpumarket.node.core.journal import Journal
+from gpumarket.ports.clock import Alarm
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY_MS = 30_000  # For opening hours, reliability and blocks.
+MONEY_EVERY_MS = 5000  # While it is short of that.
+MAX_TRYING = 32
+
+_MOST_CHANGED = 16  # With more, it is less work for every bid to search the book.
+_SHORTLIST = 64
+_DROPPED = (Reason.RECLAIMED, Reason.LOST, Reason.FAILED)
+
+
+class Matcher:
+    def __init__(
+        self, world: Context, book: Book, shortlist: Shortlist, journal: Journal, buyer: Buyer, bids: LiveBids
+    ) -> None:
+        self._world = world
+        self._book = book
+        self._shortlist = shortlist
+        self._buyer = buyer
+        self._bids = bids
+        self._filling = partial(FillAttempt, world, journal, buyer, bids)
+        self._alarm = Alarm(world.clock)
+        self._queue = BidQueue()
+        self._backoff = SellerBackoff(world.clock)
+        self._changed: dict[AskKey, None] = {}
+        self._busy: set[AskKey] = set()  # One bid at a time tries an ask, so that their order holds.
+        self._trying = 0
+        bids.watchers.append(self._put)
+        journal.watchers.append(self._notice)
+        book.on_change = lambda ask: self._touch(ask.key)
+        for bid in bids:
+            self._put(bid)
+
+    def waiting(self, bid_id: str) -> Ending | None:
+        resting = self._queue.get(bid_id)
+        return resting.waiting if resting else None
+
+    def review(self) -> None:
+        """Something other than the book has changed, such as a budget."""
+        for resting in self._queue:
+            if resting.waiting:
+                resting.look_ms = 0
+                self._alarm.ring()
+
+    async def run(self) -> None:
+        clock = self._world.clock
+        async with trio.open_nursery() as nursery:
+            while True:
+                try:
+                    await self._serve_all(nursery)
+                except StoreError as error:
+                    log.warning("bids wait, since they cannot be saved: %s", error)
+                    await clock.sleep(RETRY_MS)
+                idle = (each.look_ms for each in self._queue if not each.is_trying)
+                next_ms = min(idle, default=float("inf")) if self._trying < MAX_TRYING else float("inf")
+                await self._alarm.sleep(next_ms - clock.steady_ms())
+
+    def _put(self, bid: Bid) -> None:
+        was_large = (old := self._queue.get(bid.id)) and old.is_large
+        self._queue.put(bid)
+        if was_large:
+            self.review()
+        if bid.is_resting:
+            self._alarm.ring()
+
+    def _notice(self, old: Lease | None, new: Lease) -> None:
+        if new.role is not Role.BUYER or not old:
+            return
+        if new.ended and not old.ended and new.granted and (bid := self._bids.get(new.sponsor.bid or "")):
+            was_last = new.started_ms is None and bid.ending and bid.ending.reason == Cause.STALLED
+            if was_last or _was_dropped(new):
+                self._backoff.note(new.agreement.seller)
+        if new.granted and (new.ended, new.settled) != (old.ended, old.settled):
+            self.review()
+
+    def _touch(self, key: AskKey) -> None:
+        if self._queue:
+            self._changed[key] = None
+            self._alarm.ring()
+
+    async def _serve_all(self, nursery: trio.Nursery) -> None:
+        clock = self._world.clock
+        keys, self._changed = self._changed, {}
+        asks = [
+            ask
+            for key in keys
+            if (ask := self._book.get(key)) and is_on_sale(ask) and not self._backoff.is_spent(ask)
+        ]
+        is_flood = len(asks) > _MOST_CHANGED
+        changed = [Changed(ask, ask.offer.pricing.floor(1), {}) for ask in asks if ask.offer and not is_flood]
+        earmarks = Earmarks(self._book, self._shortlist, self._buyer.holding)
+        now_ms, steady_ms = self._world.clock.now_ms(), clock.steady_ms()
+        for resting in self._queue:
+            if is_flood or any(each.ask.key not in self._busy and resting.fits(each) for each in changed):
+                resting.look_ms = 0
+            expires_ms = resting.bid.expires_ms
+            if resting.is_trying or self._queue.get(resting.bid.id) is not resting:
+                continue
+            if expires_ms is not None and expires_ms <= now_ms:
+                self._bids.commit(resting.bid.over(Ending("expired", "its time ran out."), BidState.EXPIRED))
+                continue
+            if resting.look_ms <= steady_ms and self._trying < MAX_TRYING:
+                wait_ms = LOOK_EVERY_MS * self._world.random.uniform(0.5, 1)
+                resting.look_ms = steady_ms + min(wait_ms, (expires_ms or float("inf")) - now_ms)
+                await self._serve(resting, earmarks, nursery)
+                await trio.lowlevel.checkpoint()
+                if self._changed and not asks:  # The rest can wait, and stay due.
+                    return
+            if resting.is_large and not resting.is_trying:
+                earmarks.passed.append(resting)
+
+    async def _serve(self, resting: RestingBid, earmarks: Earmarks, nursery: trio.Nursery) -> None:
+        marks: dict[AskKey, Bid] = {}
+        resting.wakes_below = resting.too_dear
+        matches = await self._choose(resting, marks)
+        if matches and not resting.bid.is_urgent:
+            marks = earmarks.marks(self._world.clock.now_ms())
+            if first := next((marks[each.ask.key] for each in matches if each.ask.key in marks), None):
+                matches = await self._choose(resting, marks)
+                which = f"the bid {first.id[:8]}" if resting.bid.token in (None, first.token) else "a bid"
+                resting.waiting = Ending("yielding", f"it leaves the cards to {which}, which is larger.")
+        elif resting.waiting and not (
+            resting.waiting.reason == "refused" and any(map(self._backoff.is_recent, resting.failures))
+        ):
+            resting.waiting = None
+        if self._queue.get(resting.bid.id) is not resting:
+            return
+        if matches and not (resting.bid.is_urgent and resting.tries >= MAX_ATTEMPTS):
+            resting.is_trying, self._trying = True, self._trying + 1
+            self._busy.update(each.ask.key for each in matches)
+            nursery.start_soon(self._try, resting, matches, marks)
+        elif resting.bid.is_urgent:
+            self._give_up(resting, _why_not(resting))
+
+    async def _choose(
+        self, resting: RestingBid, marks: Collection[AskKey], beside: Sequence[Match] = ()
+    ) -> list[Match]:
+        bid, buyer, own_key = resting.bid, self._buyer, self._world.identity.key
+
+        def skip(ask: Ask) -> bool:
+            if ask.seller == own_key or self._backoff.is_spent(ask):
+                return True
+            if bid.is_urgent:
+                return ask.seller in resting.avoided
+            if until_ms := self._backoff.until_ms(ask.seller):
+                resting.look_ms = min(resting.look_ms, until_ms)
+                return True
+            # One that has just changed goes to the bids ahead first.
+            return ask.key in self._busy or ask.key in self._changed or ask.key in marks
+
+        is_wary = sum(not buyer.is_known(seller) for seller in resting.failures) >= STRANGERS_FIRST
+        for is_out in [lambda ask: not buyer.is_known(ask.seller) or skip(ask)] * is_wary + [skip]:
+            for limit in (None,) if bid.order.same else (_SHORTLIST, None):
+                found = await self._shortlist.best(resting.request, limit, is_out)
+                # At random among equal prices, so that buyers do not all run at the same seller.
+                self._world.random.shuffle(found)
+                found.sort(key=lambda each: (self._backoff.is_recent(each.ask.seller), each.rate))
+                if chosen := choose_group(found, bid.order.nodes, bid.order.same, beside):
+                    return chosen
+                if len(found) < _SHORTLIST:
+                    break
+        return []
+
+    async def _try(self, resting: RestingBid, matches: list[Match], marks: Collection[AskKey]) -> None:
+        async def substitutes(beside: Sequence[Match]) -> list[Match]:
+            found = await self._choose(resting, marks, beside)
+            keys.extend(each.ask.key for each in found)
+            self._busy.update(keys)
+            return found
+
+        keys, filling = [each.ask.key for each in matches], self._filling(resting.bid)
+        filling.on_failure = partial(self._note_failure, resting)
+        resting.tries += 1
+        try:
+            for each in await filling.run(matches, substitutes):
+                if each.size.cards >= each.ask.free.cards:
+                    self._backoff.spend(each.ask)
+            resting.look_ms = 0
+        except CannotDo as error:
+            self._note_shortage(resting, matches, error)
+        self._changed |= dict.fromkeys(keys)
+        resting.is_trying, self._trying = False, self._trying - 1
+        self._busy.difference_update(keys)
+        self._alarm.ring()
+
+    def _note_shortage(self, resting: RestingBid, matches: list[Match], error: CannotDo) -> None:
+        resting.waiting = Ending(Reason.BUDGET if isinstance(error, BidSpent) else error.code, str(error))
+        resting.look_ms = self._world.clock.steady_ms() + min(MONEY_EVERY_MS * resting.tries, LOOK_EVERY_MS)
+        resting.wakes_below = min(each.rate for each in matches)
+        if resting.bid.is_urgent or isinstance(error, BidSpent) or error.code == "revoked":
+            self._give_up(resting, resting.waiting)
+        elif error.code == "insufficient_funds":  # A dearer seller may need a smaller hold, or none.
+            for each in matches:
+                self._backoff.doubt(each.ask.seller)
+
+    def _note_failure(self, resting: RestingBid, match: Match, error: Refusal | NoAnswer) -> None:
+        seller = match.ask.seller
+        why = f"refused ({error.code}): {error}" if isinstance(error, Refusal) else f"did not answer: {error}"
+        is_stale = isinstance(error, Refusal) and error.code in STALE_BOOK
+        if is_stale:
+            self._backoff.spend(match.ask)
+        if not is_stale or seller in resting.failures:
+            self._backoff.note(seller)
+        if not is_stale and resting.bid.is_urgent:
+            resting.avoided.add(seller)
+        if len(resting.failures) < MAX_ATTEMPTS:
+            resting.failures[seller] = why
+        resting.waiting = Ending("refused", f"{short_id(seller)} {why}")
+
+    def _give_up(self, resting: RestingBid, ending: Ending) -> None:
+        try:
+            if resting is self._queue.get(resting.bid.id):
+                self._bids.commit(resting.bid.over(ending))
+        except StoreError:
+            resting.look_ms = self._world.clock.steady_ms() + RETRY_MS
+
+
+def _was_dropped(lease: Lease) -> bool:
+    """Whatever reason a seller gives for ending one at once, it is not asked for another at once."""
+    ran_its_course = lease.started_ms is not None and lease.reason in (Reason.COMPLETED, Reason.TERM)
+    return lease.reason in _DROPPED or not (lease.buyer_end or ran_its_course or lease.billed_ms >= LEAST_MS)
+
+
+def _why_not(resting: RestingBid) -> Ending:
+    order = resting.bid.order
+    if resting.failures:
+        told = "".join(f"\n  {short_id(seller)} {why}" for seller, why in list(resting.failures.items())[:5])
+        return Ending("refused", f"too few sellers would take the lease.{told}")
+    if order.nodes == 1:
+        return Ending("no_match", "no ask in the book matches the request.")
+    same = f" with the same {' and '.join(order.same)}" if order.same else ""
+    return Ending("no_match", f"the book has fewer than {order.nodes} matching sellers{same}.")

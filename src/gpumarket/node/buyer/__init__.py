@@ -1,0 +1,1 @@
+"""Buying: choosing a seller, renting, and signing vouchers within budgets."""

@@ -1,0 +1,107 @@
+"""The budgets that leases share: a bid's, a token's, and the node's for a day.
+
+Each lease is allowed about a credit window ahead, out of what the others have left, and signs no further. The
+allowance is saved with the lease, and nothing is awaited between working it out and saving it. So neither
+concurrent requests nor a restart can slip past a budget, and a seller is paid for all that it may serve.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpumarket.lease.lease import Lease, Role, Sponsor
+from gpumarket.node.context import Context
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.money import short_usd
+from gpumarket.records.units import HOUR_MS
+
+LEAST_MS = 10_000  # A lease is not begun unless this much of it can be paid.
+
+_OF_THE_BID = "the bid's budget"
+
+
+class BidSpent(CannotDo):
+    """No lease of the bid will give any of its budget back."""
+
+
+class _Room(NamedTuple):
+    name: str  # Of the budget, for people.
+    budget: int
+    free: int  # Neither spent nor set aside.
+    unspent: int
+    rate: int  # Of all the leases that draw on it.
+
+
+class Budgets:
+    def __init__(self, world: Context) -> None:
+        self._world = world
+        self.daily: int | None = world.store.notes.get("daily_budget")
+
+    def set_daily(self, budget: int | None) -> None:
+        self._world.store.notes.put("daily_budget", budget)
+        self.daily = budget
+
+    def admit(self, proposals: Sequence[Lease]) -> list[Lease]:
+        """The same leases of one sponsor, each with its first allowance. The caller saves them at once."""
+        sponsor = proposals[0].sponsor
+        self._check_token(sponsor, sum(lease.agreement.size.cards for lease in proposals))
+        rooms = list(self._rooms(sponsor))
+        rate = max(1, sum(lease.agreement.rate for lease in proposals))
+        # A budget that is too small for that from the outset was meant to be.
+        whole_ms = [room.budget * HOUR_MS // rate for room in rooms if room.free == room.budget]
+        least_ms = min([LEAST_MS, *filter(None, whole_ms)])
+        allowed = [replace(lease, allowed_ms=min(least_ms, lease.agreement.cap_ms)) for lease in proposals]
+        for room in rooms:
+            if (needed := sum(lease.claim for lease in allowed)) > max(0, room.free):
+                raise (BidSpent if room.name == _OF_THE_BID and room.free == room.unspent else CannotDo)(
+                    "over_budget",
+                    f"{room.name} of ${short_usd(room.budget)} has ${short_usd(max(0, room.free))} left, "
+                    f"and the first {least_ms / 1000:g} s would cost ${short_usd(needed)}.",
+                )
+        return allowed if rooms else list(proposals)
+
+    def allowance_ms(self, saved: Lease, payable_ms: int) -> int | None:
+        """How far a lease may sign from now on. `payable_ms` is what it would sign for but for budgets."""
+        agreement, had_ms = saved.agreement, saved.allowed_ms
+        if saved.ended or not (rooms := list(self._rooms(saved.sponsor))):
+            return had_ms if saved.ended else None
+        if not agreement.rate:
+            return agreement.cap_ms
+        wanted_ms = min(agreement.cap_ms, payable_ms + agreement.terms.credit_window_ms)
+        # Near the end each gets the same time, so that the first to ask does not cut the others short.
+        fair_ms = min(saved.signed_ms + room.unspent * HOUR_MS // max(1, room.rate) + 1 for room in rooms)
+        hard_ms = agreement.time_for(max(0, saved.claim + min(room.free for room in rooms)))
+        # What was served before a budget was lowered is still owed.
+        owed_ms = min(payable_ms - agreement.limits.prepay_ms, payable_ms if had_ms is None else had_ms)
+        return max(saved.signed_ms, owed_ms, min(hard_ms, max(had_ms or 0, min(wanted_ms, fair_ms))))
+
+    def _check_token(self, sponsor: Sponsor, cards: int) -> None:
+        store = self._world.store
+        if not (sponsor.token and (token := store.tokens.get(sponsor.token))):
+            return
+        if token.revoked:
+            raise CannotDo("revoked", f"the token {token.name} has been revoked.")
+        if (
+            token.max_cards is not None
+            and (held := store.spending.cards_of(token.name)) + cards > token.max_cards
+        ):
+            raise CannotDo(
+                "over_quota",
+                f"the token {token.name} may hold {token.max_cards} cards at a time. "
+                f"It has {held}, and this would add {cards}.",
+            )
+
+    def _rooms(self, sponsor: Sponsor) -> Iterator[_Room]:
+        store, spending = self._world.store, self._world.store.spending
+        if sponsor.bid:
+            budget, claimed, _ = spending.of_bid(sponsor.bid)
+            if budget is not None:
+                ahead, rate = spending.outstanding("bid", sponsor.bid)
+                yield _Room(_OF_THE_BID, budget, budget - claimed, budget - claimed + ahead, rate)
+        if sponsor.token and (token := store.tokens.get(sponsor.token)) and token.budget is not None:
+            (ahead, rate), free = spending.outstanding("token", token.name), token.budget - token.claimed
+            yield _Room(f"the token {token.name}'s budget", token.budget, free, free + ahead, rate)
+        if self.daily is not None:
+            ahead, rate = spending.outstanding("role", Role.BUYER)
+            unspent = self.daily - spending.signed_in_a_day(self._world.clock)
+            yield _Room("the node's daily budget", self.daily, unspent - ahead, unspent, rate)

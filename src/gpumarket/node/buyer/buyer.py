@@ -1,0 +1,323 @@
+"""The buyer: turns a request into one running lease, going down the book until a seller says yes."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from weakref import WeakValueDictionary
+
+import trio
+
+from gpumarket.lease.agreement import Agreement, Limits
+from gpumarket.lease.end import End, Reason
+from gpumarket.lease.lease import Lease, Role, Sponsor
+from gpumarket.lease.messages import Code, Refusal, reserve_message
+from gpumarket.lease.meter import Stopwatch
+from gpumarket.lease.table import State
+from gpumarket.market.ask import Ask, AskKey
+from gpumarket.market.index import Match
+from gpumarket.market.request import Request
+from gpumarket.node.buyer.budgets import Budgets
+from gpumarket.node.buyer.lease_client import TIMEOUT_MS, LeaseClient
+from gpumarket.node.buyer.payer import RETRY_MS, Payer
+from gpumarket.node.buyer.payer_pool import PayerPool
+from gpumarket.node.buyer.shortlist import Shortlist
+from gpumarket.node.context import Context
+from gpumarket.node.core.journal import Journal
+from gpumarket.node.core.wallet import Wallet
+from gpumarket.node.gossip.feed import Feed
+from gpumarket.ports.clock import Alarm
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 32
+_KEYED = "key:"
+_TRIES_PER_OFFER = 3
+_TRIES_PER_SELLER = 8
+_SHORTLIST = 64
+STRANGERS_FIRST = 4  # Once this many have failed it, sellers that it knows come first, whatever they cost.
+_SILENT_FOR_MS = 60_000  # A seller that did not answer is tried last for this long.
+STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN, Code.UNPAYABLE)
+
+
+class Buyer:
+    def __init__(
+        self, world: Context, feed: Feed, journal: Journal, shortlist: Shortlist, nursery: trio.Nursery
+    ) -> None:
+        self._world = world
+        self._shortlist = shortlist
+        self._wallet = Wallet(world)
+        self._journal = journal
+        self.budgets = Budgets(world)
+        self._client = LeaseClient(world, feed)
+        self._payers = PayerPool(world, partial(Payer, world, journal, self._client, self.budgets), nursery)
+        nursery.start_soon(self._payers.run)
+        self._intents: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+        self._silent_until_ms: dict[str, int] = {}
+        self._unsaved: list[tuple[Lease, bool]] = []
+        self._alarm = Alarm(world.clock)
+        self.is_known: Callable[[str], bool] = lambda _: False
+        self.on_review: Callable[[], None] = lambda: None
+        for lease in world.store.leases.open(Role.BUYER):
+            if lease.state is State.PROPOSED:
+                self._abandon(lease)
+                continue
+            self._payers.drive(lease)
+            is_claimed = lease.sponsor.bid or (lease.intent or "").startswith(_KEYED)
+            if lease.state is State.STARTING and not is_claimed:
+                self._payers[lease.id].give_up()  # Its caller was cut off, and has no key to find it by.
+
+    def live(self) -> list[Lease]:
+        return [payer.lease for payer in self._payers.values() if not payer.lease.ended]
+
+    def holding(self) -> list[Lease]:
+        """Those whose cards the book may not show as free yet. The seller's end comes with its new ask."""
+        return [payer.lease for payer in self._payers.values() if not payer.lease.seller_end]
+
+    async def rent(
+        self,
+        request: Request,
+        limits: Limits,
+        key: str | None = None,
+        avoid: Collection[str] = (),
+        token: str | None = None,
+    ) -> Lease:
+        """The running lease, or one that waits for its job. With the same `key` again it is the same lease."""
+        intent = _keyed(key, token) if key else f"rent:{self._nonce()}"
+        lock = self._intents.setdefault(intent, trio.Lock())
+        async with lock:
+            wish = _wish(request, limits)
+            if self._world.store.leases.wish_of(intent) not in (None, wish):
+                raise BadInput("this Idempotency-Key was used for another request.", "idempotency_mismatch")
+            earlier = self._world.store.leases.of_intent(intent)
+            if earlier and _is_of_use(lease := await self._outcome(earlier)):
+                return lease
+            request = replace(request, term_ms=limits.term_ms)
+            return await self._shop(request, limits, Sponsor(token), intent, wish, avoid)
+
+    def has_lease_for(self, key: str, token: str | None) -> bool:
+        return self._world.store.leases.of_intent(_keyed(key, token)) is not None
+
+    def review_budgets(self) -> None:
+        """After one has been changed."""
+        for payer in self._payers.values():
+            payer.nudge()
+        self.on_review()
+
+    def payer(self, lease_id: str) -> Payer | None:
+        return self._payers.get(lease_id)
+
+    def lease(self, lease_id: str) -> Lease:
+        payer = self._payers.get(lease_id)
+        lease = payer.lease if payer else self._world.store.leases.get(lease_id)
+        assert lease, "a buyer keeps every lease that was granted"
+        return lease
+
+    async def release(self, lease: Lease) -> Lease:
+        payer = self._payers.get(lease.id)
+        if payer is None and not lease.ended:
+            raise CannotDo("not_granted", "this lease is still being proposed. Try again in a moment.")
+        return await payer.release() if payer else lease
+
+    async def _shop(
+        self,
+        request: Request,
+        limits: Limits,
+        sponsor: Sponsor,
+        intent: str,
+        wish: str,
+        avoid: Collection[str],
+    ) -> Lease:
+        own_key = self._world.identity.key
+        tries: Counter[AskKey] = Counter()
+        tried_asks: set[str] = set()
+        failures: dict[str, str] = {}
+        shunned = {own_key, *avoid}
+        cannot_pay: CannotDo | None = None
+        over_share = 0  # One seller's word for it is not enough.
+        # A hold grows with the rate and the credit window. Rates only rise down the list, so once one hold is
+        # too much, so is that of every ask whose window is as long.
+        too_long_ms = float("inf")
+
+        def may_afford(ask: Ask) -> bool:
+            return ask.offer is not None and ask.offer.terms.credit_window_ms < too_long_ms
+
+        def skip(ask: Ask) -> bool:
+            if not (may_afford(ask) or ask.takes_ious_from(own_key)):
+                return True
+            return ask.seller in shunned or ask.id in tried_asks or tries[ask.key] >= _TRIES_PER_OFFER
+
+        def skip_strangers(ask: Ask) -> bool:
+            return not self.is_known(ask.seller) or skip(ask)
+
+        for _ in range(MAX_ATTEMPTS):
+            # Fresh keys can fill the top of a book with asks that lead nowhere.
+            is_wary = sum(not self.is_known(seller) for seller in failures) >= STRANGERS_FIRST
+            known = await self._shortlist.best(request, _SHORTLIST, skip_strangers) if is_wary else []
+            match = self._choose(known or await self._shortlist.best(request, _SHORTLIST, skip))
+            if match is None:
+                break
+            try:
+                agreement = await self.proposal(match, limits, use_hub=may_afford(match.ask))
+            except CannotDo as error:
+                cannot_pay = error
+                too_long_ms = match.offer.terms.credit_window_ms if error.code == "insufficient_funds" else 0
+                continue
+            seller = match.ask.seller
+            tries[match.ask.key] += 1
+            tried_asks.add(match.ask.id)
+            try:
+                return await self._lease(
+                    Lease(Role.BUYER, agreement, match.offer.gpu.model, intent=intent, sponsor=sponsor), wish
+                )
+            except Refusal as refusal:
+                if (
+                    refusal.code == Code.OVER_SHARE
+                    and self._world.is_private
+                    and (over_share := over_share + 1) > 1
+                ):
+                    raise CannotDo(refusal.code, str(refusal)) from None
+                failures[seller] = f"refused ({refusal.code}): {refusal}"
+                asked = sum(count for key, count in tries.items() if key[0] == seller)
+                if refusal.code not in STALE_BOOK or asked >= _TRIES_PER_SELLER:
+                    shunned.add(seller)
+            except NoAnswer as error:
+                failures[seller] = f"did not answer: {error}"
+                shunned.add(seller)
+                self._silent_until_ms[seller] = self._world.clock.steady_ms() + _SILENT_FOR_MS
+        if cannot_pay:
+            raise cannot_pay
+        if not failures and not avoid and await self._shortlist.best(request, 1):
+            raise CannotDo(
+                "no_match", "only this node's own asks match, and a node does not rent from itself."
+            )
+        if not failures:
+            raise CannotDo("no_match", "no ask in the book matches the request.")
+        told = "".join(f"\n  {short_id(seller)} {why}" for seller, why in list(failures.items())[:5])
+        raise CannotDo("refused", f"{tries.total()} tried, and no seller would take the lease.{told}")
+
+    def _choose(self, matches: list[Match]) -> Match | None:
+        steady_ms = self._world.clock.steady_ms()
+        self._silent_until_ms = {key: ms for key, ms in self._silent_until_ms.items() if ms > steady_ms}
+        matches = [match for match in matches if match.ask.seller not in self._silent_until_ms] or matches
+        # At random among equal prices, so that buyers do not all run at the same seller.
+        cheapest = [match for match in matches if match.rate == matches[0].rate]
+        return self._world.random.choice(cheapest) if cheapest else None
+
+    async def proposal(self, match: Match, limits: Limits, *, use_hub: bool) -> Agreement:
+        """Through the hub if the seller shares it, and otherwise in IOUs."""
+        world = self._world
+        hub = self._wallet.hub.key if use_hub and self._shortlist.shares_hub(match.ask) else None
+        agreement = Agreement.propose(world.identity, match, limits, world.clock.now_ms(), self._nonce(), hub)
+        if hub:
+            await self._wallet.require_funds(agreement)
+        return agreement
+
+    async def _lease(self, proposal: Lease, wish: str) -> Lease:
+        world, intent = self._world, proposal.intent or ""
+        proposal = self._journal.commit(
+            None,
+            self.budgets.admit([proposal])[0],
+            lambda: world.store.leases.add_intent(intent, wish, world.clock.now_ms()),
+        )
+        (lease,) = self.start([(proposal, await self.reserve(proposal))])
+        lease = await self._outcome(lease)
+        if not _is_of_use(lease):
+            if lease.reason == Reason.RELEASED:
+                raise CannotDo("released", "the lease was released before it started.")
+            raise NoAnswer("it reserved the cards, but did not start.")
+        return lease
+
+    async def reserve(self, proposal: Lease) -> Lease:
+        """Returns it as `start` takes it. Otherwise the saved proposal is closed, and the cause raised."""
+        message = reserve_message(proposal.agreement)
+        try:
+            try:
+                report = await self._client.call(proposal, message, TIMEOUT_MS)
+            except NoAnswer:
+                # Only the answer may have been lost, and the same record gets the same reservation.
+                report = await self._client.call(proposal, message, TIMEOUT_MS // 2)
+            if report.state is not State.RESERVED or report.countersigned is None:
+                raise Refusal(Code.TAKEN, "the reservation lapsed before its answer arrived.")
+            return proposal.grant(report.countersigned).start()
+        except BaseException as error:
+            self._abandon(proposal, refused=isinstance(error, Refusal))
+            raise
+
+    def start(
+        self, reserved: Sequence[tuple[Lease, Lease]], also: Callable[[], None] | None = None
+    ) -> list[Lease]:
+        """All or none. Each is a proposal, and what has become of it."""
+        stopwatch = Stopwatch(self._world.clock.boot, self._world.clock.steady_ms())
+        try:
+            leases = self._journal.commit_all(
+                [(proposal, replace(lease, stopwatch=stopwatch)) for proposal, lease in reserved], also
+            )
+        except StoreError:
+            for proposal, _ in reserved:
+                self._abandon(proposal)
+            raise
+        for lease in leases:
+            self._payers.drive(lease)
+        return leases
+
+    def _abandon(self, proposal: Lease, *, refused: bool = False) -> None:
+        """A refused proposal was never a lease. One without an answer may be a reservation, which will lapse."""
+        world = self._world
+        try:
+            if refused:
+                with world.store.atomic():
+                    world.store.leases.delete(proposal.id)
+            else:
+                end = End.write(world.identity, proposal.agreement, Reason.LOST, 0, world.clock.now_ms())
+                self._journal.commit(proposal, replace(proposal.end(Role.BUYER, end), settled=True))
+        except StoreError:
+            self._unsaved.append((proposal, refused))
+            self._alarm.ring()
+
+    async def run(self) -> None:
+        """Close the proposals that a full disk left open."""
+        while True:
+            await self._alarm.sleep()
+            await self._world.clock.sleep(RETRY_MS)
+            unsaved, self._unsaved = self._unsaved, []
+            for proposal, refused in unsaved:
+                self._abandon(proposal, refused=refused)
+
+    async def _outcome(self, lease: Lease) -> Lease:
+        """Waits until a lease that is starting runs or has ended. Only then may its intent turn elsewhere."""
+        payer = self._payers.get(lease.id)
+        if payer and payer.lease.state is State.STARTING:
+            await payer.past_starting.wait()
+        if payer and payer.lease.state is State.STARTING and not payer.awaits_job:
+            raise StoreError("the lease could not be saved, and is given up unpaid. Is the disk full?")
+        return payer.lease if payer else lease
+
+    def _nonce(self) -> str:
+        return self._world.random.randbytes(16).hex()
+
+
+def _keyed(key: str, token: str | None) -> str:
+    """Each token has keys of its own. No header holds a line break."""
+    return _KEYED + (f"{token}\n{key}" if token else key)
+
+
+def _is_of_use(lease: Lease) -> bool:
+    return lease.started_ms is not None or not lease.ended
+
+
+def _wish(request: Request, limits: Limits) -> str:
+    """A digest of what was asked. It leaves out defaults, so that adding a field changes no stored one."""
+    asked = {
+        name: str(getattr(part, name))
+        for part, blank in ((request, Request()), (limits, Limits()))
+        for name in part.__slots__
+        if getattr(part, name) != getattr(blank, name)
+    }
+    return hashlib.sha256(repr(sorted(asked.items())).encode()).hexdigest()

@@ -1,0 +1,108 @@
+"""The book as this buyer may use it: without sellers that it cannot pay, has blocked or does not trust."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+import trio
+
+from gpumarket.market.ask import Ask
+from gpumarket.market.book import Book
+from gpumarket.market.index import Match
+from gpumarket.market.misses import Misses, explain
+from gpumarket.market.request import Request
+from gpumarket.node.context import Context
+from gpumarket.node.core.standings import Standings
+from gpumarket.ports.hub import MAX_BATCH
+
+_ADVICE = {
+    "payment": "paid only through a hub that this node does not use. `up --hub URL` joins one.",
+    "block": "blocked. `gpumarket unblock KEY` undoes that.",
+    "membership": "from a seller whose membership has been revoked.",
+    "--for": "closing before that much time has passed.",
+    "jobs": "not set up to run jobs.",
+    "trust": "open for jobs only through a hub, or to keys named with `sell --allow KEY`.",
+    "--egress": "closed to the internet.",
+    "overrides": "from a seller whose gpumarket is too old for --workdir, --entrypoint and --user.",
+    "--image": "restricted to other images.",
+    "--min-reliability": "of a lower reliability, or of none yet.",
+}
+
+
+class Shortlist:
+    def __init__(self, world: Context, book: Book, standings: Standings) -> None:
+        self._world = world
+        self._book = book
+        self._standings = standings
+        self.wake: Callable[[], Awaitable[None]] | None = None  # Makes the book whole, if it is not kept so.
+        self.is_revoked: Callable[[str], bool] = lambda _: False
+
+    async def best(
+        self, request: Request, limit: int | None = None, skip: Callable[[Ask], bool] | None = None
+    ) -> list[Match]:
+        def is_out(ask: Ask) -> bool:
+            return bool(self._obstacle(ask, request) or (skip and skip(ask)))
+
+        if self.wake:
+            await self.wake()
+        now_ms = self._world.clock.now_ms()
+        if request.min_reliability is None:
+            return self._book.best(request, now_ms, limit, is_out)
+        matches, found = self._book.best(request, now_ms, None, is_out), list[Match]()
+        for at in range(0, len(matches), MAX_BATCH):
+            some = matches[at : at + MAX_BATCH]
+            await self._standings.refresh(match.ask.seller for match in some)
+            await trio.lowlevel.checkpoint()
+            found += [match for match in some if self._is_reliable(match.ask, request)]
+            if limit and len(found) >= limit:
+                break
+        return found[:limit]
+
+    async def explain(self, request: Request) -> Misses:
+        if self.wake:
+            await self.wake()
+        now_ms = self._world.clock.now_ms()
+        hidden = Counter(
+            self._obstacle(match.ask, request)
+            or (None if self._is_reliable(match.ask, request) else "--min-reliability")
+            for match in self._book.best(request, now_ms)
+        )
+        # This reads the whole book, which must not hold up vouchers. Offers never change, so a thread may.
+        misses = await trio.to_thread.run_sync(explain, self._book.offers(now_ms), request)
+        removed = [(rule, hidden[rule]) for rule in _ADVICE if hidden[rule]]
+        told = [
+            f"{n} {'matches, but is' if n == 1 else 'match, but are'} {_ADVICE[rule]}" for rule, n in removed
+        ]
+        return replace(misses, removed=misses.removed + removed, nearest=(told + misses.nearest)[:3])
+
+    def is_usable(self, ask: Ask, request: Request) -> bool:
+        return self._obstacle(ask, request) is None and self._is_reliable(ask, request)
+
+    def shares_hub(self, ask: Ask) -> bool:
+        return self._world.hub is not None and self._world.hub.key in ask.hubs
+
+    def _obstacle(self, ask: Ask, request: Request) -> str | None:
+        own_key, offer = self._world.identity.key, ask.offer
+        if ask.seller in self._standings.blocked:
+            return "block"
+        if self.is_revoked(ask.seller):
+            return "membership"
+        if not (ask.takes_ious_from(own_key) or self.shares_hub(ask)):
+            return "payment"
+        if offer and not offer.is_open_for(request.term_ms, self._world.clock.now_ms()):
+            return "--for"
+        if not (request.jobs and offer):
+            return None
+        if offer.jobs is None:
+            return "jobs"
+        if not (self._world.is_private or self.shares_hub(ask) or own_key in offer.allowed):
+            return "trust"
+        if request.egress and not offer.jobs.egress:
+            return "--egress"
+        if request.overrides and not offer.jobs.overrides:
+            return "overrides"
+        return "--image" if request.image and not request.image.fits(offer.jobs.images) else None
+
+    def _is_reliable(self, ask: Ask, request: Request) -> bool:
+        least = request.min_reliability
+        return least is None or (self._standings.of(ask.seller).reliability or 0) >= least

@@ -1,0 +1,195 @@
+"""One try at a job, on one lease: it delivers the inputs, and follows the job until it has stopped."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from gpumarket.jobs.checkpoint import Checkpoints
+from gpumarket.jobs.log import Log
+from gpumarket.jobs.relay import copy_log
+from gpumarket.jobs.transfer import Progress, naming_the_file
+from gpumarket.lease.job import Cause, JobState, JobStatus
+from gpumarket.lease.pace import Pace
+from gpumarket.lease.run import Order
+from gpumarket.node.buyer_jobs.job_client import PASSING, JobClient
+from gpumarket.ports.clock import Alarm, Clock
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import CannotDo
+
+T = TypeVar("T")
+
+RETRY_MS = 1000
+
+_CAUSES = {"too_large": Cause.DISK, "file": "input", "not_found": "input"}
+_PENDING_POLL_MS = 100
+_RUNNING_POLL_MS = 5000  # The end of its log says sooner that it has stopped.
+
+
+class Attempt:
+    def __init__(
+        self,
+        clock: Clock,
+        client: JobClient,
+        order: Order,
+        log: Log,
+        checkpoints: Checkpoints,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._clock = clock
+        self.client = client
+        self._order = order
+        self._log = log
+        self._checkpoints = checkpoints
+        self._tell = tell
+        self._alarm = Alarm(clock)
+        self._group_alarm = Alarm(clock)
+        self.is_all_ready: Callable[[], bool] = lambda: True  # For a job in a group.
+        self.status = JobStatus()
+        self.pace = Pace()
+        self.transfer: tuple[str, Progress] | None = None
+        self.trouble: str | None = None  # Why the seller cannot be heard now.
+        self.checkpoint_trouble: str | None = None
+        self._failure: JobStatus | None = None
+
+    def notice(self) -> None:
+        self._alarm.ring()
+        self._group_alarm.ring()
+
+    async def follow(self, every_ms: int, goes_on: Callable[[JobStatus], bool]) -> JobStatus | None:
+        """Until the job is over or `goes_on` says no. Returns a failure that the seller does not know of."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._deliver, nursery, every_ms)
+            while not self._failure and goes_on(self.status) and not self.status.state.is_final:
+                await self._alarm.sleep()
+            nursery.cancel_scope.cancel()
+        return self._failure
+
+    async def last_status(self, patience_ms: int) -> JobStatus | None:
+        """How it ended, once its notice has passed. None if the seller does not say."""
+        until_ms = self._clock.steady_ms() + self.client.terms.notice_ms + 60_000
+        with suppress(CannotDo):
+            while not self.status.state.is_final and self._clock.steady_ms() < until_ms:
+                self.status = await self.insist(partial(self.client.call, "status"), patience_ms)
+                await self._clock.sleep(_PENDING_POLL_MS * (not self.status.state.is_final))
+        return self.status if self.status.state.is_final else None
+
+    async def copy_log(self) -> None:
+        with naming_the_file():
+            offset = self._log.end()
+            async with self.client.open("log", offset=offset) as wire:
+                await copy_log(wire, self._log, offset)
+
+    async def copy_checkpoint(self) -> None:
+        async with self.client.open("checkpoint", unless=self._checkpoints.state) as wire:
+            await self._checkpoints.receive(wire, self.client.disk_bytes)
+
+    async def move(
+        self, what: str, transfer: Callable[[Progress], Awaitable[None]], patience_ms: float
+    ) -> Progress:
+        self.transfer = (what, progress := Progress())
+        try:
+            await self.insist(partial(transfer, progress), patience_ms)
+        finally:
+            self.transfer = None
+        if progress.left_out:
+            self._tell(
+                f"left out of the {what}, as special files or links that lead outside: {', '.join(progress.left_out)}"
+            )
+        return progress
+
+    async def insist(self, call: Callable[[], Awaitable[T]], patience_ms: float = float("inf")) -> T:
+        """Until it works, is refused for good, or has kept failing for this long."""
+        clock, since_ms = self._clock, None
+        while True:
+            began_ms = clock.steady_ms()
+            try:
+                found = await call()
+            except (NoAnswer, CannotDo) as error:
+                if isinstance(error, CannotDo) and error.code not in PASSING:
+                    raise
+                was_getting_somewhere = clock.steady_ms() - began_ms > 30_000
+                if since_ms is None or was_getting_somewhere:
+                    since_ms = clock.steady_ms()
+                self.trouble = (
+                    f"the seller did not answer: {error}." if isinstance(error, NoAnswer) else str(error)
+                )
+                if (failing_ms := clock.steady_ms() - since_ms) >= patience_ms:
+                    raise CannotDo("no_answer", self.trouble) from None
+                await clock.sleep(min(max(RETRY_MS, failing_ms // 10), 60_000))
+            else:
+                self.trouble = None
+                return found
+
+    async def _deliver(self, nursery: trio.Nursery, every_ms: int) -> None:
+        try:
+            self._hear(await self.insist(partial(self.client.call, "submit", **self._order.spec.to_json())))
+            polling = Alarm(self._clock)
+            nursery.start_soon(self._poll, polling)
+            if not self.status.has_inputs:
+                sources = {
+                    "in": self._order.inputs and Path(self._order.inputs),
+                    "checkpoint": self._checkpoints.latest(),
+                }
+                for name, source in sources.items():
+                    if source:
+                        await self.move(
+                            "inputs" if name == "in" else name,
+                            partial(
+                                self.client.put, source, name, order=self._order if name == "in" else None
+                            ),
+                            float("inf"),
+                        )
+                while self._order.spec.group and not (self.status.has_image and self.is_all_ready()):
+                    await self._group_alarm.sleep()
+                await self.insist(partial(self.client.call, "go"))
+            elif self._order.spec.group:
+                self.is_all_ready()  # After a restart, the others must still hear that this one is.
+        except CannotDo as error:
+            # The seller refuses more once the job is over, and its own account of that says more.
+            if error.code != "not_running":
+                self._failure = JobStatus.failure(_CAUSES.get(error.code, error.code), str(error))
+                self._alarm.ring()
+            return
+        nursery.start_soon(self._keep_checkpoints, every_ms)
+        with suppress(CannotDo):
+            await self.insist(self.copy_log)
+        polling.ring()
+
+    async def _poll(self, polling: Alarm) -> None:
+        began_ms = self._clock.steady_ms()
+        try:
+            while True:
+                slower_ms = min(1000, (self._clock.steady_ms() - began_ms) // 20)
+                is_pending = self.status.state is JobState.PENDING
+                await polling.sleep(max(_PENDING_POLL_MS, slower_ms) if is_pending else _RUNNING_POLL_MS)
+                self._hear(await self.insist(partial(self.client.call, "status")))
+        except CannotDo as error:
+            self._failure = JobStatus.failure("lost", f"the seller has lost the job: {error}")
+            self._alarm.ring()
+
+    async def _keep_checkpoints(self, every_ms: int) -> None:
+        failures = 0
+        while True:
+            await self._clock.sleep(RETRY_MS if 0 < failures < 10 else max(RETRY_MS, every_ms))
+            try:
+                if self.status.state is JobState.RUNNING:
+                    await self.copy_checkpoint()
+                failures, self.checkpoint_trouble = 0, None
+            except NoAnswer:
+                failures += 1
+            except CannotDo as error:
+                failures += 1
+                if failures == 10:
+                    self.checkpoint_trouble = f"the checkpoint cannot be copied: {error}"
+                    self._tell(self.checkpoint_trouble)
+
+    def _hear(self, status: JobStatus) -> None:
+        self.status = status
+        sent = self.transfer[1].moved if self.transfer else 0
+        for what, count in (("image", status.pulled), ("unpacked", status.unpacked), ("inputs", sent)):
+            self.pace.note(what, count or 0, self._clock.steady_ms())
+        self.notice()

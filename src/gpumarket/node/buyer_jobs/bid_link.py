@@ -1,0 +1,94 @@
+"""What a job needs from the bid that carries it: its lease, its group, and the word to start."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpumarket.lease.bid import CANCELLED, Bid, BidState, Ending
+from gpumarket.lease.end import Reason
+from gpumarket.lease.group import MAX_ADDRS, Group, Member
+from gpumarket.lease.job import JobState, JobStatus
+from gpumarket.lease.run import Run
+from gpumarket.node.bidding.live_bids import LiveBids
+from gpumarket.node.buyer.buyer import Buyer
+from gpumarket.node.buyer.lease_client import addrs_of
+from gpumarket.node.context import Context
+from gpumarket.node.gossip.feed import Feed
+
+
+class BidLink:
+    def __init__(self, world: Context, feed: Feed, buyer: Buyer, bids: LiveBids) -> None:
+        self._store = world.store
+        self._feed = feed
+        self._buyer = buyer
+        self._bids = bids
+        self._ready: dict[str, set[str]] = {}  # By bid, the leases whose images and inputs have arrived.
+        self.wake: Callable[[Bid], None] = lambda _: None  # Its jobs.
+        bids.watchers.append(self._notice)
+
+    def bid(self, run: Run) -> Bid:
+        return self._bids.latest(run.bid or "")
+
+    def group(self, run: Run) -> Group | None:
+        """None too once the group has broken up."""
+        bid, members = self.bid(run), []
+        if bid.order.nodes == 1 or run.leases[-1] not in bid.current:
+            return None
+        for lease_id, job_id in zip(bid.current, bid.jobs, strict=True):
+            agreement, (job,) = self._buyer.lease(lease_id).agreement, self._store.runs.starting_with(job_id)
+            addrs = [addr for addr in addrs_of(self._feed, agreement) if len(addr) <= 512]
+            # A relay's come last in an ask, and may be the only ones that work.
+            chosen = dict.fromkeys([*addrs[: MAX_ADDRS // 2], *addrs[-MAX_ADDRS // 2 :]])
+            members.append(Member(agreement.seller, lease_id, job.number, tuple(chosen)))
+        return Group(run.rank, tuple(members), bid.order.ports)
+
+    def is_all_ready(self, run: Run) -> bool:
+        """Asked once its own image and inputs have arrived."""
+        bid, lease_id = self.bid(run), run.leases[-1]
+        if lease_id not in bid.current or bid.ending:
+            return False
+        if lease_id not in (ready := self._ready.setdefault(bid.id, set())):
+            ready.add(lease_id)
+            self.wake(bid)
+        return all(each in ready or self._buyer.lease(each).started_ms is not None for each in bid.current)
+
+    def report(self, run: Run, status: JobStatus) -> None:
+        """A rank that fails or is stopped ends the group."""
+        bid = self.bid(run)
+        if bid.finished:
+            return
+        if run.cancelled:
+            cancelled = replace(bid, state=BidState.CANCELLED, ending=CANCELLED)
+            self._bids.commit(cancelled if bid.current else cancelled.over(CANCELLED))
+        elif run.leases[-1] in bid.current and not bid.ending:
+            if (
+                status.state is JobState.COMPLETED
+                and self._buyer.lease(run.leases[-1]).reason != Reason.FAILED
+            ):
+                return
+            who = f"rank {run.rank}: " if bid.order.nodes > 1 else ""
+            ending = Ending(status.cause or Reason.RELEASED, who + (status.detail or "it was stopped."))
+            self._bids.commit(replace(bid, ending=ending))
+
+    def goes_again(self, run: Run, status: JobStatus) -> bool | None:
+        """None until the bid has decided. A rank that has completed runs again if its group must."""
+        bid = self.bid(run)
+        if bid.finished or bid.state is BidState.CANCELLED:
+            return False
+        if run.leases[-1] not in bid.current:
+            return True
+        is_safe = bid.order.nodes == 1 or (bid.state is BidState.FILLED and not bid.order.keep)
+        return False if status.state is JobState.COMPLETED and is_safe else None
+
+    def last_word(self, run: Run, status: JobStatus | None) -> JobStatus:
+        """A job that was stopped for its bid's sake takes the bid's reason."""
+        ending = self.bid(run).ending
+        if status and status.state is not JobState.CANCELLED:
+            return status
+        if run.cancelled or ending is None or ending.reason in (CANCELLED.reason, Reason.RELEASED):
+            return status or JobStatus(JobState.CANCELLED)
+        return JobStatus.failure("group" if status else ending.reason, ending.detail)
+
+    def _notice(self, bid: Bid) -> None:
+        if not bid.current:
+            self._ready.pop(bid.id, None)
+        self.wake(bid)

@@ -1,0 +1,79 @@
+"""The buyer's line to one job at one seller."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path, PurePosixPath
+
+from gpumarket.jobs.folder import Folder
+from gpumarket.jobs.ignoring import Ignoring
+from gpumarket.jobs.receiving import Receiver
+from gpumarket.jobs.sending import send
+from gpumarket.jobs.transfer import MAX_BATCH, Progress
+from gpumarket.jobs.wire import Wire, read_message
+from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
+from gpumarket.lease.run import Order
+from gpumarket.market.terms import JobTerms
+from gpumarket.node.buyer.lease_client import TIMEOUT_MS, addrs_of
+from gpumarket.node.context import Context
+from gpumarket.node.gossip.feed import Feed
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.packing import pack
+
+PASSING = ("busy", "changed")  # Refusals that are worth another try.
+
+
+class JobClient:
+    """Each call raises `NoAnswer`, or `CannotDo` with the seller's code."""
+
+    def __init__(self, world: Context, feed: Feed, agreement: Agreement, number: int) -> None:
+        self._network = world.network
+        self._staged = world.staged_folder
+        self._feed = feed
+        self._agreement = agreement
+        self._name = {"lease": agreement.id, "job": number}
+        offer = agreement.offer
+        self.terms = (offer and offer.jobs) or JobTerms()
+        self.disk_bytes = self.terms.disk_mb * 2**20
+
+    async def call(self, op: str, **more: object) -> JobStatus:
+        message, addrs = pack({"op": op, **self._name, **more}), addrs_of(self._feed, self._agreement)
+        answer = await self._network.request(
+            self._agreement.seller, JOB_PROTOCOL, message, addrs=addrs, timeout_ms=TIMEOUT_MS
+        )
+        try:
+            return JobStatus.read(read_message(answer))
+        except BadInput as error:
+            raise NoAnswer(f"its answer made no sense: {error}") from None
+
+    @asynccontextmanager
+    async def open(self, op: str, **more: object) -> AsyncIterator[Wire]:
+        addrs = addrs_of(self._feed, self._agreement)
+        async with self._network.open_stream(self._agreement.seller, STREAM_PROTOCOL, addrs=addrs) as stream:
+            wire = Wire(stream)
+            await wire.tell(op=op, **self._name, **more)
+            try:
+                yield wire
+            except BadInput as error:
+                raise CannotDo("bad_answer", f"the seller sent what it may not: {error}") from None
+
+    async def has_results(self) -> bool:
+        async with self.open("get", path="out") as wire:
+            await wire.hear()
+            return len((await wire.hear()).items("entries", MAX_BATCH)) > 1
+
+    async def put(self, source: Path, path: str, progress: Progress, order: Order | None = None) -> None:
+        """With the `order` whose inputs these are, less what it leaves out. Whoever staged them has done that."""
+        folder = Folder.at(source)
+        if order and not source.is_relative_to(self._staged):
+            folder = Ignoring(source, order.exclude, order.gitignore).folder()
+        async with self.open("put", path=path, name=source.name or None) as wire:
+            await send(wire, folder, progress)
+
+    async def get(self, path: str, target: Path, progress: Progress) -> None:
+        """The job's three folders are folders, whatever a seller sends for them."""
+        parts = PurePosixPath(path.lstrip("/")).parts
+        async with self.open("get", path=path) as wire:
+            receiver = Receiver(wire, Folder.at(target), progress, 2 * self.disk_bytes)
+            await receiver.run(parts[-1] if len(parts) > 1 else None, durably=True)

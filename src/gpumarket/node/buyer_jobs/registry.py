@@ -1,0 +1,183 @@
+"""The jobs that this node has ordered."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import trio
+
+from gpumarket.jobs.checkpoint import Checkpoints, remove_tree
+from gpumarket.jobs.log import Log
+from gpumarket.lease.bid import Bid
+from gpumarket.lease.job import NO_JOBS, JobState, runs_jobs_for
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.run import Happening, Order, Run
+from gpumarket.lease.table import State
+from gpumarket.lease.token import Token
+from gpumarket.node.buyer.buyer import Buyer
+from gpumarket.node.buyer_jobs.bid_link import BidLink
+from gpumarket.node.buyer_jobs.job_client import JobClient
+from gpumarket.node.buyer_jobs.runner import Runner
+from gpumarket.node.context import Context
+from gpumarket.node.core.ids import digits_of, only
+from gpumarket.node.gossip.feed import Feed
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import dump_json
+from gpumarket.records.keys import short_id
+from gpumarket.records.units import DAY_MS, HOUR_MS
+
+KEEP_FILES_MS = 7 * DAY_MS  # The copies of a finished job's log and checkpoint.
+
+
+def new_id(random: Random, key: str | None, token: str | None) -> str:
+    """The same for the same Idempotency-Key from the same token."""
+    if key is None:
+        return random.randbytes(12).hex()
+    return hashlib.sha256((f"{token}\n{key}" if token else key).encode()).hexdigest()[:24]
+
+
+class JobRegistry:
+    def __init__(
+        self, world: Context, feed: Feed, buyer: Buyer, bid_link: BidLink, nursery: trio.Nursery
+    ) -> None:
+        self._bid_link = bid_link
+        bid_link.wake = self._wake
+        self._world = world
+        self._feed = feed
+        self._buyer = buyer
+        self._nursery = nursery
+        self.runners: dict[str, Runner] = {}
+        for run in world.store.runs.unfinished():
+            self.drive(run)
+
+    def notice(self, _old: Lease | None, new: Lease) -> None:
+        for runner in self.runners.values() if new.role is Role.BUYER else ():
+            if runner.run.leases[-1:] == (new.id,):
+                runner.notice()
+
+    def submit(
+        self, fields: Fields, held: Lease | None = None, key: str | None = None, token: str | None = None
+    ) -> Run:
+        """With the same `key` again it is the same job."""
+        world, order = self._world, Order.read(fields)
+        run_id = new_id(world.random, key, token)
+        for earlier in world.store.runs.starting_with(run_id):
+            if earlier.order != order:
+                raise BadInput("this Idempotency-Key was used for another job.", "idempotency_mismatch")
+            return earlier
+        if held:
+            self._check_held(held, order)
+        events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
+        allowance = None if held else (order.limits.term_ms, order.limits.budget)
+        with world.store.atomic():
+            number = world.store.runs.add(run_id, dump_json(fields.raw), token)
+            run = Run(
+                number,
+                run_id,
+                order,
+                leases=(held.id,) if held else (),
+                allowance=allowance,
+                events=events,
+                token=token,
+            )
+            world.store.runs.save(run)
+        self.drive(run)
+        return run
+
+    def add_for_bid(self, fields: Fields, bid_id: str, rank: int, token: str | None) -> Run:
+        """Inside the transaction that saves the bid. The caller drives it after that."""
+        world, run_id = self._world, new_id(self._world.random, None, token)
+        number = world.store.runs.add(run_id, dump_json(fields.raw), token)
+        events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
+        run = Run(number, run_id, Order.read(fields), allowance=(None, None), events=events, token=token)
+        world.store.runs.save(run := replace(run, bid=bid_id, rank=rank))
+        return run
+
+    def find(self, prefix: str, token: Token | None = None) -> Run:
+        """By the start of its id, or of that of one of its leases or of its bid. That names its first rank."""
+        store, digits = self._world.store, digits_of(prefix, "job")
+        on_leases = (
+            store.runs.last_on(lease.id, token)
+            for lease in store.leases.starting_with(f"sha256:{digits}", token)
+        )
+        found = {run.id: run for run in (*store.runs.starting_with(digits, token), *filter(None, on_leases))}
+        for bid in store.bids.starting_with(digits, token):
+            # A bid with no job of its own has the one that was put on its lease.
+            own = [run for job in bid.jobs[:1] for run in store.runs.starting_with(job, token)]
+            put_on = (store.runs.last_on(lease, token) for lease in bid.current[:1])
+            found |= {run.id: run for run in own or filter(None, put_on)}
+        return only(list(found.values()), prefix, "job")
+
+    async def cancel(self, run: Run) -> Run:
+        """Returns once it has stopped, or after a few seconds if its seller is out of reach."""
+        if (runner := self.runners.get(run.id)) and not runner.run.state.is_final:
+            runner.cancel()
+            for _ in range(300):
+                if not runner.run.state.is_final:
+                    await self._world.clock.sleep(50)
+        return self.find(run.id)
+
+    def client(self, run: Run) -> JobClient:
+        """To where it is now, or was last."""
+        lease = self._world.store.leases.get(run.leases[-1]) if run.leases and not run.allowance else None
+        if lease is None:
+            raise CannotDo("not_running", f"the job is {run.state}, and has no seller.")
+        return JobClient(self._world, self._feed, lease.agreement, run.number)
+
+    async def note_fetched(self, run: Run) -> None:
+        """Its user has copied all of /out, so the seller may delete the job's files."""
+        if run.finished and run.results == "left":
+            with suppress(NoAnswer, CannotDo):
+                await self.client(run).call("done")
+                with self._world.store.atomic():
+                    self._world.store.runs.save(replace(run, results="fetched"))
+
+    def log(self, run: Run, attempt: int) -> Log:
+        return Log(self._world.job_folder / run.id / f"log-{attempt}")
+
+    def checkpoint(self, run: Run) -> Path | None:
+        return Checkpoints(self._world.job_folder / run.id / "checkpoint").latest()
+
+    async def prune(self) -> None:
+        world = self._world
+        while True:
+            await world.clock.sleep(HOUR_MS)
+            for folder in sorted(world.job_folder.glob("*")):
+                for run in world.store.runs.starting_with(folder.name):
+                    if run.finished and world.clock.now_ms() - run.events[-1].at_ms > KEEP_FILES_MS:
+                        await remove_tree(folder)
+
+    def _wake(self, bid: Bid) -> None:
+        for runner in filter(None, map(self.runners.get, bid.jobs)):
+            runner.notice()
+
+    def _check_held(self, lease: Lease, order: Order) -> None:
+        offer = lease.agreement.offer
+        if lease.role is not Role.BUYER or lease.state is not State.RUNNING or lease.agreement.limits.for_job:
+            raise CannotDo(
+                "not_running", f"the lease {short_id(lease.id)} is not a running one that `rent` took."
+            )
+        if not (offer and runs_jobs_for(offer, lease.agreement, self._world.is_private)):
+            raise CannotDo("no_jobs", NO_JOBS)
+        if order.request.overrides and not (offer.jobs and offer.jobs.overrides):
+            raise CannotDo(
+                "no_jobs",
+                "this lease's seller has a gpumarket too old for --workdir, --entrypoint and --user.",
+            )
+        if any(runner.run.leases[-1:] == (lease.id,) for runner in self.runners.values()):
+            raise CannotDo(
+                "occupied", "another job is on this lease, or its results are still being fetched."
+            )
+
+    def drive(self, run: Run) -> None:
+        runner = self.runners[run.id] = Runner(self._world, self._feed, self._buyer, self._bid_link, run)
+
+        async def drive() -> None:
+            await runner.drive()
+            del self.runners[run.id]
+
+        self._nursery.start_soon(drive)

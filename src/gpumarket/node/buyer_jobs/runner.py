@@ -1,0 +1,303 @@
+"""Drives one job on the buyer: it rents, tries, rents again if it may, and brings the results home.
+
+Each step is saved before the next, and can be taken again, so a restart takes it up where it was.
+"""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpumarket.jobs.checkpoint import Checkpoints
+from gpumarket.jobs.log import Log
+from gpumarket.lease.agreement import Limits
+from gpumarket.lease.end import Reason
+from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.run import Happening, Run
+from gpumarket.lease.table import State
+from gpumarket.node.buyer.buyer import Buyer
+from gpumarket.node.buyer_jobs.attempt import RETRY_MS, Attempt
+from gpumarket.node.buyer_jobs.bid_link import BidLink
+from gpumarket.node.buyer_jobs.job_client import JobClient
+from gpumarket.node.context import Context
+from gpumarket.node.gossip.feed import Feed
+from gpumarket.ports.clock import Alarm
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.records.money import short_usd
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+MAX_LEASES = 20
+MAX_FALSE_STARTS = 3  # Without --retry. They cost nothing, and are the seller's doing.
+WAIT_FOR_A_SELLER_MS = 3_600_000
+MAX_EVENTS = 200
+
+_AVOID_FOR_MS = 60_000  # A seller that dropped the job is taken again only if no other turns up in this time.
+_PATIENCE_MS = 30_000
+_SELLERS_DOING = (Cause.PREEMPTED, Cause.STALLED, Cause.SANDBOX, Reason.LOST)
+_CHECKPOINTED = (None, Cause.PREEMPTED, Reason.LOST, Reason.TERM, Reason.BUDGET, Reason.UNPAID)
+
+
+class Runner:
+    def __init__(self, world: Context, feed: Feed, buyer: Buyer, bid_link: BidLink, run: Run) -> None:
+        self._bid_link = bid_link
+        self._world = world
+        self._feed = feed
+        self._buyer = buyer
+        self._lease = buyer.lease
+        self.run = run
+        self.attempt: Attempt | None = None
+        self._folder = world.job_folder / run.id
+        self._checkpoints = Checkpoints(self._folder / "checkpoint")
+        self._alarm = Alarm(world.clock)
+
+    def notice(self) -> None:
+        """Its lease has changed, or it has been cancelled."""
+        self._alarm.ring()
+        if self.attempt:
+            self.attempt.notice()
+
+    def cancel(self) -> None:
+        self._save(cancelled=True)
+        self.notice()
+
+    async def drive(self) -> None:
+        while not self.run.finished:
+            try:
+                if self.run.state.is_final:
+                    await self._collect()
+                elif self.run.allowance:
+                    await (self._await_lease() if self.run.bid else self._rent())
+                else:
+                    await self._try()
+            except StoreError as error:
+                log.warning("a job waits, since it cannot be saved: %s", error)
+                await self._world.clock.sleep(RETRY_MS)
+
+    async def _rent(self) -> None:
+        run, clock = self.run, self._world.clock
+        term_ms, budget = run.allowance or (None, None)
+        limits = Limits(term_ms, budget, for_job=True, prepay_ms=run.order.prepay_ms)
+        key, began_ms = f"job {run.id} {len(run.leases)}", clock.steady_ms()
+        dropped = [self._lease(lease_id).agreement.seller for lease_id in run.leases]
+        # A lease that it got just before a crash must be found and ended, even if the job is no longer wanted.
+        while not self.run.cancelled or self._buyer.has_lease_for(key, run.token):
+            waited_ms = clock.steady_ms() - began_ms
+            try:
+                lease = await self._buyer.rent(
+                    run.order.request, limits, key, dropped * (waited_ms < _AVOID_FOR_MS), run.token
+                )
+            except StoreError:
+                raise
+            except CannotDo as error:
+                if error.code == "released":
+                    break
+                if not (run.leases and run.order.retry) or waited_ms > WAIT_FOR_A_SELLER_MS:
+                    return self._end(JobStatus.failure(error.code, str(error)), finished=True)
+                self._tell(f"waiting for a seller: {error}")
+                await self._alarm.sleep(min(max(RETRY_MS, waited_ms // 10), 10_000))
+                continue
+            return self._take(lease)
+        return self._end(JobStatus(JobState.CANCELLED), finished=True)
+
+    async def _await_lease(self) -> None:
+        run, bid = self.run, self._bid_link.bid(self.run)
+        if run.cancelled:
+            self._bid_link.report(run, run.status)
+        if run.cancelled or bid.finished:
+            self._end(self._bid_link.last_word(run, None), finished=True)
+        elif bid.current and bid.current[run.rank] not in run.leases:
+            payer = self._buyer.payer(bid.current[run.rank])
+            if payer and payer.lease.state is State.STARTING and not payer.past_starting.is_set():
+                await self._world.clock.sleep(RETRY_MS, payer.past_starting)  # Its seller has not heard yet.
+            else:
+                self._take(self._lease(bid.current[run.rank]))
+        else:
+            await self._alarm.sleep()
+
+    def _take(self, lease: Lease) -> None:
+        cards, rate = f"{lease.agreement.size.cards} x {lease.gpu}", short_usd(lease.agreement.rate)
+        told = f"leased {cards} from {short_id(lease.agreement.seller)}, at ${rate} an hour"
+        self._save(told, leases=(*self.run.leases, lease.id), allowance=None)
+
+    async def _try(self) -> None:
+        lease_id, order = self.run.leases[-1], self.run.order
+        attempt = self._attempt()
+        if self.run.state is JobState.PENDING and (warning := order.warning_for(attempt.client.terms)):
+            self._tell(warning)
+        failure = await attempt.follow(self._lease(lease_id).agreement.terms.voucher_every_ms, self._goes_on)
+        if self.run.bid and (failure or self.run.cancelled or attempt.status.state.is_final):
+            self._bid_link.report(
+                self.run, failure or attempt.status
+            )  # At once, since the others are billed.
+        if not attempt.status.state.is_final and not (lease := self._lease(lease_id)).ended:
+            if order.lease:
+                with suppress(CannotDo):
+                    await attempt.insist(
+                        partial(attempt.client.call, "cancel"), lease.agreement.terms.credit_window_ms
+                    )
+            else:
+                await self._buyer.release(lease)
+        reason = self._lease(lease_id).reason
+        patience_ms = 0 if self.run.cancelled or reason == Reason.LOST else _PATIENCE_MS
+        told = await attempt.last_status(patience_ms)
+        if told:
+            with suppress(CannotDo):
+                await attempt.insist(attempt.copy_log, patience_ms)
+                if told.cause in _CHECKPOINTED:
+                    await attempt.insist(attempt.copy_checkpoint, patience_ms)
+        await self._settle()
+        status = (
+            failure
+            or told
+            or status_after(Reason.RELEASED if self.run.cancelled else reason, self._lease(lease_id).why)
+        )
+        if not (allowance := await self._bid_retries(status) if self.run.bid else self._may_retry(status)):
+            return self._end(
+                self._bid_link.last_word(self.run, status) if self.run.bid else status, results="waiting"
+            )
+        results = "lost" if self._lease(lease_id).started_ms is not None else None
+        if told:
+            with suppress(CannotDo):  # What it had got to. The next try writes over it.
+                results = await self._fetch(attempt, patience_ms)
+                await attempt.insist(partial(attempt.client.call, "done"), 0)
+        if results in ("lost", "left"):
+            self._tell(
+                "what this try put into /out is lost"
+                + (", since there is no --out" if results == "left" else "")
+            )
+        again = "from its last checkpoint" if self._checkpoints.latest() else "from the start"
+        self.attempt = None
+        return self._save(
+            f"{status.detail or 'its group broke up.'} It goes on elsewhere, {again}.",
+            status=JobStatus(),
+            allowance=allowance,
+        )
+
+    def _goes_on(self, status: JobStatus) -> bool:
+        payer, lease = self._buyer.payer(self.run.leases[-1]), self._lease(self.run.leases[-1])
+        if payer and self.attempt:
+            payer.moving_ms = self.attempt.pace.moving_ms
+        if status.state is not JobState.PENDING and self.run.state is JobState.PENDING:
+            if payer:
+                payer.on_paid = self.notice
+            if payer and lease.started_ms is None:
+                payer.nudge()
+            # Its user may close the lid on hearing that it runs, so a prepayment must have arrived by then.
+            is_safe = not self.run.order.prepay_ms or payer is None or payer.is_prepaid
+            if status.state is JobState.RUNNING and lease.started_ms is not None and is_safe:
+                with suppress(StoreError):
+                    self._save("the container runs", status=status)
+        return not (lease.ended or self.run.cancelled)
+
+    async def _settle(self) -> None:
+        """A lease is never left running, and is given a moment for its bill to be final."""
+        lease_id, clock = self.run.leases[-1], self._world.clock
+        if self.run.order.lease:
+            return
+        until_ms = clock.steady_ms() + 3000
+        if payer := self._buyer.payer(lease_id):
+            payer.nudge()
+        while not (lease := self._lease(lease_id)).settled and clock.steady_ms() < until_ms:
+            await self._alarm.sleep(until_ms - clock.steady_ms())
+        if not lease.ended:
+            await self._buyer.release(lease)
+
+    async def _bid_retries(self, status: JobStatus) -> tuple[None, None] | None:
+        self._bid_link.report(self.run, status)
+        while (again := self._bid_link.goes_again(self.run, status)) is None:
+            await self._alarm.sleep()
+            if self.run.cancelled:
+                self._bid_link.report(self.run, status)
+        return (None, None) if again else None
+
+    def _may_retry(self, status: JobStatus) -> tuple[int | None, int | None] | None:
+        """The time and the money that are left for another lease."""
+        run, limits = self.run, self.run.order.limits
+        leases = [self._lease(lease_id) for lease_id in run.leases]
+        may = run.order.retry or (len(leases) < MAX_FALSE_STARTS and leases[-1].started_ms is None)
+        if (
+            not may
+            or run.cancelled
+            or run.order.lease
+            or len(leases) >= MAX_LEASES
+            or status.cause not in _SELLERS_DOING
+        ):
+            return None
+        spans_ms = [lease.most_ms for lease in leases]
+        spent = sum(lease.agreement.value(span_ms) for lease, span_ms in zip(leases, spans_ms, strict=True))
+        left = (limits.term_ms and limits.term_ms - sum(spans_ms), limits.budget and limits.budget - spent)
+        return None if any(each is not None and each <= 0 for each in left) else left
+
+    async def _collect(self) -> None:
+        """For as long as the seller keeps the results."""
+        attempt = self.attempt or self._attempt()
+        patience_ms = KEEP_RESULTS_MS - max(0, self._world.clock.now_ms() - self.run.events[-1].at_ms)
+        try:
+            told = await attempt.insist(partial(attempt.client.call, "status"), patience_ms)
+            ran_its_course = told.state is JobState.COMPLETED or told.cause in RAN_ITS_COURSE
+            was_out_of_reach = self.run.status.cause in (Reason.LOST, Reason.UNPAID)
+            if ran_its_course and was_out_of_reach:
+                self._end(told)
+            await attempt.insist(attempt.copy_log, patience_ms)
+            if self.run.results == "waiting":
+                self._save(results=await self._fetch(attempt, patience_ms))
+            last, patience_ms = ("status", 0) if self.run.results == "left" else ("done", patience_ms)
+            # Its user's next job may want the same cards.
+            await attempt.insist(partial(attempt.client.call, last, untilFree=True), patience_ms)
+        except StoreError:
+            raise
+        except CannotDo as error:
+            is_gone = error.code in ("no_answer", "unknown_job", "deleted")
+            if (
+                self.run.results == "waiting"
+                and is_gone
+                and self._lease(self.run.leases[-1]).started_ms is None
+            ):
+                self._save(results=None)
+            elif self.run.results == "waiting":
+                self._save(f"the results were not fetched: {error}", results="lost" if is_gone else "left")
+        self._save(finished=True)
+
+    async def _fetch(self, attempt: Attempt, patience_ms: int) -> str | None:
+        if outputs := self.run.order.outputs:
+            await attempt.move("results", partial(attempt.client.get, "out", Path(outputs)), patience_ms)
+            return "fetched"
+        return "left" if await attempt.insist(attempt.client.has_results, patience_ms) else None
+
+    def _attempt(self) -> Attempt:
+        run = self.run
+        client = JobClient(self._world, self._feed, self._lease(run.leases[-1]).agreement, run.number)
+        output = Log(self._folder / f"log-{len(run.leases) - 1}")
+        order = replace(
+            run.order, spec=replace(run.order.spec, group=self._bid_link.group(run) if run.bid else None)
+        )
+        self.attempt = Attempt(self._world.clock, client, order, output, self._checkpoints, self._tell)
+        self.attempt.is_all_ready = partial(self._bid_link.is_all_ready, run)
+        return self.attempt
+
+    def _end(self, status: JobStatus, **changes: Any) -> None:
+        self._save(
+            status.detail or "",
+            status=status._replace(pulled=None, image_bytes=None, unpacked=None),
+            allowance=None,
+            **changes,
+        )
+
+    def _tell(self, detail: str) -> None:
+        if detail != self.run.events[-1].detail:
+            with suppress(StoreError):
+                self._save(detail)
+
+    def _save(self, event: str | None = None, **changes: Any) -> None:
+        new, store = replace(self.run, **changes), self._world.store
+        if event is not None and (len(new.events) < MAX_EVENTS or "status" in changes):
+            new = replace(new, events=(*new.events, Happening(self._world.clock.now_ms(), new.state, event)))
+        with store.atomic():
+            store.runs.save(new)
+        self.run = new

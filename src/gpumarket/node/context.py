@@ -1,0 +1,49 @@
+"""Everything that the parts of a node share."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.hub import HubLine
+from gpumarket.ports.machine import Sandbox
+from gpumarket.ports.network import Network
+from gpumarket.ports.rig import Rig
+from gpumarket.ports.settlement import Hook
+from gpumarket.records.keys import Identity
+from gpumarket.store.store import Store
+
+LARGE_MARKET = 500
+
+
+@dataclass(frozen=True)
+class Context:
+    identity: Identity
+    market: str
+    clock: Clock
+    random: Random
+    network: Network
+    store: Store
+    hooks: Mapping[str, Hook] = field(default_factory=dict)
+    ask_ttl_ms: int = 180_000
+    hub: HubLine | None = None
+    sandbox: Sandbox | None = None
+    job_folder: Path = Path("jobs")  # For the logs and checkpoints of the jobs that it orders.
+    rig: Rig | None = None
+    operator: str | None = None  # Of a private market.
+    invite_code: str | None = None
+    # Credit at its own hub, for a key, once a ref.
+    grant: Callable[[str, int, str], Awaitable[None]] | None = None
+    large_market: float = LARGE_MARKET  # From this many asks on, a node that only sells stops following them.
+    counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
+
+    @property
+    def staged_folder(self) -> Path:
+        """For the files of callers that share no disk with the node."""
+        return self.job_folder.parent.absolute() / "staged"
+
+    @property
+    def is_private(self) -> bool:
+        return self.operator is not None

@@ -1,0 +1,54 @@
+"""The one way in which a lease changes: committed with its events, and only then believed."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpumarket.lease.events import events_between
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.node.context import Context
+from gpumarket.records.keys import short_id
+from gpumarket.store.delivery import Outbox
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    def __init__(self, world: Context) -> None:
+        self._world = world
+        # Told of each change once it is committed.
+        self.watchers: list[Callable[[Lease | None, Lease], None]] = []
+        self.outboxes = [Outbox(world.store, world.clock, name, hook) for name, hook in world.hooks.items()]
+
+    def commit(self, old: Lease | None, new: Lease, also: Callable[[], None] | None = None) -> Lease:
+        """Returns the lease as it now stands. `also` writes more in the same transaction."""
+        return self.commit_all([(old, new)], also)[0]
+
+    def commit_all(
+        self, changes: list[tuple[Lease | None, Lease]], also: Callable[[], None] | None = None
+    ) -> list[Lease]:
+        store, now_ms = self._world.store, self._world.clock.now_ms()
+        stamped = [(old, replace(new, updated_ms=now_ms)) for old, new in changes]
+        events = (
+            [event for old, new in stamped for event in events_between(old, new)] if self.outboxes else []
+        )
+        with store.atomic():
+            for old, new in stamped:
+                store.leases.save(old, new)
+                if new.role is Role.BUYER and old and new.voucher is not old.voucher:
+                    value = new.agreement.value
+                    store.spending.add_signed(value(new.signed_ms) - value(old.signed_ms), self._world.clock)
+            for outbox in self.outboxes:
+                for event in events:
+                    store.outbox.add(outbox.name, event)
+            if also:
+                also()
+        for outbox in self.outboxes:
+            for event in events:
+                outbox.notice(event.subject)
+        for old, new in stamped:
+            for watcher in self.watchers:
+                watcher(old, new)
+            if new.granted and (old is None or old.state is not new.state):
+                log.info("lease %s as %s: %s %s", short_id(new.id), new.role, new.state, new.reason or "")
+        return [new for _, new in stamped]

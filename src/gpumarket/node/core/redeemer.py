@@ -1,0 +1,180 @@
+"""Opens holds, and tells the hub whatever the store says that it has yet to hear.
+
+It works from the state of each lease and keeps no queue, so a crash loses nothing and an outage piles up nothing.
+"""
+
+import logging
+from collections.abc import Callable
+
+import trio
+
+from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.cover import Cover
+from gpumarket.lease.hold import Hold
+from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.meter import Stopwatch
+from gpumarket.lease.receipt import Receipt, Status
+from gpumarket.node.context import Context
+from gpumarket.ports.clock import Alarm
+from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubLine
+from gpumarket.records.errors import BadInput, CannotDo, printable
+from gpumarket.records.fields import Fields
+from gpumarket.records.keys import short_id
+from gpumarket.records.units import DAY_MS
+
+log = logging.getLogger(__name__)
+
+_OPEN_WITHIN_MS = 3000
+_REDEEM_WITHIN_MS = 5000
+_LONGEST_RETRY_MS = 5000  # Well within the time that a hub waits, once it is back, before holds lapse.
+_LONGEST_REFUSED_MS = 600_000
+_WAIT_FOR_FUNDS_MS = 7 * DAY_MS  # After a lapse, the buyer may have money again later.
+
+
+class Redeemer:
+    def __init__(self, world: Context) -> None:
+        self._world = world
+        self.on_cover: Callable[[str, Cover], None] = lambda _lease_id, _cover: None
+        self.last_error: str | None = None
+        self._alarm = Alarm(world.clock)
+        self._heard = trio.Event()
+        self._resting_until_ms: dict[str, int] = {}
+        self._refusals: dict[str, int] = {}
+        self._failures = 0
+        self._batch = MAX_BATCH
+
+    async def open(self, countersigned: Agreement) -> None:
+        """Returns once a hold is on the disk. Otherwise it raises `CannotDo`, with the hub's code."""
+        hub, asked = self._world.hub, self._stopwatch()
+        assert hub
+        answer = await hub.call(Call.HOLD, countersigned.record.to_json(), _OPEN_WITHIN_MS)
+        try:
+            hold = Hold.verified(answer, countersigned)
+        except BadInput as error:
+            raise CannotDo(UNREACHABLE, f"the hub's answer is wrong: {error}") from None
+        self._save({countersigned.id: self._world.store.covers.get(countersigned.id).with_hold(hold, asked)})
+        if hold.closed:
+            raise CannotDo("closed", "the hub has closed this lease's hold.")
+
+    def notice(self, old: Lease | None, new: Lease) -> None:
+        if new.agreement.hub and (new.ended or new.billed_ms > (old.billed_ms if old else 0)):
+            if new.ended:
+                self._resting_until_ms.pop(new.id, None)
+            self._alarm.ring()
+
+    async def catch_up(self, lease: Lease, within_ms: int) -> None:
+        """Wait a moment for the hub to have heard all of this lease, so that the wallet shows it."""
+        clock = self._world.clock
+        until_ms = clock.steady_ms() + within_ms
+        while self._world.hub and self._world.store.covers.get(lease.id).due and not self._failures:
+            if clock.steady_ms() >= until_ms:
+                return
+            await clock.sleep(until_ms - clock.steady_ms(), self._heard)
+
+    async def run(self) -> None:
+        hub, clock = self._world.hub, self._world.clock
+        while hub:
+            try:
+                wait_ms = await self._round(hub)
+                self._failures = 0
+            except CannotDo as error:
+                self._note(str(error))
+                self._failures += 1
+            heard, self._heard = self._heard, trio.Event()
+            heard.set()
+            if self._failures:
+                await clock.sleep(
+                    min(500 * self._failures, _LONGEST_RETRY_MS) * self._world.random.uniform(0.5, 1)
+                )
+            else:
+                await self._alarm.sleep(wait_ms)
+
+    async def _round(self, hub: HubLine) -> float:
+        """One call for all that is due. Returns the time until the next."""
+        store, steady_ms = self._world.store, self._world.clock.steady_ms()
+        due = store.covers.due(hub.key)
+        self._resting_until_ms = resting = {
+            key: ms for key, ms in self._resting_until_ms.items() if ms > steady_ms
+        }
+        self._refusals = {key: self._refusals[key] for key in due if key in self._refusals}
+        ready = [key for key in due if key not in resting][: self._batch]
+        if not ready:
+            self.last_error = self.last_error if self._refusals else None
+            return min((resting[key] for key in due), default=float("inf")) - steady_ms
+        leases, asked = list(filter(None, map(store.leases.get, ready))), self._stopwatch()
+        for lease in leases:
+            resting[lease.id] = steady_ms + lease.agreement.terms.voucher_every_ms // 2
+        try:
+            answers = await hub.call(Call.REDEEM, [_claim(lease) for lease in leases], _REDEEM_WITHIN_MS)
+            if not isinstance(answers, list) or len(answers) != len(leases):
+                raise CannotDo(UNREACHABLE, "the hub's answer is not one for each voucher.")
+            self._save(
+                {
+                    lease.id: self._after(lease, answer, asked)
+                    for lease, answer in zip(leases, answers, strict=True)
+                }
+            )
+        except CannotDo as error:
+            # Ever shorter lists find the one claim, if any, that the hub or a proxy before it will not take.
+            self._batch = max(1, len(leases) // 2)
+            for lease in leases:
+                resting.pop(lease.id, None)
+            if len(leases) == 1 and error.code not in (UNREACHABLE, "storage"):
+                self._rest(leases[0], str(error))
+            raise
+        self._batch = MAX_BATCH
+        self.last_error = self.last_error if self._refusals else None
+        return 0
+
+    def _after(self, lease: Lease, answer: object, asked: Stopwatch) -> Cover:
+        """Only what the hub signed is believed, so no refusal ever makes a seller give up on its money."""
+        cover, why = self._world.store.covers.get(lease.id), "it has paid only a part so far."
+        try:
+            fields = Fields(answer)
+            if "hold" in fields:
+                cover = cover.with_hold(Hold.verified(fields.raw["hold"], lease.agreement), asked)
+            if "receipt" in fields:
+                cover = cover.with_receipt(Receipt.verified(fields.raw["receipt"], lease.agreement))
+            why = printable(fields.text("detail", 1000)) if "detail" in fields else why
+        except BadInput as error:
+            why = f"its answer is wrong: {error}"
+        is_unfunded = cover.receipt is not None and cover.receipt.status == Status.CAP_EXCEEDED
+        is_old = self._world.clock.now_ms() - lease.updated_ms > _WAIT_FOR_FUNDS_MS
+        if lease.role is Role.BUYER or (is_unfunded and is_old):
+            cover = cover.cleared(lease.billed_ms)
+        if cover.cleared_ms >= lease.billed_ms and (cover.closed or not lease.seller_end):
+            self._refusals.pop(lease.id, None)
+        else:
+            self._rest(lease, "its hold lapsed, and the buyer has too little left." if is_unfunded else why)
+        return cover
+
+    def _rest(self, lease: Lease, why: str) -> None:
+        self._refusals[lease.id] = count = self._refusals.get(lease.id, 0) + 1
+        rest_ms = min(1000 * count, _LONGEST_REFUSED_MS)
+        self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + rest_ms
+        self._note(f"the hub has not settled the lease {short_id(lease.id)}: {why}")
+
+    def _save(self, covers: dict[str, Cover]) -> None:
+        store = self._world.store
+        with store.atomic():
+            for lease_id, cover in covers.items():
+                store.covers.save(lease_id, cover)
+        for lease_id, cover in covers.items():
+            self.on_cover(lease_id, cover)
+
+    def _note(self, trouble: str) -> None:
+        if self.last_error is None:
+            log.warning("redeeming will be tried again: %s", trouble)
+        self.last_error = trouble
+
+    def _stopwatch(self) -> Stopwatch:
+        return Stopwatch(self._world.clock.boot, self._world.clock.steady_ms())
+
+
+def _claim(lease: Lease) -> dict[str, object]:
+    end = lease.seller_end or lease.buyer_end
+    return {
+        "voucher": lease.voucher and lease.voucher.record.to_json(),
+        "servedMs": lease.billed_ms,
+        "end": end and end.record.to_json(),
+    }

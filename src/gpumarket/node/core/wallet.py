@@ -1,0 +1,87 @@
+"""This node's account at its hub."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from gpumarket.lease.account import Statement, Withdrawal
+from gpumarket.lease.agreement import Agreement
+from gpumarket.lease.hold import first_hold, reach_ms
+from gpumarket.lease.hub_record import HubTerms
+from gpumarket.lease.payout import write_payee, write_withdrawal
+from gpumarket.node.context import Context
+from gpumarket.ports.hub import UNREACHABLE, Call, HubLine
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.money import short_usd
+from gpumarket.records.units import format_duration
+
+T = TypeVar("T")
+
+_WITHIN_MS = 5000
+
+
+class Wallet:
+    def __init__(self, world: Context) -> None:
+        self._world = world
+
+    @property
+    def hub(self) -> HubLine:
+        if self._world.hub is None:
+            raise CannotDo("no_hub", "this node has no hub, so it has no money. Give it one: `up --hub URL`.")
+        return self._world.hub
+
+    async def terms(self) -> HubTerms:
+        key, terms = await self._ask(Call.RECORD, None, HubTerms.verified)
+        self._require_pinned(key)
+        return terms
+
+    async def statement(self, within_ms: int = _WITHIN_MS) -> Statement:
+        statement = await self._ask(Call.ACCOUNT, self._world.identity.key, Statement.read, within_ms)
+        self._require_pinned(statement.hub)
+        return statement
+
+    async def require_funds(self, agreement: Agreement) -> None:
+        """Only the hub's hold decides. This is so that a buyer who cannot pay hears why, and ties up no card."""
+        statement = await self.statement()
+        ahead_ms = max(statement.hold_ms, agreement.limits.prepay_ms)
+        if (needed := first_hold(agreement, ahead_ms)) > statement.free:
+            ahead = format_duration(min(reach_ms(agreement, ahead_ms), agreement.cap_ms))
+            mend = (
+                "Add to it with `gpumarket wallet fund`"
+                if self.hub.kind == "usdc"
+                else "Ask its operator for credit"
+            )
+            wanted, free, short = map(short_usd, (needed, statement.free, needed - statement.free))
+            raise CannotDo(
+                "insufficient_funds",
+                f"the lease needs ${wanted} at the hub, for {ahead} of rent, and ${free} is free: "
+                f"${short} too little. {mend}, or set a lower --budget or --for.",
+            )
+
+    async def register(self, address: str) -> Statement:
+        record = write_payee(self._world.identity, self.hub.key, address, self._world.clock.now_ms())
+        return await self._ask(Call.REGISTER, record.to_json(), Statement.read)
+
+    async def withdraw(self, amount: int | None, nonce: str | None = None) -> Withdrawal:
+        """With no amount, all that is free. The same nonce again is the same withdrawal."""
+        world = self._world
+        if amount is None:
+            statement = await self.statement()
+            amount = next((w.amount for w in statement.withdrawals if w.nonce == nonce), statement.free)
+        nonce = nonce or world.random.randbytes(16).hex()
+        record = write_withdrawal(world.identity, self.hub.key, amount, nonce, world.clock.now_ms())
+        return await self._ask(Call.WITHDRAW, record.to_json(), Withdrawal.read)
+
+    async def _ask(
+        self, call: Call, argument: object, read: Callable[[object], T], within_ms: int = _WITHIN_MS
+    ) -> T:
+        answer = await self.hub.call(call, argument, within_ms)
+        try:
+            return read(answer)
+        except BadInput as error:
+            raise CannotDo(UNREACHABLE, f"the hub's answer makes no sense: {error}") from None
+
+    def _require_pinned(self, key: str) -> None:
+        if key != self.hub.key:
+            raise CannotDo(
+                "wrong_hub", f"{self.hub.url} now has the key {key}, not the pinned {self.hub.key}."
+            )

@@ -1,0 +1,1 @@
+"""Keeping the book current: judging and publishing asks, and syncing with peers."""

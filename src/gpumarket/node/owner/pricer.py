@@ -1,0 +1,128 @@
+"""What an owner said about price, and keeping automatic prices in step with the book."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from gpumarket.market.auto_price import Going, electricity_rate, next_rate, yielding_floor
+from gpumarket.market.book import Book, is_on_sale
+from gpumarket.market.gpu import Gpu
+from gpumarket.market.prices import rate_per_card
+from gpumarket.market.request import typed_amount
+from gpumarket.node.context import Context
+from gpumarket.node.seller.listings import Listings
+from gpumarket.ports.rig import Card
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+from gpumarket.records.money import MICRO, short_usd
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+REPRICE_EVERY_MS = 30_000
+
+_DEAREST_KWH = 2 * MICRO
+
+
+class PriceOrder(NamedTuple):
+    fixed: int | None = None  # None for an automatic price.
+    floor: int | None = None
+    electricity: int | None = None  # For a kWh.
+
+    @classmethod
+    def read(cls, order: Fields) -> Self:
+        is_auto = str(order.raw.get("price")).strip().lower() == "auto"
+        fixed = None if is_auto else typed_amount(order, "price")
+        electricity = typed_amount(order, "electricity")
+        if electricity == 0:
+            raise BadInput(
+                "--electricity: free power sets no floor. Leave it out, and give --floor or --price."
+            )
+        if electricity and electricity > _DEAREST_KWH:
+            cents = f" Did you mean {short_usd(electricity // 100)}?" * (electricity <= 100 * _DEAREST_KWH)
+            raise BadInput(
+                f"--electricity: it is in USD for a kWh, and nobody pays {short_usd(electricity)}.{cents}"
+            )
+        return cls(fixed, typed_amount(order, "floor"), electricity)
+
+    @property
+    def has_floor(self) -> bool:
+        return self.floor is not None or self.electricity is not None
+
+
+class FirstPrice(NamedTuple):
+    rate: int
+    floor: int | None  # Only an automatic price has one.
+    basis: str  # How it came about, for the owner.
+
+
+class Pricer:
+    def __init__(self, world: Context, book: Book, listings: Listings) -> None:
+        self._world = world
+        self._book = book
+        self._listings = listings
+
+    def first_price(self, order: PriceOrder, gpu: Gpu, cards: Sequence[Card]) -> FirstPrice:
+        floor, source = _floor(order, cards)
+        if order.fixed is not None:
+            if order.fixed < (floor or 0):
+                raise BadInput(f"the price of {short_usd(order.fixed)} is under {source}.")
+            return FirstPrice(order.fixed, None, "fixed")
+        usual = self._going(gpu).usual
+        if usual is None and not floor:
+            raise BadInput(
+                f"nobody else sells a {gpu.model} here, so there is no price to follow. Give --price USD for one "
+                "card for an hour, or a floor with --floor USD or --electricity USD_PER_KWH.",
+                "no_price",
+            )
+        if floor is None:
+            floor = (usual or 0) // 2
+            source = f"{short_usd(floor)}, half of today's price, unless three sellers do. Set your own with --floor"
+        start = (
+            "it follows other sellers" if usual else "with nobody to follow yet, it starts at twice its floor"
+        )
+        return FirstPrice(
+            max(floor, usual or 2 * floor, 1),
+            max(floor, 1),
+            f"automatic: {start}, and never goes under {source}",
+        )
+
+    async def run(self) -> None:
+        while True:
+            await self._world.clock.sleep(REPRICE_EVERY_MS * self._world.random.uniform(0.8, 1.2))
+            for offer in self._listings.listed():
+                rules, rate = self._listings.rules(offer.id), rate_per_card(offer, None)
+                if rules.floor is None or rate is None:
+                    continue
+                going = self._going(offer.gpu)
+                floor = rules.floor if rules.is_floor_typed else yielding_floor(rate, rules.floor, going)
+                if (new := next_rate(rate, floor, going)) == rate:
+                    continue
+                try:
+                    self._listings.reprice(offer.id, new)
+                except (StoreError, BadInput) as error:
+                    log.warning("the offer %r keeps its price: %s", offer.id, error)
+
+    def _going(self, gpu: Gpu) -> Going:
+        """Among other sellers who are paid in the same money."""
+        world = self._world
+        self._book.expire(world.clock.now_ms())
+        others = (ask for ask in self._book if is_on_sale(ask) and ask.seller != world.identity.key)
+        return Going.of(
+            gpu, (ask for ask in others if (world.hub.key in ask.hubs if world.hub else not ask.hubs))
+        )
+
+
+def _floor(order: PriceOrder, cards: Sequence[Card]) -> tuple[int | None, str]:
+    """The higher of the two that the owner may give, and where it comes from."""
+    floors = [] if order.floor is None else [(order.floor, f"your floor of {short_usd(order.floor)}")]
+    if order.electricity is not None:
+        if all(card.power_limit_w for card in cards):
+            power_w = max(card.power_limit_w or 0 for card in cards)
+            cost = electricity_rate(order.electricity, power_w)
+            floors.append(
+                (cost, f"{short_usd(cost)}, the cost of {power_w} W at {short_usd(order.electricity)} a kWh")
+            )
+        elif not floors:
+            raise BadInput(f"the {cards[0].name} does not report its power limit. Give --floor USD instead.")
+    return max(floors) if floors else (None, "")

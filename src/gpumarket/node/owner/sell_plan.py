@@ -1,0 +1,211 @@
+"""From what an owner asks for to listed offers: first a plan that can be shown, and then the listing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gpumarket.market.gpu import Gpu
+from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
+from gpumarket.market.offer import Offer, gpu_block
+from gpumarket.market.request import Request
+from gpumarket.market.terms import JobTerms
+from gpumarket.node.context import Context
+from gpumarket.node.owner.detected import by_model, written_offer
+from gpumarket.node.owner.job_offers import JobOffers
+from gpumarket.node.owner.preemption import Preemption
+from gpumarket.node.owner.pricer import PriceOrder, Pricer
+from gpumarket.node.seller.listings import Backing, Listings
+from gpumarket.node.seller.owner_rules import STEAM_GAME, OwnerRules
+from gpumarket.ports.rig import Card, Survey
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.fields import Fields
+
+
+@dataclass(frozen=True)
+class SellOrder:
+    document: object = None  # With none, the cards are detected.
+    devices: Sequence[str] = ()
+    only: Request = field(default_factory=Request)  # Which of the detected models.
+    price: PriceOrder = field(default_factory=PriceOrder)
+    choices: Choices = field(default_factory=Choices)
+    terms: JobTerms = field(default_factory=JobTerms)
+    registries: Sequence[str] = ()
+    rules: OwnerRules = field(default_factory=OwnerRules)
+
+
+class Planned(NamedTuple):
+    offer: Offer
+    backing: Backing
+    basis: str = "fixed"  # Of its price.
+    cards: Sequence[Card] = ()  # Those that can be watched.
+
+
+class Plan(NamedTuple):
+    items: list[Planned]
+    survey: Survey | None
+
+
+class SellPlanner:
+    def __init__(
+        self,
+        world: Context,
+        listings: Listings,
+        job_offers: JobOffers,
+        pricer: Pricer,
+        preemption: Preemption,
+    ) -> None:
+        self._world = world
+        self._listings = listings
+        self._job_offers = job_offers
+        self._pricer = pricer
+        self._preemption = preemption
+
+    async def plan(self, order: SellOrder) -> Plan:
+        """It changes nothing."""
+        rig = self._world.rig
+        survey = await rig.survey() if rig and (order.document is None or order.devices) else None
+        items = self._detected(order, survey) if order.document is None else self._declared(order, survey)
+        if backed := {item.offer.id: item.backing.devices for item in items if item.backing.devices}:
+            self._check_cards(items)
+            obstacle = await self._job_offers.trial(backed, self._gone(items, survey))
+            limitation = self._job_offers.limitation([device for own in backed.values() for device in own])
+            items = [
+                item._replace(backing=item.backing._replace(obstacle=obstacle, limitation=limitation))
+                for item in items
+            ]
+        for item in items:
+            if item.backing.devices or item.backing.rules.can_reclaim:
+                with_reclaim_terms(item.offer, self._world.clock.now_ms())  # There must be room for them.
+        return Plan(items, survey)
+
+    async def sell(self, order: SellOrder) -> list[Offer]:
+        items, survey = await self.plan(order)
+        gone = self._gone(items, survey)
+        # Others may have sold or leased while the sandbox was being tried.
+        if backed := {item.offer.id: item.backing.devices for item in items if item.backing.devices}:
+            self._check_cards(items)
+            self._job_offers.check(backed, gone)
+        backings = {item.offer.id: self._with_held_cards(item.offer.id, item.backing) for item in items}
+        self._listings.sell([item.offer for item in items], backings)
+        self._listings.unsell(gone)
+        await self._preemption.settle()
+        return [item.offer for item in items]
+
+    def _declared(self, order: SellOrder, survey: Survey | None) -> list[Planned]:
+        offers = offers_to_sell(order.document, order.choices, self._world.clock.now_ms())
+        if not order.devices:
+            if order.terms.egress or order.terms.images or order.registries:
+                raise BadInput("an offer runs jobs only if each of its cards is named with --device.")
+            return [Planned(offer, Backing(rules=self._rules(order, offer, {}))) for offer in offers]
+        counts = [offer.pricing.capacity.cards for offer in offers]
+        if len(order.devices) != sum(counts):
+            raise BadInput(
+                f"each card needs one --device: there are {sum(counts)} cards, and {len(order.devices)} devices."
+            )
+        named = {device: card for card in (survey.cards if survey else ()) for device in card.devices}
+        share, items = self._job_offers.share(sum(counts), [offer.id for offer in offers]), []
+        for number, offer in enumerate(offers):
+            devices = order.devices[sum(counts[:number]) : sum(counts[: number + 1])]
+            cards = {device: named[device] for device in devices if device in named}
+            items.append(self._backed(order, offer, share, devices, cards))
+        return items
+
+    def _detected(self, order: SellOrder, survey: Survey | None) -> list[Planned]:
+        if not (survey and survey.cards):
+            why = "".join(
+                f" {problem[0].upper()}{problem[1:]}" for problem in (survey.problems if survey else ())
+            )
+            raise CannotDo(
+                "no_gpu",
+                f"no GPU was found on this machine.{why} To sell cards that it cannot see, declare them: "
+                "gpumarket sell --offer FILE",
+            )
+        models, now_ms, items = by_model(survey.cards), self._world.clock.now_ms(), []
+        share = self._job_offers.share(
+            len(survey.cards), [o.id for o in self._listings.listed() if o.is_detected]
+        )
+        for offer_id, cards in models.items():
+            gpu = Gpu.read(
+                gpu_block(Fields(written_offer(offer_id, cards, survey.host, share, 0))) or Fields({})
+            )
+            if order.only.models and not any(
+                card.accepts(gpu.card, gpu.card_vram_mb) for card in order.only.cards
+            ):
+                continue
+            price = self._pricer.first_price(order.price, gpu, cards)
+            choices = replace(order.choices, source="detected", has_auto_price=price.floor is not None)
+            (offer,) = offers_to_sell(
+                written_offer(offer_id, cards, survey.host, share, price.rate), choices, now_ms
+            )
+            named = {card.devices[0]: card for card in cards}
+            priced = replace(
+                order, rules=replace(order.rules, floor=price.floor, is_floor_typed=order.price.has_floor)
+            )
+            items.append(self._backed(priced, offer, share, list(named), named)._replace(basis=price.basis))
+        if not items:
+            found = ", ".join(dict.fromkeys(card.name for card in survey.cards))
+            raise CannotDo(
+                "no_gpu", f"no card here is a {' or '.join(order.only.models)}. There are: {found}."
+            )
+        return items
+
+    def _backed(
+        self,
+        order: SellOrder,
+        offer: Offer,
+        share: tuple[int, int],
+        devices: Sequence[str],
+        cards: dict[str, Card],
+    ) -> Planned:
+        rules = self._rules(order, offer, {device: card.id for device, card in cards.items()})
+        offer = with_jobs(offer, replace(order.terms, vcpu_each=share[0], ram_mb_each=share[1]))
+        return Planned(offer, Backing(devices, order.registries, None, rules), cards=list(cards.values()))
+
+    def _rules(self, order: SellOrder, offer: Offer, cards: dict[str, str]) -> OwnerRules:
+        """An offer replaces the one with its id, or else one with its cards, whose id a new card has changed."""
+        listed = {each.id: self._listings.rules(each.id) for each in self._listings.listed()}
+        alike = (old for old in listed.values() if {*old.cards.values()} & {*cards.values()})
+        old = listed.get(offer.id) or next(alike, None)
+        rules = order.rules.keeping(old) if old else order.rules
+        steam = [STEAM_GAME] if cards and rules.minds_steam else []
+        return replace(rules, cards=cards, programs=tuple(sorted({*rules.programs, *steam})))
+
+    def _gone(self, items: Sequence[Planned], survey: Survey | None) -> list[str]:
+        """Offers that were detected earlier, and that this machine's cards no longer add up to."""
+        if not (survey and items[0].offer.is_detected):
+            return []
+        models = by_model(survey.cards)
+        return [offer.id for offer in self._listings.listed() if offer.is_detected and offer.id not in models]
+
+    def _check_cards(self, items: Sequence[Planned]) -> None:
+        """One card has several names, which only its id tells apart where there is no CDI spec."""
+        listings, held = self._listings, self._world.store.leases.held_devices()
+        new = [(card, device) for item in items for device, card in item.backing.rules.cards.items()]
+        replaced = {item.offer.id for item in items}
+        for offer in listings.in_use():
+            stays = (
+                listings.on_sale(offer.id)
+                and offer.id not in replaced
+                and not (offer.is_detected and items[0].offer.is_detected)
+            )
+            for device, card in listings.rules(offer.id).cards.items():
+                if card in dict(new) and (stays or (device in held and (card, device) not in new)):
+                    raise BadInput(
+                        f"{device} backs the offer {offer.id}, or one of its leases. `unsell` or `release` that first."
+                    )
+        if len(dict(new)) < len(new):
+            raise BadInput("two of the devices are one card, and no card may be sold twice.")
+        for card, device in new:
+            if self._world.rig and (home := self._world.rig.other_home(card)):
+                raise CannotDo(
+                    "busy",
+                    f"the node of {home} already sells {device}. Run `unsell` there, or leave it out with --gpu.",
+                )
+
+    def _with_held_cards(self, offer_id: str, backing: Backing) -> Backing:
+        """A lease keeps its card when its offer is replaced, so that card must still be watched."""
+        held = self._world.store.leases.held_devices()
+        kept = {
+            device: card for device, card in self._listings.rules(offer_id).cards.items() if device in held
+        }
+        return backing._replace(rules=replace(backing.rules, cards={**kept, **backing.rules.cards}))

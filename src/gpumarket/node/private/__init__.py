@@ -1,0 +1,1 @@
+"""Private markets: memberships, and the operator who grants them."""

@@ -1,0 +1,1 @@
+"""Selling: listing offers, admitting leases, metering them and taking their vouchers."""

@@ -1,0 +1,171 @@
+"""In a large market a node that only sells stops following it, since it runs on somebody's gaming PC.
+
+It hands its asks to two peers, which publish them with those of others, and now and then asks a third if they arrive.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import trio
+
+from gpumarket.market.prices import card_title
+from gpumarket.node.context import Context
+from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL, MAX_SAMPLE
+from gpumarket.node.gossip.feed import Feed
+from gpumarket.node.gossip.sync import Sync
+from gpumarket.node.seller.listings import Listings
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+from gpumarket.records.packing import join_list, pack, split_list, unpack
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+CARRIERS = 2
+WANTED_FOR_MS = 600_000  # After its user has looked at the book.
+CHECK_EVERY_MS = 120_000
+ALONE_FOR_MS = 20_000  # With nobody to carry its asks, it follows again.
+
+_LOOK_EVERY_MS = 5000
+_ANSWER_WITHIN_MS = 1500
+_SYNC_WITHIN_MS = 20_000
+_SPREAD_MS = 5000  # By then an ask has reached every book.
+
+
+class LightMode:
+    def __init__(
+        self, world: Context, feed: Feed, sync: Sync, listings: Listings, is_buying: Callable[[], bool]
+    ) -> None:
+        self._world = world
+        self._feed = feed
+        self._sync = sync
+        self._listings = listings
+        self._is_buying = is_buying
+        self._carriers: list[str] = []
+        self._wanted_until_ms = self._check_ms = 0
+        self._heard_ms = world.clock.steady_ms()
+        self._is_behind = False  # Some ask has reached no carrier.
+        self.market_asks: int | None = None  # By its carriers' word.
+        has_left = world.store.notes.get("not_following") == world.market
+        feed.is_following = not has_left or world.large_market == float("inf") or is_buying()
+        feed.hand_over = self._hand_over
+
+    def stays(self) -> bool:
+        """Whether it would follow however large the market grew."""
+        is_wanted = self._world.clock.steady_ms() < self._wanted_until_ms or self._is_buying()
+        only_sells = not self._feed.is_following or bool(self._listings.listed())
+        return self._world.large_market == float("inf") or is_wanted or not only_sells
+
+    async def wake(self) -> None:
+        """Returns when the book is whole, or no peer has given it in time."""
+        self._wanted_until_ms = self._world.clock.steady_ms() + WANTED_FOR_MS
+        if not self._feed.is_following:
+            await self._set(is_following=True)
+        if self._sync.is_catching_up:
+            await self._world.clock.sleep(_SYNC_WITHIN_MS, self._sync.caught_up)
+
+    async def run(self) -> None:
+        world, feed = self._world, self._feed
+        await world.network.follow(feed.is_following)
+        while True:
+            await world.clock.sleep(_LOOK_EVERY_MS / (5 if self._is_behind and not feed.is_following else 1))
+            if not feed.is_following:
+                await self._mind_carriers()
+            elif feed.book.current >= world.large_market and not self.stays():
+                await self._try_to_leave()
+
+    async def _try_to_leave(self) -> None:
+        """Only beside a peer that stays, or else a market of sellers would have nobody left to carry it."""
+        if self._world.clock.steady_ms() < self._check_ms:
+            return
+        self._check_ms = self._world.clock.steady_ms() + CHECK_EVERY_MS // 4
+        for peer in self._others()[:8]:
+            answer = await self._ask(peer, {})
+            if answer and answer.raw.get("stays") is True and not self.stays():
+                self._carriers = [peer]
+                await self._set(is_following=False)
+                return
+
+    async def _mind_carriers(self) -> None:
+        world = self._world
+        if world.clock.steady_ms() >= self._check_ms:
+            self._check_ms = world.clock.steady_ms() + int(CHECK_EVERY_MS * world.random.uniform(0.5, 1))
+            await self._check()
+        if set(self._carriers) & set(world.network.peers()) or not self._listings.asks():
+            self._heard_ms = world.clock.steady_ms()
+        is_small = self.market_asks is not None and self.market_asks < world.large_market / 2
+        is_alone = world.clock.steady_ms() - self._heard_ms > ALONE_FOR_MS
+        if not self._feed.is_following and (is_small or is_alone or self.stays()):
+            await self._set(is_following=True)
+        elif self._is_behind or not set(self._carriers) <= set(world.network.peers()):
+            self._say_again()
+
+    async def _check(self) -> None:
+        now_ms, own = self._world.clock.now_ms(), self._listings.asks()
+        settled = [ask for ask in own if now_ms - ask.created_ms > _SPREAD_MS and ask.expires_ms > now_ms]
+        if settled and (others := self._others()):
+            ask = self._world.random.choice(settled)
+            answer = await self._ask(others[0], {"offerId": ask.key[1]})
+            if answer and not (isinstance(seq := answer.raw.get("seq"), int) and seq >= ask.seq):
+                self._world.counts["carriers_replaced"] += 1
+                self._carriers, self._is_behind = others[:CARRIERS], True
+        # An automatic price needs others to follow.
+        titles = {card_title(offer.gpu) for offer in self._listings.listed() if offer.has_auto_price}
+        for title in sorted(titles):
+            for peer in [*self._others(), *self._carriers][:1]:
+                await self._ask(peer, {"like": title})
+
+    async def _hand_over(self, asks: list[bytes]) -> None:
+        peers = set(self._world.network.peers())
+        queue, took = [*(peer for peer in self._carriers if peer in peers), *self._others()][:8], list[str]()
+
+        async def find_one() -> None:
+            while queue:
+                if await self._ask(peer := queue.pop(0), {}, asks):
+                    return took.append(peer)
+            return None
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(CARRIERS):
+                nursery.start_soon(find_one)
+        self._carriers, self._is_behind = took, self._is_behind or not took
+
+    async def _ask(self, peer: str, question: dict[str, object], asks: Sequence[bytes] = ()) -> Fields | None:
+        world = self._world
+        data = join_list([pack({"market": world.market, **question}), *asks])
+        with suppress(NoAnswer, BadInput):
+            reply = await world.network.request(peer, CARRY_PROTOCOL, data, timeout_ms=_ANSWER_WITHIN_MS)
+            head, *sample = split_list(reply, MAX_SAMPLE + 1) or [b""]
+            if "refused" not in (answer := Fields(unpack(head))):
+                self._sync.clocks.note(peer, answer.integer("nowMs"))
+                self.market_asks = answer.integer("asks")
+                if not self._feed.learn(sample):
+                    world.network.strike(peer)
+                return answer
+        return None
+
+    def _others(self) -> list[str]:
+        others = [peer for peer in self._world.network.peers() if peer not in self._carriers]
+        return self._world.random.sample(others, len(others))
+
+    def _say_again(self) -> None:
+        if self._world.network.peers():
+            self._is_behind = False
+            for ask in self._listings.asks():
+                self._feed.announce(ask)
+
+    async def _set(self, *, is_following: bool) -> None:
+        world, self._feed.is_following = self._world, is_following
+        self._heard_ms, self._carriers = world.clock.steady_ms(), [] if is_following else self._carriers
+        self._check_ms = self._heard_ms + (CHECK_EVERY_MS if is_following else 0)
+        log.info(
+            "it follows the market again" if is_following else "the market is large, so it stops following it"
+        )
+        with suppress(StoreError):
+            world.store.notes.put("not_following", None if is_following else world.market)
+        if is_following:
+            self._sync.catch_up()
+        await world.network.follow(is_following)
+        self._say_again()

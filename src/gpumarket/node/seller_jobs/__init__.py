@@ -1,0 +1,1 @@
+"""The jobs that this node runs for buyers."""

@@ -1,0 +1,283 @@
+"""Drives one job on the seller, from its image to the deletion of its files.
+
+Each step is saved before the next, and can be taken again, so a restart takes it up where it was.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import trio
+
+from gpumarket.lease.end import Reason
+from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.pace import Pace
+from gpumarket.lease.run import Hosted
+from gpumarket.market.resources import supplied
+from gpumarket.market.terms import JobTerms
+from gpumarket.node.context import Context
+from gpumarket.node.seller.live_leases import GRACE_MS, TICK_MS, LiveLeases
+from gpumarket.node.seller.unpaid_limit import UnpaidLimit
+from gpumarket.node.seller_jobs.rank_links import AddrsOf, RankLinks
+from gpumarket.ports.clock import Alarm
+from gpumarket.ports.machine import Allotment, Exit, Pulled, Sandbox
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.keys import short_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+_SLACK_MS = GRACE_MS + TICK_MS  # So that a daemon that lives ends the lease before the keeper ends the job.
+_FREE_WITHIN_MS = 3000
+_QUIET_MS = 2000
+
+
+class HostedJob:
+    def __init__(
+        self,
+        world: Context,
+        sandbox: Sandbox,
+        live_leases: LiveLeases,
+        unpaid_limit: UnpaidLimit,
+        addrs_of: AddrsOf,
+        job: Hosted,
+        lease: Lease,
+    ) -> None:
+        self._addrs_of = addrs_of
+        self._world = world
+        self._sandbox = sandbox
+        self._live_leases = live_leases
+        self.job = job
+        self.lease = lease
+        offer = lease.agreement.offer
+        self.terms = (offer and offer.jobs) or JobTerms()
+        self._unpaid_limit = unpaid_limit
+        self._pace = Pace()
+        self._pulled: Pulled | None = None
+        self._fetched_ms = 0  # When more of its image last arrived.
+        self._input_bytes = 0
+        self._released_ms: int | None = None
+        self._has_image = False
+        # Whether its checkpoint may have been left half written. It is until its exit says not.
+        self.torn = True
+        self.streams: set[trio.CancelScope] = set()
+        self.erased = trio.Event()
+        self._freed = trio.Event()
+        self._alarm = Alarm(world.clock)
+        self._preparing = trio.CancelScope()
+        if job.occupying:
+            live_leases.set_occupied(lease, True)
+
+    @property
+    def status(self) -> JobStatus:
+        status = self.job.status._replace(has_image=self._has_image)
+        if (pulled := self._pulled) is None:
+            return status
+        is_unpacking = self._world.clock.steady_ms() - self._fetched_ms > _QUIET_MS
+        unpacked = pulled.unpacked if is_unpacking else None
+        return status._replace(pulled=pulled.fetched, image_bytes=pulled.total, unpacked=unpacked)
+
+    @property
+    def _is_unwanted(self) -> bool:
+        return self.lease.ended or self.job.cancelled
+
+    def notice(self, lease: Lease) -> None:
+        if lease.reason == Reason.RELEASED and not self.lease.ended:
+            self._released_ms = self._world.clock.steady_ms()
+        self.lease = lease
+        if self._is_unwanted:
+            self._preparing.cancel()
+            self._alarm.ring()
+
+    def note_input(self, size: int) -> None:
+        self._input_bytes += size
+        self._note_moved("inputs", min(self._input_bytes, 2 * self.terms.disk_mb * 2**20))
+
+    def change(self, **changes: Any) -> None:
+        store, new = self._world.store, replace(self.job, **changes)
+        if new != self.job:
+            with store.atomic():
+                store.hosted.save(new)
+                store.leases.free_cards(new.lease_id)
+            self.job = new
+            self._alarm.ring()
+            self.notice(self.lease)
+
+    async def wait_until_free(self) -> None:
+        """For a moment, if it is over and its container is still being removed."""
+        if self.status.state.is_final and self.job.occupying:
+            await self._world.clock.sleep(_FREE_WITHIN_MS, self._freed)
+
+    async def run(self, on_gone: Callable[[], None]) -> None:
+        """It lasts as long as its lease does, so that a late copy of its order cannot start it again."""
+        async with trio.open_nursery() as self._nursery:
+            while not await self._try_to_see_through():
+                await self._world.clock.sleep(TICK_MS)
+        on_gone()
+
+    async def _try_to_see_through(self) -> bool:
+        try:
+            await self._see_through()
+        except CannotDo as error:
+            log.warning("the job of the lease %s will be attended again: %s", short_id(self.lease.id), error)
+            return False
+        return True
+
+    async def _see_through(self) -> None:
+        lease_id, clock = self.lease.id, self._world.clock
+        if not self.status.state.is_final:
+            status = await self._work()
+            if self.lease.agreement.limits.for_job:
+                self._live_leases.finish(lease_id, _reason_for(status))
+            self.change(status=status)
+        if self.lease.agreement.limits.for_job:
+            self._live_leases.finish(lease_id, _reason_for(self.status))
+        if self.job.occupying:
+            self.torn = (await self._sandbox.attend(lease_id)).torn
+            await self._sandbox.remove(lease_id)
+            self.change(occupying=False)
+            self._live_leases.set_occupied(self.lease, False)
+            self._freed.set()
+        while self.job.keep_until_ms is None or clock.now_ms() < self.job.keep_until_ms:
+            if self.lease.ended and self.job.keep_until_ms is None:
+                self.change(keep_until_ms=clock.now_ms() + KEEP_RESULTS_MS)
+            await self._alarm.sleep(60_000)
+        for stream in self.streams:
+            stream.cancel()
+        await self._sandbox.erase(lease_id)
+        self.erased.set()
+        while not self.lease.ended:
+            await self._alarm.sleep()
+        with self._world.store.atomic():
+            self._world.store.hosted.delete(lease_id)
+
+    async def _work(self) -> JobStatus:
+        try:
+            if not self.job.occupying:
+                await self._prepare()
+            if self.job.occupying and not self._is_unwanted and self.status.state is JobState.PENDING:
+                await self._start()
+        except StoreError:
+            raise
+        except CannotDo as error:
+            return JobStatus.failure(error.code, str(error))
+        if not self.job.occupying:
+            return self._stopped(None)
+        has_exited = trio.Event()
+        if (group := self.job.spec.group) and group.ports:
+            links = RankLinks(self._world, self._sandbox, self._addrs_of, group)
+            self._nursery.start_soon(links.serve, self.lease.id, has_exited)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_running)
+            exited = await self._sandbox.attend(self.lease.id)
+            nursery.cancel_scope.cancel()
+        has_exited.set()
+        if self._released_ms is not None:
+            self._unpaid_limit.note_notice(self.lease, self._world.clock.steady_ms() - self._released_ms)
+        self.torn = exited.torn
+        return self._outcome(exited)
+
+    async def _prepare(self) -> None:
+        self._preparing = trio.CancelScope()
+        self.notice(self.lease)
+        with self._preparing:
+            try:
+                image_id = await self._get_image()
+            finally:
+                self._pulled = None
+            self._has_image = self.job.spec.group is not None
+            while not self.job.status.has_inputs:
+                await self._alarm.sleep()
+            if not self._is_unwanted:
+                self.change(image_id=image_id, occupying=True)
+                self._live_leases.set_occupied(self.lease, True)
+
+    async def _get_image(self) -> str:
+        def on_bytes(pulled: Pulled) -> None:
+            if self._pulled and pulled.fetched > self._pulled.fetched:
+                self._fetched_ms = self._world.clock.steady_ms()
+            self._pulled = pulled
+            self._note_moved("image", pulled.fetched + pulled.unpacked)
+
+        on_bytes(Pulled())
+        registries = self._live_leases.listings.registries(self.lease.agreement.offer_id)
+        image_id = await self._sandbox.pull(self.lease.id, self.job.spec.image, registries, on_bytes)
+        pulled = self._pulled or Pulled()
+        await self._sandbox.unpack(
+            self.lease.id,
+            image_id,
+            self._allotment().devices,
+            lambda count: on_bytes(pulled._replace(unpacked=pulled.unpacked + count)),
+        )
+        return image_id
+
+    async def _start(self) -> None:
+        """Its deadline is moved on meanwhile, since a start may take longer than has been paid for."""
+        self._set_deadline()
+        failure = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(partial(self._keep_running, has_begun=False))
+            try:
+                await self._sandbox.start(
+                    self.lease.id, self.job.image_id or "", self.job.spec, self._allotment()
+                )
+            except CannotDo as error:
+                failure = error
+            nursery.cancel_scope.cancel()
+        if failure:
+            self._sandbox.set_deadline(self.lease.id, 0, 0)
+            raise failure
+
+    async def _keep_running(self, *, has_begun: bool = True) -> None:
+        while True:
+            try:
+                self._set_deadline()
+                if has_begun and not self._is_unwanted:
+                    self._live_leases.begin_billing(self.lease.id)
+                    self.change(status=self.job.status._replace(state=JobState.RUNNING))
+            except CannotDo as error:
+                log.warning("a job goes on, but its state cannot be saved: %s", error)
+            await self._alarm.sleep(TICK_MS)
+
+    def _set_deadline(self) -> None:
+        deadline_ms = 0 if self._is_unwanted else self._live_leases.paid_until_ms(self.lease.id) + _SLACK_MS
+        self._sandbox.set_deadline(self.lease.id, deadline_ms, self.terms.notice_ms)
+
+    def _note_moved(self, what: str, count: int) -> None:
+        if self.status.state is JobState.PENDING:
+            self._pace.note(what, count, self._world.clock.steady_ms())
+            self._live_leases.excuse(self.lease.id, self._pace.moving_ms)
+
+    def _allotment(self) -> Allotment:
+        size, offer = self.lease.agreement.size, self.lease.agreement.offer
+        assert offer, "a job is admitted only on an offer with job terms"
+        devices = self._world.store.leases.devices_of(self.lease.id)
+        _, vcpu, ram_mb = supplied(offer, size)
+        return Allotment(devices, vcpu, ram_mb, self.terms.disk_mb)
+
+    def _outcome(self, exited: Exit) -> JobStatus:
+        if exited.cause is None:
+            if not exited.code:
+                return JobStatus(JobState.COMPLETED, exit_code=0)
+            return JobStatus(JobState.FAILED, Cause.EXIT, f"it exited with {exited.code}.", exited.code)
+        if exited.cause == Cause.MEMORY:
+            detail = f"it was killed, as happens past its {self._allotment().ram_mb} MiB of memory."
+        elif exited.cause == Cause.DISK:
+            detail = f"it filled its {self.terms.disk_mb} MiB of disk."
+        else:
+            return self._stopped(exited.code)
+        return JobStatus(JobState.FAILED, exited.cause, detail, exited.code)
+
+    def _stopped(self, code: int | None) -> JobStatus:
+        reason = Reason.RELEASED if self.job.cancelled else self.lease.reason
+        return status_after(reason, self.lease.why)._replace(exit_code=code)
+
+
+def _reason_for(status: JobStatus) -> Reason:
+    """A lease is completed when its job has run its course, well or badly, and failed when that never began."""
+    if status.cause in (None, *RAN_ITS_COURSE):
+        return Reason.COMPLETED
+    return Reason.LOST if status.cause == Reason.LOST else Reason.FAILED

@@ -1,0 +1,252 @@
+"""The seller's side of the job protocols. Only a lease's buyer is told anything, or even that there is a job."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from gpumarket.jobs.folder import read_parts
+from gpumarket.jobs.log import Log
+from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
+from gpumarket.jobs.transfer import naming_the_file
+from gpumarket.jobs.wire import Wire, refusal_of
+from gpumarket.lease.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
+from gpumarket.lease.lease import Lease
+from gpumarket.lease.run import Hosted
+from gpumarket.lease.table import State
+from gpumarket.node.context import Context
+from gpumarket.node.seller.live_leases import LiveLeases
+from gpumarket.node.seller.unpaid_limit import UnpaidLimit
+from gpumarket.node.seller_jobs.hosted_job import HostedJob
+from gpumarket.node.seller_jobs.rank_links import AddrsOf
+from gpumarket.ports.machine import FileRequest, Sandbox
+from gpumarket.ports.network import Stream
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.fields import Fields
+from gpumarket.records.packing import pack, unpack
+from gpumarket.records.record import read_id
+from gpumarket.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+MAX_STREAMS_PER_JOB = 48
+MAX_SHELLS_PER_JOB = 8
+
+_FIRST_WORD_WITHIN_S = 10
+
+
+class JobServer:
+    def __init__(
+        self,
+        world: Context,
+        sandbox: Sandbox,
+        live_leases: LiveLeases,
+        unpaid_limit: UnpaidLimit,
+        addrs_of: AddrsOf,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._addrs_of = addrs_of
+        self._world = world
+        self._sandbox = sandbox
+        self._live_leases = live_leases
+        self._unpaid_limit = unpaid_limit
+        self._nursery = nursery
+        self._jobs: dict[str, HostedJob] = {}
+        self._drivers: dict[str, trio.CancelScope] = {}
+        self._shells: list[str] = []
+        for job in world.store.hosted.all():
+            if lease := live_leases.find(job.lease_id):
+                self._drive(job, lease)
+
+    def running(self) -> int:
+        return sum(not hosted.status.state.is_final for hosted in self._jobs.values())
+
+    def notice(self, _old: Lease | None, new: Lease) -> None:
+        if hosted := self._jobs.get(new.id):
+            hosted.notice(new)
+
+    async def answer(self, peer: str, data: bytes) -> bytes:
+        try:
+            fields = Fields(unpack(data))
+            op = fields.choice("op", ("submit", "status", "go", "cancel", "done"))
+            hosted = await self._submit(peer, fields) if op == "submit" else self._find(peer, fields)
+            if op == "go":
+                hosted.change(status=hosted.job.status._replace(has_inputs=True))
+            elif op == "cancel":
+                hosted.change(cancelled=True)
+            elif op == "done" and hosted.status.state.is_final:
+                hosted.change(keep_until_ms=0)
+            if fields.flag("untilFree"):
+                await hosted.wait_until_free()
+            return pack(hosted.status.to_json())
+        except StoreError:
+            return pack(refusal_of(CannotDo("busy", "the seller cannot write to its disk.")))
+        except (BadInput, CannotDo) as error:
+            return pack(refusal_of(error))
+
+    async def serve_stream(self, peer: str, stream: Stream) -> None:
+        wire = Wire(stream)
+        try:
+            with trio.move_on_after(_FIRST_WORD_WITHIN_S) as scope:
+                fields = await wire.hear()
+                hosted = self._find(peer, fields)
+                if hosted.job.keep_until_ms == 0 or hosted.erased.is_set():
+                    raise CannotDo("deleted", "the job is over, and the seller has deleted its files.")
+                if len(hosted.streams) >= MAX_STREAMS_PER_JOB:
+                    raise CannotDo("busy", f"a job may have {MAX_STREAMS_PER_JOB} streams at a time.")
+                scope.deadline = float("inf")
+                hosted.streams.add(scope)
+                try:
+                    with naming_the_file():
+                        await self._serve(wire, fields, hosted)
+                finally:
+                    hosted.streams.discard(scope)
+        except (BadInput, CannotDo) as error:
+            await wire.refuse(error)
+
+    async def _serve(self, wire: Wire, fields: Fields, hosted: HostedJob) -> None:
+        op = fields.choice("op", ("log", "get", "put", "checkpoint", "exec", "forward", "rank"))
+        lease_id, state = hosted.lease.id, hosted.status.state
+        folder = self._sandbox.folder(lease_id)
+        needs_container = op in ("exec", "forward", "rank")
+        if (needs_container and state is not JobState.RUNNING) or (op == "put" and state.is_final):
+            raise CannotDo("not_running", f"the job is {state}.")
+        if op == "log":
+            output, offset = Log(folder / "log"), fields.integer("offset")
+            await send_log(wire, output, offset, lambda: hosted.status.state.is_final, self._world.clock)
+        elif op == "checkpoint" and state.is_final and hosted.torn:
+            await wire.tell()
+        elif op in ("get", "put", "checkpoint"):
+            await self._sandbox.copy(
+                lease_id, _file_request(op, fields, hosted), _Counted(wire.stream, hosted.note_input)
+            )
+        elif op in ("forward", "rank"):
+            async with await self._sandbox.connect(lease_id, fields.integer("port", 1, 65_535)) as connection:
+                await wire.tell()
+                await relay(wire, connection)
+        else:
+            await self._run_shell(wire, fields, lease_id)
+
+    async def _run_shell(self, wire: Wire, fields: Fields, lease_id: str) -> None:
+        if not (command := read_command(fields)):
+            fields.refuse("command", "a list of words")
+        if self._shells.count(lease_id) >= MAX_SHELLS_PER_JOB:
+            raise CannotDo("busy", f"a job may have {MAX_SHELLS_PER_JOB} shells at a time.")
+        self._shells.append(lease_id)
+        try:
+            async with self._sandbox.execute(
+                lease_id, command, read_terminal(fields) if "rows" in fields else None
+            ) as shell:
+                await serve_shell(wire, shell)
+        finally:
+            self._shells.remove(lease_id)
+
+    def _find(self, peer: str, fields: Fields) -> HostedJob:
+        hosted = self._jobs.get(fields.parsed("lease", read_id))
+        if (
+            hosted is None
+            or not _may_reach(peer, hosted, fields)
+            or hosted.job.number != fields.integer("job")
+        ):
+            raise _no_such_job()
+        return hosted
+
+    async def _submit(self, peer: str, fields: Fields) -> HostedJob:
+        lease_id, number = fields.parsed("lease", read_id), fields.integer("job")
+        old, lease = self._jobs.get(lease_id), self._live_leases.find(lease_id)
+        if lease is None or lease.agreement.buyer != peer:
+            raise _no_such_job()
+        if old and (old.job.number >= number or lease.agreement.limits.for_job):
+            return self._find(peer, fields)
+        spec = self._admitted(lease, JobSpec.read(fields))
+        if old and not old.erased.is_set():
+            if not old.status.state.is_final:
+                raise CannotDo("occupied", "another job is running on this lease.")
+            old.change(keep_until_ms=0)
+            await old.erased.wait()
+            return await self._submit(peer, fields)
+        job = Hosted(lease_id, number, spec)
+        with self._world.store.atomic():
+            self._world.store.hosted.save(job)
+        return self._drive(job, lease)
+
+    def _admitted(self, lease: Lease, spec: JobSpec) -> JobSpec:
+        offer = lease.agreement.offer
+        if lease.state not in (State.STARTING, State.RUNNING):
+            raise CannotDo("not_running", f"the lease is {lease.state}.")
+        has_devices = len(self._world.store.leases.devices_of(lease.id)) == lease.agreement.size.cards
+        if not (
+            offer
+            and offer.jobs
+            and runs_jobs_for(offer, lease.agreement, self._world.is_private)
+            and has_devices
+        ):
+            raise CannotDo("no_jobs", NO_JOBS)
+        if spec.egress and not offer.jobs.egress:
+            raise CannotDo("no_jobs", "this seller allows no egress.")
+        if not spec.image.fits(offer.jobs.images):
+            raise CannotDo(Cause.IMAGE, f"this seller runs only {', '.join(offer.jobs.images)}.")
+        return spec
+
+    def _drive(self, job: Hosted, lease: Lease) -> HostedJob:
+        async def drive(scope: trio.CancelScope) -> None:
+            with scope:
+                await hosted.run(partial(self._forget, lease.id))
+
+        self._forget(lease.id)
+        hosted = self._jobs[lease.id] = HostedJob(
+            self._world, self._sandbox, self._live_leases, self._unpaid_limit, self._addrs_of, job, lease
+        )
+        self._drivers[lease.id] = trio.CancelScope()
+        self._nursery.start_soon(drive, self._drivers[lease.id])
+        return hosted
+
+    def _forget(self, lease_id: str) -> None:
+        self._jobs.pop(lease_id, None)
+        self._drivers.pop(lease_id, trio.CancelScope()).cancel()
+
+
+class _Counted:
+    """A stream that tells of each frame that arrives."""
+
+    def __init__(self, stream: Stream, on_frame: Callable[[int], None]) -> None:
+        self._stream = stream
+        self._on_frame = on_frame
+
+    async def send(self, data: bytes) -> None:
+        await self._stream.send(data)
+
+    async def receive(self) -> bytes:
+        self._on_frame(len(frame := await self._stream.receive()))
+        return frame
+
+
+def _may_reach(peer: str, hosted: HostedJob, fields: Fields) -> bool:
+    """The sellers of its group reach its declared ports, and nothing else."""
+    if fields.raw.get("op") != "rank":
+        return hosted.lease.agreement.buyer == peer
+    group = hosted.job.spec.group
+    return bool(
+        group and fields.raw.get("port") in group.ports and any(m.seller == peer for m in group.members)
+    )
+
+
+def _no_such_job() -> CannotDo:
+    return CannotDo("unknown_job", "the seller has no such job. It deletes one once its results are fetched.")
+
+
+def _file_request(op: str, fields: Fields, hosted: HostedJob) -> FileRequest:
+    if op == "checkpoint":
+        return FileRequest(op, unless=fields.maybe("unless", fields.text))
+    name = read_parts(fields.text("name", 1024))[-1:] if "name" in fields else ()
+    return FileRequest(op, _place(fields), name[0] if name else None, disk_mb=hosted.terms.disk_mb)
+
+
+def _place(fields: Fields) -> tuple[str, ...]:
+    parts = read_parts((text := fields.text("path", 4096)).lstrip("/"))
+    if not parts or parts[0] not in FOLDERS:
+        raise BadInput(
+            f"{quoted(text)} is not in /in, /out or /checkpoint, which are all that can be copied."
+        )
+    return parts

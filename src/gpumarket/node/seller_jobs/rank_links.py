@@ -1,0 +1,92 @@
+"""Carries a job's connections to the other ranks of its group, from seller to seller."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from gpumarket.jobs.relay import BROKEN, relay, splice
+from gpumarket.jobs.wire import Wire
+from gpumarket.lease.group import Group, Member
+from gpumarket.lease.job import STREAM_PROTOCOL
+from gpumarket.node.context import Context
+from gpumarket.ports.machine import Sandbox
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import BadInput, CannotDo
+
+log = logging.getLogger(__name__)
+
+AddrsOf = Callable[[str], Sequence[str]]
+
+MAX_LINKS = 64  # Of one job at a time. Further ones wait.
+CONNECT_WITHIN_MS = 60_000  # Ranks do not start, or begin to listen, at the same moment.
+
+
+class RankLinks:
+    def __init__(self, world: Context, sandbox: Sandbox, addrs_of: AddrsOf, group: Group) -> None:
+        self._world = world
+        self._sandbox = sandbox
+        self._addrs_of = addrs_of
+        self._group = group
+        self._slots = trio.Semaphore(MAX_LINKS)
+
+    async def serve(self, lease_id: str, has_exited: trio.Event) -> None:
+        async with trio.open_nursery() as nursery:
+            for link in self._group.links:
+                nursery.start_soon(self._accept, lease_id, link, nursery)
+            await has_exited.wait()
+            await self._world.clock.sleep(CONNECT_WITHIN_MS)  # What it sent last may still be on its way.
+            nursery.cancel_scope.cancel()
+
+    async def _accept(self, lease_id: str, link: int, nursery: trio.Nursery) -> None:
+        try:
+            async with await self._sandbox.listen(lease_id, link) as listener:
+                while True:
+                    connection = await listener.accept()
+                    await self._slots.acquire()
+                    nursery.start_soon(self._carry, lease_id, connection, self._group.links[link])
+        except (CannotDo, OSError) as error:
+            log.warning("a job cannot reach its group: %s", error)
+
+    async def _carry(self, lease_id: str, connection: trio.SocketStream, port: int) -> None:
+        clock, group = self._world.clock, self._group
+        began_ms = clock.steady_ms()
+        try:
+            async with connection:
+                rank = group.hosts.get(connection.socket.getsockname()[0])
+                if rank is None:
+                    return
+                is_own = rank == group.rank
+                join = (
+                    partial(self._to_itself, lease_id) if is_own else partial(self._to, group.members[rank])
+                )
+                while not await join(connection, port):
+                    if (waited_ms := clock.steady_ms() - began_ms) > CONNECT_WITHIN_MS:
+                        return
+                    await clock.sleep(min(max(100, waited_ms // 4), 2000))
+        finally:
+            self._slots.release()
+
+    async def _to(self, member: Member, connection: trio.SocketStream, port: int) -> bool:
+        """False if nothing has been carried, and it may be tried again."""
+        addrs, is_joined = self._addrs_of(member.seller) or member.addrs, False
+        with suppress(NoAnswer, CannotDo, BadInput):
+            async with self._world.network.open_stream(member.seller, STREAM_PROTOCOL, addrs=addrs) as stream:
+                wire = Wire(stream)
+                await wire.tell(op="rank", lease=member.lease, job=member.job, port=port)
+                await wire.hear()
+                is_joined = True
+                await relay(wire, connection)
+        return is_joined
+
+    async def _to_itself(self, lease_id: str, connection: trio.SocketStream, port: int) -> bool:
+        try:
+            other = await self._sandbox.connect(lease_id, port)
+        except CannotDo:
+            return False
+        async with other:
+            with suppress(*BROKEN):
+                await splice(connection, other)
+        return True

@@ -1,0 +1,220 @@
+"""An owner's rules, in the simulator. A card here costs a micro-dollar a millisecond."""
+
+from datetime import UTC, datetime
+from unittest.mock import patch
+
+import pytest
+import trio
+
+from gpumarket.records.errors import BadInput, CannotDo
+from sim.market import offer
+
+
+@pytest.fixture
+async def buyer(market):
+    return await market.add("buyer")
+
+
+@pytest.fixture
+def add_gamer(market, buyer):
+    async def add(count=1, **order):
+        gamer = await market.add()
+        gamer.rig.install(count=count)
+        await gamer.sell_cards([buyer.key], **(order or {"price": "3.6"}))
+        await trio.sleep(2)
+        return gamer
+
+    return add
+
+
+def states(gamer):
+    return [card.state for card in gamer.node.preemption.cards()]
+
+
+def rates(buyer):
+    return sorted(match.rate for match in buyer.search())
+
+
+async def test_a_game_ends_the_job_and_the_card_comes_back_after_a_quiet_spell(market, buyer, add_gamer):
+    gamer = await add_gamer()
+    run = buyer.run_job(10**7)
+    await trio.sleep(600)  # A desktop's spikes end nothing.
+    (lease,) = gamer.leases()
+    assert states(gamer) == ["allocated"] and gamer.rig.is_kept_awake
+    with gamer.rig.spell("owner"):
+        played_ms = gamer.clock.now_ms()
+        await trio.sleep(60)
+        assert states(gamer) == ["busy"] and not buyer.search() and not gamer.rig.is_kept_awake
+    assert (buyer.lease(lease).reason, buyer.lease(lease).why) == ("reclaimed", "owner")
+    assert 0 < buyer.lease(lease).paid - (played_ms - lease.started_ms) < 2000
+    assert "its owner is using it" in buyer.job(run).status.detail
+    await trio.sleep(295)
+    assert not buyer.search()
+    await market.until(buyer.search, 10)
+
+
+@pytest.mark.parametrize("kind", ["owner", "program"])
+async def test_a_quiet_spell_outlasts_a_restart_at_one_write_a_minute(market, buyer, add_gamer, kind):
+    gamer = await add_gamer()
+    notes = gamer.node.world.store.notes
+    with patch.object(notes, "put", wraps=notes.put) as put, gamer.rig.spell(kind):
+        await trio.sleep(600)
+    assert put.call_count <= 11
+    await trio.sleep(100)
+    await gamer.stop()
+    await gamer.start()
+    await trio.sleep(190)
+    assert states(gamer) == ["busy"] and not buyer.search()
+    await market.until(buyer.search, 80)
+
+
+async def test_a_spike_on_either_side_of_a_suspend_is_no_game(buyer, add_gamer):
+    gamer = await add_gamer()
+    lease = await buyer.rent()
+    with gamer.rig.spell("owner"):
+        await trio.sleep(0.6)
+        gamer.sleep()
+        await trio.sleep(5)
+        gamer.wake()
+        await trio.sleep(0.3)
+    await trio.sleep(5)
+    assert not gamer.lease(lease).ended
+
+
+async def test_only_the_card_that_is_played_on_is_taken_back(buyer, add_gamer):
+    gamer = await add_gamer(count=3)
+    first, second = await buyer.rent(), await buyer.rent()
+    with gamer.rig.spell("owner", 0):
+        await trio.sleep(15)
+        assert states(gamer) == ["busy", "allocated", "idle"]
+        assert (buyer.lease(first).ended, buyer.lease(second).ended) == (True, False)
+        await buyer.rent()
+        assert states(gamer) == ["busy", "allocated", "allocated"]
+
+
+async def test_a_pause_ends_leases_and_outlasts_a_restart(market, buyer, add_gamer):
+    gamer = await add_gamer()
+    lease = await buyer.rent()
+    gamer.node.preemption.set_paused(True)
+    gamer.crash()
+    await gamer.start()
+    await trio.sleep(30)
+    assert buyer.lease(lease).why == "paused" and not buyer.search()
+    gamer.node.preemption.set_paused(False)
+    await market.until(buyer.search, 3)
+
+
+@pytest.mark.parametrize(
+    ("ailment", "state"),
+    [("hot", "degraded"), ("errors", "degraded"), ("vanished", "failed"), ("silent", "failed")],
+)
+async def test_a_sick_card_is_drained_and_comes_back_when_well(market, buyer, add_gamer, ailment, state):
+    gamer = await add_gamer()
+    lease = await buyer.rent()
+    with gamer.rig.spell(ailment):
+        await trio.sleep(90)
+        assert (states(gamer), buyer.lease(lease).why, buyer.search()) == ([state], ailment, [])
+    await trio.sleep(55)
+    assert not buyer.search()
+    await market.until(buyer.search, 10)
+
+
+@pytest.mark.parametrize("ailment", ["hot", "silent"])
+async def test_a_passing_ailment_spares_the_lease(buyer, add_gamer, ailment):
+    gamer = await add_gamer()
+    lease = await buyer.rent()
+    with gamer.rig.spell(ailment):
+        await trio.sleep(12)
+    await trio.sleep(90)
+    assert not buyer.lease(lease).ended and states(gamer) == ["allocated"]
+
+
+async def test_a_game_on_a_hot_card_ends_the_lease_and_does_not_hide_the_heat(buyer, add_gamer):
+    gamer = await add_gamer()
+    lease = await buyer.rent()
+    with gamer.rig.spell("hot"), gamer.rig.spell("owner"):
+        await trio.sleep(15)
+        assert (states(gamer), buyer.lease(lease).why) == (["degraded"], "owner")
+
+
+async def test_an_ask_states_its_closing_time_and_a_term_must_fit_in_it(buyer, add_gamer):
+    now_s = buyer.clock.now_ms() // 1000
+    opens, closes = (datetime.fromtimestamp(now_s + s, UTC) for s in (-60, 600))
+    await add_gamer(price="3.6", hours=[f"{opens:%H:%M}-{closes:%H:%M}"])
+    (match,) = buyer.search()
+    assert match.ask.offer.closes_ms == closes.replace(second=0).timestamp() * 1000
+    assert '"commitment":' in match.ask.offer.text
+    with pytest.raises(CannotDo, match="no ask"):
+        await buyer.rent(term_ms=900_000)
+    assert buyer.search(term_ms=300_000)
+    lease = await buyer.rent()
+    await trio.sleep(620)
+    assert buyer.lease(lease).why == "closed" and not buyer.search()
+
+
+async def test_selling_again_keeps_the_owners_rules_until_they_are_given_again(add_gamer):
+    async def after(**order):
+        await gamer.sell_cards(price="0.4", **order)
+        rules = gamer.node.listings.rules("rtx-4090")
+        return rules.hours, rules.programs, rules.quiet_ms, rules.max_temperature_c
+
+    gamer = await add_gamer(
+        price="3.6", hours=["sat"], playing=["cs2, Dota2.exe"], quiet_ms=9000, max_temp_c=70
+    )
+    assert await after() == (("sat",), ("cs2", "dota2", "steamlaunch"), 9000, 70)
+    assert await after(hours=["always"], playing=["none"]) == ((), (), 9000, 70)
+    assert await after(max_temp_c=80) == ((), (), 9000, 80)
+    gamer.unsell()
+    assert await after() == ((), ("steamlaunch",), 300_000, None)
+
+
+async def test_the_buyer_sees_the_gauges_of_its_card(buyer, add_gamer):
+    await add_gamer()
+    lease = await buyer.rent()
+    await trio.sleep(12)
+    assert [tuple(each) for each in buyer.node.buyer.payer(lease.id).gauges] == [(100, 1300, 24_576, 60, 200)]
+
+
+async def test_automatic_prices_follow_a_person_down_to_their_floors_and_never_each_other(
+    market, buyer, add_gamer
+):
+    await add_gamer(floor="0.20")
+    await add_gamer(electricity="0.50")  # 300 W, so 0.15 an hour.
+    await trio.sleep(1800)
+    assert rates(buyer) == [400_000, 400_000]
+    person = await market.add(sells=offer(usd="0.10", vram_mb=24_576))
+    await trio.sleep(600)
+    assert rates(buyer) == [100_000, 150_000, 200_000]
+    person.sell(offer(usd="0.50", vram_mb=24_576))
+    await trio.sleep(600)
+    assert all(495_000 <= rate <= 500_000 for rate in rates(buyer))
+
+
+async def test_a_floor_that_nobody_typed_gives_way_to_three_people(market, buyer, add_gamer):
+    stranger = await market.add(sells=offer(usd="35", vram_mb=24_576))
+    await trio.sleep(5)
+    await add_gamer(price="auto")
+    await add_gamer(floor="17")
+    stranger.sell(offer(usd="0.35", vram_mb=24_576))
+    await market.add(sells=offer(usd="0.35", vram_mb=24_576))
+    await trio.sleep(600)
+    assert rates(buyer)[2:] == [17_000_000, 17_500_000]
+    await market.add(sells=offer(usd="0.35", vram_mb=24_576))
+    await trio.sleep(1500)
+    stranger.unsell()
+    await trio.sleep(120)
+    assert rates(buyer)[2] < 355_000 and rates(buyer)[3:] == [17_000_000]
+
+
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [
+        ({"price": "auto"}, "no price to follow"),
+        ({"price": "0.05", "electricity": "0.3"}, "300 W"),
+        ({"electricity": "30"}, r"Did you mean 0\.30\?"),
+        ({"electricity": "0"}, "free power"),
+    ],
+)
+async def test_a_price_that_cannot_be_kept_is_refused(add_gamer, order, words):
+    with pytest.raises(BadInput, match=words):
+        await add_gamer(**order)
