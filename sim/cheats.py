@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.ask import write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.pricing import Size
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.ports.hub import Call
 from gpumarket.ports.network import NoAnswer

@@ -14,9 +14,9 @@ from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import Run
 from gpumarket.lease.token import Scope
 from gpumarket.market.book import is_on_sale
-from gpumarket.market.index import Match
 from gpumarket.market.listing import Choices, offers_to_sell
-from gpumarket.market.request import Request
+from gpumarket.market.search.index import Match
+from gpumarket.market.search.request import Request
 from gpumarket.node.context import Context
 from gpumarket.node.node import Node, open_node
 from gpumarket.node.owner.pricer import PriceOrder

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from gpumarket.cli.output import print_pairs, print_table, say
-from gpumarket.market.names import parse_name
+from gpumarket.market.offers.names import parse_name
 from gpumarket.records.money import format_usd
 from sim.checks import check
 from sim.checks.bids import fills

@@ -11,7 +11,7 @@ import trio
 
 from gpumarket.jobs.file_service import FileService
 from gpumarket.lease.job import FOLDERS, Cause, JobSpec
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Exit, FileRequest, Pulled, Shell
 from gpumarket.ports.network import Stream
 from gpumarket.records.errors import CannotDo

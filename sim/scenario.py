@@ -8,9 +8,9 @@ from random import Random
 from typing import NamedTuple, Self
 
 from gpumarket.client.shapes import RequestJson
-from gpumarket.market.gpu import INTERCONNECTS
-from gpumarket.market.request import Request
-from gpumarket.market.terms import PaymentTerms
+from gpumarket.market.offers.gpu import INTERCONNECTS
+from gpumarket.market.offers.terms import PaymentTerms
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import decode_text

@@ -9,7 +9,7 @@ import trio
 from gpumarket.client.client import Client
 from gpumarket.market.ask import write_ask
 from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
-from gpumarket.market.terms import JobTerms
+from gpumarket.market.offers.terms import JobTerms
 from gpumarket.net.addresses import Endpoint, Route
 from gpumarket.node.owner.detected import written_offer
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Network

@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import Book
-from gpumarket.market.names import parse_name
-from gpumarket.market.offer import parse_offer
-from gpumarket.market.pricing import Size
-from gpumarket.market.request import Request
+from gpumarket.market.offers.names import parse_name
+from gpumarket.market.offers.offer import parse_offer
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json

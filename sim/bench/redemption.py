@@ -18,8 +18,8 @@ from gpumarket.daemon.launch import Launch
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import write_ask
-from gpumarket.market.index import Match
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.search.index import Match
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import Identity
 from sim.evidence import Json

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from gpumarket.market.terms import JobTerms
+from gpumarket.market.offers.terms import JobTerms
 from sim.checks.finding import Finding, clear_spans, honest_histories
 from sim.evidence import Container, Evidence
 

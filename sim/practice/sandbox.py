@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpumarket.lease.job import JobSpec
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Pulled
 from sim.sandbox import SimSandbox
 

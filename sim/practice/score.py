@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpumarket.cli.output import counted, print_pairs, print_table, say, usd
 from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease, Role
-from gpumarket.market.names import parse_name
+from gpumarket.market.offers.names import parse_name
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import HOUR_MS, format_duration
 from sim.evidence import Json

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from gpumarket.machine.manifest import download_size
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 
 INDEX = {
     "manifests": [

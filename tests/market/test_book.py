@@ -4,7 +4,7 @@ import pytest
 
 from gpumarket.market.ask import MAX_ASK_BYTES, BadAsk, read_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER, QUOTA_BURST, Book, Outcome
-from gpumarket.market.request import Request
+from gpumarket.market.search.request import Request
 from gpumarket.records.packing import pack
 from gpumarket.records.record import Record
 from sim.market import offer

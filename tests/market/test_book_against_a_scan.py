@@ -2,9 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumarket.market.book import Book
-from gpumarket.market.matching import match
 from gpumarket.market.prices import Depth
-from gpumarket.market.request import Request
+from gpumarket.market.search.matching import match
+from gpumarket.market.search.request import Request
 from gpumarket.records.fields import Fields
 from sim.market import offer
 from tests.support.records import BUYER, NOW, SELLER, STRANGER, ask

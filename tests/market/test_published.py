@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumarket.market import published
-from gpumarket.market.offer import parse_offer
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.offer import parse_offer
+from gpumarket.market.offers.pricing import Size
 from gpumarket.market.published import top_of_book
 from gpumarket.records.jsontext import load_json
 from sim.market import offer

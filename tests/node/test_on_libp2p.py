@@ -3,7 +3,7 @@
 import trio
 
 from gpumarket.lease.agreement import Limits
-from gpumarket.market.request import Request
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import CannotDo
 from sim.market import offer
 from tests.support.hosts import start_host, until

@@ -8,7 +8,7 @@ import trio
 
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.token import Scope
-from gpumarket.market.request import Request
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from sim.market import offer

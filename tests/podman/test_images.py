@@ -16,7 +16,7 @@ import pytest
 import trio
 
 from gpumarket.machine import images
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 from gpumarket.records.errors import CannotDo
 from sim.stand_ins import build_image
 from tests.support.daemons import wait_for

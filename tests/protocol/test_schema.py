@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from gpumarket.market.offer import parse_offer
+from gpumarket.market.offers.offer import parse_offer
 from gpumarket.records.errors import BadInput
 
 ROOT = Path(__file__).parents[2]

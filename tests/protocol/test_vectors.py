@@ -17,7 +17,7 @@ from gpumarket.lease.table import TABLE
 from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import BadAsk, read_ask
 from gpumarket.market.book import Book
-from gpumarket.market.offer import parse_offer
+from gpumarket.market.offers.offer import parse_offer
 from gpumarket.net.addresses import peer_id_of
 from gpumarket.records.keys import Identity
 from gpumarket.records.money import format_usd

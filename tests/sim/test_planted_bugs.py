@@ -10,7 +10,7 @@ from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.lease import Lease
 from gpumarket.market import book as book_module
 from gpumarket.market.book import Book
-from gpumarket.market.pricing import Pricing
+from gpumarket.market.offers.pricing import Pricing
 from gpumarket.node.buyer.payer import Payer
 from gpumarket.node.core import journal
 from gpumarket.node.gossip.feed import Feed

@@ -2,8 +2,8 @@
 
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.market.ask import write_ask
-from gpumarket.market.index import Match
-from gpumarket.market.offer import parse_offer
+from gpumarket.market.offers.offer import parse_offer
+from gpumarket.market.search.index import Match
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import Identity
 from sim.market import offer

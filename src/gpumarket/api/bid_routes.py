@@ -14,7 +14,7 @@ from gpumarket.client.bid_shapes import BidChangeJson, BidJson, BidOrderJson, Bu
 from gpumarket.client.views import instant
 from gpumarket.lease.bid import Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
-from gpumarket.market.request import typed_amount
+from gpumarket.market.search.request import typed_amount
 from gpumarket.node.buyer_jobs.registry import new_id
 from gpumarket.node.node import Node
 from gpumarket.records.money import format_usd

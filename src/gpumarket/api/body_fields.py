@@ -8,10 +8,10 @@ from gpumarket.lease.bid import MAX_PRIORITY
 from gpumarket.lease.group import FIRST_LINK_PORT, MAX_NODES, MAX_PORTS
 from gpumarket.lease.run import MAX_EXCLUDES
 from gpumarket.lease.token import MAX_QUOTA, NAME, Scope
-from gpumarket.market.gpu import ACCESS_MODES, INTERCONNECTS
-from gpumarket.market.offer import MAX_ALLOWED
-from gpumarket.market.price_blocks import MAX_CARDS
-from gpumarket.market.terms import MAX_NOTICE_MS, MAX_PATTERNS
+from gpumarket.market.offers.gpu import ACCESS_MODES, INTERCONNECTS
+from gpumarket.market.offers.offer import MAX_ALLOWED
+from gpumarket.market.offers.price_blocks import MAX_CARDS
+from gpumarket.market.offers.terms import MAX_NOTICE_MS, MAX_PATTERNS
 from gpumarket.records.fields import MAX_INTEGER
 from gpumarket.records.units import HOUR_MS
 

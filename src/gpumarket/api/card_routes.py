@@ -9,7 +9,7 @@ from gpumarket.client.sell_shapes import CardJson, MeasuredJson, PauseJson, Spee
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.token import Scope
 from gpumarket.lease.why import Why
-from gpumarket.market.labels import STANDARD_KEYS
+from gpumarket.market.offers.labels import STANDARD_KEYS
 from gpumarket.node.core.speed_test import measure_network
 from gpumarket.node.node import Node
 from gpumarket.node.owner.preemption import CardView

@@ -18,7 +18,7 @@ from gpumarket.client.event_shapes import AskJson
 from gpumarket.lease.token import Token
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import BUCKETS, is_on_sale
-from gpumarket.market.index import Match
+from gpumarket.market.search.index import Match
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.jsontext import dump_json

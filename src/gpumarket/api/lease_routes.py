@@ -15,7 +15,7 @@ from gpumarket.lease.job import runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.run import read_limits
 from gpumarket.lease.token import Scope
-from gpumarket.market.request import Request as MarketRequest
+from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd

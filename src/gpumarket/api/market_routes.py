@@ -8,8 +8,8 @@ from gpumarket.api.access import open_to_all
 from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import views
 from gpumarket.client.shapes import MatchJson, MissesJson, PricesJson, RequestJson, SearchJson
-from gpumarket.market.index import Match
-from gpumarket.market.request import Request as MarketRequest
+from gpumarket.market.search.index import Match
+from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.fields import Fields
 from gpumarket.web.bodies import answer, read_body, takes

@@ -9,7 +9,7 @@ from gpumarket.client.status_shapes import CapJson, InviteJson, InviteOrderJson,
 from gpumarket.lease.hub_record import Kind
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import MAX_CARDS
-from gpumarket.market.request import typed_amount
+from gpumarket.market.search.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.node.private.operator import Operator
 from gpumarket.records.errors import CannotDo

@@ -7,12 +7,12 @@ from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client import views
 from gpumarket.client.sell_shapes import OfferJson, PlanJson, PlannedJson, SellJson
 from gpumarket.lease.token import Scope
-from gpumarket.market.images import read_pattern, read_registry
 from gpumarket.market.listing import Choices
-from gpumarket.market.offer import MAX_ALLOWED, Offer
-from gpumarket.market.pricing import Size
-from gpumarket.market.request import Request as MarketRequest
-from gpumarket.market.terms import MAX_NOTICE_MS, MAX_PATTERNS, JobTerms
+from gpumarket.market.offers.images import read_pattern, read_registry
+from gpumarket.market.offers.offer import MAX_ALLOWED, Offer
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.offers.terms import MAX_NOTICE_MS, MAX_PATTERNS, JobTerms
+from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.node.owner.pricer import PriceOrder
 from gpumarket.node.owner.sell_plan import Planned, SellOrder

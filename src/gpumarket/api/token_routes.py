@@ -8,7 +8,7 @@ from gpumarket.api.access import caller_of, open_to_all
 from gpumarket.api.repeats import kept
 from gpumarket.client.token_shapes import NewTokenJson, TokenChangeJson, TokenJson, TokenOrderJson
 from gpumarket.lease.token import MAX_QUOTA, Scope, Token
-from gpumarket.market.request import typed_amount
+from gpumarket.market.search.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields

@@ -53,7 +53,7 @@ def limits_of(term: str | None, budget: str | None) -> dict[str, Any]:
 
 
 def group_of(nodes: int | None, same: list[str] | None, ports: list[int] | None = None) -> dict[str, Any]:
-    from gpumarket.market.labels import STANDARD_KEYS
+    from gpumarket.market.offers.labels import STANDARD_KEYS
 
     for key in same or ():  # Sellers may have labels of their own, so this is no error.
         if key.lower() not in STANDARD_KEYS and (meant := suggestion(key, STANDARD_KEYS)):
@@ -75,7 +75,7 @@ def job_of(
 
 def request_of(request: RequestJson, order: Mapping[str, object]) -> RequestJson:
     """With all that the order's job asks of a seller, so that a search finds what the order would."""
-    from gpumarket.market.request import OVERRIDES
+    from gpumarket.market.search.request import OVERRIDES
 
     needs = given(image=order.get("image"), egress=order.get("egress"))
     needs |= {"overrides": True} if order.keys() & OVERRIDES else {}

@@ -58,7 +58,7 @@ def _request(
     ] = False,
     use: Annotated[list[str] | None, _wanted("--use", "K=V", "The label K must equal V.")] = None,
 ) -> RequestJson:
-    from gpumarket.market.request import Request
+    from gpumarket.market.search.request import Request
     from gpumarket.records.fields import Fields
 
     equalities = ["=".join(split_pair("--use", pair)) for pair in use or ()]

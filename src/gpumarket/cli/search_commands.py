@@ -18,7 +18,7 @@ from gpumarket.records.units import typed_duration_ms
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
-    from gpumarket.market.catalog import Catalog
+    from gpumarket.market.offers.catalog import Catalog
 
 _TABLE_ROWS = 50
 
@@ -69,8 +69,8 @@ def search(
         explain_book(client, request, request)
     if not matches and catalogs:
         from gpumarket.client.views import misses_json
-        from gpumarket.market.misses import explain
-        from gpumarket.market.request import Request
+        from gpumarket.market.search.misses import explain
+        from gpumarket.market.search.request import Request
 
         offers = [(offer, None) for catalog in catalogs for offer in catalog.offers]
         _print_misses(misses_json(explain(offers, Request.read(Fields(request)))), ", ".join(sources or ()))
@@ -93,7 +93,7 @@ def prices(
     if sources:
         from gpumarket.client.views import prices_json
         from gpumarket.market.prices import Depth
-        from gpumarket.market.request import Request
+        from gpumarket.market.search.request import Request
 
         offers = [(offer, None) for catalog in _catalogs(sources) for offer in catalog.offers]
         rows = prices_json(Depth(offers), {}, Request.read(Fields({"gpu": gpu})))
@@ -141,8 +141,8 @@ def _catalogs(sources: list[str] | None) -> list["Catalog"]:
 
 def _matches_in(catalogs: list["Catalog"], asked: RequestJson) -> list[MatchJson]:
     from gpumarket.client.views import quote_json
-    from gpumarket.market.matching import match
-    from gpumarket.market.request import Request
+    from gpumarket.market.search.matching import match
+    from gpumarket.market.search.request import Request
 
     request, now_ms = Request.read(Fields(asked)), time.time_ns() // 10**6
     return [

@@ -21,8 +21,8 @@ from gpumarket.cli.output import advise, counted, print_json, print_result
 from gpumarket.cli.sell_screen import tell_outcome, tell_plan
 from gpumarket.cli.tables import print_offers
 from gpumarket.client.sell_shapes import OfferJson, SellJson
-from gpumarket.market.hours import Hours
-from gpumarket.market.terms import MAX_NOTICE_MS
+from gpumarket.market.offers.hours import Hours
+from gpumarket.market.offers.terms import MAX_NOTICE_MS
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.keys import typed_key
 from gpumarket.records.units import HOUR_MS, format_duration, typed_duration_ms, typed_size_mb

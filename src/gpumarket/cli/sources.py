@@ -4,8 +4,8 @@ import time
 
 from gpumarket.cli.options import read_json_file
 from gpumarket.cli.output import advise
-from gpumarket.market.catalog import Catalog
-from gpumarket.market.descriptor import MAX_FILE_BYTES
+from gpumarket.market.offers.catalog import Catalog
+from gpumarket.market.offers.descriptor import MAX_FILE_BYTES
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.jsontext import decode_text, load_json
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Required, TypedDict
 
 from gpumarket.client.shapes import Json
 from gpumarket.client.values import Lease
-from gpumarket.market.request import Request
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import format_usd, typed_usd

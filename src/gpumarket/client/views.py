@@ -19,14 +19,14 @@ from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.standing import Standing
 from gpumarket.market.ask import MAX_EARLY_MS
-from gpumarket.market.index import Match
-from gpumarket.market.matching import Quote
-from gpumarket.market.misses import Misses
-from gpumarket.market.names import CardName, parse_name
-from gpumarket.market.offer import Offer
+from gpumarket.market.offers.names import CardName, parse_name
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.resources import supplied
 from gpumarket.market.prices import CardPrices, Depth
-from gpumarket.market.request import Request
-from gpumarket.market.resources import supplied
+from gpumarket.market.search.index import Match
+from gpumarket.market.search.matching import Quote
+from gpumarket.market.search.misses import Misses
+from gpumarket.market.search.request import Request
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from gpumarket.market.ask import read_ask
-from gpumarket.market.index import Match
-from gpumarket.market.offer import Offer
-from gpumarket.market.pricing import Size
-from gpumarket.market.terms import PaymentTerms
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.offers.terms import PaymentTerms
+from gpumarket.market.search.index import Match
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity, read_key
 from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd

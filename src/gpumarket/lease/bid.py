@@ -11,8 +11,8 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.group import MAX_NODES, read_ports
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.run import FILTERS, Order, read_limits
-from gpumarket.market.labels import LABEL_KEY
-from gpumarket.market.request import OVERRIDES, Request
+from gpumarket.market.offers.labels import LABEL_KEY
+from gpumarket.market.search.request import OVERRIDES, Request
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 

@@ -9,8 +9,8 @@ from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import Reason
 from gpumarket.lease.group import Group
 from gpumarket.lease.why import WHY_IN_WORDS
-from gpumarket.market.images import Image
-from gpumarket.market.offer import Offer
+from gpumarket.market.offers.images import Image
+from gpumarket.market.offers.offer import Offer
 from gpumarket.records.errors import BadInput, printable, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack

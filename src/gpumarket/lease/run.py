@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import MAX_TERM_MS, Limits
 from gpumarket.lease.job import JobSpec, JobState, JobStatus
-from gpumarket.market.request import OVERRIDES, Request, typed_amount
-from gpumarket.market.terms import JobTerms
+from gpumarket.market.offers.terms import JobTerms
+from gpumarket.market.search.request import OVERRIDES, Request, typed_amount
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 

@@ -19,7 +19,7 @@ from gpumarket.machine.egress import public_addresses, serve_proxy
 from gpumarket.machine.manifest import download_size
 from gpumarket.machine.podman import podman
 from gpumarket.machine.podman_run import PodmanRun, podman_running
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Pulled
 from gpumarket.records.errors import CannotDo
 

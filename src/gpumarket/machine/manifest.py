@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 import trio
 
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 
 _KINDS = (
     "application/vnd.oci.image.index.v1+json",

@@ -27,7 +27,7 @@ from gpumarket.machine.podman import LEASE_LABEL, NODE_LABEL, over_all_users, po
 from gpumarket.machine.proof import is_filtered
 from gpumarket.machine.shell import open_shell
 from gpumarket.machine.trial import Verdict, run_trial
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Exit, FileRequest, Pulled, Shell
 from gpumarket.ports.network import Stream
 from gpumarket.records.errors import CannotDo, quoted

@@ -27,7 +27,7 @@ from gpumarket.machine.job_options import ImageConfig, launch_of, lay_out
 from gpumarket.machine.podman import NODE_LABEL, TooSlow, podman
 from gpumarket.machine.problems import Problem
 from gpumarket.machine.proof import is_filtered
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment
 from gpumarket.records.errors import CannotDo
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
-from gpumarket.market.offer import MAX_OFFER_DEPTH, Offer, offer_id, parse_offer
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.offer import MAX_OFFER_DEPTH, Offer, offer_id, parse_offer
+from gpumarket.market.offers.pricing import Size
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json

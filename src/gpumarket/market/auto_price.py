@@ -9,7 +9,7 @@ from statistics import median_high
 from typing import NamedTuple, Self
 
 from gpumarket.market.ask import Ask
-from gpumarket.market.gpu import Gpu
+from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.prices import card_title, rate_per_card
 
 _STEP_PERCENT = 10  # At a time, so that an ask that is there for a moment cannot drag a price far.

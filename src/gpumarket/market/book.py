@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 
 from gpumarket.market.ask import MAX_ASK_BYTES, MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
-from gpumarket.market.index import Index, Match
-from gpumarket.market.offer import Offer
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
 from gpumarket.market.prices import Depth
-from gpumarket.market.pricing import Size
-from gpumarket.market.request import Request
+from gpumarket.market.search.index import Index, Match
+from gpumarket.market.search.request import Request
 
 BUCKETS = 256
 MAX_ASKS = 100_000

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
-from gpumarket.market.affinity import as_number
 from gpumarket.market.ask import MAX_OFFER_BYTES
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
-from gpumarket.market.descriptor import Descriptor, describe_offer
-from gpumarket.market.labels import STANDARD_KEYS, typed_labels
-from gpumarket.market.offer import Offer, offer_id, parse_offer
-from gpumarket.market.terms import TERMS_KEY, JobTerms, PaymentTerms
-from gpumarket.market.tidy import tidy_offer
+from gpumarket.market.offers.descriptor import Descriptor, describe_offer
+from gpumarket.market.offers.labels import STANDARD_KEYS, typed_labels
+from gpumarket.market.offers.offer import Offer, offer_id, parse_offer
+from gpumarket.market.offers.terms import TERMS_KEY, JobTerms, PaymentTerms
+from gpumarket.market.offers.tidy import tidy_offer
+from gpumarket.market.search.affinity import as_number
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json, load_json

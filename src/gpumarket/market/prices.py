@@ -7,10 +7,10 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
-from gpumarket.market.gpu import Gpu
-from gpumarket.market.names import CardName
-from gpumarket.market.offer import Offer
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.gpu import Gpu
+from gpumarket.market.offers.names import CardName
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
 
 _Kind = tuple[str, CardName, int | None]  # Its title, and what a request looks at.
 

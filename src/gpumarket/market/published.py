@@ -8,9 +8,9 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, cast
 
 from gpumarket.market.ask import Ask
-from gpumarket.market.offer import Offer
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.terms import TERMS_KEY
 from gpumarket.market.prices import card_title, rate_per_card
-from gpumarket.market.terms import TERMS_KEY
 from gpumarket.records.jsontext import dump_json, load_json
 from gpumarket.records.keys import KEY_PREFIX
 from gpumarket.records.money import short_usd

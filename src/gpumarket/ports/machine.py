@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import trio
 
 from gpumarket.lease.job import JobSpec
-from gpumarket.market.images import Image
+from gpumarket.market.offers.images import Image
 from gpumarket.ports.network import Stream
 
 

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from gpumarket.lease.agreement import Limits
-from gpumarket.market.request import Request
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import CannotDo
 from sim.market import offer
 

@@ -7,8 +7,8 @@ import trio
 
 from gpumarket.lease.bid import BidOrder
 from gpumarket.lease.run import Order
-from gpumarket.market.request import Request
-from gpumarket.market.terms import JobTerms
+from gpumarket.market.offers.terms import JobTerms
+from gpumarket.market.search.request import Request
 from gpumarket.node.seller import listings
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields

@@ -8,7 +8,7 @@ import trio
 from gpumarket.hub.redemption import Redemption
 from gpumarket.lease.lease import Role
 from gpumarket.market.listing import Choices, offers_to_sell
-from gpumarket.market.request import Request
+from gpumarket.market.search.request import Request
 from gpumarket.node.buyer.shortlist import Shortlist
 from gpumarket.node.core.wallet import Wallet
 from gpumarket.records.errors import BadInput, CannotDo

@@ -2,7 +2,7 @@
 
 from gpumarket.cli.mcp.grant import Grant
 from gpumarket.client.shapes import Json
-from gpumarket.market.gpu import ACCESS_MODES, INTERCONNECTS
+from gpumarket.market.offers.gpu import ACCESS_MODES, INTERCONNECTS
 from gpumarket.records.units import format_duration
 
 MOST_ROWS = 50

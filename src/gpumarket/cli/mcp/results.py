@@ -13,7 +13,7 @@ from gpumarket.jobs.preview import Preview
 from gpumarket.lease.end import Reason
 from gpumarket.lease.job import Cause
 from gpumarket.lease.why import Why
-from gpumarket.market.gpu import INTERCONNECTS
+from gpumarket.market.offers.gpu import INTERCONNECTS
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import format_duration, format_instant, read_instant

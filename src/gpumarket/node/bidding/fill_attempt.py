@@ -10,7 +10,7 @@ from gpumarket.lease.bid import Bid
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.lease import Lease, Role, Sponsor
 from gpumarket.lease.messages import Refusal
-from gpumarket.market.index import Match
+from gpumarket.market.search.index import Match
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer.payer import RELEASE_WAIT_MS

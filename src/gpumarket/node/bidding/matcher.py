@@ -13,8 +13,8 @@ from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Refusal
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.book import Book, is_on_sale
-from gpumarket.market.groups import choose_group
-from gpumarket.market.index import Match
+from gpumarket.market.search.groups import choose_group
+from gpumarket.market.search.index import Match
 from gpumarket.node.bidding.fill_attempt import FillAttempt
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.bidding.queue import BidQueue, Changed, Earmarks, RestingBid

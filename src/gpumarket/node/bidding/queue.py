@@ -11,9 +11,9 @@ from gpumarket.lease.bid import Bid, Ending
 from gpumarket.lease.lease import Lease
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.book import Book
-from gpumarket.market.groups import choose_group
-from gpumarket.market.index import Match
-from gpumarket.market.matching import Candidate, match, quote, rules
+from gpumarket.market.search.groups import choose_group
+from gpumarket.market.search.index import Match
+from gpumarket.market.search.matching import Candidate, match, quote, rules
 from gpumarket.node.buyer.shortlist import Shortlist
 
 _RANK = attrgetter("rank")

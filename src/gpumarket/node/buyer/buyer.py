@@ -17,8 +17,8 @@ from gpumarket.lease.messages import Code, Refusal, reserve_message
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State
 from gpumarket.market.ask import Ask, AskKey
-from gpumarket.market.index import Match
-from gpumarket.market.request import Request
+from gpumarket.market.search.index import Match
+from gpumarket.market.search.request import Request
 from gpumarket.node.buyer.budgets import Budgets
 from gpumarket.node.buyer.lease_client import TIMEOUT_MS, LeaseClient
 from gpumarket.node.buyer.payer import RETRY_MS, Payer

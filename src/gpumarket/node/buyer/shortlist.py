@@ -8,9 +8,9 @@ import trio
 
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import Book
-from gpumarket.market.index import Match
-from gpumarket.market.misses import Misses, explain
-from gpumarket.market.request import Request
+from gpumarket.market.search.index import Match
+from gpumarket.market.search.misses import Misses, explain
+from gpumarket.market.search.request import Request
 from gpumarket.node.context import Context
 from gpumarket.node.core.standings import Standings
 from gpumarket.ports.hub import MAX_BATCH

@@ -13,7 +13,7 @@ from gpumarket.jobs.wire import Wire, read_message
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
 from gpumarket.lease.run import Order
-from gpumarket.market.terms import JobTerms
+from gpumarket.market.offers.terms import JobTerms
 from gpumarket.node.buyer.lease_client import TIMEOUT_MS, addrs_of
 from gpumarket.node.context import Context
 from gpumarket.node.gossip.feed import Feed

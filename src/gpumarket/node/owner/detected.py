@@ -5,7 +5,7 @@ from decimal import Decimal
 from itertools import permutations
 from typing import Any
 
-from gpumarket.market.labels import slug
+from gpumarket.market.offers.labels import slug
 from gpumarket.ports.rig import Card, Host
 from gpumarket.records.money import short_usd
 

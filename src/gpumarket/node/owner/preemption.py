@@ -11,8 +11,8 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.why import Why
-from gpumarket.market.hours import Hours
-from gpumarket.market.offer import Offer
+from gpumarket.market.offers.hours import Hours
+from gpumarket.market.offers.offer import Offer
 from gpumarket.node.context import Context
 from gpumarket.node.owner.card_watch import CardState, CardWatch, Hindrance
 from gpumarket.node.seller.listings import Opening

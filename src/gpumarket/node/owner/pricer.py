@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 from gpumarket.market.auto_price import Going, electricity_rate, next_rate, yielding_floor
 from gpumarket.market.book import Book, is_on_sale
-from gpumarket.market.gpu import Gpu
+from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.prices import rate_per_card
-from gpumarket.market.request import typed_amount
+from gpumarket.market.search.request import typed_amount
 from gpumarket.node.context import Context
 from gpumarket.node.seller.listings import Listings
 from gpumarket.ports.rig import Card

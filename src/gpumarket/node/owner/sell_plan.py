@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gpumarket.market.gpu import Gpu
 from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
-from gpumarket.market.offer import Offer, gpu_block
-from gpumarket.market.request import Request
-from gpumarket.market.terms import JobTerms
+from gpumarket.market.offers.gpu import Gpu
+from gpumarket.market.offers.offer import Offer, gpu_block
+from gpumarket.market.offers.terms import JobTerms
+from gpumarket.market.search.request import Request
 from gpumarket.node.context import Context
 from gpumarket.node.owner.detected import by_model, written_offer
 from gpumarket.node.owner.job_offers import JobOffers

@@ -15,7 +15,7 @@ from gpumarket.lease.messages import MAX_REQUEST_BYTES, Code, Refusal, report_me
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import read_ask
-from gpumarket.market.offer import Offer
+from gpumarket.market.offers.offer import Offer
 from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.redeemer import Redeemer

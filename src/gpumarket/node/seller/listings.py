@@ -9,8 +9,8 @@ from typing import NamedTuple
 from gpumarket.market.ask import MAX_LIFE_MS, Ask, write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER, REMEMBER_MS
 from gpumarket.market.listing import with_jobs, with_measured, with_rate, with_reclaim_terms
-from gpumarket.market.offer import Offer, parse_offer
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.offer import Offer, parse_offer
+from gpumarket.market.offers.pricing import Size
 from gpumarket.node.context import Context
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.seller.owner_rules import OwnerRules

@@ -13,7 +13,7 @@ from gpumarket.lease.meter import Meter
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.lease.why import Why
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.pricing import Size
 from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.gossip.feed import Feed

@@ -16,8 +16,8 @@ from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.pace import Pace
 from gpumarket.lease.run import Hosted
-from gpumarket.market.resources import supplied
-from gpumarket.market.terms import JobTerms
+from gpumarket.market.offers.resources import supplied
+from gpumarket.market.offers.terms import JobTerms
 from gpumarket.node.context import Context
 from gpumarket.node.seller.live_leases import GRACE_MS, TICK_MS, LiveLeases
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit

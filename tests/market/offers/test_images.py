@@ -1,7 +1,7 @@
 import pytest
 
 from gpumarket.lease.job import JobSpec
-from gpumarket.market.images import Image, read_pattern
+from gpumarket.market.offers.images import Image, read_pattern
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpumarket.market.names import boxed_vram_mb, parse_name
+from gpumarket.market.offers.names import boxed_vram_mb, parse_name
 
 # Each row is one card, and no row's card is another's.
 SAME = [

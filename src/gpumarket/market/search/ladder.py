@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pyroaring import BitMap
 
 from gpumarket.market.ask import AskKey
-from gpumarket.market.facets import step_of
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.search.facets import step_of
 
 # A rate that no choice of processors and memory goes under, the ask's key and slot, and the size with those
 # as stated. The size is None where they have ranges, so that each request has to be priced for itself.

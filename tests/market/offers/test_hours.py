@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gpumarket.market.hours import Hours
+from gpumarket.market.offers.hours import Hours
 from gpumarket.records.errors import BadInput
 
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from gpumarket.market.gpu import Gpu
-from gpumarket.market.labels import Labels, derived_labels, slug, typed_labels
-from gpumarket.market.price_blocks import read_pricing
-from gpumarket.market.pricing import Pricing
-from gpumarket.market.terms import TERMS_KEY, JobTerms, PaymentTerms
+from gpumarket.market.offers.gpu import Gpu
+from gpumarket.market.offers.labels import Labels, derived_labels, slug, typed_labels
+from gpumarket.market.offers.price_blocks import read_pricing
+from gpumarket.market.offers.pricing import Pricing
+from gpumarket.market.offers.terms import TERMS_KEY, JobTerms, PaymentTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpumarket.market.card_table import VENDOR_OF_WORD
-from gpumarket.market.names import CardName, boxed_vram_mb, parse_name
-from gpumarket.market.price_blocks import read_mb
+from gpumarket.market.offers.card_table import VENDOR_OF_WORD
+from gpumarket.market.offers.names import CardName, boxed_vram_mb, parse_name
+from gpumarket.market.offers.price_blocks import read_mb
 from gpumarket.records.fields import Fields
 
 INTERCONNECTS = ("nvlink", "nvswitch", "infinity-fabric", "pcie", "none")

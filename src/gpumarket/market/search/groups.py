@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice, product
 
-from gpumarket.market.index import Match
+from gpumarket.market.search.index import Match
 
 _MOST_VALUES = 16  # Combinations for one offer. It may name many countries.
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpumarket.market.descriptor import Descriptor, describe_offer
-from gpumarket.market.offer import Offer, gpu_block, read_offer
-from gpumarket.market.tidy import tidy_offer
+from gpumarket.market.offers.descriptor import Descriptor, describe_offer
+from gpumarket.market.offers.offer import Offer, gpu_block, read_offer
+from gpumarket.market.offers.tidy import tidy_offer
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json

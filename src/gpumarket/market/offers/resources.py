@@ -1,7 +1,7 @@
 """The processors, memory and disk that a lease gets: as its size says, or as its offer's job terms do."""
 
-from gpumarket.market.offer import Offer
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
 
 
 def supplied(offer: Offer, size: Size) -> Size:

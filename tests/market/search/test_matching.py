@@ -2,10 +2,10 @@ from decimal import Decimal
 
 import pytest
 
-from gpumarket.market.affinity import Affinity
-from gpumarket.market.matching import match
-from gpumarket.market.pricing import Size
-from gpumarket.market.request import Request
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.search.affinity import Affinity
+from gpumarket.market.search.matching import match
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from sim.market import offer

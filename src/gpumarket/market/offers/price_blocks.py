@@ -3,7 +3,7 @@
 from fractions import Fraction
 from functools import lru_cache
 
-from gpumarket.market.pricing import Axis, Pricing
+from gpumarket.market.offers.pricing import Axis, Pricing
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import MAX_MICRO_USD, MICRO

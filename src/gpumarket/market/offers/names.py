@@ -9,7 +9,7 @@ import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gpumarket.market.card_table import ALIASES, SIZES_GB, VENDOR_OF_SUFFIX, VENDOR_OF_WORD
+from gpumarket.market.offers.card_table import ALIASES, SIZES_GB, VENDOR_OF_SUFFIX, VENDOR_OF_WORD
 
 _SUFFIXES = ("ti", "super", "xtx", "xt", "gre", "laptop", "ada", "pro", "d")
 _FORMS = ("sxm", "pcie", "nvl", "oam", "sff", "maxq", "server", "workstation")

@@ -4,9 +4,9 @@ import pytest
 
 from gpumarket.client.views import quote_json
 from gpumarket.market.book import Book
-from gpumarket.market.matching import Quote
-from gpumarket.market.misses import explain
-from gpumarket.market.request import Request
+from gpumarket.market.search.matching import Quote
+from gpumarket.market.search.misses import explain
+from gpumarket.market.search.request import Request
 from gpumarket.records.fields import Fields
 from sim.market import offer
 from tests.support.records import NOW, ask, parsed

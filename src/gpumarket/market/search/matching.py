@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from gpumarket.market.affinity import Affinity
-from gpumarket.market.gpu import Gpu
-from gpumarket.market.offer import Offer
-from gpumarket.market.pricing import Size
-from gpumarket.market.request import Request
-from gpumarket.market.resources import disk_gb, size_supplying
+from gpumarket.market.offers.gpu import Gpu
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.offers.resources import disk_gb, size_supplying
+from gpumarket.market.search.affinity import Affinity
+from gpumarket.market.search.request import Request
 from gpumarket.records.money import short_usd
 
 

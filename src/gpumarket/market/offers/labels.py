@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
 
-from gpumarket.market.gpu import Gpu
+from gpumarket.market.offers.gpu import Gpu
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 

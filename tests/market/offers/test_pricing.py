@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumarket.market.pricing import Size
+from gpumarket.market.offers.pricing import Size
 from tests.support.records import parsed
 
 AMOUNTS = st.decimals(0, 20, places=7)

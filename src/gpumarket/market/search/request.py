@@ -5,11 +5,11 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Self
 
-from gpumarket.market.affinity import Affinity
-from gpumarket.market.gpu import ACCESS_MODES, INTERCONNECTS
-from gpumarket.market.images import Image
-from gpumarket.market.names import CardName, parse_name
-from gpumarket.market.price_blocks import MAX_CARDS
+from gpumarket.market.offers.gpu import ACCESS_MODES, INTERCONNECTS
+from gpumarket.market.offers.images import Image
+from gpumarket.market.offers.names import CardName, parse_name
+from gpumarket.market.offers.price_blocks import MAX_CARDS
+from gpumarket.market.search.affinity import Affinity
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import typed_usd

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
-from gpumarket.market.images import read_pattern
+from gpumarket.market.offers.images import read_pattern
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.units import DAY_MS, HOUR_MS, format_duration

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 from pyroaring import BitMap
 
-from gpumarket.market.affinity import VERSION_KEYS, Affinity, as_number
 from gpumarket.market.ask import Ask, AskKey
-from gpumarket.market.facets import Facet, NumberFacet
-from gpumarket.market.gpu import Gpu
-from gpumarket.market.ladder import Ladder
-from gpumarket.market.matching import card_rules, match
-from gpumarket.market.offer import Offer
-from gpumarket.market.pricing import Size
-from gpumarket.market.request import Request
-from gpumarket.market.resources import disk_gb, supplied
+from gpumarket.market.offers.gpu import Gpu
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.offers.resources import disk_gb, supplied
+from gpumarket.market.search.affinity import VERSION_KEYS, Affinity, as_number
+from gpumarket.market.search.facets import Facet, NumberFacet
+from gpumarket.market.search.ladder import Ladder
+from gpumarket.market.search.matching import card_rules, match
+from gpumarket.market.search.request import Request
 
 _COUNTS = 8  # Each count up to this has its own ladder. Above it, the last one's prices are still a floor.
 

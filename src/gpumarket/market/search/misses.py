@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from gpumarket.market.card_table import SIZES_GB
-from gpumarket.market.labels import STANDARD_KEYS
-from gpumarket.market.matching import Candidate, Rule, quote, rules
-from gpumarket.market.names import CardName, parse_name
-from gpumarket.market.offer import Offer
-from gpumarket.market.pricing import Size
-from gpumarket.market.request import Request
-from gpumarket.market.resources import disk_gb, supplied
+from gpumarket.market.offers.card_table import SIZES_GB
+from gpumarket.market.offers.labels import STANDARD_KEYS
+from gpumarket.market.offers.names import CardName, parse_name
+from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
+from gpumarket.market.offers.resources import disk_gb, supplied
+from gpumarket.market.search.matching import Candidate, Rule, quote, rules
+from gpumarket.market.search.request import Request
 from gpumarket.records.errors import quoted, suggestion
 from gpumarket.records.money import short_usd
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Self
 
-from gpumarket.market.labels import LABEL_KEY, Labels, plain_value
+from gpumarket.market.offers.labels import LABEL_KEY, Labels, plain_value
 from gpumarket.records.errors import BadInput, quoted
 
 VERSION_KEYS = ("gpu.driver", "gpu.runtime")

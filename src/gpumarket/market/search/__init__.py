@@ -1,0 +1,1 @@
+"""Requests, and finding the offers that satisfy them."""
