@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from random import Random
 
-from gpumarket.lease.hub_record import Vault
+from gpumarket.lease.hub.hub_record import Vault
 from gpumarket.ports.chain import Block, Proof, Transfer
 from gpumarket.records.errors import BadInput, CannotDo
 from sim.clock import EPOCH_MS, SimClock, true_ms

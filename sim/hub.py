@@ -10,7 +10,7 @@ import trio
 from gpumarket.hub.audit import audit
 from gpumarket.hub.books import Books
 from gpumarket.hub.hub import Hub
-from gpumarket.lease.hub_record import HubTerms
+from gpumarket.lease.hub.hub_record import HubTerms
 from gpumarket.ports.chain import Transfer
 from gpumarket.ports.hub import UNREACHABLE, Call
 from gpumarket.records.errors import BadInput, CannotDo

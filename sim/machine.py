@@ -10,8 +10,8 @@ import trio
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.bid import Bid
 from gpumarket.lease.events import Event
+from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.run import Run
 from gpumarket.lease.token import Scope
 from gpumarket.market.book import is_on_sale
 from gpumarket.market.listing import Choices, offers_to_sell
@@ -22,7 +22,7 @@ from gpumarket.node.node import Node, open_node
 from gpumarket.node.owner.pricer import PriceOrder
 from gpumarket.node.owner.sell_plan import SellOrder
 from gpumarket.node.seller.owner_rules import OwnerRules
-from gpumarket.ports.hub import HubLine
+from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
@@ -70,7 +70,7 @@ class Machine(Host):
         self.store = SimStore(self.key, evidence)
         self.hook = SimHook(self)
         self.hooks: dict[str, Hook] = {"sim": self.hook}
-        self.hub: HubLine | None = None
+        self.hub: HubConnection | None = None
         self.sandbox = SimSandbox(self.key, self.clock, self.random, evidence)
         self.sandbox.is_dead = lambda: self.is_dead
         self.rig = SimRig(self.key, self.clock, self.random, evidence)

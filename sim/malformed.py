@@ -9,7 +9,7 @@ from typing import Any
 import msgpack
 from libp2p.pubsub.pb import rpc_pb2
 
-from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
+from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.membership import MEMBERS_PROTOCOL
 from gpumarket.net.addresses import peer_id_of

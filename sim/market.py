@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import trio
 
-from gpumarket.lease.hub_record import HubTerms
+from gpumarket.lease.hub.hub_record import HubTerms
 from sim.clock import true_ms
 from sim.evidence import Evidence, Json
 from sim.fabric import Fabric

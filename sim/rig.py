@@ -56,7 +56,7 @@ class SimRig:
         readings = {device: reading for device in cards if (reading := self._read(device))}
         return Look(readings, frozenset(programs if any(s.kind == "program" for s in self._spells) else ()))
 
-    def claim(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
+    def lock_cards(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
         return {}
 
     def other_home(self, card_id: str) -> str | None:

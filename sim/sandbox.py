@@ -10,7 +10,7 @@ from random import Random
 import trio
 
 from gpumarket.jobs.file_service import FileService
-from gpumarket.lease.job import FOLDERS, Cause, JobSpec
+from gpumarket.lease.jobs.job import FOLDERS, Cause, JobSpec
 from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Exit, FileRequest, Pulled, Shell
 from gpumarket.ports.network import Stream

@@ -15,7 +15,7 @@ from libp2p.custom_types import TProtocol
 
 from gpumarket.client.client import Client
 from gpumarket.daemon.keyfiles import load_identity
-from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
+from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import MEMBERS_PROTOCOL, Membership, Revocations

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gpumarket.lease.job import JobSpec
+from gpumarket.lease.jobs.job import JobSpec
 from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Pulled
 from sim.sandbox import SimSandbox

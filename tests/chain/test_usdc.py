@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from gpumarket.lease.payout import PAYER_HEADER, pass_path, sign_pass_request
+from gpumarket.lease.hub.payout import PAYER_HEADER, pass_path, sign_pass_request
 from gpumarket.records.money import read_usd
 from sim.market import offer
 from tests.support.daemons import wait_for

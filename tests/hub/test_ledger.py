@@ -14,10 +14,10 @@ from gpumarket.hub.routes import MAX_BODY_BYTES
 from gpumarket.hub.schema import migrations
 from gpumarket.lease.agreement import MAX_OWN_BYTES, MAX_OWN_DEPTH
 from gpumarket.lease.end import End, Reason
-from gpumarket.lease.hold import Hold
-from gpumarket.lease.hub_record import HubTerms
-from gpumarket.lease.payout import write_payee, write_withdrawal
-from gpumarket.lease.receipt import Receipt
+from gpumarket.lease.hub.hold import Hold
+from gpumarket.lease.hub.hub_record import HubTerms
+from gpumarket.lease.hub.payout import write_payee, write_withdrawal
+from gpumarket.lease.hub.receipt import Receipt
 from gpumarket.lease.voucher import Voucher
 from gpumarket.ports.hub import MAX_BATCH, Call
 from gpumarket.records.errors import BadInput, CannotDo

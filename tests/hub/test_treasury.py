@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import trio
 
-from gpumarket.lease.payout import write_payee, write_withdrawal
+from gpumarket.lease.hub.payout import write_payee, write_withdrawal
 from gpumarket.ports.hub import Call
 from gpumarket.records.errors import BadInput, CannotDo
 from sim.chain import VAULT, address_of

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpumarket.jobs.wire import Wire, read_message
-from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
+from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.packing import pack
 from tests.support.daemons import wait_for

@@ -7,9 +7,9 @@ import pytest
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
-from gpumarket.lease.hold import Hold
-from gpumarket.lease.hub_record import HubTerms
-from gpumarket.lease.receipt import Receipt
+from gpumarket.lease.hub.hold import Hold
+from gpumarket.lease.hub.hub_record import HubTerms
+from gpumarket.lease.hub.receipt import Receipt
 from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import read_ask
 from gpumarket.market.invite import Invite

@@ -5,8 +5,8 @@ from typing import Any
 
 from gpumarket.lease.agreement import MAX_TERM_MS
 from gpumarket.lease.bid import MAX_PRIORITY
-from gpumarket.lease.group import FIRST_LINK_PORT, MAX_NODES, MAX_PORTS
-from gpumarket.lease.run import MAX_EXCLUDES
+from gpumarket.lease.jobs.group import FIRST_LINK_PORT, MAX_NODES, MAX_PORTS
+from gpumarket.lease.jobs.order import MAX_EXCLUDES
 from gpumarket.lease.token import MAX_QUOTA, NAME, Scope
 from gpumarket.market.offers.gpu import ACCESS_MODES, INTERCONNECTS
 from gpumarket.market.offers.offer import MAX_ALLOWED

@@ -14,7 +14,7 @@ from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.api.staging import Staging, staged_results
 from gpumarket.client.job_shapes import JobJson, LogJson, OutputJson, ProgressJson, RunJson
 from gpumarket.jobs.ignoring import exclude_spec
-from gpumarket.lease.run import Order, Run
+from gpumarket.lease.jobs.order import JobOrder, Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.buyer_jobs.attempt import Attempt
 from gpumarket.node.buyer_jobs.registry import new_id
@@ -73,7 +73,7 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         is_repeat = bool(
             idempotency_key and store.runs.starting_with(new_id(node.world.random, idempotency_key, token))
         )
-        order = Order.read(body := await staging.placed(body, token, is_repeat=is_repeat))
+        order = JobOrder.read(body := await staging.placed(body, token, is_repeat=is_repeat))
         if not is_repeat:
             require_folders(order)
         held = node.lease(order.lease, caller_of(request)) if order.lease else None
@@ -124,7 +124,7 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         return answer(LogJson(output=output, next=f"{attempt}.{chunks[-1].end if chunks else offset}"))
 
 
-def require_folders(order: Order) -> None:
+def require_folders(order: JobOrder) -> None:
     """Now, and not once the job has been paid for."""
     exclude_spec(order.exclude)
     if order.inputs:

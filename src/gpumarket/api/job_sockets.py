@@ -18,8 +18,8 @@ from gpumarket.jobs.relay import read_terminal, relay
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import CHUNK_BYTES, Wire
-from gpumarket.lease.job import JobState, read_command
-from gpumarket.lease.run import Run
+from gpumarket.lease.jobs.job import JobState, read_command
+from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.buyer_jobs.job_client import PASSING, JobClient
 from gpumarket.node.node import Node

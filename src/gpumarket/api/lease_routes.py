@@ -11,9 +11,9 @@ from gpumarket.client import views
 from gpumarket.client.money_shapes import DayJson, LedgerJson
 from gpumarket.client.shapes import LeaseJson, RentJson
 from gpumarket.lease.earnings import by_day
-from gpumarket.lease.job import runs_jobs_for
+from gpumarket.lease.jobs.job import runs_jobs_for
+from gpumarket.lease.jobs.order import read_limits
 from gpumarket.lease.lease import Lease, Role
-from gpumarket.lease.run import read_limits
 from gpumarket.lease.token import Scope
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.repeats import kept
 from gpumarket.client.status_shapes import CapJson, InviteJson, InviteOrderJson, MemberJson
-from gpumarket.lease.hub_record import Kind
+from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import MAX_CARDS
 from gpumarket.market.search.request import typed_amount

@@ -20,7 +20,7 @@ import trio
 
 from gpumarket.jobs.checkpoint import remove_tree
 from gpumarket.jobs.folder import Folder
-from gpumarket.lease.run import FILTERS, Run
+from gpumarket.lease.jobs.order import FILTERS, Run
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.fields import Fields

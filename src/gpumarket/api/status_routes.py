@@ -20,7 +20,7 @@ from gpumarket.client.status_shapes import (
 )
 from gpumarket.lease.token import Scope, Token
 from gpumarket.node.node import Node
-from gpumarket.ports.hub import HubLine
+from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.network import Link
 from gpumarket.web.bodies import answer
 
@@ -139,5 +139,5 @@ def _membership_json(node: Node) -> MembershipJson | None:
     }
 
 
-def _hub_json(hub: HubLine, waiting: int, last_error: str | None) -> PinnedHubJson:
+def _hub_json(hub: HubConnection, waiting: int, last_error: str | None) -> PinnedHubJson:
     return {"url": hub.url, "key": hub.key, "kind": hub.kind, "waiting": waiting, "last_error": last_error}

@@ -5,8 +5,8 @@ from fastapi import APIRouter, Request, Response
 from gpumarket.api.lease_routes import IdempotencyKey
 from gpumarket.api.repeats import Repeat, repeated
 from gpumarket.client.money_shapes import AddressJson, AmountJson, PassOrderJson, WalletJson, WithdrawalJson
-from gpumarket.lease.account import Statement, Withdrawal
-from gpumarket.lease.payout import pass_path, sign_pass_request
+from gpumarket.lease.hub.account import Statement, Withdrawal
+from gpumarket.lease.hub.payout import pass_path, sign_pass_request
 from gpumarket.market.search.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo

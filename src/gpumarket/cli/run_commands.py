@@ -76,7 +76,7 @@ def run(
 
     Example: gpumarket run --gpu 4090 --image python:3.12 --in ./data --out ./results -- python train.py
     """
-    from gpumarket.lease.run import Order
+    from gpumarket.lease.jobs.order import JobOrder
     from gpumarket.records.fields import Fields
 
     order = {**request, "image": image, "egress": egress, **limits_of(term, budget)}
@@ -89,7 +89,7 @@ def run(
             raise BadInput("--lease is one machine, so it cannot go with --nodes.")
         return run_group(context, wanted, {**order, **group, "keep": retry}, detach=detach, as_json=as_json)
     order |= {"retry": retry, **given(lease=lease)}
-    Order.read(Fields(order))
+    JobOrder.read(Fields(order))
     client = client_of(context)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job = client.run(cast(RunJson, with_files_sent(client, order)))

@@ -48,7 +48,7 @@ def fund(
 
     Example: gpumarket wallet fund 20 --key-file ~/usdc.key
     """
-    from gpumarket.lease.hub_record import Vault
+    from gpumarket.lease.hub.hub_record import Vault
     from gpumarket.settlement.evm_key import load_account
     from gpumarket.settlement.funding import Order, buy_pass
 

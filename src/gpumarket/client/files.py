@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from gpumarket.client.caller import LOST, Caller, segment
 from gpumarket.client.shapes import Json
-from gpumarket.lease.run import FILTERS, read_filters
+from gpumarket.lease.jobs.order import FILTERS, read_filters
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 

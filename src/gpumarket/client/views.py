@@ -14,8 +14,8 @@ from gpumarket.client.shapes import (
     PricesJson,
     StandingJson,
 )
-from gpumarket.lease.cover import Cover
 from gpumarket.lease.gauges import Gauges
+from gpumarket.lease.hub.cover import Cover
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.standing import Standing
 from gpumarket.market.ask import MAX_EARLY_MS

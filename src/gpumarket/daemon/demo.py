@@ -20,7 +20,7 @@ from gpumarket.daemon.hub_files import audit_home
 from gpumarket.daemon.launch import Launch
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.events import TYPE_PREFIX
-from gpumarket.lease.receipt import Receipt
+from gpumarket.lease.hub.receipt import Receipt
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import format_usd

@@ -6,7 +6,7 @@ from typing import Self
 
 from gpumarket.client.home import Home
 from gpumarket.daemon.saved import SettingsFile, read_host_port, read_ports
-from gpumarket.lease.hub_record import WHOLE_BPS, HubTerms
+from gpumarket.lease.hub.hub_record import WHOLE_BPS, HubTerms
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import typed_usd

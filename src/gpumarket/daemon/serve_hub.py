@@ -88,10 +88,10 @@ async def _chain(
         return None, {}
     with within("--gas-key"):
         account = load_account(Path(settings.gas_key))
-    from gpumarket.hub.evm import EvmChain, Token, look_up_token
+    from gpumarket.hub.evm import Erc20, EvmChain, look_up_token
 
     if settings.chain.get("address") == settings.token and "rpc" not in changes:
-        token = Token(**settings.chain)
+        token = Erc20(**settings.chain)
     else:
         start.stage("asking the chain about the token")
         try:

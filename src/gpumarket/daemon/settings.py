@@ -6,7 +6,7 @@ from typing import Self
 
 from gpumarket.client.home import Home
 from gpumarket.daemon.saved import SettingsFile, read_host_port, read_ports
-from gpumarket.lease.hub_record import Kind
+from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.market.ask import MAX_LIFE_MS, read_market
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields

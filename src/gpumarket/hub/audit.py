@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from gpumarket.hub.books import FEES, OUTSIDE, Account, Pocket
 from gpumarket.lease.agreement import Agreement
-from gpumarket.lease.payout import PASS_TYPE, WITHDRAWAL_TYPE
-from gpumarket.lease.receipt import Receipt, fee_on
+from gpumarket.lease.hub.payout import PASS_TYPE, WITHDRAWAL_TYPE
+from gpumarket.lease.hub.receipt import Receipt, fee_on
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import short_id

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumarket.lease.agreement import small_record
 from gpumarket.lease.events import write_event
-from gpumarket.lease.hub_record import HubTerms
+from gpumarket.lease.hub.hub_record import HubTerms
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import BadInput, CannotDo

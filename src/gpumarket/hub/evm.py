@@ -20,8 +20,8 @@ from x402.mechanisms.evm.signers import FacilitatorWeb3Signer
 from x402.mechanisms.evm.types import ExactEIP3009Authorization, ExactEIP3009Payload
 from x402.schemas import PaymentPayload, PaymentRequired, PaymentRequirements, ResourceInfo
 
-from gpumarket.lease.hub_record import Vault
-from gpumarket.lease.payout import read_address
+from gpumarket.lease.hub.hub_record import Vault
+from gpumarket.lease.hub.payout import read_address
 from gpumarket.ports.chain import Block, Proof, Transfer
 from gpumarket.records.errors import BadInput, CannotDo
 
@@ -52,7 +52,7 @@ _ABI = [
 ]
 
 
-class Token(NamedTuple):
+class Erc20(NamedTuple):
     """All that a hub must know to start while its chain does not answer."""
 
     network: str
@@ -61,13 +61,13 @@ class Token(NamedTuple):
     version: str
 
 
-async def look_up_token(rpc_url: str, address: str) -> Token:
-    def look() -> Token:
+async def look_up_token(rpc_url: str, address: str) -> Erc20:
+    def look() -> Erc20:
         web3 = _connect(rpc_url)
         network, views = f"eip155:{web3.eth.chain_id}", _views(web3, address)
         try:
             views.authorizationState(Web3.to_checksum_address(address), bytes(32)).call()
-            token = Token(network, address, views.name().call(), views.version().call())
+            token = Erc20(network, address, views.name().call(), views.version().call())
             decimals = views.decimals().call()
         except (BadFunctionCallOutput, ContractLogicError):
             raise BadInput(f"--token: there is no EIP-3009 token at {address} on {network}.") from None
@@ -79,7 +79,7 @@ async def look_up_token(rpc_url: str, address: str) -> Token:
 
 
 class EvmChain:
-    def __init__(self, rpc_url: str, token: Token, account: LocalAccount, confirmations: int) -> None:
+    def __init__(self, rpc_url: str, token: Erc20, account: LocalAccount, confirmations: int) -> None:
         self.vault = Vault(token.network, token.address, account.address.lower())
         self._rpc_url = rpc_url
         self._token = token

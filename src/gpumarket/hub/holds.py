@@ -7,7 +7,7 @@ from gpumarket.hub.hold_rows import HoldRow, HoldRows
 from gpumarket.lease.agreement import LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End
 from gpumarket.lease.events import TYPE_PREFIX
-from gpumarket.lease.hold import HOLD_TYPE, first_hold, reach_ms
+from gpumarket.lease.hub.hold import HOLD_TYPE, first_hold, reach_ms
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd, short_usd
 from gpumarket.records.record import Record

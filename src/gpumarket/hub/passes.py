@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gpumarket.hub.books import FEES, OUTSIDE, Account, Books, Pocket
-from gpumarket.lease.payout import PASS_TYPE
+from gpumarket.lease.hub.payout import PASS_TYPE
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd
 from gpumarket.records.record import Record

@@ -4,9 +4,9 @@ import sqlite3
 
 from gpumarket.hub import standing
 from gpumarket.hub.books import Account, Books, Pocket
-from gpumarket.lease.account import MAX_LISTED
-from gpumarket.lease.hub_record import Vault
-from gpumarket.lease.payout import PAYEE_TYPE, WITHDRAWAL_TYPE, read_address
+from gpumarket.lease.hub.account import MAX_LISTED
+from gpumarket.lease.hub.hub_record import Vault
+from gpumarket.lease.hub.payout import PAYEE_TYPE, WITHDRAWAL_TYPE, read_address
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd, read_usd, short_usd
 from gpumarket.records.record import Record

@@ -9,7 +9,7 @@ from gpumarket.hub.holds import Holds
 from gpumarket.lease.agreement import small_record
 from gpumarket.lease.end import END_TYPE, End
 from gpumarket.lease.events import REDEEMED
-from gpumarket.lease.receipt import RECEIPT_TYPE, Status, fee_on
+from gpumarket.lease.hub.receipt import RECEIPT_TYPE, Status, fee_on
 from gpumarket.lease.voucher import Voucher
 from gpumarket.ports.hub import MAX_BATCH
 from gpumarket.records.errors import BadInput, within

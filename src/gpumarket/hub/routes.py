@@ -11,7 +11,7 @@ from fastapi import FastAPI, Request, Response
 
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.treasury import Treasury
-from gpumarket.lease.payout import PAYER_HEADER, check_pass_request
+from gpumarket.lease.hub.payout import PAYER_HEADER, check_pass_request
 from gpumarket.ports.hub import Call
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields

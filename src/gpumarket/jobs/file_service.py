@@ -12,7 +12,7 @@ from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import Wire
-from gpumarket.lease.job import FOLDERS
+from gpumarket.lease.jobs.job import FOLDERS
 from gpumarket.ports.machine import FileRequest
 from gpumarket.ports.network import Stream
 from gpumarket.records.errors import CannotDo

@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import MAX_TERM_MS, Limits
 from gpumarket.lease.end import Reason
-from gpumarket.lease.group import MAX_NODES, read_ports
+from gpumarket.lease.jobs.group import MAX_NODES, read_ports
+from gpumarket.lease.jobs.order import FILTERS, JobOrder, read_limits
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.run import FILTERS, Order, read_limits
 from gpumarket.market.offers.labels import LABEL_KEY
 from gpumarket.market.search.request import OVERRIDES, Request
 from gpumarket.records.errors import BadInput, quoted
@@ -42,12 +42,12 @@ class BidOrder:
     now: bool
     nodes: int
     same: tuple[str, ...]
-    job: Order | None
+    job: JobOrder | None
     ports: tuple[int, ...]
 
     @classmethod
     def read(cls, fields: Fields) -> Self:
-        job = Order.read(fields) if "image" in fields else None
+        job = JobOrder.read(fields) if "image" in fields else None
         stray = [key for key in _OF_A_JOB if fields.raw.get(key)] + [
             key for key in OVERRIDES if key in fields
         ]

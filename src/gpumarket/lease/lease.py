@@ -91,7 +91,7 @@ class Lease:
         return max(self.signed_ms, self.buyer_end.ms if self.buyer_end else 0)
 
     @property
-    def claim(self) -> int:
+    def budget_use(self) -> int:
         """What a buyer's lease takes of a budget: what it has cost, and what is set aside for it."""
         if self.gated and self.buyer_end:
             return 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import trio
 
-from gpumarket.lease.job import Cause
+from gpumarket.lease.jobs.job import Cause
 from gpumarket.machine.confinement import Isolation, confinement
 from gpumarket.machine.job_options import Launch
 from gpumarket.machine.podman import last_words, podman

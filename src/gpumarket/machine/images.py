@@ -12,7 +12,7 @@ from pathlib import Path
 
 import trio
 
-from gpumarket.lease.job import Cause
+from gpumarket.lease.jobs.job import Cause
 from gpumarket.machine import container
 from gpumarket.machine.confinement import Isolation, identity
 from gpumarket.machine.egress import public_addresses, serve_proxy

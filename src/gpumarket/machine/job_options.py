@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
-from gpumarket.lease.job import FOLDERS, INPUTS, Cause, JobSpec
+from gpumarket.lease.jobs.job import FOLDERS, INPUTS, Cause, JobSpec
 from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.loopback import PROXY_PORT
 from gpumarket.machine.podman import podman

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gpumarket.lease.job import FOLDERS
+from gpumarket.lease.jobs.job import FOLDERS
 from gpumarket.machine.container import Ready
 from gpumarket.machine.keeper import DEADLINE
 from gpumarket.machine.podman import podman_command

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from gpumarket.lease.job import Cause
+from gpumarket.lease.jobs.job import Cause
 from gpumarket.records.errors import CannotDo, printable
 
 NODE_LABEL, LEASE_LABEL = "gpumarket.node", "gpumarket.lease"

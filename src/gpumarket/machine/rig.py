@@ -132,7 +132,7 @@ class LocalRig:
         running = (pattern for pattern, container in answer["programs"] if not self._in_job(container))
         return Look(readings, frozenset(running))
 
-    def claim(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
+    def lock_cards(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
         return self._claims.keep(card_ids, home)
 
     def other_home(self, card_id: str) -> str | None:

@@ -14,7 +14,7 @@ import psutil
 import trio
 
 from gpumarket.jobs.log import Log
-from gpumarket.lease.job import FOLDERS, Cause, JobSpec
+from gpumarket.lease.jobs.job import FOLDERS, Cause, JobSpec
 from gpumarket.machine import cdi, container, keeping, problems, processors
 from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.egress import serve_proxy
@@ -26,7 +26,7 @@ from gpumarket.machine.loopback import Loopback
 from gpumarket.machine.podman import LEASE_LABEL, NODE_LABEL, over_all_users, podman
 from gpumarket.machine.proof import is_filtered
 from gpumarket.machine.shell import open_shell
-from gpumarket.machine.trial import Verdict, run_trial
+from gpumarket.machine.trial import TrialResult, run_trial
 from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Exit, FileRequest, Pulled, Shell
 from gpumarket.ports.network import Stream
@@ -44,7 +44,7 @@ class PodmanSandbox:
         self._key = key
         self._images = Images(home / "images.json", cache_mb)
         self._files = FileWorker()
-        self._verdicts: dict[str, Verdict] = {}  # Of each device's last trial.
+        self._verdicts: dict[str, TrialResult] = {}  # Of each device's last trial.
         self._failed: set[str] = set()  # The devices on which a start has failed since then.
         # podman locks its store while it copies an image. Other calls wait here, where they do not time out.
         self._store = trio.Lock()
@@ -192,7 +192,7 @@ class PodmanSandbox:
     ) -> AbstractAsyncContextManager[Shell]:
         return open_shell(self._container(job), command, terminal)
 
-    async def _try(self, devices: Sequence[str]) -> Verdict:
+    async def _try(self, devices: Sequence[str]) -> TrialResult:
         with _system_errors():
             self._root.mkdir(exist_ok=True)
             async with self._store:

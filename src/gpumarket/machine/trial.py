@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import trio
 
-from gpumarket.lease.job import JobSpec
+from gpumarket.lease.jobs.job import JobSpec
 from gpumarket.machine import cdi, container, problems
 from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.host import is_wsl
@@ -42,7 +42,7 @@ while read -r line; do echo "$line"; done </proc/self/status
 _NOT_NEEDED = re.compile(r"/dev/(dri/card|nvidia-modeset|nvidia-caps|nvidia-uvm-tools)")
 
 
-class Verdict(NamedTuple):
+class TrialResult(NamedTuple):
     isolation: Isolation | None  # With none, no job may run.
     problem: Problem | None = None  # Why there is none, or why it has no user namespace.
 
@@ -53,22 +53,22 @@ class _Failed(Exception):
         self.at_a_device = at_a_device
 
 
-async def run_trial(scratch: Path, node_key: str, devices: Sequence[str]) -> Verdict:
+async def run_trial(scratch: Path, node_key: str, devices: Sequence[str]) -> TrialResult:
     await cdi.make_lazy_nodes(devices)
     if problem := _seen_at_once(devices):
-        return Verdict(None, problem)
+        return TrialResult(None, problem)
     first: Problem | None = None
     try:
         trial = _Trial(scratch, node_key, devices, await _image())
         for isolation in (Isolation(), Isolation(has_namespace=False), Isolation(False, any_user=False)):
             try:
                 isolation = await trial.settle(isolation)
-                return Verdict(isolation, first and await problems.of_namespace(first))
+                return TrialResult(isolation, first and await problems.of_namespace(first))
             except _Failed as failure:
                 first, problem = first or failure.problem, failure.problem
     except (CannotDo, OSError) as error:
         problem = await problems.of_error(str(error), ())
-    return Verdict(None, problem)
+    return TrialResult(None, problem)
 
 
 def _seen_at_once(devices: Sequence[str]) -> Problem | None:

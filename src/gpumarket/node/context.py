@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from gpumarket.ports.clock import Clock
-from gpumarket.ports.hub import HubLine
+from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.machine import Sandbox
 from gpumarket.ports.network import Network
 from gpumarket.ports.rig import Rig
@@ -28,7 +28,7 @@ class Context:
     store: Store
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     ask_ttl_ms: int = 180_000
-    hub: HubLine | None = None
+    hub: HubConnection | None = None
     sandbox: Sandbox | None = None
     job_folder: Path = Path("jobs")  # For the logs and checkpoints of the jobs that it orders.
     rig: Rig | None = None

@@ -9,7 +9,7 @@ from itertools import chain
 import trio
 
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL
+from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.lease.token import Token

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from gpumarket.lease.hub_record import Vault
+from gpumarket.lease.hub.hub_record import Vault
 
 
 class Transfer(NamedTuple):

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Protocol
 
-from gpumarket.lease.hub_record import Kind
+from gpumarket.lease.hub.hub_record import Kind
 
 
 class Call(StrEnum):
@@ -24,7 +24,7 @@ MAX_BATCH = 256  # Of vouchers to redeem, or of keys to look up.
 UNREACHABLE = "hub_unreachable"
 
 
-class HubLine(Protocol):
+class HubConnection(Protocol):
     url: str
     key: str
     kind: Kind

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import trio
 
-from gpumarket.lease.job import JobSpec
+from gpumarket.lease.jobs.job import JobSpec
 from gpumarket.market.offers.images import Image
 from gpumarket.ports.network import Stream
 

@@ -68,7 +68,7 @@ class Rig(Protocol):
     async def look(self, cards: Mapping[str, str], programs: Collection[str]) -> Look:
         """`cards` are ids by device. It returns within a second, whatever a driver does."""
 
-    def claim(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
+    def lock_cards(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
         """Keep just these from this user's other homes. For each that one of them has already, it names that."""
 
     def other_home(self, card_id: str) -> str | None:

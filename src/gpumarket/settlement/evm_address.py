@@ -2,7 +2,7 @@
 
 from Crypto.Hash import keccak
 
-from gpumarket.lease.payout import read_address
+from gpumarket.lease.hub.payout import read_address
 from gpumarket.records.errors import BadInput, quoted
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import httpx
 
-from gpumarket.lease.hub_record import Vault
-from gpumarket.lease.payout import PASS_TYPE, PAYER_HEADER
+from gpumarket.lease.hub.hub_record import Vault
+from gpumarket.lease.hub.payout import PASS_TYPE, PAYER_HEADER
 from gpumarket.ports.hub import UNREACHABLE
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd

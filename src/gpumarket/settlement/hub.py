@@ -7,7 +7,7 @@ from urllib.parse import quote
 import httpx
 import trio
 
-from gpumarket.lease.hub_record import HubTerms, Kind
+from gpumarket.lease.hub.hub_record import HubTerms, Kind
 from gpumarket.ports.hub import UNREACHABLE, Call
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields

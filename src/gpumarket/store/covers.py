@@ -1,9 +1,9 @@
 """The columns of a lease that the hub's answers fill. Saving a lease leaves them alone, and the reverse."""
 
-from gpumarket.lease.cover import Cover
-from gpumarket.lease.hold import Hold
+from gpumarket.lease.hub.cover import Cover
+from gpumarket.lease.hub.hold import Hold
+from gpumarket.lease.hub.receipt import Receipt
 from gpumarket.lease.meter import Stopwatch
-from gpumarket.lease.receipt import Receipt
 from gpumarket.records.record import Record
 from gpumarket.store.database import Sql
 

@@ -3,8 +3,8 @@
 import json
 import sqlite3
 
-from gpumarket.lease.job import JobSpec, JobStatus
-from gpumarket.lease.run import Happening, Hosted, Order, Run
+from gpumarket.lease.jobs.job import JobSpec, JobStatus
+from gpumarket.lease.jobs.order import Happening, Hosted, JobOrder, Run
 from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
@@ -78,7 +78,7 @@ def run_of(row: Row) -> Run:
     return Run(
         row["number"],
         row["id"],
-        Order.read(Fields(load_json(row["order"]))),
+        JobOrder.read(Fields(load_json(row["order"]))),
         finished=bool(row["finished"]),
         token=row["token"],
         **kept,

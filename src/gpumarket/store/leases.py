@@ -160,7 +160,7 @@ def is_open(lease: Lease) -> bool:
 
 
 def _counters(lease: Lease) -> dict[str, object]:
-    claim = lease.claim if lease.role is Role.BUYER else 0
+    claim = lease.budget_use if lease.role is Role.BUYER else 0
     return {
         "id": lease.id,
         "state": lease.state,

@@ -1,6 +1,6 @@
 import pytest
 
-from gpumarket.lease.job import JobSpec
+from gpumarket.lease.jobs.job import JobSpec
 from gpumarket.market.offers.images import Image, read_pattern
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields

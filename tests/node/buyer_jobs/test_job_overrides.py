@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from gpumarket.lease.bid import BidOrder
-from gpumarket.lease.run import Order
+from gpumarket.lease.jobs.order import JobOrder
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.market.search.request import Request
 from gpumarket.node.seller import listings
@@ -16,7 +16,7 @@ from sim.market import offer
 
 
 def sent(**order):
-    spec = Order.read(Fields({"image": "python", **order})).spec.to_json()
+    spec = JobOrder.read(Fields({"image": "python", **order})).spec.to_json()
     return {key: spec[key] for key in ("workdir", "entrypoint", "user") if key in spec}
 
 
@@ -41,7 +41,7 @@ def test_a_bad_override_is_named(order, told):
 
 
 def test_only_a_seller_without_capabilities_draws_a_warning():
-    order = Order.read(Fields({"image": "python"}))
+    order = JobOrder.read(Fields({"image": "python"}))
     assert order.warning_for(JobTerms(overrides=True, capabilities=True)) is None
     assert order.warning_for(JobTerms(overrides=True)).endswith("apt install fail.")
 

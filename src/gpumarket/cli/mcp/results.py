@@ -11,7 +11,7 @@ from gpumarket.client.token_shapes import TokenJson
 from gpumarket.client.values import Bid, Job, Lease, Match, Price
 from gpumarket.jobs.preview import Preview
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import Cause
+from gpumarket.lease.jobs.job import Cause
 from gpumarket.lease.why import Why
 from gpumarket.market.offers.gpu import INTERCONNECTS
 from gpumarket.records.errors import BadInput, CannotDo

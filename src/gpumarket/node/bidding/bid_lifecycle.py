@@ -9,7 +9,7 @@ from functools import partial
 
 from gpumarket.lease.bid import Bid, BidState, Ending
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import status_after
+from gpumarket.lease.jobs.job import status_after
 from gpumarket.lease.lease import Lease
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.buyer.buyer import Buyer

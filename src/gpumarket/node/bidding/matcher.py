@@ -8,7 +8,7 @@ import trio
 
 from gpumarket.lease.bid import Bid, BidState, Ending
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import Cause
+from gpumarket.lease.jobs.job import Cause
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Refusal
 from gpumarket.market.ask import Ask, AskKey

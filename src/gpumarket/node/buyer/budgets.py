@@ -52,7 +52,7 @@ class Budgets:
         least_ms = min([LEAST_MS, *filter(None, whole_ms)])
         allowed = [replace(lease, allowed_ms=min(least_ms, lease.agreement.cap_ms)) for lease in proposals]
         for room in rooms:
-            if (needed := sum(lease.claim for lease in allowed)) > max(0, room.free):
+            if (needed := sum(lease.budget_use for lease in allowed)) > max(0, room.free):
                 raise (BidSpent if room.name == _OF_THE_BID and room.free == room.unspent else CannotDo)(
                     "over_budget",
                     f"{room.name} of ${short_usd(room.budget)} has ${short_usd(max(0, room.free))} left, "
@@ -70,7 +70,7 @@ class Budgets:
         wanted_ms = min(agreement.cap_ms, payable_ms + agreement.terms.credit_window_ms)
         # Near the end each gets the same time, so that the first to ask does not cut the others short.
         fair_ms = min(saved.signed_ms + room.unspent * HOUR_MS // max(1, room.rate) + 1 for room in rooms)
-        hard_ms = agreement.time_for(max(0, saved.claim + min(room.free for room in rooms)))
+        hard_ms = agreement.time_for(max(0, saved.budget_use + min(room.free for room in rooms)))
         # What was served before a budget was lowered is still owed.
         owed_ms = min(payable_ms - agreement.limits.prepay_ms, payable_ms if had_ms is None else had_ms)
         return max(saved.signed_ms, owed_ms, min(hard_ms, max(had_ms or 0, min(wanted_ms, fair_ms))))

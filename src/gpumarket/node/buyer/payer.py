@@ -8,7 +8,7 @@ import trio
 
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.gauges import Gauges
-from gpumarket.lease.job import START_WITHIN_MS as JOB_WITHIN_MS
+from gpumarket.lease.jobs.job import START_WITHIN_MS as JOB_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Code, Refusal, Report, update_message
 from gpumarket.lease.table import State

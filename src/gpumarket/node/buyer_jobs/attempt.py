@@ -12,9 +12,9 @@ from gpumarket.jobs.checkpoint import Checkpoints
 from gpumarket.jobs.log import Log
 from gpumarket.jobs.relay import copy_log
 from gpumarket.jobs.transfer import Progress, naming_the_file
-from gpumarket.lease.job import Cause, JobState, JobStatus
-from gpumarket.lease.pace import Pace
-from gpumarket.lease.run import Order
+from gpumarket.lease.jobs.job import Cause, JobState, JobStatus
+from gpumarket.lease.jobs.order import JobOrder
+from gpumarket.lease.jobs.pace import Pace
 from gpumarket.node.buyer_jobs.job_client import PASSING, JobClient
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import NoAnswer
@@ -34,7 +34,7 @@ class Attempt:
         self,
         clock: Clock,
         client: JobClient,
-        order: Order,
+        order: JobOrder,
         log: Log,
         checkpoints: Checkpoints,
         tell: Callable[[str], None],

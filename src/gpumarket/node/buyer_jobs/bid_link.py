@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from gpumarket.lease.bid import CANCELLED, Bid, BidState, Ending
 from gpumarket.lease.end import Reason
-from gpumarket.lease.group import MAX_ADDRS, Group, Member
-from gpumarket.lease.job import JobState, JobStatus
-from gpumarket.lease.run import Run
+from gpumarket.lease.jobs.group import MAX_ADDRS, Group, Member
+from gpumarket.lease.jobs.job import JobState, JobStatus
+from gpumarket.lease.jobs.order import Run
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer.lease_client import addrs_of

@@ -11,8 +11,8 @@ from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import MAX_BATCH, Progress
 from gpumarket.jobs.wire import Wire, read_message
 from gpumarket.lease.agreement import Agreement
-from gpumarket.lease.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
-from gpumarket.lease.run import Order
+from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
+from gpumarket.lease.jobs.order import JobOrder
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.node.buyer.lease_client import TIMEOUT_MS, addrs_of
 from gpumarket.node.context import Context
@@ -63,7 +63,7 @@ class JobClient:
             await wire.hear()
             return len((await wire.hear()).items("entries", MAX_BATCH)) > 1
 
-    async def put(self, source: Path, path: str, progress: Progress, order: Order | None = None) -> None:
+    async def put(self, source: Path, path: str, progress: Progress, order: JobOrder | None = None) -> None:
         """With the `order` whose inputs these are, less what it leaves out. Whoever staged them has done that."""
         folder = Folder.at(source)
         if order and not source.is_relative_to(self._staged):

@@ -11,9 +11,9 @@ import trio
 from gpumarket.jobs.checkpoint import Checkpoints, remove_tree
 from gpumarket.jobs.log import Log
 from gpumarket.lease.bid import Bid
-from gpumarket.lease.job import NO_JOBS, JobState, runs_jobs_for
+from gpumarket.lease.jobs.job import NO_JOBS, JobState, runs_jobs_for
+from gpumarket.lease.jobs.order import Happening, JobOrder, Run
 from gpumarket.lease.lease import Lease, Role
-from gpumarket.lease.run import Happening, Order, Run
 from gpumarket.lease.table import State
 from gpumarket.lease.token import Token
 from gpumarket.node.buyer.buyer import Buyer
@@ -63,7 +63,7 @@ class JobRegistry:
         self, fields: Fields, held: Lease | None = None, key: str | None = None, token: str | None = None
     ) -> Run:
         """With the same `key` again it is the same job."""
-        world, order = self._world, Order.read(fields)
+        world, order = self._world, JobOrder.read(fields)
         run_id = new_id(world.random, key, token)
         for earlier in world.store.runs.starting_with(run_id):
             if earlier.order != order:
@@ -93,7 +93,7 @@ class JobRegistry:
         world, run_id = self._world, new_id(self._world.random, None, token)
         number = world.store.runs.add(run_id, dump_json(fields.raw), token)
         events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
-        run = Run(number, run_id, Order.read(fields), allowance=(None, None), events=events, token=token)
+        run = Run(number, run_id, JobOrder.read(fields), allowance=(None, None), events=events, token=token)
         world.store.runs.save(run := replace(run, bid=bid_id, rank=rank))
         return run
 
@@ -155,7 +155,7 @@ class JobRegistry:
         for runner in filter(None, map(self.runners.get, bid.jobs)):
             runner.notice()
 
-    def _check_held(self, lease: Lease, order: Order) -> None:
+    def _check_held(self, lease: Lease, order: JobOrder) -> None:
         offer = lease.agreement.offer
         if lease.role is not Role.BUYER or lease.state is not State.RUNNING or lease.agreement.limits.for_job:
             raise CannotDo(

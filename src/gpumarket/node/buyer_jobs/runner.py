@@ -14,9 +14,9 @@ from gpumarket.jobs.checkpoint import Checkpoints
 from gpumarket.jobs.log import Log
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.jobs.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.jobs.order import Happening, Run
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.run import Happening, Run
 from gpumarket.lease.table import State
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer_jobs.attempt import RETRY_MS, Attempt

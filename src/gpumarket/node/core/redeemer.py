@@ -9,14 +9,14 @@ from collections.abc import Callable
 import trio
 
 from gpumarket.lease.agreement import Agreement
-from gpumarket.lease.cover import Cover
-from gpumarket.lease.hold import Hold
+from gpumarket.lease.hub.cover import Cover
+from gpumarket.lease.hub.hold import Hold
+from gpumarket.lease.hub.receipt import Receipt, Status
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Stopwatch
-from gpumarket.lease.receipt import Receipt, Status
 from gpumarket.node.context import Context
 from gpumarket.ports.clock import Alarm
-from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubLine
+from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubConnection
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import short_id
@@ -89,7 +89,7 @@ class Redeemer:
             else:
                 await self._alarm.sleep(wait_ms)
 
-    async def _round(self, hub: HubLine) -> float:
+    async def _round(self, hub: HubConnection) -> float:
         """One call for all that is due. Returns the time until the next."""
         store, steady_ms = self._world.store, self._world.clock.steady_ms()
         due = store.covers.due(hub.key)

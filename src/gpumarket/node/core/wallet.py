@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from gpumarket.lease.account import Statement, Withdrawal
 from gpumarket.lease.agreement import Agreement
-from gpumarket.lease.hold import first_hold, reach_ms
-from gpumarket.lease.hub_record import HubTerms
-from gpumarket.lease.payout import write_payee, write_withdrawal
+from gpumarket.lease.hub.account import Statement, Withdrawal
+from gpumarket.lease.hub.hold import first_hold, reach_ms
+from gpumarket.lease.hub.hub_record import HubTerms
+from gpumarket.lease.hub.payout import write_payee, write_withdrawal
 from gpumarket.node.context import Context
-from gpumarket.ports.hub import UNREACHABLE, Call, HubLine
+from gpumarket.ports.hub import UNREACHABLE, Call, HubConnection
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import short_usd
 from gpumarket.records.units import format_duration
@@ -24,7 +24,7 @@ class Wallet:
         self._world = world
 
     @property
-    def hub(self) -> HubLine:
+    def hub(self) -> HubConnection:
         if self._world.hub is None:
             raise CannotDo("no_hub", "this node has no hub, so it has no money. Give it one: `up --hub URL`.")
         return self._world.hub

@@ -156,7 +156,7 @@ class Preemption:
         programs = {program for each in rules.values() for program in each.programs}
         self._watches = {device: self._watches.get(device) or CardWatch() for device in cards}
         home = self._world.job_folder.parent
-        others = rig.claim(cards.values(), str(home)) if rig else {}
+        others = rig.lock_cards(cards.values(), str(home)) if rig else {}
         for device, watch in self._watches.items():
             watch.other_home = others.get(cards[device])
         if not (rig and (cards or programs)):

@@ -9,7 +9,7 @@ import trio
 from gpumarket.lease.agreement import ACCEPT_WITHIN_MS, LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.gauges import Gauges
-from gpumarket.lease.job import NO_JOBS, runs_jobs_for
+from gpumarket.lease.jobs.job import NO_JOBS, runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import MAX_REQUEST_BYTES, Code, Refusal, report_message
 from gpumarket.lease.table import State

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpumarket.lease.agreement import MAX_TERM_MS
-from gpumarket.lease.cover import Cover
 from gpumarket.lease.end import End, Reason, cap_reason
-from gpumarket.lease.job import START_WITHIN_MS
+from gpumarket.lease.hub.cover import Cover
+from gpumarket.lease.jobs.job import START_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Meter
 from gpumarket.lease.table import State

@@ -12,10 +12,10 @@ from typing import Any
 import trio
 
 from gpumarket.lease.end import Reason
-from gpumarket.lease.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.jobs.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
+from gpumarket.lease.jobs.order import Hosted
+from gpumarket.lease.jobs.pace import Pace
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.pace import Pace
-from gpumarket.lease.run import Hosted
 from gpumarket.market.offers.resources import supplied
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.node.context import Context

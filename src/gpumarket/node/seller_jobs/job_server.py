@@ -11,9 +11,9 @@ from gpumarket.jobs.log import Log
 from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
 from gpumarket.jobs.transfer import naming_the_file
 from gpumarket.jobs.wire import Wire, refusal_of
-from gpumarket.lease.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
+from gpumarket.lease.jobs.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
+from gpumarket.lease.jobs.order import Hosted
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.run import Hosted
 from gpumarket.lease.table import State
 from gpumarket.node.context import Context
 from gpumarket.node.seller.live_leases import LiveLeases

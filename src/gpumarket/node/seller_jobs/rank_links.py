@@ -9,8 +9,8 @@ import trio
 
 from gpumarket.jobs.relay import BROKEN, relay, splice
 from gpumarket.jobs.wire import Wire
-from gpumarket.lease.group import Group, Member
-from gpumarket.lease.job import STREAM_PROTOCOL
+from gpumarket.lease.jobs.group import Group, Member
+from gpumarket.lease.jobs.job import STREAM_PROTOCOL
 from gpumarket.node.context import Context
 from gpumarket.ports.machine import Sandbox
 from gpumarket.ports.network import NoAnswer

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import Reason
-from gpumarket.lease.group import Group
+from gpumarket.lease.jobs.group import Group
 from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.market.offers.images import Image
 from gpumarket.market.offers.offer import Offer

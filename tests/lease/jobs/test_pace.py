@@ -1,4 +1,4 @@
-from gpumarket.lease.pace import MAX_MOVING_MS, Pace
+from gpumarket.lease.jobs.pace import MAX_MOVING_MS, Pace
 
 
 def moving_ms(bytes_each_second):

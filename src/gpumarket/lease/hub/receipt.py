@@ -5,8 +5,8 @@ from enum import StrEnum
 from typing import Self
 
 from gpumarket.lease.agreement import Agreement
-from gpumarket.lease.hold import hubs_record
-from gpumarket.lease.hub_record import WHOLE_BPS
+from gpumarket.lease.hub.hold import hubs_record
+from gpumarket.lease.hub.hub_record import WHOLE_BPS
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.money import read_usd
 from gpumarket.records.record import Record

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Self
 
-from gpumarket.lease.payout import read_address
+from gpumarket.lease.hub.payout import read_address
 from gpumarket.records.errors import within
 from gpumarket.records.keys import Identity, read_key
 from gpumarket.records.money import format_usd, read_usd

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from gpumarket.lease.payout import read_address
+from gpumarket.lease.hub.payout import read_address
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import read_key
 from gpumarket.records.money import read_usd
@@ -12,7 +12,7 @@ from gpumarket.records.units import read_instant
 MAX_LISTED = 100  # Of its holds, and of its withdrawals: the newest.
 
 
-class Held(NamedTuple):
+class OpenHold(NamedTuple):
     lease: str
     amount: int
     redeem_by_ms: int
@@ -48,7 +48,7 @@ class Statement(NamedTuple):
     address: str | None
     usable_ms: int | None  # From when payouts go to that address.
     hold_ms: int
-    holds: list[Held]
+    holds: list[OpenHold]
     withdrawals: list[Withdrawal]
 
     @classmethod
@@ -65,6 +65,6 @@ class Statement(NamedTuple):
             address=fields.parsed("payTo", read_address) if "payTo" in fields else None,
             usable_ms=fields.parsed("payToFrom", read_instant) if "payToFrom" in fields else None,
             hold_ms=fields.integer("holdMs", 1),
-            holds=[Held.read(item) for item in fields.items("holds", MAX_LISTED)],
+            holds=[OpenHold.read(item) for item in fields.items("holds", MAX_LISTED)],
             withdrawals=[Withdrawal.read(item) for item in fields.items("withdrawals", MAX_LISTED)],
         )

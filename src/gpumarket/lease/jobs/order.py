@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from gpumarket.lease.agreement import MAX_TERM_MS, Limits
-from gpumarket.lease.job import JobSpec, JobState, JobStatus
+from gpumarket.lease.jobs.job import JobSpec, JobState, JobStatus
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.market.search.request import OVERRIDES, Request, typed_amount
 from gpumarket.records.errors import BadInput
@@ -30,7 +30,7 @@ def read_filters(fields: Fields) -> tuple[tuple[str, ...], bool]:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class JobOrder:
     """What its user asked for."""
 
     spec: JobSpec
@@ -92,7 +92,7 @@ class Happening(NamedTuple):
 class Run:
     number: int
     id: str
-    order: Order
+    order: JobOrder
     status: JobStatus = JobStatus()  # noqa: RUF009
     leases: tuple[str, ...] = ()
     # What the lease that it is looking for may cost, which is what earlier ones have left. None while it has one.

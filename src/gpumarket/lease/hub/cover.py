@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpumarket.lease.hold import Hold
+from gpumarket.lease.hub.hold import Hold
+from gpumarket.lease.hub.receipt import Receipt
 from gpumarket.lease.meter import Stopwatch
-from gpumarket.lease.receipt import Receipt
 
 
 @dataclass(frozen=True, slots=True)

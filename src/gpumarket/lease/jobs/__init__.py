@@ -1,0 +1,1 @@
+"""Jobs as values: what is ordered, what runs, and how it stands."""
