@@ -13,12 +13,12 @@ from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.membership import MEMBERS_PROTOCOL
 from gpumarket.net.addresses import peer_id_of
-from gpumarket.net.circuits import HOP_PROTOCOL, STOP_PROTOCOL, pb
-from gpumarket.net.doorman import DOOR_PROTOCOL
-from gpumarket.net.neighbours import PEERS_PROTOCOL
+from gpumarket.net.discovery.neighbours import PEERS_PROTOCOL
+from gpumarket.net.nat.punch import PUNCH_PROTOCOL
+from gpumarket.net.nat.reach import REACH_PROTOCOL
 from gpumarket.net.network import topic_of
-from gpumarket.net.punch import PUNCH_PROTOCOL
-from gpumarket.net.reach import REACH_PROTOCOL
+from gpumarket.net.transport.circuits import HOP_PROTOCOL, STOP_PROTOCOL, pb
+from gpumarket.net.transport.member_check import DOOR_PROTOCOL
 from gpumarket.node.core.speed_test import SPEED_PROTOCOL
 from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL

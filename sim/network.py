@@ -10,7 +10,7 @@ import trio
 from gpumarket.ports.network import (
     MAX_FRAME_BYTES,
     MAX_GOSSIP_BYTES,
-    Door,
+    Gate,
     Handler,
     Judge,
     NoAnswer,
@@ -61,7 +61,7 @@ class MemoryNetwork:
         self._on_join: Callable[[str], None] = lambda _: None
         self._strikes: Counter[str] = Counter()
         self._closed = False
-        self._door: Door | None = None
+        self._gate: Gate | None = None
         self._open: Collection[str] = ()
         self._shown: dict[str, bytes] = {}
         fabric.networks[key] = self
@@ -97,9 +97,9 @@ class MemoryNetwork:
     def watch_addrs(self, on_change: Callable[[], None]) -> None:
         """They never change."""
 
-    def guard(self, door: Door, open_protocols: Collection[str]) -> None:
-        self._door, self._open = door, open_protocols
-        self._nursery.start_soon(self._keep_door, door)
+    def guard(self, gate: Gate, open_protocols: Collection[str]) -> None:
+        self._gate, self._open = gate, open_protocols
+        self._nursery.start_soon(self._keep_door, gate)
 
     def favour(self, is_known: Callable[[str], bool]) -> None:
         """Connections never run short."""
@@ -196,23 +196,23 @@ class MemoryNetwork:
             ours.end()
 
     def _admits(self, peer: str) -> bool:
-        return self._door is None or self._door.admits(peer)
+        return self._gate is None or self._gate.admits(peer)
 
     def _meet(self, other: "MemoryNetwork") -> None:
-        if self._door and other._door and not self._fabric.is_cut(self.key, other.key):
+        if self._gate and other._gate and not self._fabric.is_cut(self.key, other.key):
             for one, two in ((self, other), (other, self)):
-                assert one._door
-                assert two._door
-                if one._shown.get(two.key) != (shown := one._door.credentials()) and not two.clock.frozen:
+                assert one._gate
+                assert two._gate
+                if one._shown.get(two.key) != (shown := one._gate.credentials()) and not two.clock.frozen:
                     one._shown[two.key] = shown
-                    two._door.examine(one.key, shown)
+                    two._gate.examine(one.key, shown)
 
-    async def _keep_door(self, door: Door) -> None:
+    async def _keep_door(self, gate: Gate) -> None:
         while True:
             await self.clock.sleep(1000)
-            own = door.credentials()
+            own = gate.credentials()
             for peer in [*self._links]:
-                if self._shown.get(peer) != own or door.admits(peer) != (peer in self._peers):
+                if self._shown.get(peer) != own or gate.admits(peer) != (peer in self._peers):
                     self._fabric.mend(self.key, peer)
 
     async def _serve_stream(self, peer: str, protocol: str, stream: MemoryStream) -> None:

@@ -20,9 +20,9 @@ from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import MEMBERS_PROTOCOL, Membership, Revocations
 from gpumarket.net.addresses import read_peer
-from gpumarket.net.doorman import DOOR_PROTOCOL
-from gpumarket.net.frames import Frames
+from gpumarket.net.libp2p_patches.frames import Frames
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
+from gpumarket.net.transport.member_check import DOOR_PROTOCOL
 from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.ports.network import NoAnswer

@@ -14,7 +14,7 @@ from libp2p.custom_types import TProtocol
 from gpumarket.client.client import Client
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.market.listing import Choices, offers_to_sell
-from gpumarket.net.punch import PUNCH_PROTOCOL
+from gpumarket.net.nat.punch import PUNCH_PROTOCOL
 from gpumarket.node.context import Context
 from gpumarket.node.node import open_node
 from gpumarket.records.keys import Identity

@@ -24,7 +24,7 @@ while True:
     line.sendto(answer.to_wire(), asker)
 """
 A_HOST = """
-from gpumarket.net.swarm import Counter, Identity, QuietSwarm
+from gpumarket.net.libp2p_patches.swarm import Counter, Identity, QuietSwarm
 print(QuietSwarm(Identity(bytes(32)), Counter()).key)
 """
 

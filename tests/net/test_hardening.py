@@ -14,8 +14,9 @@ from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_DATA, TYPE_WINDOW_UPD
 from libp2p.utils.varint import encode_varint_prefixed
 from multiaddr import Multiaddr
 
-from gpumarket.net import connection, gossip, host, router, streams, swarm
 from gpumarket.net.addresses import Endpoint, peer_id_of
+from gpumarket.net.libp2p_patches import connection, gossip, host, router, swarm
+from gpumarket.net.transport import streams
 from gpumarket.ports.network import MAX_FRAME_BYTES, NoAnswer
 from gpumarket.records.errors import CannotDo
 from tests.support.hosts import start_host, until

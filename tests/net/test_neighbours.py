@@ -7,9 +7,11 @@ from types import SimpleNamespace
 
 import trio
 
-from gpumarket.net import address_book, swarm, upkeep
-from gpumarket.net.address_book import AddressBook, Entry
+from gpumarket.net import upkeep
 from gpumarket.net.addresses import Endpoint, Route
+from gpumarket.net.discovery import address_book
+from gpumarket.net.discovery.address_book import AddressBook, Entry
+from gpumarket.net.libp2p_patches import swarm
 from gpumarket.records.keys import Identity
 from tests.support.hosts import start_host, until
 
@@ -79,7 +81,7 @@ async def test_a_dead_peer_is_forgotten(autojump_clock):
 
 async def test_a_node_that_was_long_offline_forgets_nobody_as_it_comes_back(nursery):
     node, found = await start_host(nursery, discovers=True), await start_host(nursery)
-    book = node.network.neighbours.book
+    book = node.network.neighbours.address_book
     book.hear_of(away := Entry([Route(Endpoint("ip4", "127.0.0.1", 0), Identity(bytes(32)).key)]))
     away.has_worked, away.failures, away.retry_at = True, address_book.MOST_FAILURES, float("inf")
     book.hear_of(Entry(found.network.presence.own()))

@@ -3,8 +3,8 @@
 import pytest
 import trio
 
-from gpumarket.net import circuits
 from gpumarket.net.addresses import peer_id_of
+from gpumarket.net.transport import circuits
 from gpumarket.ports.network import NoAnswer
 from tests.support.hosts import start_host, until
 

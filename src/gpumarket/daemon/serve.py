@@ -127,7 +127,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
                 settings.save(
                     home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {})
                 )
-                network.neighbours.book.path = peers_file
+                network.neighbours.address_book.path = peers_file
                 app = build_app(node, urls["api"], urls.get("publish"), token, network)
                 nursery.start_soon(app.state.staging.keep_tidy)
                 well_known = WellKnown(node)

@@ -12,7 +12,6 @@ import trio
 from libp2p.tools.anyio_service import background_trio_service
 from multiaddr import Multiaddr
 
-from gpumarket.net.address_book import AddressBook, Entry
 from gpumarket.net.addresses import (
     Endpoint,
     Route,
@@ -22,22 +21,23 @@ from gpumarket.net.addresses import (
     read_peer,
     routes_in,
 )
-from gpumarket.net.calls import Calls
-from gpumarket.net.circuits import Circuits
-from gpumarket.net.dialer import Dialer
-from gpumarket.net.doorman import DOOR_PROTOCOL, Doorman
-from gpumarket.net.gossip import Gossip
-from gpumarket.net.host import GuardedHost
-from gpumarket.net.neighbours import PEERS_PROTOCOL, Neighbours
-from gpumarket.net.presence import Presence
-from gpumarket.net.punch import Puncher
-from gpumarket.net.reach import Reach, Reached
-from gpumarket.net.relay import Relay
-from gpumarket.net.streams import Streams
-from gpumarket.net.swarm import MAX_CONNECTIONS, MAX_RELAY_CONNECTIONS, QuietSwarm
+from gpumarket.net.discovery.address_book import AddressBook, Entry
+from gpumarket.net.discovery.neighbours import PEERS_PROTOCOL, Neighbours
+from gpumarket.net.libp2p_patches.gossip import Gossip
+from gpumarket.net.libp2p_patches.host import GuardedHost
+from gpumarket.net.libp2p_patches.swarm import MAX_CONNECTIONS, MAX_RELAY_CONNECTIONS, QuietSwarm
+from gpumarket.net.nat.presence import Presence
+from gpumarket.net.nat.punch import Puncher
+from gpumarket.net.nat.reach import Reach, Reached
+from gpumarket.net.nat.relay import Relay
+from gpumarket.net.transport.circuits import Circuits
+from gpumarket.net.transport.dialer import Dialer
+from gpumarket.net.transport.member_check import DOOR_PROTOCOL, MemberCheck
+from gpumarket.net.transport.requests import Requests
+from gpumarket.net.transport.streams import Streams
 from gpumarket.net.upkeep import Upkeep
 from gpumarket.net.zones import Zone, scope_of, widest
-from gpumarket.ports.network import Door, Handler, Judge, Link, Stream, StreamHandler
+from gpumarket.ports.network import Gate, Handler, Judge, Link, Stream, StreamHandler
 from gpumarket.records.errors import BadInput, CannotDo, cannot_listen
 from gpumarket.records.keys import Identity
 
@@ -79,21 +79,23 @@ class Libp2pNetwork:
         self.relay = Relay(host) if options.is_relay else None
         circuits = Circuits(host, nursery)
         self.dialer = Dialer(swarm, circuits, named)
-        self._calls = calls = Calls(host, self._connect, nursery, counts)
+        self._requests = requests = Requests(host, self._connect, nursery, counts)
         self._streams = Streams(host, self._connect, nursery, counts)
-        self._reach = Reach(swarm, calls)
-        self._doorman = doorman = Doorman(swarm, calls, self.gossip)
-        self.dialer.introduce = doorman.introduce
+        self._reach = Reach(swarm, requests)
+        self._member_check = member_check = MemberCheck(swarm, requests, self.gossip)
+        self.dialer.introduce = member_check.introduce
         self.neighbours = Neighbours(
-            market, swarm, self.dialer, calls, doorman, AddressBook(options.peers_file)
+            market, swarm, self.dialer, requests, member_check, AddressBook(options.peers_file)
         )
-        self.dialer.heard_of = self.neighbours.book.routes_to
+        self.dialer.heard_of = self.neighbours.address_book.routes_to
         self.neighbours.own = self._own_entry
         self.neighbours.follows = lambda conn: conn.peer_id in self.gossip.followers
         announced = [*map(read_announced, options.announce)]
         self.presence = Presence(swarm, self.neighbours, circuits, self._reach, announced)
-        puncher = Puncher(swarm, self.dialer, calls, nursery, self.neighbours, self.presence)
-        self._upkeep = Upkeep(swarm, self.dialer, calls, doorman, self.neighbours, self.presence, puncher)
+        puncher = Puncher(swarm, self.dialer, requests, nursery, self.neighbours, self.presence)
+        self._upkeep = Upkeep(
+            swarm, self.dialer, requests, member_check, self.neighbours, self.presence, puncher
+        )
         self.favour(lambda _: False)
 
     @property
@@ -116,7 +118,7 @@ class Libp2pNetwork:
             self._nursery.start_soon(self.dialer.keep, key, event)
         self._nursery.start_soon(self._upkeep.run, self._options.discovers)
         if self._options.uses_lan:
-            from gpumarket.net.lan import share_the_lan
+            from gpumarket.net.discovery.lan import share_the_lan
 
             self.dialer.zones.allow_lan()
             self._nursery.start_soon(
@@ -124,7 +126,7 @@ class Libp2pNetwork:
                 self._market,
                 self.dialer.zones,
                 self.presence.own,
-                self.neighbours.book.hear_of,
+                self.neighbours.address_book.hear_of,
             )
         with trio.move_on_after(within_s):
             for event in tried:
@@ -140,9 +142,9 @@ class Libp2pNetwork:
     def watch_addrs(self, on_change: Callable[[], None]) -> None:
         self._upkeep.on_addrs = on_change
 
-    def guard(self, door: Door, open_protocols: Collection[str]) -> None:
-        self._doorman.guard(door, [*open_protocols, PEERS_PROTOCOL])
-        self.host.may_use = self._doorman.may_use
+    def guard(self, gate: Gate, open_protocols: Collection[str]) -> None:
+        self._member_check.guard(gate, [*open_protocols, PEERS_PROTOCOL])
+        self.host.may_use = self._member_check.may_use
 
     def favour(self, is_known: Callable[[str], bool]) -> None:
         self.host.swarm.is_known = lambda key: key in self.dialer.named or is_known(key)
@@ -214,12 +216,12 @@ class Libp2pNetwork:
         await trio.lowlevel.checkpoint()  # libp2p's never yields, so a burst would starve its own senders.
 
     def serve(self, protocol: str, handler: Handler) -> None:
-        self._calls.serve(protocol, handler)
+        self._requests.serve(protocol, handler)
 
     async def request(
         self, peer: str, protocol: str, data: bytes, *, addrs: Sequence[str] = (), timeout_ms: int
     ) -> bytes:
-        return await self._calls.request(peer, protocol, data, addrs, timeout_ms)
+        return await self._requests.request(peer, protocol, data, addrs, timeout_ms)
 
     def serve_streams(self, protocol: str, handler: StreamHandler) -> None:
         self._streams.serve(protocol, handler)
@@ -233,7 +235,7 @@ class Libp2pNetwork:
         if not self.host.swarm.best(peer):
             await self.dialer.connect(peer, routes_in(addrs))
         if protocol != DOOR_PROTOCOL:
-            await self._doorman.introduce(peer)
+            await self._member_check.introduce(peer)
 
     def _own_entry(self) -> Entry:
         """A node that cannot be dialled, or carries no gossip, is of no use to others as a peer."""
@@ -262,7 +264,7 @@ async def open_network(
                 with trio.move_on_after(1):
                     await gossip.drained()
         finally:
-            network.neighbours.book.save()
+            network.neighbours.address_book.save()
             gossip.seen_messages.stop()  # It has a thread.
             with trio.CancelScope(shield=True):
                 await _close_sockets(swarm)

@@ -7,15 +7,15 @@ from weakref import WeakKeyDictionary
 import trio
 
 from gpumarket.net.addresses import Route
-from gpumarket.net.calls import Calls
-from gpumarket.net.connection import Connection
-from gpumarket.net.dialer import Dialer
-from gpumarket.net.doorman import Doorman
-from gpumarket.net.gossip import HEAD_START_S
-from gpumarket.net.neighbours import Neighbours
-from gpumarket.net.presence import Presence
-from gpumarket.net.punch import Puncher
-from gpumarket.net.swarm import QuietSwarm
+from gpumarket.net.discovery.neighbours import Neighbours
+from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.gossip import HEAD_START_S
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm
+from gpumarket.net.nat.presence import Presence
+from gpumarket.net.nat.punch import Puncher
+from gpumarket.net.transport.dialer import Dialer
+from gpumarket.net.transport.member_check import MemberCheck
+from gpumarket.net.transport.requests import Requests
 from gpumarket.net.zones import interfaces
 
 EVERY_S = 2.0
@@ -31,16 +31,16 @@ class Upkeep:
         self,
         swarm: QuietSwarm,
         dialer: Dialer,
-        calls: Calls,
-        doorman: Doorman,
+        requests: Requests,
+        member_check: MemberCheck,
         neighbours: Neighbours,
         presence: Presence,
         puncher: Puncher,
     ) -> None:
         self._swarm = swarm
         self._dialer = dialer
-        self._calls = calls
-        self._doorman = doorman
+        self._requests = requests
+        self._member_check = member_check
         self._neighbours = neighbours
         self._presence = presence
         self._puncher = puncher
@@ -81,20 +81,20 @@ class Upkeep:
                     with suppress(OSError):  # Such as having no descriptor to spare.
                         self._notice_moves(nursery)
                     self._close_spares(nursery)
-                    self._calls.forget_closed()
-                self._doorman.review()
+                    self._requests.forget_closed()
+                self._member_check.review()
                 self._neighbours.tend(nursery, discovers=discovers)
                 self._presence.tend(nursery)
                 for conn in self._swarm.everyone():
-                    if self._doorman.owes(conn):
-                        nursery.start_soon(self._doorman.introduce, conn.key)
+                    if self._member_check.owes(conn):
+                        nursery.start_soon(self._member_check.introduce, conn.key)
                     if conn.way.relay and conn.is_initiator and now_s >= self._punch_at.get(conn, 0):
                         self._punch_at[conn] = now_s + PUNCH_EVERY_S
                         nursery.start_soon(self._puncher.go_direct, conn.key)
                 self.look_at_addrs()
                 if now_s >= self._save_at:
                     self._save_at = now_s + SAVE_EVERY_S
-                    self._neighbours.book.save()
+                    self._neighbours.address_book.save()
                 self._done.set()
                 self._done = trio.Event()
                 # With thousands of connections a round takes a while, and must stay a small part of the work.
@@ -109,7 +109,7 @@ class Upkeep:
         if (own := interfaces()) != zones.own:
             gone, zones.own = {str(each.ip) for each in zones.own} - {str(each.ip) for each in own}, own
             self._presence.listen_at(self._presence.listening)
-            self._neighbours.book.retry_all()
+            self._neighbours.address_book.retry_all()
             for conn in self._swarm.everyone():
                 if conn.way.local and conn.way.local.host in gone:
                     nursery.start_soon(conn.cut)

@@ -43,7 +43,7 @@ class Link(NamedTuple):
     is_punched: bool
 
 
-class Door(Protocol):
+class Gate(Protocol):
     """Who belongs to a private market. Two nodes show each other their credentials when they meet."""
 
     def credentials(self) -> bytes: ...
@@ -59,8 +59,8 @@ class Network(Protocol):
 
     def watch_addrs(self, on_change: Callable[[], None]) -> None: ...
 
-    def guard(self, door: Door, open_protocols: Collection[str]) -> None:
-        """Gossip, and serve any protocol but these, only with peers whom the door admits."""
+    def guard(self, gate: Gate, open_protocols: Collection[str]) -> None:
+        """Gossip, and serve any protocol but these, only with peers whom the gate admits."""
 
     def favour(self, is_known: Callable[[str], bool]) -> None:
         """When connections run short, these peers are served before strangers."""

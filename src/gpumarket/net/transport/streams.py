@@ -12,10 +12,10 @@ from libp2p.custom_types import TProtocol
 from libp2p.utils.varint import encode_varint_prefixed
 
 from gpumarket.net.addresses import key_of, peer_id_of
-from gpumarket.net.dialer import Connect
-from gpumarket.net.frames import Frames
-from gpumarket.net.host import GuardedHost, connection_of
-from gpumarket.net.pipe import Pipe
+from gpumarket.net.libp2p_patches.frames import Frames
+from gpumarket.net.libp2p_patches.host import GuardedHost, connection_of
+from gpumarket.net.libp2p_patches.pipe import Pipe
+from gpumarket.net.transport.dialer import Connect
 from gpumarket.ports.network import MAX_FRAME_BYTES, NoAnswer, Stream, StreamHandler
 
 log = logging.getLogger(__name__)

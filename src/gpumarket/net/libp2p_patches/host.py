@@ -12,8 +12,8 @@ from libp2p.host.basic_host import BasicHost
 from libp2p.identity.identify import identify
 from libp2p.peer.id import ID
 
-from gpumarket.net.connection import Connection
-from gpumarket.net.swarm import QuietSwarm
+from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 
 import trio
 
-from gpumarket.net.address_book import Entry
 from gpumarket.net.addresses import Endpoint, Route, endpoint_at, reachable_at
-from gpumarket.net.circuits import Circuits
-from gpumarket.net.connection import Connection
-from gpumarket.net.neighbours import WANTED_RELAYS, Neighbours
-from gpumarket.net.reach import Reach
-from gpumarket.net.swarm import QuietSwarm
+from gpumarket.net.discovery.address_book import Entry
+from gpumarket.net.discovery.neighbours import WANTED_RELAYS, Neighbours
+from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm
+from gpumarket.net.nat.reach import Reach
+from gpumarket.net.transport.circuits import Circuits
 from gpumarket.net.zones import scope_of, widest
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.keys import short_id
@@ -29,7 +29,7 @@ _MOST_FOR_A_RELAY = 3
 
 
 @dataclass
-class _Standing:
+class _RelayState:
     """With one relay, for as long as that connection lasts."""
 
     due_at: float = 0.0
@@ -52,7 +52,7 @@ class Presence:
         self._circuits = circuits
         self._reach = reach
         self._announced = announced
-        self._standings: WeakKeyDictionary[Connection, _Standing] = WeakKeyDictionary()
+        self._relay_states: WeakKeyDictionary[Connection, _RelayState] = WeakKeyDictionary()
         self._interfaces: list[Endpoint] = []
         self._is_hidden = False  # By the last relay that tried to dial it.
         self.listening: Endpoint | None = None
@@ -72,7 +72,7 @@ class Presence:
         return [Route(endpoint, self._swarm.key) for endpoint in endpoints]
 
     def relays(self) -> list[str]:
-        return [key for key, standing in self._live().items() if standing.is_reserved]
+        return [key for key, relay_state in self._live().items() if relay_state.is_reserved]
 
     def route(self) -> str:
         """How others reach it, as far as it knows."""
@@ -88,7 +88,7 @@ class Presence:
         return [*self.own(), *through]
 
     def is_settled(self) -> bool:
-        return not any(standing.is_busy for standing in self._live().values())
+        return not any(relay_state.is_busy for relay_state in self._live().values())
 
     def tend(self, nursery: trio.Nursery) -> None:
         for key, entry in {} if self._announced else self._neighbours.relays().items():
@@ -96,32 +96,36 @@ class Presence:
             at_work = sum(each.is_busy or each.is_reserved or bool(each.reached_at) for each in live.values())
             if conn is None or (at_work >= WANTED_RELAYS and not (key in live and live[key].due_at)):
                 continue
-            standing = self._standings.setdefault(conn, _Standing())
-            if not standing.is_busy and standing.due_at <= trio.current_time():
-                standing.is_busy = True
-                nursery.start_soon(self._settle_with, key, entry, standing)
+            relay_state = self._relay_states.setdefault(conn, _RelayState())
+            if not relay_state.is_busy and relay_state.due_at <= trio.current_time():
+                relay_state.is_busy = True
+                nursery.start_soon(self._settle_with, key, entry, relay_state)
 
-    def _live(self) -> dict[str, _Standing]:
-        return {conn.key: standing for conn, standing in self._standings.items() if not conn.is_closed}
+    def _live(self) -> dict[str, _RelayState]:
+        return {
+            conn.key: relay_state for conn, relay_state in self._relay_states.items() if not conn.is_closed
+        }
 
-    async def _settle_with(self, key: str, relay: Entry, standing: _Standing) -> None:
+    async def _settle_with(self, key: str, relay: Entry, relay_state: _RelayState) -> None:
         """Being reached by a relay on the same LAN says nothing about those who reach that relay from outside."""
         reached = await self._reach.ask(key, self.listening.port) if self.listening else None
         is_direct = reached and reached.is_reachable
         is_direct = (
             is_direct and reached and scope_of(reached.seen_as) >= widest(r.endpoint for r in relay.routes)
         )
-        standing.reached_at = endpoint_at((reached.seen_as, reached.port)) if reached and is_direct else None
+        relay_state.reached_at = (
+            endpoint_at((reached.seen_as, reached.port)) if reached and is_direct else None
+        )
         self._is_hidden = not reached.is_reachable if reached else self._is_hidden
-        was_reserved, pause_s = standing.is_reserved, RETRY_S
-        standing.is_reserved &= not is_direct
+        was_reserved, pause_s = relay_state.is_reserved, RETRY_S
+        relay_state.is_reserved &= not is_direct
         with suppress(NoAnswer):
             if not is_direct:
                 await self._circuits.reserve(key)
-                standing.is_reserved = True
+                relay_state.is_reserved = True
             # A relay that was too busy to dial back is asked again soon.
             pause_s = RENEW_EVERY_S if reached or not self.listening else 4 * RETRY_S
-        if standing.is_reserved and not was_reserved:
+        if relay_state.is_reserved and not was_reserved:
             log.info("others reach this node through the relay %s", short_id(key))
-        standing.is_busy, standing.due_at = False, trio.current_time() + pause_s
+        relay_state.is_busy, relay_state.due_at = False, trio.current_time() + pause_s
         self.on_change()

@@ -9,8 +9,8 @@ from libp2p.io.trio import TrioTCPStream
 from libp2p.network.connection.raw_connection import RawConnection
 
 from gpumarket.net.addresses import peer_id_of
-from gpumarket.net.calls import Calls
-from gpumarket.net.swarm import QuietSwarm
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm
+from gpumarket.net.transport.requests import Requests
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
@@ -28,15 +28,15 @@ class Reached(NamedTuple):
 
 
 class Reach:
-    def __init__(self, swarm: QuietSwarm, calls: Calls) -> None:
+    def __init__(self, swarm: QuietSwarm, requests: Requests) -> None:
         self._swarm = swarm
-        self._calls = calls
+        self._requests = requests
         self._dialling: set[str] = set()
-        calls.serve(REACH_PROTOCOL, self._answer)
+        requests.serve(REACH_PROTOCOL, self._answer)
 
     async def ask(self, peer: str, port: int) -> Reached | None:
         with suppress(NoAnswer, ValueError):
-            data = await self._calls.request(peer, REACH_PROTOCOL, pack({"port": port}), (), 6000)
+            data = await self._requests.request(peer, REACH_PROTOCOL, pack({"port": port}), (), 6000)
             fields = Fields(unpack(data))
             return Reached(
                 peer, str(ipaddress.ip_address(fields.text("seenAs"))), port, fields.flag("reachable")

@@ -20,7 +20,7 @@ class Bans:
         if len(self._strikes) > _MAX_PEERS:
             self._strikes.popitem(last=False)
 
-    def holds(self, peer_id: ID) -> bool:
+    def is_banned(self, peer_id: ID) -> bool:
         return self._count(peer_id) >= STRIKES
 
     def _count(self, peer_id: ID) -> int:

@@ -16,11 +16,11 @@ from libp2p.pubsub.rpc_queue import RpcQueue
 from libp2p.pubsub.validators import signature_validator
 
 from gpumarket.net.addresses import key_of
-from gpumarket.net.bans import Bans
-from gpumarket.net.frames import Frames
-from gpumarket.net.host import GuardedHost
-from gpumarket.net.pipe import set_window
-from gpumarket.net.router import Router
+from gpumarket.net.libp2p_patches.bans import Bans
+from gpumarket.net.libp2p_patches.frames import Frames
+from gpumarket.net.libp2p_patches.host import GuardedHost
+from gpumarket.net.libp2p_patches.pipe import set_window
+from gpumarket.net.libp2p_patches.router import Router
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Judge, Verdict
 from gpumarket.records.errors import BadInput
 
@@ -54,7 +54,7 @@ class Gossip(Pubsub):
         self._counts = counts
         self._bans = Bans()
         self._greeting: set[ID] = set()
-        self._swarm.is_banned = self._bans.holds
+        self._swarm.is_banned = self._bans.is_banned
         self._swarm.on_fresh_start = self._forget
 
     async def drained(self) -> None:
@@ -73,7 +73,7 @@ class Gossip(Pubsub):
 
     def strike(self, peer_id: ID) -> None:
         self._bans.strike(peer_id)
-        if self._bans.holds(peer_id):
+        if self._bans.is_banned(peer_id):
             self._counts["peers_banned"] += 1
             self.hang_up(peer_id)
 
@@ -102,7 +102,7 @@ class Gossip(Pubsub):
     async def push_msg(self, msg_forwarder: ID, msg: rpc_pb2.Message) -> None:
         # The judge takes the message itself. libp2p's subscription queue holds 32 and drops the rest.
         if msg_forwarder != self.my_id:
-            if self._is_msg_seen(msg) or self._bans.holds(msg_forwarder):
+            if self._is_msg_seen(msg) or self._bans.is_banned(msg_forwarder):
                 return
             verdict = self._verdict(msg_forwarder, msg)
             if verdict is Verdict.REJECT:

@@ -7,7 +7,7 @@ from libp2p.peer.id import ID
 from libp2p.pubsub.gossipsub import PROTOCOL_ID_V11, GossipSub
 from libp2p.pubsub.pb import rpc_pb2
 
-from gpumarket.net.swarm import MAX_RELAY_CONNECTIONS
+from gpumarket.net.libp2p_patches.swarm import MAX_RELAY_CONNECTIONS
 
 DEGREE = 8
 _REPLAYED = 32

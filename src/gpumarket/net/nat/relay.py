@@ -9,7 +9,11 @@ from libp2p.abc import INetStream
 from libp2p.peer.id import ID
 
 from gpumarket.net.addresses import key_of
-from gpumarket.net.circuits import (
+from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.frames import Frames
+from gpumarket.net.libp2p_patches.host import GuardedHost, connection_of
+from gpumarket.net.libp2p_patches.pipe import Pipe
+from gpumarket.net.transport.circuits import (
     ANSWER_WITHIN_S,
     HOP_PROTOCOL,
     MAX_CIRCUITS_PER_CONNECTION,
@@ -19,10 +23,6 @@ from gpumarket.net.circuits import (
     pb,
     pipe_after,
 )
-from gpumarket.net.connection import Connection
-from gpumarket.net.frames import Frames
-from gpumarket.net.host import GuardedHost, connection_of
-from gpumarket.net.pipe import Pipe
 
 MAX_CIRCUITS = 1024
 MAX_CIRCUITS_PER_PAIR = 4  # A pair needs one. The others are for those that have yet to be noticed as dead.

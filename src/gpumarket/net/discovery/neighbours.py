@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 
 import trio
 
-from gpumarket.net.address_book import AddressBook, Entry, read_entry
 from gpumarket.net.addresses import Endpoint, read_listen
-from gpumarket.net.calls import Calls
-from gpumarket.net.connection import Connection
-from gpumarket.net.dialer import DIAL_WITHIN_S, Dialer
-from gpumarket.net.doorman import Doorman
-from gpumarket.net.swarm import QuietSwarm
+from gpumarket.net.discovery.address_book import AddressBook, Entry, read_entry
+from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm
+from gpumarket.net.transport.dialer import DIAL_WITHIN_S, Dialer
+from gpumarket.net.transport.member_check import MemberCheck
+from gpumarket.net.transport.requests import Requests
 from gpumarket.net.zones import Zone, scope_of
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput
@@ -51,16 +51,16 @@ class Neighbours:
         market: str,
         swarm: QuietSwarm,
         dialer: Dialer,
-        calls: Calls,
-        doorman: Doorman,
-        book: AddressBook,
+        requests: Requests,
+        member_check: MemberCheck,
+        address_book: AddressBook,
     ) -> None:
         self._market = market
         self._swarm = swarm
         self._dialer = dialer
-        self._calls = calls
-        self._doorman = doorman
-        self.book = book
+        self._requests = requests
+        self._member_check = member_check
+        self.address_book = address_book
         self.own: Callable[[], Entry] = lambda: Entry([])
         self.follows: Callable[[Connection], bool] = lambda _: True
         self.on_news: Callable[[], None] = lambda: None
@@ -70,7 +70,7 @@ class Neighbours:
         self._ask_at = 0.0
         self._pause_s = 1.0
         self._had = 0
-        calls.serve(PEERS_PROTOCOL, self._answer)
+        requests.serve(PEERS_PROTOCOL, self._answer)
 
     def of(self, key: str) -> Neighbour | None:
         return self._neighbours.get(conn) if (conn := self._swarm.direct(key)) else None
@@ -98,7 +98,7 @@ class Neighbours:
         own, now_s = self.own().to_json(), trio.current_time()
         for conn in self._swarm.everyone():
             neighbour = None if conn.way.relay else self._neighbours.setdefault(conn, Neighbour())
-            told = (own, self._doorman.standing(conn.key))
+            told = (own, self._member_check.gate_state(conn.key))
             if neighbour and conn.is_initiator and neighbour.told != told:
                 self._start_asking(nursery, conn)
         if not discovers:
@@ -108,17 +108,17 @@ class Neighbours:
         room, relay_room = WANTED_PEERS - len(dialled) - pending, WANTED_RELAYS - len(self.relays()) - pending
         # A node that is itself offline must not forget everyone, neither then nor as it comes back.
         if dialled and not self._had:
-            self.book.retry_all()
-        self.book.drop_dead(self._dialling if dialled else self.book.entries)
-        for key in self.book.due() if room > 0 or relay_room > 0 else ():
-            is_wanted = room > 0 or (relay_room > 0 and self.book.entries[key].is_relay)
+            self.address_book.retry_all()
+        self.address_book.drop_dead(self._dialling if dialled else self.address_book.entries)
+        for key in self.address_book.due() if room > 0 or relay_room > 0 else ():
+            is_wanted = room > 0 or (relay_room > 0 and self.address_book.entries[key].is_relay)
             if is_wanted and not (
                 self._swarm.direct(key) or key in self._dialling or key in self._dialer.named
             ):
-                room, relay_room = room - 1, relay_room - self.book.entries[key].is_relay
+                room, relay_room = room - 1, relay_room - self.address_book.entries[key].is_relay
                 self._dialling.add(key)
-                self.book.note_attempt(key)
-                nursery.start_soon(self._dial, key, self.book.entries[key])
+                self.address_book.note_attempt(key)
+                nursery.start_soon(self._dial, key, self.address_book.entries[key])
         if len(dialled) < self._had:  # Having lost a peer, it looks for others soon.
             self._ask_at, self._pause_s = min(self._ask_at, now_s + 1), 1.0
         self._had = len(dialled)
@@ -156,26 +156,26 @@ class Neighbours:
     async def _ask(self, conn: Connection) -> None:
         neighbour = self._neighbours[conn]
         with suppress(NoAnswer, BadInput):
-            await self._doorman.introduce(conn.key)
-            neighbour.told = (own := self.own().to_json(), self._doorman.standing(conn.key))
+            await self._member_check.introduce(conn.key)
+            neighbour.told = (own := self.own().to_json(), self._member_check.gate_state(conn.key))
             request = pack({"market": self._market, **own})
             answer = Fields(
-                unpack(await self._calls.request(conn.key, PEERS_PROTOCOL, request, (), _ANSWER_WITHIN_MS))
+                unpack(await self._requests.request(conn.key, PEERS_PROTOCOL, request, (), _ANSWER_WITHIN_MS))
             )
-            if "refused" in answer or not self._doorman.admits(conn.key):
+            if "refused" in answer or not self._member_check.admits(conn.key):
                 code = answer.maybe("refused", answer.text)
                 neighbour.refusal = _REFUSALS.get(code or "", "it is no member of this market")
                 return
             neighbour.seen_as = answer.parsed("seenAs", read_listen) if "seenAs" in answer else None
             self._note(conn, answer)
-            self.book.note_success(conn.key)
+            self.address_book.note_success(conn.key)
             for entry in filter(None, map(read_entry, map(Fields, answer.items("peers", MAX_TOLD)))):
                 if entry.routes[0].key != self._swarm.key:
-                    self.book.hear_of(entry)
+                    self.address_book.hear_of(entry)
 
     async def _answer(self, key: str, data: bytes) -> bytes:
         request, conn = Fields(unpack(data)), self._swarm.direct(key)
-        if not self._doorman.admits(key):
+        if not self._member_check.admits(key):
             return pack({"refused": "private"})
         if request.raw.get("market") != self._market or conn is None or conn.way.remote is None:
             return pack({"refused": "market"})
@@ -198,7 +198,9 @@ class Neighbours:
         neighbour.entry = entry if entry and entry.routes[0].key == conn.key else None
         neighbour.has_spoken, neighbour.refusal = True, None
         if neighbour.entry:
-            self.book.hear_of(Entry(neighbour.entry.routes, neighbour.entry.is_relay), from_itself=True)
+            self.address_book.hear_of(
+                Entry(neighbour.entry.routes, neighbour.entry.is_relay), from_itself=True
+            )
 
 
 def _within(entry: Entry, least: Zone) -> Entry:

@@ -8,11 +8,11 @@ import trio
 from libp2p.io.trio import TrioTCPStream
 
 from gpumarket.net.addresses import read_listen, routes_in
-from gpumarket.net.calls import Calls
-from gpumarket.net.dialer import Dialer, open_socket
-from gpumarket.net.neighbours import Neighbours
-from gpumarket.net.presence import Presence
-from gpumarket.net.swarm import QuietSwarm, way_of
+from gpumarket.net.discovery.neighbours import Neighbours
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm, way_of
+from gpumarket.net.nat.presence import Presence
+from gpumarket.net.transport.dialer import Dialer, open_socket
+from gpumarket.net.transport.requests import Requests
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
@@ -34,20 +34,20 @@ class Puncher:
         self,
         swarm: QuietSwarm,
         dialer: Dialer,
-        calls: Calls,
+        requests: Requests,
         nursery: trio.Nursery,
         neighbours: Neighbours,
         presence: Presence,
     ) -> None:
         self._swarm = swarm
         self._dialer = dialer
-        self._calls = calls
+        self._requests = requests
         self._nursery = nursery
         self._neighbours = neighbours
         self._presence = presence
         self._answering: set[str] = set()
         self._turns = trio.Semaphore(MAX_AT_ONCE)
-        calls.serve(PUNCH_PROTOCOL, self._answer)
+        requests.serve(PUNCH_PROTOCOL, self._answer)
 
     async def go_direct(self, key: str) -> None:
         """For the end that dialled the circuit."""
@@ -65,7 +65,7 @@ class Puncher:
                         await self._punch(key, theirs, is_client=True)
 
     async def _ask(self, key: str, request: dict[str, object]) -> bytes:
-        return await self._calls.request(key, PUNCH_PROTOCOL, pack(request), (), _ANSWER_WITHIN_MS)
+        return await self._requests.request(key, PUNCH_PROTOCOL, pack(request), (), _ANSWER_WITHIN_MS)
 
     async def _say_go(self, key: str) -> None:
         with suppress(NoAnswer):

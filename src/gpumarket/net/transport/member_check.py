@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import trio
 
 from gpumarket.net.addresses import peer_id_of
-from gpumarket.net.calls import Calls
-from gpumarket.net.connection import Connection
-from gpumarket.net.gossip import Gossip
-from gpumarket.net.swarm import QuietSwarm
-from gpumarket.ports.network import Door, NoAnswer
+from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.gossip import Gossip
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm
+from gpumarket.net.transport.requests import Requests
+from gpumarket.ports.network import Gate, NoAnswer
 
 DOOR_PROTOCOL = "/gpumarket/door/1.0.0"
 WAIT_S = 2.0  # A member's first stream may overtake the answer that holds its credentials.
@@ -19,14 +19,14 @@ WAIT_S = 2.0  # A member's first stream may overtake the answer that holds its c
 _ANSWER_WITHIN_MS = 5000
 
 
-class Doorman:
-    """Until it is given a door, the market is open."""
+class MemberCheck:
+    """Until it is given a gate, the market is open."""
 
-    def __init__(self, swarm: QuietSwarm, calls: Calls, gossip: Gossip) -> None:
+    def __init__(self, swarm: QuietSwarm, requests: Requests, gossip: Gossip) -> None:
         self._swarm = swarm
-        self._calls = calls
+        self._requests = requests
         self._gossip = gossip
-        self._door: Door | None = None
+        self._gate: Gate | None = None
         self._open = {DOOR_PROTOCOL}
         self._shown: WeakKeyDictionary[Connection, bytes] = WeakKeyDictionary()
         self._inside: set[str] = set()
@@ -34,21 +34,21 @@ class Doorman:
         self._someone_came = trio.Event()
         gossip.admits = self.admits
 
-    def guard(self, door: Door, open_protocols: Collection[str]) -> None:
-        self._door = door
+    def guard(self, gate: Gate, open_protocols: Collection[str]) -> None:
+        self._gate = gate
         self._open.update(open_protocols)
-        self._calls.serve(DOOR_PROTOCOL, self._answer)
+        self._requests.serve(DOOR_PROTOCOL, self._answer)
 
     def admits(self, key: str) -> bool:
         """Whoever is told yes is watched from then on, in case that changes."""
-        if self._door and self._door.admits(key):
+        if self._gate and self._gate.admits(key):
             self._inside.add(key)
             return True
-        return self._door is None
+        return self._gate is None
 
-    def standing(self, key: str) -> object:
+    def gate_state(self, key: str) -> object:
         """It changes whenever one of the two may have come to admit the other."""
-        return self._door and (self._door.admits(key), self._door.credentials())
+        return self._gate and (self._gate.admits(key), self._gate.credentials())
 
     async def may_use(self, key: str, protocol: str) -> bool:
         if protocol in self._open or self.admits(key):
@@ -60,21 +60,21 @@ class Doorman:
 
     def owes(self, conn: Connection) -> bool:
         """Whether that peer has yet to see this node's current credentials."""
-        if self._door is None or conn is not self._swarm.best(conn.key):
+        if self._gate is None or conn is not self._swarm.best(conn.key):
             return False
         is_welcome = conn.is_initiator or self.admits(conn.key)
-        return is_welcome and self._shown.get(conn) != self._door.credentials()
+        return is_welcome and self._shown.get(conn) != self._gate.credentials()
 
     async def introduce(self, key: str) -> None:
-        if self._door is None:
+        if self._gate is None:
             return
         lock = self._locks.setdefault(key, trio.Lock())
         async with lock:
             if (conn := self._swarm.best(key)) and self.owes(conn):
-                own = self._door.credentials()
+                own = self._gate.credentials()
                 with suppress(NoAnswer):
                     self._examine(
-                        key, await self._calls.request(key, DOOR_PROTOCOL, own, (), _ANSWER_WITHIN_MS)
+                        key, await self._requests.request(key, DOOR_PROTOCOL, own, (), _ANSWER_WITHIN_MS)
                     )
                 self._shown[conn] = own
 
@@ -86,16 +86,16 @@ class Doorman:
                 self._gossip.hang_up(peer_id_of(key))
 
     async def _answer(self, key: str, credentials: bytes) -> bytes:
-        assert self._door
+        assert self._gate
         self._examine(key, credentials)
         if not (self.admits(key) and (conn := self._swarm.best(key))):
             return b""
-        self._shown[conn] = own = self._door.credentials()
+        self._shown[conn] = own = self._gate.credentials()
         return own
 
     def _examine(self, key: str, credentials: bytes) -> None:
-        assert self._door
-        self._door.examine(key, credentials)
+        assert self._gate
+        self._gate.examine(key, credentials)
         if self.admits(key):
             self._gossip.greet(peer_id_of(key))
             self._someone_came.set()

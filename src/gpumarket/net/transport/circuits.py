@@ -14,10 +14,10 @@ from libp2p.custom_types import TProtocol
 from libp2p.relay.circuit_v2.pb import circuit_pb2
 
 from gpumarket.net.addresses import peer_id_of
-from gpumarket.net.connection import CIRCUIT_WINDOW_BYTES, Connection, Way
-from gpumarket.net.frames import Frames
-from gpumarket.net.host import GuardedHost, connection_of
-from gpumarket.net.pipe import Pipe
+from gpumarket.net.libp2p_patches.connection import CIRCUIT_WINDOW_BYTES, Connection, Way
+from gpumarket.net.libp2p_patches.frames import Frames
+from gpumarket.net.libp2p_patches.host import GuardedHost, connection_of
+from gpumarket.net.libp2p_patches.pipe import Pipe
 from gpumarket.ports.network import NoAnswer
 
 pb: Any = circuit_pb2

@@ -11,8 +11,8 @@ import trio
 from libp2p.io.trio import TrioTCPStream
 
 from gpumarket.net.addresses import Endpoint, Route
-from gpumarket.net.circuits import Circuits
-from gpumarket.net.swarm import QuietSwarm, way_of
+from gpumarket.net.libp2p_patches.swarm import QuietSwarm, way_of
+from gpumarket.net.transport.circuits import Circuits
 from gpumarket.net.zones import Zones, resolve
 from gpumarket.ports.network import NoAnswer
 

@@ -12,9 +12,9 @@ from libp2p.custom_types import TProtocol
 from libp2p.exceptions import BaseLibp2pError
 
 from gpumarket.net.addresses import key_of, peer_id_of
-from gpumarket.net.dialer import Connect
-from gpumarket.net.frames import Frames
-from gpumarket.net.host import GuardedHost, connection_of
+from gpumarket.net.libp2p_patches.frames import Frames
+from gpumarket.net.libp2p_patches.host import GuardedHost, connection_of
+from gpumarket.net.transport.dialer import Connect
 from gpumarket.ports.network import MAX_FRAME_BYTES, Handler, NoAnswer
 from gpumarket.records.errors import BadInput
 
@@ -25,7 +25,7 @@ MAX_IDLE_STREAMS = 1024
 MAX_CALLS_PER_PEER = 16  # At once. Further ones wait, so that the peer's limit on streams is never met.
 
 
-class Calls:
+class Requests:
     def __init__(
         self, host: GuardedHost, connect: Connect, nursery: trio.Nursery, counts: Counter[str]
     ) -> None:

@@ -8,8 +8,8 @@ from contextlib import suppress
 import trio
 from zeroconf import IPVersion, ServiceBrowser, ServiceInfo, ServiceStateChange, Zeroconf
 
-from gpumarket.net.address_book import Entry
 from gpumarket.net.addresses import Route, routes_in
+from gpumarket.net.discovery.address_book import Entry
 from gpumarket.net.zones import Zone, Zones, scope_of
 
 log = logging.getLogger(__name__)

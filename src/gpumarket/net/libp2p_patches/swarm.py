@@ -27,8 +27,8 @@ from libp2p.transport.tcp.tcp import TCP
 from multiaddr import Multiaddr
 
 from gpumarket.net.addresses import endpoint_at, peer_id_of
-from gpumarket.net.connection import Connection, Upgrader, Way
-from gpumarket.net.socket_pipe import SocketPipe
+from gpumarket.net.libp2p_patches.connection import Connection, Upgrader, Way
+from gpumarket.net.libp2p_patches.socket_pipe import SocketPipe
 from gpumarket.records.keys import Identity
 
 log = logging.getLogger(__name__)

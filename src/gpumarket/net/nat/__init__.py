@@ -1,0 +1,1 @@
+"""Being reached from behind a router: reachability checks, relays and hole punching."""

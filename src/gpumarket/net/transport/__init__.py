@@ -1,0 +1,1 @@
+"""Reaching a peer: dialling, relayed circuits, requests, streams, and checking members."""
