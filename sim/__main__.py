@@ -13,9 +13,9 @@ from typing import Annotated
 
 import typer
 
+from gpumarket.cli.display.output import advise, print_json, print_pairs, print_table, say
 from gpumarket.cli.main import run_command
-from gpumarket.cli.options import AsJson
-from gpumarket.cli.output import advise, print_json, print_pairs, print_table, say
+from gpumarket.cli.options.common import AsJson
 from sim.checks import Violation
 from sim.evidence import Evidence, Json
 from sim.page import render_page

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
-from gpumarket.cli.output import print_pairs, print_table, say
+from gpumarket.cli.display.output import print_pairs, print_table, say
 from gpumarket.market.offers.names import parse_name
 from gpumarket.records.money import format_usd
 from sim.checks import check

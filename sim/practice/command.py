@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gpumarket.cli.options import AsJson, typed
-from gpumarket.cli.output import print_json
+from gpumarket.cli.display.output import print_json
+from gpumarket.cli.options.common import AsJson, typed
 from gpumarket.records.errors import BadInput
 from gpumarket.records.money import typed_usd
 from sim.run import Plan

@@ -15,7 +15,7 @@ from random import Random
 
 import trio
 
-from gpumarket.cli.output import advise
+from gpumarket.cli.display.output import advise
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.web.server import bind, url_of
 from sim.clock import true_ms

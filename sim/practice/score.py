@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from gpumarket.cli.output import counted, print_pairs, print_table, say, usd
+from gpumarket.cli.display.output import counted, print_pairs, print_table, say, usd
 from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.market.offers.names import parse_name

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median_low
 
 from gpumarket.api.ask_ring import KEPT_ASKS
-from gpumarket.cli.output import advise, print_pairs, print_table, say
+from gpumarket.cli.display.output import advise, print_pairs, print_table, say
 from sim.bench.nodes import processor_s
 from sim.evidence import Json
 from sim.soak.churn import KEEPS_ASKS, Churn

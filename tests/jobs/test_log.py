@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 import typer
 
-from gpumarket.cli import reach_commands
-from gpumarket.cli.job_screen import Output
+from gpumarket.cli.commands import job_access as reach_commands
+from gpumarket.cli.display.job import Output
 from gpumarket.jobs import log as log_module
 from gpumarket.jobs.log import STDOUT, Chunk, Log
 

@@ -10,30 +10,30 @@ from typing import Annotated
 
 import typer
 
-from gpumarket.cli.options import text_option
-from gpumarket.cli.output import advise
+from gpumarket.cli.display.output import advise
+from gpumarket.cli.options.common import text_option
 from gpumarket.client.lean import keep_httpx_lean
 from gpumarket.records.errors import BadInput, CannotDo
 
 # For each panel of the help, the modules and their commands.
 _COMMANDS = {
     "The node": {
-        "node_commands": "demo up down status ui",
-        "doctor_command": "doctor",
-        "service_commands": "service",
-        "uninstall_command": "uninstall",
+        "node": "demo up down status ui",
+        "doctor": "doctor",
+        "service": "service",
+        "uninstall": "uninstall",
     },
-    "Selling": {"sell_commands": "sell unsell offers", "card_commands": "cards pause resume benchmark"},
-    "Buying": {"search_commands": "search prices", "lease_commands": "rent release", "mcp_command": "mcp"},
-    "Bids": {"bid_commands": "bid bids amend cancel budget"},
-    "Jobs": {"run_commands": "run jobs logs stop", "reach_commands": "exec cp forward"},
+    "Selling": {"sell": "sell unsell offers", "cards": "cards pause resume benchmark"},
+    "Buying": {"search": "search prices", "leases": "rent release", "mcp": "mcp"},
+    "Bids": {"bids": "bid bids amend cancel budget"},
+    "Jobs": {"jobs": "run jobs logs stop", "job_access": "exec cp forward"},
     "Trust": {
-        "member_commands": "invite members",
-        "block_commands": "block unblock",
-        "token_commands": "token",
+        "members": "invite members",
+        "blocks": "block unblock",
+        "tokens": "token",
     },
-    "Money": {"wallet_commands": "wallet", "hub_commands": "hub"},
-    "Records": {"lease_commands": "leases ledger", "event_command": "events", "verify_command": "verify"},
+    "Money": {"wallet": "wallet", "hub": "hub"},
+    "Records": {"leases": "leases ledger", "events": "events", "verify": "verify"},
 }
 _PLACES = {
     name: (panel, module)
@@ -55,11 +55,13 @@ def build_app(words: Sequence[str] = ()) -> typer.Typer:
     app.callback()(_root)
     for name in words[:1] if words and words[0] in _PLACES else _PLACES:
         panel, module = _PLACES[name]
-        command = getattr(import_module(f"gpumarket.cli.{module}"), "execute" if name == "exec" else name)
+        command = getattr(
+            import_module(f"gpumarket.cli.commands.{module}"), "execute" if name == "exec" else name
+        )
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel)
         elif name in ("run", "bid"):
-            from gpumarket.cli.order_options import RunCommand
+            from gpumarket.cli.options.order import RunCommand
 
             app.command(name, cls=RunCommand, rich_help_panel=panel)(command)
         else:

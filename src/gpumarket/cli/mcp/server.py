@@ -10,13 +10,13 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from gpumarket.cli.display.output import advise
 from gpumarket.cli.mcp.account import AgentMarket, open_account
 from gpumarket.cli.mcp.actions import Actions
 from gpumarket.cli.mcp.grant import Grant
 from gpumarket.cli.mcp.results import error_json
 from gpumarket.cli.mcp.strangers import NOTICE, OPENING
 from gpumarket.cli.mcp.tools import Effect, Tool, tools_for
-from gpumarket.cli.output import advise
 from gpumarket.client.shapes import Json
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields

@@ -1,0 +1,1 @@
+"""Steps that several commands share: starting daemons, following jobs and moving files."""

@@ -1,0 +1,103 @@
+"""Following jobs to their end, and saying how they ended."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+from typing import TYPE_CHECKING
+
+from gpumarket.cli.display.job import JobScreen
+from gpumarket.cli.display.output import advise, print_json, usd
+from gpumarket.client.job_shapes import JobJson
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.units import format_duration
+
+if TYPE_CHECKING:
+    from gpumarket.client.client import Client
+
+_NODE_BACK_WITHIN_S = 60
+_SELLER_BACK_WITHIN_S = 30
+
+
+def follow_jobs(
+    client: "Client", screens: Mapping[str, JobScreen], *, until_running: bool = False
+) -> list[JobJson]:
+    """It outwaits a restart of the node, which takes the jobs up again."""
+    nap_s, done = 0.02, dict[str, JobJson]()
+    heard_s = time.monotonic()
+    fine_s = dict.fromkeys(screens, heard_s)
+    while True:
+        is_lively = False
+        for job_id in [each for each in screens if each not in done]:
+            try:
+                screens[job_id].show_job(job := client.job(job_id))
+                if not until_running:
+                    is_lively |= catch_up(client, job_id, screens[job_id])
+            except CannotDo as error:
+                is_away = error.code in ("no_node", "no_answer")
+                if not is_away or time.monotonic() - heard_s > _NODE_BACK_WITHIN_S:
+                    advise(f"The job {job_id[:8]} goes on if the node is back within its credit window.")
+                    raise
+                time.sleep(0.5)
+                break
+            heard_s = time.monotonic()
+            if not job["trouble"] or job["state"] in ("pending", "running"):
+                fine_s[job_id] = heard_s
+            is_over = job["finished"] or heard_s - fine_s[job_id] > _SELLER_BACK_WITHIN_S
+            if is_over or (until_running and job["state"] == "running"):
+                done[job_id] = job
+        if len(done) == len(screens):
+            return [done[job_id] for job_id in screens]
+        time.sleep(nap_s := 0.02 if is_lively else min(nap_s * 1.3, 0.25))
+
+
+def exit_code_of(job: JobJson, wants_results: bool) -> int:
+    is_whole = job["state"] == "completed" and (job["results"] == "fetched" or not wants_results)
+    return 0 if is_whole else job["exit_code"] or 1
+
+
+def catch_up(client: "Client", job_id: str, screen: JobScreen) -> bool:
+    """Whether there was more output."""
+    before = screen.cursor
+    for _ in range(64):  # All that is kept, and yet a job that never pauses does not hide its own state.
+        log = client.log(job_id, screen.cursor)
+        screen.show_output(log)
+        screen.cursor = log["next"]
+        if not log["output"]:
+            break
+    return screen.cursor != before
+
+
+def stop_job(client: "Client", job_id: str, screen: JobScreen | None = None) -> JobJson:
+    """Returns once it has used its notice, unless its seller is out of reach. Ctrl-C ends only the wait."""
+    with suppress(KeyboardInterrupt):
+        for turn in count():
+            job = client.cancel_job(job_id)  # It waits a few seconds.
+            with suppress(BrokenPipeError):
+                if screen:
+                    catch_up(client, job_id, screen)
+            if job["state"] != "running" or job["trouble"]:
+                return job
+            if not turn:
+                advise("It is still using its notice, to save. To leave that to the node, press Ctrl-C.")
+    return client.job(job_id)
+
+
+def conclude(job: JobJson, as_json: bool, *, is_held: bool = False) -> None:
+    name = job["id"][:8]
+    if as_json:
+        print_json(job)
+    bill = f"{format_duration(job['billed_ms'])} for ${usd(job['paid_usd'])}"
+    why = f" ({job['reason']}): {job['detail']}" if job["reason"] else "."
+    advise(f"Job {name} {job['state']}{why}" + (f" Billed {bill}." if job["leases"] and not is_held else ""))
+    if is_held:
+        advise(f"Its lease goes on. To stop paying: gpumarket release {(job['lease'] or '')[7:15]}")
+    if job["results"] == "left":
+        span = "until the lease's next job" if is_held else "for a day"
+        advise(f"Its /out waits at the seller {span}: gpumarket cp {name}:/out DIR")
+    elif job["results"] == "staged":
+        advise(f"Its /out waits on the node for a week: gpumarket cp {name}:/out DIR")
+    elif job["results"] == "waiting" and job["trouble"]:
+        advise("The node keeps trying to fetch its results, for a day.")
+    if job["checkpoint"] and job["state"] != "completed":
+        advise(f"Its last checkpoint is kept for a week, in {job['checkpoint']}")

@@ -1,0 +1,47 @@
+"""Commands for whom this node will not deal with."""
+
+from typing import Annotated
+
+import typer
+
+from gpumarket.cli.display.output import advise, print_json, print_result, say
+from gpumarket.cli.options.common import AsJson, client_of
+
+
+def block(
+    context: typer.Context,
+    key: Annotated[
+        str | None,
+        typer.Argument(help="A key, or the start of it. Without one, list them.", show_default=False),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Neither rent from a key nor lease to it. Leases that are running go on.
+
+    Example: gpumarket block 3f9a02c1
+    """
+    if key is not None:
+        _set_blocked(context, key, True, as_json)
+    elif as_json:
+        print_json(client_of(context).blocked())
+    elif keys := client_of(context).blocked():
+        say("\n".join(keys))
+    else:
+        advise("No key is blocked.")
+
+
+def unblock(
+    context: typer.Context,
+    key: Annotated[str, typer.Argument(help="A key, or the start of it.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """Deal with a blocked key again.
+
+    Example: gpumarket unblock 3f9a02c1
+    """
+    _set_blocked(context, key, False, as_json)
+
+
+def _set_blocked(context: typer.Context, key: str, is_blocked: bool, as_json: bool) -> None:
+    done = client_of(context).set_blocked(key, is_blocked)
+    print_result(done, f"{done['key']} is {'blocked' if is_blocked else 'not blocked'}.", as_json)

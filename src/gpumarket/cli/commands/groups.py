@@ -1,0 +1,86 @@
+"""`--nodes`: a group is a bid that is filled now or not at all."""
+
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import typer
+
+from gpumarket.cli.actions.file_transfer import with_files_sent, with_results_home
+from gpumarket.cli.actions.follow_jobs import conclude, exit_code_of, follow_jobs, stop_job
+from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.display.job import RankScreen
+from gpumarket.cli.display.output import advise, print_json, print_result
+from gpumarket.cli.options.common import address_of, client_of
+from gpumarket.client.bid_shapes import BidJson, BidOrderJson
+from gpumarket.client.shapes import Json, RequestJson
+from gpumarket.records.errors import CannotDo
+
+if TYPE_CHECKING:
+    from gpumarket.client.bids import BidClient
+
+
+def bidder_of(context: typer.Context) -> "BidClient":
+    from gpumarket.client.bids import BidClient
+
+    return BidClient(address_of(context))
+
+
+def place(context: typer.Context, order: Json) -> tuple["BidClient", BidJson]:
+    from gpumarket.lease.bid import BidOrder, read_expiry
+    from gpumarket.records.fields import Fields
+
+    BidOrder.read(Fields(order))  # A bad order is bad input even when no node is running.
+    read_expiry(Fields(order), 0)
+    client = bidder_of(context)
+    return client, client.place(cast(BidOrderJson, with_files_sent(client, order)))
+
+
+def place_now(context: typer.Context, wanted: RequestJson, order: Json) -> tuple["BidClient", BidJson]:
+    try:
+        return place(context, {**order, "now": True})
+    except (KeyboardInterrupt, CannotDo) as error:
+        code = getattr(error, "code", "no_answer")
+        if code == "no_match" and not (client := client_of(context)).search(wanted):
+            explain_book(client, wanted, order)
+        elif code == "no_answer":
+            advise(
+                "The node may have got the leases all the same. Look at `gpumarket bids` before renting again."
+            )
+        raise
+
+
+def run_group(
+    context: typer.Context, wanted: RequestJson, order: Json, *, detach: bool, as_json: bool
+) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    client, bid = place_now(context, wanted, order)
+    code = 0
+    with ExitStack() as stack:
+        screens = {
+            job_id: stack.enter_context(closing(RankScreen(rank, all_to_stderr=as_json)))
+            for rank, job_id in enumerate(bid["jobs"])
+        }
+        try:
+            jobs = follow_jobs(client, screens, until_running=detach)
+        except (KeyboardInterrupt, BrokenPipeError):
+            client.cancel_bid(bid["id"])
+            jobs, code = [stop_job(client, *each) for each in screens.items()], 130
+    if detach and any(job["state"] == "running" for job in jobs):
+        print_result(jobs, "\n".join(bid["jobs"]), as_json)
+        advise(f"To see a rank's output: gpumarket logs -f JOB. To end all: gpumarket cancel {bid['id'][:8]}")
+        return
+    outputs = order.get("outputs")
+    for rank, job in enumerate(jobs):
+        jobs[rank] = with_results_home(
+            client, job, outputs and Path(outputs, f"rank-{rank}" * (len(jobs) > 1))
+        )
+        conclude(jobs[rank], False)
+    if as_json:
+        print_json(jobs)
+    # The rank that failed by itself tells more than those that were stopped for it.
+    codes = [
+        exit_code_of(job, bool(outputs)) for job in sorted(jobs, key=lambda job: job["reason"] == "group")
+    ]
+    raise typer.Exit(code or next(filter(None, codes), 0))

@@ -1,0 +1,226 @@
+"""Commands for whoever runs a hub."""
+
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpumarket.cli.actions.daemons import start, stop
+from gpumarket.cli.display.money import print_hub
+from gpumarket.cli.display.output import advise, counted, print_json, print_pairs, print_result, say, usd
+from gpumarket.cli.options.common import (
+    AsJson,
+    Foreground,
+    Ref,
+    absolute,
+    exact_usd,
+    given,
+    home_of,
+    removable,
+    text_option,
+)
+from gpumarket.client.home import Home
+from gpumarket.client.money_shapes import GrantJson
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.keys import short_id, typed_key
+from gpumarket.records.money import format_usd
+
+if TYPE_CHECKING:
+    from gpumarket.client.hub_client import HubClient
+
+hub = typer.Typer(
+    no_args_is_help=True,
+    help="Run a hub, which holds buyers' money and pays sellers.\n\nExample: gpumarket hub up",
+)
+
+_MOST_PROBLEMS = 20
+
+_Key = Annotated[
+    str, typer.Argument(help="A node's whole key, as its `status` shows it.", show_default=False)
+]
+
+
+def _client_of(context: typer.Context) -> "HubClient":
+    from gpumarket.client.hub_client import HubClient
+
+    return HubClient.of(home_of(context))
+
+
+def _usdc(name: str, metavar: str, about: str) -> Any:
+    return text_option(name, metavar, about, "A USDC hub")
+
+
+@hub.command()
+def up(
+    context: typer.Context,
+    api: Annotated[
+        str | None, text_option("--api", "HOST:PORT", "Where it listens. At first, loopback.")
+    ] = None,
+    url: Annotated[
+        str | None, text_option("--url", "URL", "Where nodes reach it, as behind a proxy.")
+    ] = None,
+    name: Annotated[str | None, text_option("--name", "TEXT", "What its record calls it.")] = None,
+    fee_bps: Annotated[int | None, text_option("--fee-bps", "N", "Its fee: 100 is 1%. At first, 0.")] = None,
+    hold: Annotated[
+        str | None, text_option("--hold", "DURATION", "The rent to hold ahead. At first, 1h.")
+    ] = None,
+    webhook: Annotated[str | None, text_option("--webhook", "URL", "Post each event here, signed.")] = None,
+    tls_cert: Annotated[
+        str | None, text_option("--tls-cert", "FILE", "Serve HTTPS with this certificate.")
+    ] = None,
+    tls_key: Annotated[
+        str | None, text_option("--tls-key", "FILE", "Its key, if that is a file apart.")
+    ] = None,
+    rpc: Annotated[str | None, _usdc("--rpc", "URL", "A node of the chain.")] = None,
+    token: Annotated[str | None, _usdc("--token", "ADDRESS", "The USDC contract.")] = None,
+    gas_key: Annotated[
+        str | None, _usdc("--gas-key", "FILE", "The key that pays gas, and keeps the USDC.")
+    ] = None,
+    confirmations: Annotated[
+        int | None, _usdc("--confirmations", "N", "Blocks to wait for. At first, 1.")
+    ] = None,
+    min_transfer: Annotated[str | None, _usdc("--min-transfer", "USD", "In or out. At first, 0.01.")] = None,
+    foreground: Foreground = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a hub in the background, and return when it is ready. Settings are saved.
+
+    It keeps credit that you grant, unless it is given --rpc, --token and --gas-key.
+
+    Example: gpumarket hub up --api 0.0.0.0:7402 --url http://lab.example:7402
+    """
+    changes = given(
+        api=api, name=name, fee_bps=fee_bps, hold=hold, confirmations=confirmations, min_transfer=min_transfer
+    )
+    changes |= removable(url=url, webhook=webhook, rpc=rpc, token=token)
+    changes |= removable(tls_cert=absolute(tls_cert), tls_key=absolute(tls_key), gas_key=absolute(gas_key))
+
+    def show() -> None:
+        found = _client_of(context).status()
+        (print_json if as_json else print_hub)(found)
+        advise(f"Nodes use it with: gpumarket up --hub {found['url']}")
+        if api and api.startswith(("0.0.0.0:", "[::]:")) and not url:
+            advise("On other machines, put this one's name in that URL.")
+        if found["frozen"]:
+            advise(f"Payouts are frozen: {found['frozen']}. docs/hub.md says what to do.")
+        if changes.get("webhook"):
+            advise(f"Webhooks are signed with the secret in {home_of(context).path / 'hub-webhook.secret'}.")
+
+    start(home_of(context), "hub", changes, foreground, show)
+
+
+@hub.command()
+def down(context: typer.Context, as_json: AsJson = False) -> None:
+    """Stop the hub. Running leases go on for as long as their holds reach.
+
+    Example: gpumarket hub down
+    """
+    stop(home_of(context), "hub", as_json)
+
+
+@hub.command()
+def status(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show the hub: its URL, key, terms and troubles.
+
+    Example: gpumarket hub status
+    """
+    (print_json if as_json else print_hub)(_client_of(context).status())
+
+
+@hub.command()
+def credit(
+    context: typer.Context,
+    key: _Key,
+    amount: Annotated[str, typer.Argument(metavar="USD", help="How much to add.", show_default=False)],
+    ref: Ref = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add to a key's balance at a credit hub. A grant cannot be taken back.
+
+    Example: gpumarket hub credit ed25519:3f9a... 50 --ref march
+    """
+    payer, exact = typed_key(key), exact_usd(amount)
+    _grant(lambda ref: _client_of(context).credit(payer, exact, ref), ref, as_json)
+
+
+@hub.command()
+def collect(context: typer.Context, key: _Key, ref: Ref = None, as_json: AsJson = False) -> None:
+    """Move the fees into the balance of a key, which can spend or withdraw them.
+
+    Example: gpumarket hub collect ed25519:3f9a...
+    """
+    payer = typed_key(key)
+    _grant(lambda ref: _client_of(context).collect(payer, ref), ref, as_json)
+
+
+def _grant(call: Callable[[str], GrantJson], ref: str | None, as_json: bool) -> None:
+    try:
+        grant = call(ref := ref or uuid.uuid4().hex)
+    except CannotDo as error:
+        if error.code == "no_answer":
+            advise(f"It may have been done. With `--ref {ref}` it is safe to repeat.")
+        raise
+    print_result(
+        grant,
+        f"{short_id(grant['key'])} was given {usd(grant['usd'])}, and has {usd(grant['balance_usd'])} free.",
+        as_json,
+    )
+
+
+@hub.command()
+def unfreeze(context: typer.Context, as_json: AsJson = False) -> None:
+    """Open payouts again, taking whatever the vault has too much to be nobody's.
+
+    Example: gpumarket hub unfreeze
+    """
+    (print_json if as_json else print_hub)(_client_of(context).unfreeze())
+
+
+@hub.command()
+def audit(context: typer.Context, as_json: AsJson = False) -> None:
+    """Recompute every balance from the signed records. The hub may be running or not.
+
+    Example: gpumarket hub audit
+    """
+    from gpumarket.daemon.hub_files import audit_home
+
+    found = audit_home(home_of(context))
+    shown = {"issued": "issued", "redeemed": "redeemed", "fees": "fees", "paid_out": "paid_out"}
+    shown |= {"free": "in_free", "held": "in_held", "leaving": "in_leaving"}
+    amounts = {name: format_usd(max(0, found.totals[total])) for name, total in shown.items()}
+    counts = {name: found.counts[name] for name in ("passes", "leases", "withdrawals", "transfers")}
+    if as_json:
+        sums = {f"{name}_usd": amount for name, amount in amounts.items()}
+        print_json(
+            {"balanced": not found.problems, "key": found.key, **sums, **counts, "problems": found.problems}
+        )
+    else:
+        print_pairs(
+            [*counts.items(), *((name.replace("_", " "), amount) for name, amount in amounts.items())]
+        )
+        say("\n".join(found.problems[:_MOST_PROBLEMS]) or "The books balance, to the micro-dollar.")
+    if found.problems:
+        raise CannotDo("unbalanced", f"the books do not balance: {counted(len(found.problems), 'problem')}.")
+
+
+@hub.command()
+def backup(
+    context: typer.Context,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new folder.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """Copy the hub's ledger, key and settings, while it runs. `--home DIR hub up` starts the copy.
+
+    Example: gpumarket hub backup /backups/hub-2027-01-31
+    """
+    from gpumarket.daemon.hub_files import back_up
+
+    if not folder:
+        raise BadInput("name a folder for the backup.")
+    back_up(home_of(context), target := Home.find(folder))
+    print_result(
+        {"path": str(target.path)},
+        f"The hub is copied to {target.path}. That holds its key, so keep it private.",
+        as_json,
+    )

@@ -1,0 +1,137 @@
+"""Commands for renting, and for leases and what they cost."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+from gpumarket.cli.commands.groups import place_now
+from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.display.money import print_ledger, print_ledger_csv
+from gpumarket.cli.display.output import advise, print_json
+from gpumarket.cli.display.tables import print_leases
+from gpumarket.cli.options.common import AsJson, client_of, limit_option
+from gpumarket.cli.options.order import Budget, Nodes, Same, Term, group_of, limits_of
+from gpumarket.cli.options.request import takes_request
+from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
+from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.keys import short_id
+
+if TYPE_CHECKING:
+    from gpumarket.client.client import Client
+
+Newest = Annotated[int | None, limit_option("Only the newest so many.")]
+
+
+@takes_request
+def rent(
+    context: typer.Context,
+    request: RequestJson,
+    term: Term = None,
+    budget: Budget = None,
+    nodes: Nodes = None,
+    same: Same = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take the best match, and return the running lease. The node pays for it until it ends.
+
+    With --nodes it returns a list of leases, and --max-price is for each of them.
+
+    Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
+    """
+    limits = limits_of(term, budget)
+    if group := group_of(nodes, same):
+        bidder, bid = place_now(context, request, {**request, **limits, **group})
+        held = [bidder.lease(each) for each in bid["leases"]]
+        print_json(held) if as_json else print_leases(held)
+        return advise(f"To stop paying for all of them: gpumarket cancel {bid['id'][:8]}")
+    client = client_of(context)
+    try:
+        lease = client.rent(cast(RentJson, {**request, **limits}))
+    except (KeyboardInterrupt, CannotDo) as error:
+        code = getattr(error, "code", "no_answer")
+        if code == "no_match":
+            explain_book(client, request, limits)
+        elif code == "no_answer":
+            advise(
+                "The node may have got the lease all the same. Look at `gpumarket leases` before renting again."
+            )
+        raise
+    _show(lease, as_json)
+    if lease["state"] != "ended":
+        if lease.get("runs_jobs"):
+            advise(f"To use it: gpumarket run --lease {short_id(lease['id'])} --image IMAGE -- COMMAND")
+        elif "runs_jobs" in lease:  # An older node does not say.
+            advise("Its seller runs no jobs for you. `rent --jobs` takes only one that does.")
+        advise(f"To stop paying: gpumarket release {short_id(lease['id'])}")
+    return None
+
+
+def leases(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:
+    """Show all leases, bought and sold, ended ones too.
+
+    Example: gpumarket leases --limit 10
+    """
+    found = client_of(context).leases(limit)
+    if as_json:
+        print_json(found)
+    elif found:
+        print_leases(found)
+    else:
+        advise("There are no leases yet.")
+
+
+def release(
+    context: typer.Context,
+    lease: Annotated[str, typer.Argument(help="Its id, or the start of it.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """End a lease. A buyer stops paying, and a seller takes its cards back.
+
+    Example: gpumarket release 3f9a
+    """
+    client = client_of(context)
+    ended = client.release(_lease_meant(client, lease))
+    _show(ended, as_json)
+    if ended["role"] == "buyer" and not ended["settled"]:
+        who = "hub" if ended["end"] and ended["end"]["by"] == ended["seller"] and ended["hub"] else "seller"
+        bound = "what it prepaid" if ended["record"].get("prepayMs") else "now"
+        advise(
+            f"The {who} has not confirmed yet. The node keeps telling it, and pays for no time after {bound}."
+        )
+
+
+def ledger(
+    context: typer.Context,
+    limit: Newest = None,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print a row for each lease, for a spreadsheet.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what was earned, redeemed, paid out and spent.
+
+    Example: gpumarket ledger --csv > ledger.csv
+    """
+    if as_csv and as_json:
+        raise BadInput("choose one of --csv and --json.")
+    show = print_json if as_json else print_ledger_csv if as_csv else print_ledger
+    show(client_of(context).ledger(limit))
+
+
+def _lease_meant(client: "Client", prefix: str) -> str:
+    """Someone who wants to stop paying may well give the id of the job."""
+    try:
+        return client.lease(prefix)["id"]
+    except CannotDo as error:
+        if error.code == "not_found":
+            with suppress(CannotDo):
+                return client.job(prefix)["lease"] or prefix
+        raise
+
+
+def _show(lease: LeaseJson, as_json: bool) -> None:
+    if as_json:
+        print_json(lease)
+    else:
+        print_leases([lease])

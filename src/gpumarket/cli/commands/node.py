@@ -1,0 +1,198 @@
+"""Commands that start, stop and show the node."""
+
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+from gpumarket.cli.actions.daemons import start, stop
+from gpumarket.cli.display.output import advise, counted, print_json, print_result
+from gpumarket.cli.display.status import print_status
+from gpumarket.cli.options.common import (
+    AsJson,
+    Foreground,
+    absolute,
+    client_of,
+    given,
+    home_of,
+    removable,
+    text_option,
+)
+from gpumarket.records.errors import BadInput, CannotDo, within
+
+
+def up(
+    context: typer.Context,
+    join: Annotated[str | None, text_option("--join", "INVITE", "Join the market that this is for.")] = None,
+    relay: Annotated[
+        bool | None,
+        typer.Option("--relay/--no-relay", help="Be a meeting point, and relay for sellers behind routers."),
+    ] = None,
+    private: Annotated[
+        bool | None,
+        typer.Option("--private/--no-private", help="Start a market that only those you invite can enter."),
+    ] = None,
+    announce: Annotated[
+        list[str] | None,
+        text_option("--announce", "MULTIADDR", "Its public address, if a router forwards a port to it."),
+    ] = None,
+    lan: Annotated[
+        bool | None, typer.Option("--lan/--no-lan", help="Find peers on the local network.")
+    ] = None,
+    listen: Annotated[
+        str | None,
+        text_option("--listen", "MULTIADDR", "Where peers dial it, or none. At first, every interface."),
+    ] = None,
+    peer: Annotated[
+        list[str] | None,
+        text_option("--peer", "MULTIADDR", "A node to stay connected to. Repeat for several."),
+    ] = None,
+    market: Annotated[
+        str | None, text_option("--market", "NAME", "The market to join. At first, public.")
+    ] = None,
+    api: Annotated[
+        str | None, text_option("--api", "HOST:PORT", "Where the API listens. At first, loopback.")
+    ] = None,
+    publish: Annotated[
+        str | None, text_option("--publish", "HOST:PORT", "Serve the book, and only that, to the public.")
+    ] = None,
+    hub: Annotated[str | None, text_option("--hub", "URL", "Pay and be paid through this hub.")] = None,
+    hub_key: Annotated[
+        str | None, text_option("--hub-key", "KEY", "The key that it must have. At first, the one it shows.")
+    ] = None,
+    hub_ca: Annotated[
+        str | None, text_option("--hub-ca", "FILE", "Trust this certificate for its TLS.")
+    ] = None,
+    hook: Annotated[str | None, text_option("--hook", "COMMAND", "Run this for each lease event.")] = None,
+    webhook: Annotated[
+        str | None, text_option("--webhook", "URL", "Post each lease event here, signed.")
+    ] = None,
+    settle: Annotated[
+        list[str] | None, text_option("--settle", "KIND[=ARG]", "A kind of settlement from another package.")
+    ] = None,
+    ask_ttl: Annotated[
+        str | None, text_option("--ask-ttl", "DURATION", "How long an ask lives. At first, 3m.")
+    ] = None,
+    image_cache: Annotated[
+        str | None, text_option("--image-cache", "SIZE", "For the images of buyers' jobs. At first, 50GB.")
+    ] = None,
+    foreground: Foreground = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start the node in the background, and return when it is ready.
+
+    Settings are saved, so a bare `up` brings the same node back. The value `none` removes a saved option that has no default. Port 0 picks a free port, and keeps it.
+
+    Example: gpumarket up --relay --market lab --listen /ip4/0.0.0.0/tcp/4001
+    """  # noqa: E501
+    changes = given(listen=listen, market=market, api=api, ask_ttl=ask_ttl, image_cache=image_cache)
+    changes |= removable(
+        peers=peer or None, publish=publish, hook=hook, webhook=webhook, settle=settle or None
+    )
+    changes |= removable(hub=hub, hub_key=hub_key, hub_ca=absolute(hub_ca))
+    if hub is not None and not changes["hub"]:
+        changes |= dict.fromkeys(("hub_key", "hub_kind", "hub_ca"))
+    changes |= given(relay=relay, lan=lan, private=private) | removable(announce=announce or None)
+    if private is False:
+        changes |= dict.fromkeys(("operator", "invite_code"))
+    if join is not None:
+        changes = _invited(join, changes)
+    if hook is not None:
+        changes["hook_folder"] = str(Path.cwd()) if changes["hook"] else None
+    start(home_of(context), "node", changes, foreground, lambda: _show_started(context, as_json))
+
+
+def _invited(text: str, changes: dict[str, object]) -> dict[str, object]:
+    """An invite replaces the market, its peers and its hub. Options beside it add peers, or another way to its hub."""
+    from gpumarket.market.invite import Invite
+
+    with within("--join"):
+        invite = Invite.from_text(text)
+    if changes.get("market", invite.market) != invite.market:
+        raise BadInput(f"this invite is for the market {invite.market}. Leave out --market.")
+    if changes.get("private") and not invite.operator:
+        raise BadInput("this invite is for an open market. Leave out --private.")
+    if changes.get("private"):  # The invite says so already.
+        del changes["private"]
+    hub = {"hub": invite.hub, "hub_key": invite.hub_key, "hub_kind": None, "hub_ca": None}
+    return {
+        **hub,
+        **changes,
+        "market": invite.market,
+        "peers": [*dict.fromkeys([*invite.peers, *cast(list[str], changes.get("peers") or [])])],
+        "operator": invite.operator,
+        "invite_code": invite.code,
+    }
+
+
+def _show_started(context: typer.Context, as_json: bool) -> None:
+    found = client_of(context).status()
+    (print_json if as_json else print_status)(found)
+    if found["unreachable"]:
+        advise("A peer cannot be reached. The node keeps trying.")
+    elif not found["peers"]:
+        advise(f"No peer of the market {found['market']} is connected. `gpumarket invite` brings others in.")
+        if not found["membership"]:
+            advise("To join another market: `gpumarket down`, then `gpumarket up --join INVITE`.")
+    if any(hook["kind"] == "webhook" for hook in found["hooks"]):
+        advise(f"Webhooks are signed with the secret in {home_of(context).path / 'webhook.secret'}.")
+
+
+def down(context: typer.Context, as_json: AsJson = False) -> None:
+    """Stop the node. Its asks are withdrawn, and its leases go on if it is back within their credit window.
+
+    Example: gpumarket down
+    """
+    home = home_of(context)
+    try:
+        node = client_of(context).status(timeout_s=2)
+        live, jobs = node["leases"], node["jobs"]
+    except CannotDo:
+        live = jobs = 0
+    stop(home, "node", as_json)
+    if live:
+        advise(f"{counted(live, 'lease')} stayed open. `gpumarket up` within the credit window carries on.")
+    if jobs:
+        advise(
+            "Jobs keep their cards while they are paid for, even from a game. To stop them: `up`, then `pause`."
+        )
+
+
+def status(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show the node: its key, addresses, peers, book and hooks.
+
+    Example: gpumarket status --json
+    """
+    (print_json if as_json else print_status)(client_of(context).status())
+
+
+def ui(
+    context: typer.Context,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print its address.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Open the dashboard: your cards, the pause button, earnings, leases and the market.
+
+    Example: gpumarket ui
+    """
+    from gpumarket.cli.actions.browser import open_in_browser
+
+    ticket = (client := client_of(context)).ticket()
+    # The node knows only the address that it listens on.
+    ticket["url"] = client.caller.address.url + "".join(ticket["url"].partition("/ui/")[1:])
+    print_result(ticket, ticket["url"], as_json)
+    if as_json or no_browser or not open_in_browser(ticket["url"]):
+        advise("Open this address within two minutes. It works once, and then that browser stays let in.")
+
+
+def demo(as_json: AsJson = False) -> None:
+    """Run a whole market on this machine, show one lease from ask to settlement, and clean up.
+
+    Example: gpumarket demo
+    """
+    from gpumarket.cli.display.demo import DemoScreen
+    from gpumarket.daemon.demo import run_demo
+
+    outcome = run_demo(DemoScreen(quiet=as_json))
+    if as_json:
+        print_json(outcome)

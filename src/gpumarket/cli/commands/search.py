@@ -1,0 +1,158 @@
+"""Commands that look at the market."""
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+from gpumarket.cli.display.output import advise, counted, print_json
+from gpumarket.cli.display.tables import print_matches, print_prices
+from gpumarket.cli.options.common import AsJson, client_of, given, limit_option, text_option, typed
+from gpumarket.cli.options.request import takes_request
+from gpumarket.client.shapes import MatchJson, MissesJson, RequestJson, SearchJson
+from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
+from gpumarket.records.money import read_usd
+from gpumarket.records.units import typed_duration_ms
+
+if TYPE_CHECKING:
+    from gpumarket.client.client import Client
+    from gpumarket.market.offers.catalog import Catalog
+
+_TABLE_ROWS = 50
+
+_Sources = Annotated[
+    list[str] | None,
+    text_option("--from", "FILE_OR_URL", "Read this descriptor in place of the book. Repeatable."),
+]
+
+
+@takes_request
+def search(
+    context: typer.Context,
+    request: RequestJson,
+    sources: _Sources = None,
+    term: Annotated[
+        str | None, text_option("--for", "DURATION", "Only sellers that stay open so long.")
+    ] = None,
+    with_market: Annotated[
+        bool, typer.Option("--with-market", help="With --from, show the book too.")
+    ] = False,
+    limit: Annotated[
+        int | None, limit_option(f"Only the cheapest so many. A table has {_TABLE_ROWS}.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the offers that match, cheapest first, or say why there are none.
+
+    Example: gpumarket search --count 2 --vram 80GB --interconnect nvlink --max-price 4
+    """
+    if sources and (request.get("min_reliability") or request.get("jobs")):
+        raise BadInput(
+            "a descriptor cannot be rented from, so --min-reliability and --jobs cannot go with --from."
+        )
+    if term_ms := typed("--for", term, typed_duration_ms):
+        request["term_ms"] = term_ms
+    most = limit or (None if as_json else _TABLE_ROWS + 1)
+    client = client_of(context) if with_market or not sources else None
+    catalogs = _catalogs(sources)
+    matches = client.search(cast(SearchJson, {**request, **given(limit=most)})) if client else []
+    matches = sorted(matches + _matches_in(catalogs, request), key=_by_price)[:most]
+    if as_json:
+        print_json(matches)
+    elif matches:
+        print_matches(matches[: limit or _TABLE_ROWS])
+        if len(matches) > (limit or _TABLE_ROWS):
+            advise(f"These are the cheapest {_TABLE_ROWS}. --limit shows more.")
+    if not matches and client:
+        explain_book(client, request, request)
+    if not matches and catalogs:
+        from gpumarket.client.views import misses_json
+        from gpumarket.market.search.misses import explain
+        from gpumarket.market.search.request import Request
+
+        offers = [(offer, None) for catalog in catalogs for offer in catalog.offers]
+        _print_misses(misses_json(explain(offers, Request.read(Fields(request)))), ", ".join(sources or ()))
+
+
+def prices(
+    context: typer.Context,
+    gpu: Annotated[list[str] | None, text_option("--gpu", "MODEL", "Only this card. Repeatable.")] = None,
+    history: Annotated[str | None, text_option("--history", "DURATION", "Also the past: 24h, 30d.")] = None,
+    sources: _Sources = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show each card's depth, and its low, median and high price for one GPU-hour.
+
+    Example: gpumarket prices --gpu 4090 --history 24h
+    """
+    history_ms = typed("--history", history, typed_duration_ms)
+    if sources and history:
+        raise BadInput("--history is the node's own record of its book, so it cannot go with --from.")
+    if sources:
+        from gpumarket.client.views import prices_json
+        from gpumarket.market.prices import Depth
+        from gpumarket.market.search.request import Request
+
+        offers = [(offer, None) for catalog in _catalogs(sources) for offer in catalog.offers]
+        rows = prices_json(Depth(offers), {}, Request.read(Fields({"gpu": gpu})))
+    else:
+        rows = client_of(context).prices(gpu or (), history_ms)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_prices(rows, with_history=bool(history))
+    if not rows:
+        if not sources and (warning := client_of(context).status()["clock_warning"]):
+            advise(f"Check the time: {warning}")
+        advise("No such card is on sale." if gpu else "Nothing is on sale.")
+
+
+def explain_book(client: "Client", request: RequestJson, limits: Mapping[str, object]) -> None:
+    misses = client.explain(cast(RequestJson, {**request, **given(term_ms=limits.get("term_ms"))}))
+    if (node := client.status())["clock_warning"]:
+        advise(f"Check the time: {node['clock_warning']}")
+    if misses["considered"]:
+        _print_misses(misses, "the book")
+    else:
+        join = "" if node["peers"] else " Join one: `gpumarket down`, then `up --join INVITE`."
+        advise(
+            f"The book is empty, with {counted(node['peers'], 'peer')} in the market {node['market']}.{join}"
+        )
+
+
+def _print_misses(misses: MissesJson, where: str) -> None:
+    if misses["removed"] or not misses["considered"]:
+        advise(f"Nothing matches, of {counted(misses['considered'], 'offer')} in {where}.")
+    for step in misses["removed"]:
+        advise(f"  {step['rule']} removed {step['count']}")
+    for sentence in (*misses["suggestions"], *misses["nearest"]):
+        advise(sentence)
+
+
+def _catalogs(sources: list[str] | None) -> list["Catalog"]:
+    if not sources:
+        return []
+    from gpumarket.cli.options.sources import read_catalogs
+
+    return read_catalogs(sources)
+
+
+def _matches_in(catalogs: list["Catalog"], asked: RequestJson) -> list[MatchJson]:
+    from gpumarket.client.views import quote_json
+    from gpumarket.market.search.matching import match
+    from gpumarket.market.search.request import Request
+
+    request, now_ms = Request.read(Fields(asked)), time.time_ns() // 10**6
+    return [
+        {**quote_json(offer, quote, now_ms), "seller": catalog.provider, "source": catalog.source}
+        for catalog in catalogs
+        for offer in catalog.offers
+        if (quote := match(offer, None, request))
+    ]
+
+
+def _by_price(row: MatchJson) -> tuple[bool, int]:
+    """Offers with no hourly price in USD come last."""
+    return (True, 0) if row["usd_per_hour"] is None else (False, read_usd(row["usd_per_hour"]))

@@ -1,0 +1,168 @@
+"""Commands for the API's named tokens."""
+
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+from gpumarket.cli.display.output import advise, counted, print_json, print_result, print_table, usd
+from gpumarket.cli.options.common import (
+    AsJson,
+    Ref,
+    address_of,
+    exact_usd,
+    given,
+    text_option,
+    typed,
+    wants_json,
+)
+from gpumarket.client.token_shapes import TokenChangeJson, TokenJson, TokenOrderJson
+from gpumarket.records.errors import BadInput, CannotDo, quoted
+
+if TYPE_CHECKING:
+    from gpumarket.client.tokens import TokenClient
+
+token = typer.Typer()
+
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="The token's name.", show_default=False)]
+_Scopes = Annotated[
+    list[str] | None, text_option("--scope", "SCOPE", "read, buy or sell. Repeat it for several.")
+]
+_Budget = Annotated[str | None, text_option("--budget", "USD", "The most that it may ever spend, or none.")]
+_MaxCards = Annotated[
+    str | None, text_option("--max-cards", "N", "The most that it may hold at one time, or none.")
+]
+
+
+@token.callback(invoke_without_command=True)
+def show(context: typer.Context, as_json: AsJson = False) -> None:
+    """Make, list, change and revoke API tokens, each with its scopes and its budget.
+
+    Example: gpumarket token create agent --scope buy --budget 20
+    """
+    if context.invoked_subcommand is None:
+        list_tokens(context, as_json)
+
+
+@token.command("list")
+def list_tokens(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the tokens, with what each has spent. A named token sees only itself.
+
+    Example: gpumarket token list
+    """
+    client = _client(context)
+    try:
+        found = client.all()
+    except CannotDo as error:
+        if error.code != "forbidden":
+            raise
+        found = [client.own()]
+    if wants_json(context, as_json) if context.info_name == "list" else as_json:
+        print_json(found)
+    elif found:
+        headings = ("NAME", "SCOPES", ">BUDGET", ">SPENT", ">LEFT", ">CARDS", ">MAX")
+        print_table(headings, map(_row, found), wrapping="NAME")
+    else:
+        advise("There are none yet. `gpumarket token create NAME --scope buy --budget USD` makes one.")
+
+
+@token.command()
+def create(
+    context: typer.Context,
+    name: _Name,
+    scopes: _Scopes = None,
+    budget: _Budget = None,
+    max_cards: _MaxCards = None,
+    ref: Ref = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a token and print its secret, which is shown only now. Without --scope it can only read.
+
+    Example: gpumarket token create agent --scope buy --budget 20 --max-cards 4
+    """
+    limits = given(**_limits(budget, max_cards))
+    if limits and "buy" not in _split(scopes):
+        raise BadInput("--budget and --max-cards limit what a token rents, so they need --scope buy.")
+    order = {"name": name, "scopes": _split(scopes) or ["read"], **limits}
+    made = _client(context).create(cast(TokenOrderJson, order), ref)
+    print_json(made) if wants_json(context, as_json) else print(made["token"])
+    advise(f"{_in_words(made)} Keep its secret now: it is not shown again.")
+
+
+@token.command()
+def change(
+    context: typer.Context,
+    name: _Name,
+    scopes: _Scopes = None,
+    budget: _Budget = None,
+    max_cards: _MaxCards = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a token's scopes or limits. Its secret stays, and what it has spent still counts.
+
+    Example: gpumarket token change agent --budget 50
+    """
+    if not (changes := given(scopes=_split(scopes) if scopes else None) | _limits(budget, max_cards)):
+        raise BadInput("say what to change: --scope, --budget or --max-cards.")
+    changed = _client(context).change(name, cast(TokenChangeJson, changes))
+    print_result(changed, _in_words(changed), wants_json(context, as_json))
+
+
+@token.command()
+def revoke(context: typer.Context, name: _Name, as_json: AsJson = False) -> None:
+    """Revoke a token for good. Its bids and jobs are cancelled, and its leases released.
+
+    Example: gpumarket token revoke agent
+    """
+    gone = _client(context).revoke(name)
+    print_result(
+        gone,
+        f"{gone['name']} is revoked. It has spent ${usd(gone['spent_usd'])}.",
+        wants_json(context, as_json),
+    )
+
+
+def _client(context: typer.Context) -> "TokenClient":
+    from gpumarket.client.tokens import TokenClient
+
+    return TokenClient(address_of(context))
+
+
+def _split(scopes: list[str] | None) -> list[str]:
+    return [scope.strip().lower() for text in scopes or () for scope in text.split(",")]
+
+
+def _limits(budget: str | None, max_cards: str | None) -> dict[str, object]:
+    """Only the word `none` lifts one. An empty text is a variable that was never set."""
+    typed_ones = (("budget", "--budget", budget, exact_usd), ("max_cards", "--max-cards", max_cards, _cards))
+    return {
+        key: None if text.lower() == "none" else typed(option, text, parse)
+        for key, option, text, parse in typed_ones
+        if text is not None
+    }
+
+
+def _cards(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise BadInput(f"{quoted(text)} is neither a number of cards nor none.")
+    return int(text)
+
+
+def _row(each: TokenJson) -> tuple[object, ...]:
+    scopes = "revoked" if each["revoked"] else ",".join(each["scopes"])
+    money = (usd(each["budget_usd"]), usd(each["spent_usd"]), usd(each["left_usd"]))
+    return (
+        each["name"],
+        scopes,
+        *money,
+        each["cards"],
+        "-" if each["max_cards"] is None else each["max_cards"],
+    )
+
+
+def _in_words(each: TokenJson) -> str:
+    told = f"{each['name']} may {' and '.join(each['scopes'])}"
+    if "buy" not in each["scopes"]:
+        return f"{told}."
+    budget = f"${usd(each['left_usd'])} left to spend" if each["left_usd"] else "no budget of its own"
+    cards = "" if each["max_cards"] is None else f", and {counted(each['max_cards'], 'card')} at a time"
+    return f"{told}, with {budget}{cards}."

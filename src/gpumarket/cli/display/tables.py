@@ -1,0 +1,162 @@
+"""The tables that people read, each within 80 columns."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+
+from gpumarket.cli.display.cards import local_time
+from gpumarket.cli.display.output import counted, print_note, print_table, say, usd
+from gpumarket.client.sell_shapes import OfferJson
+from gpumarket.client.shapes import CountsJson, LeaseJson, MatchJson, PastJson, PricesJson
+from gpumarket.lease.why import WHY_IN_WORDS
+from gpumarket.records.keys import short_id
+from gpumarket.records.money import read_usd
+from gpumarket.records.units import format_duration
+
+MONEY = {"usdc": "USDC", "credit": "credit", "iou": "IOUs"}
+
+_ACCESS = {"passthrough": "whole", None: "?"}
+_BARS = "▁▂▃▄▅▆▇█"
+_STOCK = {"in_stock": "yes", "unknown": "?"}
+
+
+def print_matches(matches: Sequence[MatchJson]) -> None:
+    sources = {match["source"]: match["seller"] for match in matches if match["source"]}
+    marks = {source: f"[{number}]" for number, source in enumerate(sources, 1)}
+    headings = ("CARD", ">VRAM", "ACCESS", ">GPUS", ">USD/H", ">EACH*", "STOCK", "SELLER")
+    print_table(headings, (_match_row(match, marks) for match in matches), wrapping="CARD")
+    print_note("* Computed: the total, divided by the GPUs.")
+    for source, provider in sources.items():
+        print_note(f"{marks[source]} {source}{f' ({provider})' if provider else ''}: cannot be rented here.")
+    if any(match["detected"] for match in matches):
+        print_note("+ Its seller's node detected the card. Other sellers declared theirs.")
+    closing = {short_id(match["seller"] or ""): match["closes_at"] for match in matches if match["closes_at"]}
+    if closing:
+        print_note(
+            "Closing: " + ", ".join(f"{key} {local_time(at or '')}" for key, at in closing.items()) + "."
+        )
+    if bare := {short_id(match["seller"] or "") for match in matches if _lacks_capabilities(match)}:
+        print_note(f"Jobs get no capabilities (no chown, su or apt) at {', '.join(sorted(bare))}.")
+    _print_standings(matches)
+
+
+def _lacks_capabilities(match: MatchJson) -> bool:
+    return match.get("capabilities") is False and not match["source"]
+
+
+def _print_standings(matches: Sequence[MatchJson]) -> None:
+    """A seller often has several offers, and most have no history, so this is a table of its own."""
+    rows = {
+        short_id(match["seller"] or ""): (
+            f"{int(Decimal(str(standing['reliability'])) * 100)}%",
+            _finished(standing["own"]),
+            _finished(standing["hub"]),
+        )
+        for match in matches
+        if (standing := match["standing"]) and standing["reliability"] is not None
+    }
+    if rows:
+        say()
+        headings = ("SELLER", ">RELIABILITY", "FINISHED WITH YOU", "FINISHED AT THE HUB")
+        print_table(headings, [(seller, *row) for seller, row in rows.items()])
+
+
+def _finished(counts: CountsJson | None) -> str:
+    if counts is None or not (total := counts["finished"] + counts["dropped"]):
+        return "-"
+    return f"{counts['finished']} of {total}" + (
+        f", {counted(counts['buyers'], 'buyer')}" if "buyers" in counts else ""
+    )
+
+
+def _match_row(match: MatchJson, marks: Mapping[str, str]) -> tuple[object, ...]:
+    stock = _STOCK[match["stock"]] if match["free"] is None else f"{min(match['free'], 9999)} free"
+    if match["source"]:
+        seller = f"{marks[match['source']]} {match['seller'] or ''}".strip()
+        seller = seller if len(seller) <= 10 else seller[:9] + "…"
+    else:
+        seller = "you" if match["own"] else short_id(match["seller"] or "")
+    return (
+        match["gpu"] + "+" * match["detected"],
+        "?" if match["vram_mb"] is None else f"{match['vram_mb'] / 1024:.4g}GB",
+        _ACCESS.get(match["access"], match["access"]),
+        match["count"],
+        (usd if len(match["usd_per_hour"] or "") <= 8 else _rounded)(match["usd_per_hour"]),
+        _rounded(match["usd_per_gpu_hour"]),
+        stock + ("" if match["age_s"] is None else f", {_age(match['age_s'])}"),
+        seller,
+    )
+
+
+def print_prices(rows: Sequence[PricesJson], *, with_history: bool) -> None:
+    headings = ["CARD", ">OFFERS", ">CARDS", ">LOW", ">MEDIAN", ">HIGH"]
+    cells = [
+        [
+            row["card"],
+            row["offers"],
+            row["cards"],
+            *map(_rounded, (row["low_usd"], row["median_usd"], row["high_usd"])),
+        ]
+        + ([_trend(row["history"])] if with_history else [])
+        for row in rows
+    ]
+    print_table(headings + ["PAST MEDIAN"] * with_history, cells, wrapping="CARD")
+    print_note("USD for one GPU for an hour, computed from each offer's smallest size.")
+
+
+def _trend(history: Sequence[PastJson]) -> str:
+    """The oldest median, and a line of them from then to now."""
+    medians = [read_usd(past["median_usd"]) for past in history if past["median_usd"]]
+    if not medians:
+        return "-"
+    points = min(len(medians), 12)
+    shown = [medians[at * (len(medians) - 1) // max(1, points - 1)] for at in range(points)]
+    low, span = min(shown), max(shown) - min(shown)
+    bars = "".join(_BARS[7 * (median - low) // span if span else 3] for median in shown)
+    return f"{_rounded(history[0]['median_usd'])} {bars}"
+
+
+def print_offers(offers: Sequence[OfferJson]) -> None:
+    rows = [
+        (
+            o["id"],
+            o["gpu"],
+            o["cards"],
+            o["free"],
+            f"{usd(o['usd_per_hour'])} for {o['count']}",
+            "yes" if o["jobs"] else "no",
+        )
+        for o in offers
+    ]
+    print_table(("OFFER", "CARD", ">CARDS", ">FREE", ">USD/H", "JOBS"), rows, wrapping="CARD")
+
+
+def print_leases(leases: Sequence[LeaseJson]) -> None:
+    rows = [
+        (
+            short_id(lease["id"]),
+            lease["role"],
+            lease["reason"] or lease["state"],
+            f"{lease['count']} x {lease['gpu']}",
+            usd(lease["usd_per_hour"]),
+            format_duration(lease["billed_ms"]),
+            lease["paid_usd"],
+        )
+        for lease in leases
+    ]
+    print_table(("LEASE", "ROLE", "STATE", "CARDS", ">USD/H", ">BILLED", ">PAID"), rows, wrapping="CARDS")
+    for lease in [lease for lease in leases if lease["why"]][-5:]:
+        print_note(
+            f"{short_id(lease['id'])}: the card was taken back, since {WHY_IN_WORDS.get(lease['why'] or '')}."
+        )
+
+
+def _rounded(amount: str | None) -> str:
+    """To a tenth of a cent, or a cent from ten dollars up. It says when it has lost something."""
+    exact = usd(amount)
+    short = exact[: exact.index(".") + (4 if len(amount) <= 8 else 3)] if amount else exact
+    return exact if short == exact else f"~{short}"
+
+
+def _age(age_s: int) -> str:
+    unit_s, unit = next(u for u in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if u[0] <= max(age_s, 1))
+    return f"{age_s // unit_s}{unit}"
