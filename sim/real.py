@@ -11,9 +11,9 @@ from datetime import datetime
 
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
-from gpumarket.client.shapes import LeaseJson
 from gpumarket.daemon.launch import Launch
 from gpumarket.records.jsontext import dump_json
+from gpumarket.schema.market import LeaseJson
 from sim.evidence import LEDGER_QUERY, Evidence, Listed, Look
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple, Self
 
-from gpumarket.client.shapes import RequestJson
 from gpumarket.market.offers.gpu import INTERCONNECTS
 from gpumarket.market.offers.terms import PaymentTerms
 from gpumarket.market.search.request import Request
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import decode_text
+from gpumarket.schema.market import RequestJson
 from sim.evidence import Json
 
 DEFAULT = Path(__file__).parent / "scenarios" / "default.toml"

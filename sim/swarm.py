@@ -13,8 +13,8 @@ from random import Random
 from typing import cast
 
 from gpumarket.client.home import Home
-from gpumarket.client.shapes import RentJson
 from gpumarket.records.errors import CannotDo
+from gpumarket.schema.market import RentJson
 from sim.checks import books
 from sim.evidence import Evidence, Json, Rent
 from sim.people import offer_of

@@ -100,7 +100,7 @@ async def test_every_route_is_documented(market):
 
 def test_every_websocket_is_documented():
     """OpenAPI cannot describe them, so they are found in the source."""
-    source = "".join(path.read_text() for path in ROOT.glob("src/gpumarket/api/*.py"))
+    source = "".join(path.read_text() for path in ROOT.glob("src/gpumarket/api/**/*.py"))
     names = re.findall(r'\.websocket\("(?:/jobs/{\w+})?/(\w+)', source)
     assert 0 < len(names) == source.count(".websocket(")
     rows = re.findall(

@@ -7,10 +7,10 @@ import time
 from contextlib import ExitStack, closing
 
 from gpumarket import Market
-from gpumarket.client.bid_shapes import BidOrderJson
 from gpumarket.client.bids import BidClient
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
+from gpumarket.schema.bids import BidOrderJson
 from sim.bench.baselines import at
 from sim.bench.nodes import new_folder, start_node, until
 from sim.evidence import Json

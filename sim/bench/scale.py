@@ -11,8 +11,8 @@ from random import Random
 import trio
 
 from gpumarket.client.client import Client
-from gpumarket.client.shapes import SearchJson
 from gpumarket.records.keys import Identity
+from gpumarket.schema.market import SearchJson
 from sim.bench.crowd import Gamer, publish, verify_s
 from sim.bench.hosts import joined
 from sim.bench.nodes import new_folder, process_of, processor_s, start_node, until

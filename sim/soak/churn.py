@@ -8,13 +8,13 @@ from pathlib import Path
 from random import Random
 from typing import cast
 
-from gpumarket.client.bid_shapes import BidOrderJson
 from gpumarket.client.bids import BidClient
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
 from gpumarket.client.hub_client import HubClient
-from gpumarket.client.shapes import RentJson
 from gpumarket.records.errors import CannotDo
+from gpumarket.schema.bids import BidOrderJson
+from gpumarket.schema.market import RentJson
 from sim.market import offer
 from sim.soak.guest import guest
 from sim.soak.resident import NODE, Resident

@@ -8,8 +8,8 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpumarket.client.address import Address
 from gpumarket.client.home import Daemon, Home
+from gpumarket.client.transport.address import Address
 from gpumarket.daemon.launch import Launch
 from sim.evidence import Json
 

@@ -9,12 +9,12 @@ from itertools import islice, takewhile
 
 from pydantic import TypeAdapter
 
-from gpumarket.api.event_routes import MAX_STREAMS_OF_A_TOKEN
-from gpumarket.client.bid_shapes import BidJson
-from gpumarket.client.event_shapes import AskJson
-from gpumarket.client.job_shapes import JobJson
-from gpumarket.client.shapes import LeaseJson
+from gpumarket.api.routes.events import MAX_STREAMS_OF_A_TOKEN
 from gpumarket.daemon.lock import holder
+from gpumarket.schema.bids import BidJson
+from gpumarket.schema.events import AskJson
+from gpumarket.schema.jobs import JobJson
+from gpumarket.schema.market import LeaseJson
 from sim.market import offer
 from tests.support.daemons import wait_for
 

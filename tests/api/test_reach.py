@@ -7,7 +7,7 @@ import trio
 
 from gpumarket.api.access import _CALLER
 from gpumarket.api.app import build_app
-from gpumarket.api.job_sockets import _Session
+from gpumarket.api.routes.job_sockets import _Session
 from gpumarket.lease.token import Scope
 from gpumarket.records.fields import Fields
 from sim.market import offer

@@ -5,9 +5,9 @@ import httpx
 import pytest
 from pydantic import TypeAdapter
 
-from gpumarket.client.money_shapes import LedgerJson
-from gpumarket.client.shapes import LeaseJson, MatchJson
-from gpumarket.client.status_shapes import StatusJson
+from gpumarket.schema.market import LeaseJson, MatchJson
+from gpumarket.schema.money import LedgerJson
+from gpumarket.schema.status import StatusJson
 from sim.market import offer
 from tests.support.daemons import wait_for
 

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from fastapi import APIRouter, FastAPI
 
-from gpumarket.api.dashboard import TICKET_MS, Dashboard
+from gpumarket.api.routes.dashboard import TICKET_MS, Dashboard
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ import pytest
 import gpumarket
 from gpumarket import AsyncMarket, BadInput, CannotDo, Market
 from gpumarket.client import keywords
-from gpumarket.client.address import Address
-from gpumarket.client.bid_shapes import BidChangeJson, BidOrderJson
-from gpumarket.client.job_shapes import RunJson
+from gpumarket.client.transport.address import Address
+from gpumarket.schema.bids import BidChangeJson, BidOrderJson
+from gpumarket.schema.jobs import RunJson
 
 
 def answered_by(handler, **more):
@@ -63,7 +63,7 @@ def test_friendly_units_become_exact_numbers():
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [(keywords.Run, RunJson), (keywords.Standing, BidOrderJson), (keywords.Change, BidChangeJson)],
+    [(keywords.Run, RunJson), (keywords.Bid, BidOrderJson), (keywords.Change, BidChangeJson)],
 )
 def test_every_field_of_an_order_has_a_keyword(ours, theirs):
     fields = keywords.translated(dict.fromkeys(ours.__annotations__), ours).keys() - {"key"}

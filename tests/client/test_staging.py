@@ -9,10 +9,10 @@ import pytest
 
 from gpumarket import BadInput, CannotDo, Market
 from gpumarket.api.staging import KEEP_INPUTS_S, KEEP_RESULTS_S, MAX_TOKEN_BYTES
-from gpumarket.client.address import Address
 from gpumarket.client.client import Client
-from gpumarket.client.session import Session
-from gpumarket.client.transfers import Transfer
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.transfers import Transfer
+from gpumarket.client.transport.websocket import Session
 from tests.support.daemons import wait_for
 
 

@@ -5,26 +5,26 @@ from importlib.metadata import version
 from fastapi import APIRouter, Depends, FastAPI
 
 from gpumarket.api.access import Gate, permit
-from gpumarket.api.bid_routes import add_bid_routes
-from gpumarket.api.block_routes import add_block_routes
-from gpumarket.api.card_routes import add_card_routes
 from gpumarket.api.checked_route import CheckedRoute
-from gpumarket.api.dashboard import Dashboard
 from gpumarket.api.description import describe
-from gpumarket.api.event_routes import add_event_routes
-from gpumarket.api.file_routes import add_file_routes
-from gpumarket.api.job_routes import add_job_routes
-from gpumarket.api.job_sockets import add_job_sockets
-from gpumarket.api.lease_routes import add_lease_routes
-from gpumarket.api.market_routes import add_market_routes
-from gpumarket.api.member_routes import add_member_routes
-from gpumarket.api.metrics import add_metrics
-from gpumarket.api.repeats import Repeats
-from gpumarket.api.sell_routes import add_sell_routes
+from gpumarket.api.idempotency import Repeats
+from gpumarket.api.routes.bids import add_bid_routes
+from gpumarket.api.routes.blocks import add_block_routes
+from gpumarket.api.routes.cards import add_card_routes
+from gpumarket.api.routes.dashboard import Dashboard
+from gpumarket.api.routes.events import add_event_routes
+from gpumarket.api.routes.files import add_file_routes
+from gpumarket.api.routes.job_sockets import add_job_sockets
+from gpumarket.api.routes.jobs import add_job_routes
+from gpumarket.api.routes.leases import add_lease_routes
+from gpumarket.api.routes.market import add_market_routes
+from gpumarket.api.routes.members import add_member_routes
+from gpumarket.api.routes.metrics import add_metrics
+from gpumarket.api.routes.offers import add_sell_routes
+from gpumarket.api.routes.status import Links, add_status_routes
+from gpumarket.api.routes.tokens import add_token_routes
+from gpumarket.api.routes.wallet import add_wallet_routes
 from gpumarket.api.staging import Staging
-from gpumarket.api.status_routes import Links, add_status_routes
-from gpumarket.api.token_routes import add_token_routes
-from gpumarket.api.wallet_routes import add_wallet_routes
 from gpumarket.node.node import Node
 from gpumarket.web.bodies import answer_errors_as_problems
 

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
 from gpumarket.api.access import permit, scopes_of
-from gpumarket.api.repeats import Repeats
+from gpumarket.api.idempotency import Repeats
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import Fields
 from gpumarket.web.bodies import MAX_BODY_BYTES, read_json

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 
 from gpumarket.api.access import is_guarded
 from gpumarket.api.body_fields import FIELDS, Schema
-from gpumarket.api.repeats import MAX_KEY_LENGTH
-from gpumarket.client.event_shapes import AskJson, ResetJson
+from gpumarket.api.idempotency import MAX_KEY_LENGTH
+from gpumarket.schema.events import AskJson, ResetJson
 from gpumarket.web.bodies import LIMITS, ProblemJson
 
 _SCHEMAS = "#/components/schemas/"

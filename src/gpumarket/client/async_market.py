@@ -7,14 +7,14 @@ from typing import Self
 
 import httpx
 
-from gpumarket.client.address import Address
-from gpumarket.client.async_line import AsyncLine
-from gpumarket.client.caller import Caller
-from gpumarket.client.calls import Calls
+from gpumarket.client.calls import MarketCalls
 from gpumarket.client.keywords import Duration, seconds
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.async_backend import AsyncBackend
+from gpumarket.client.transport.caller import Caller
 
 
-class AsyncMarket(Calls):
+class AsyncMarket(MarketCalls):
     """`Market`, for asyncio and trio. Calls are awaited, and `with` and `for` are `async`."""
 
     def __init__(
@@ -31,8 +31,8 @@ class AsyncMarket(Calls):
         address = Address.find(url, token, home)
         if address.warning and not transport:
             warnings.warn(address.warning, stacklevel=2)
-        self._line = AsyncLine(address, transport, sleep, clock)
-        super().__init__(Caller(address, self._line, seconds("patience", patience)))
+        self._backend = AsyncBackend(address, transport, sleep, clock)
+        super().__init__(Caller(address, self._backend, seconds("patience", patience)))
 
     async def __aenter__(self) -> Self:
         return self
@@ -42,5 +42,5 @@ class AsyncMarket(Calls):
 
     async def aclose(self) -> None:
         """Closes its connections. Leases, jobs and bids go on."""
-        with self._line.shield():
-            await self._line.http.aclose()
+        with self._backend.shield():
+            await self._backend.http.aclose()

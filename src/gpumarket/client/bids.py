@@ -2,9 +2,9 @@
 
 from typing import cast
 
-from gpumarket.client.bid_shapes import BidChangeJson, BidJson, BidOrderJson, BudgetJson
-from gpumarket.client.caller import segment
 from gpumarket.client.client import Client
+from gpumarket.client.transport.caller import segment
+from gpumarket.schema.bids import BidChangeJson, BidJson, BidOrderJson, BudgetJson
 
 
 class BidClient(Client):

@@ -7,23 +7,23 @@ from typing import Any, TypeVar, Unpack
 from urllib.parse import urlencode
 
 from gpumarket.client import keywords
-from gpumarket.client.caller import Caller, segment
-from gpumarket.client.claim import Claim, route_of
-from gpumarket.client.event_shapes import KINDS
 from gpumarket.client.events import EventStream
 from gpumarket.client.files import Files
 from gpumarket.client.keywords import Duration, Location, location, order_of, seconds, translated
-from gpumarket.client.shapes import Json
-from gpumarket.client.values import Bid, Held, Job, Lease, Match, Output, Price, Value
+from gpumarket.client.pending import Pending, route_of
+from gpumarket.client.transport.caller import Caller, segment
+from gpumarket.client.values import Bid, Cancellable, Job, Lease, Match, Output, Price, Value
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
+from gpumarket.schema.events import KINDS
+from gpumarket.schema.market import Json
 
 V = TypeVar("V", bound=Value)
-H = TypeVar("H", bound=Held)
+H = TypeVar("H", bound=Cancellable)
 
 _LONGEST_NAP_S = 0.5
 
 
-class Calls:
+class MarketCalls:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._files = Files(caller)
@@ -47,9 +47,9 @@ class Calls:
         models = order_of({"gpu": gpu}, keywords.Wanted).get("gpu")
         return await self._list(Price, "/v1/prices", gpu=models, history_ms=history_ms)
 
-    def rent(self, **order: Unpack[keywords.Rent]) -> Claim[Lease]:
+    def rent(self, **order: Unpack[keywords.Rent]) -> Pending[Lease]:
         """Takes the best match, and gives the running lease. A `with` releases it on the way out."""
-        return Claim(self._caller, Lease, order_of(order, keywords.Rent))
+        return Pending(self._caller, Lease, order_of(order, keywords.Rent))
 
     async def lease(self, lease: Lease | str) -> Lease:
         """The lease as it is now."""
@@ -63,7 +63,7 @@ class Calls:
         """Ends a lease. One that has ended is returned as it is."""
         return await self._one(Lease, "DELETE", lease)
 
-    def run(self, **order: Unpack[keywords.Run]) -> Claim[Job]:
+    def run(self, **order: Unpack[keywords.Run]) -> Pending[Job]:
         """Orders a job, and gives it at once. A `with` cancels it on the way out, if it has not ended."""
         return self._with_files(Job, order_of(order, keywords.Run))
 
@@ -104,9 +104,9 @@ class Calls:
         """Stops a job, and ends the lease that was rented for it."""
         return await self._one(Job, "DELETE", job)
 
-    def bid(self, **order: Unpack[keywords.Standing]) -> Claim[Bid]:
+    def bid(self, **order: Unpack[keywords.Bid]) -> Pending[Bid]:
         """Leaves a standing bid with the node. A `with` cancels it, and ends its leases, on the way out."""
-        return self._with_files(Bid, order_of(order, keywords.Standing))
+        return self._with_files(Bid, order_of(order, keywords.Bid))
 
     async def get_bid(self, bid: Bid | str) -> Bid:
         """The bid as it is now."""
@@ -144,16 +144,16 @@ class Calls:
 
     async def sleep(self, duration: Duration) -> None:
         """Waits on the market's clock, which in a practice market is not the real one."""
-        await self._caller.line.sleep(seconds("duration", duration))
+        await self._caller.backend.sleep(seconds("duration", duration))
 
-    def _with_files(self, kind: type[H], order: Json) -> Claim[H]:
+    def _with_files(self, kind: type[H], order: Json) -> Pending[H]:
         def note(held: H) -> None:
             if "outputs" in order and not self._caller.address.home:
                 jobs = held.jobs if isinstance(held, Bid) else (held.id,)
                 for rank, job_id in enumerate(jobs):
                     self._outputs[job_id] = Path(order["outputs"], f"rank-{rank}" if len(jobs) > 1 else "")
 
-        return Claim(self._caller, kind, order, self._files.staged, note)
+        return Pending(self._caller, kind, order, self._files.staged, note)
 
     async def _one(
         self, kind: type[H], method: str, which: H | str, body: object = None, query: str = ""
@@ -167,13 +167,13 @@ class Calls:
     async def _until(
         self, look: Callable[[], Awaitable[H]], is_there: Callable[[H], bool], timeout: Duration | None
     ) -> H:
-        line, nap_s = self._caller.line, 0.02
-        until_s = line.now_s() + (float("inf") if timeout is None else seconds("timeout", timeout))
+        backend, nap_s = self._caller.backend, 0.02
+        until_s = backend.now_s() + (float("inf") if timeout is None else seconds("timeout", timeout))
         while not is_there(found := await look()):
-            if (left_s := until_s - line.now_s()) <= 0:
+            if (left_s := until_s - backend.now_s()) <= 0:
                 name = f"the {type(found).__name__.lower()} {found.id[:8]}"
                 raise CannotDo("timeout", f"{name} is still {found.state} after {timeout}, and goes on.")
-            await line.sleep(min(left_s + 0.001, nap_s := min(nap_s * 1.3, _LONGEST_NAP_S)))
+            await backend.sleep(min(left_s + 0.001, nap_s := min(nap_s * 1.3, _LONGEST_NAP_S)))
         return found
 
     async def _output(self, job: Job | str, follow: bool) -> AsyncIterator[Output]:
@@ -187,7 +187,7 @@ class Calls:
                 if is_last:
                     return
                 if not (is_last := (await self.job(job)).finished):
-                    await self._caller.line.sleep(_LONGEST_NAP_S / 2)
+                    await self._caller.backend.sleep(_LONGEST_NAP_S / 2)
 
 
 def _path(kind: type[H], which: H | str) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 from urllib.parse import urlencode
 
-from gpumarket.client.caller import TIMEOUT_S, segment
 from gpumarket.client.connection import Connection
-from gpumarket.client.job_shapes import JobJson, LogJson, RunJson
-from gpumarket.client.money_shapes import LedgerJson, PassOrderJson, WalletJson, WithdrawalJson
-from gpumarket.client.sell_shapes import (
+from gpumarket.client.transport.caller import TIMEOUT_S, segment
+from gpumarket.schema.jobs import JobJson, LogJson, RunJson
+from gpumarket.schema.market import LeaseJson, MatchJson, MissesJson, PricesJson, RequestJson, SearchJson
+from gpumarket.schema.money import LedgerJson, PassOrderJson, WalletJson, WithdrawalJson
+from gpumarket.schema.selling import (
     CardJson,
     MeasuredJson,
     OfferJson,
@@ -17,8 +18,7 @@ from gpumarket.client.sell_shapes import (
     SellJson,
     SpeedJson,
 )
-from gpumarket.client.shapes import LeaseJson, MatchJson, MissesJson, PricesJson, RequestJson, SearchJson
-from gpumarket.client.status_shapes import (
+from gpumarket.schema.status import (
     BlockJson,
     InviteJson,
     InviteOrderJson,
@@ -29,7 +29,7 @@ from gpumarket.client.status_shapes import (
 )
 
 if TYPE_CHECKING:
-    from gpumarket.client.session import Session
+    from gpumarket.client.transport.websocket import Session
 
 
 class Client(Connection):
@@ -114,7 +114,7 @@ class Client(Connection):
         return cast(LogJson, self._call("GET", f"/v1/jobs/{segment(job_id)}/log?from={start}"))
 
     def session(self, job_id: str, action: str, order: Mapping[str, object]) -> "Session":
-        from gpumarket.client.session import Session
+        from gpumarket.client.transport.websocket import Session
 
         return Session(self.caller.address, f"/v1/jobs/{segment(job_id)}/{action}", order)
 

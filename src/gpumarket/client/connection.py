@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar, Self
 
-from gpumarket.client.address import Address
-from gpumarket.client.caller import TIMEOUT_S, Caller
 from gpumarket.client.home import Daemon, Home
-from gpumarket.client.line import BlockingLine, blocking
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.backend import BlockingBackend, blocking
+from gpumarket.client.transport.caller import TIMEOUT_S, Caller
 
 __all__ = ["TIMEOUT_S", "Connection"]
 
@@ -16,15 +16,15 @@ class Connection:
     _daemon: ClassVar[Daemon] = "node"
 
     def __init__(self, address: Address) -> None:
-        self._line = BlockingLine(address)
-        self.caller = Caller(address, self._line, 0 if address.home else _PATIENCE_S)
+        self._backend = BlockingBackend(address)
+        self.caller = Caller(address, self._backend, 0 if address.home else _PATIENCE_S)
 
     @classmethod
     def of(cls, home: Home) -> Self:
         return cls(Address.of(home, cls._daemon))
 
     def close(self) -> None:
-        self._line.http.close()
+        self._backend.http.close()
 
     def _call(
         self,

@@ -9,7 +9,7 @@ from typing import Self
 
 import httpx
 
-from gpumarket.client.caller import Caller, raise_problem
+from gpumarket.client.transport.caller import Caller, raise_problem
 from gpumarket.client.values import Event
 from gpumarket.records.errors import CannotDo
 
@@ -63,12 +63,12 @@ class EventStream:
                 self._ready.append(Event(id=self._after or "", kind=kind, json=data))
 
     async def _connect(self) -> AsyncGenerator[bytes, None]:
-        line, headers = self._caller.line, {"last-event-id": self._after} if self._after else {}
-        request = line.http.build_request(
+        backend, headers = self._caller.backend, {"last-event-id": self._after} if self._after else {}
+        request = backend.http.build_request(
             "GET", "/v1/events", params=self._query, headers=headers, timeout=_SILENT_FOR_S
         )
-        response = await line.send(request, stream=True)
-        self._open, self._unread = (response, chunks := line.chunks(response)), b""
+        response = await backend.send(request, stream=True)
+        self._open, self._unread = (response, chunks := backend.chunks(response)), b""
         if not response.is_success:
             content = b"".join([chunk async for chunk in chunks])
             raise_problem(self._caller.address, response.status_code, content)
@@ -77,10 +77,10 @@ class EventStream:
     async def _close(self) -> None:
         if self._open:
             (response, chunks), self._open = self._open, None
-            line = self._caller.line
-            with line.shield():
-                await line.hang_up(response)
-                if not line.is_replaced:  # Only the error of a read unwinds the generators within httpx.
+            backend = self._caller.backend
+            with backend.shield():
+                await backend.hang_up(response)
+                if not backend.is_replaced:  # Only the error of a read unwinds the generators within httpx.
                     with suppress(httpx.TransportError, httpx.StreamError):
                         async for _ in chunks:
                             pass

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpumarket.client.caller import LOST, Caller, segment
-from gpumarket.client.shapes import Json
+from gpumarket.client.transport.caller import LOST, Caller, segment
 from gpumarket.lease.jobs.order import FILTERS, read_filters
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
+from gpumarket.schema.market import Json
 
 if TYPE_CHECKING:
-    from gpumarket.client.transfers import Transfer
+    from gpumarket.client.transport.transfers import Transfer
     from gpumarket.jobs.preview import Preview
     from gpumarket.jobs.transfer import Progress
 
@@ -54,7 +54,7 @@ class Files:
         """Sends an order's inputs ahead, and names a stage in place of its paths. A repeat has the same stage.
 
         Wherever the node is, it first warns of what the inputs hold."""
-        if "inputs" in order and (found := await self._caller.line.work(partial(preview_of, order))):
+        if "inputs" in order and (found := await self._caller.backend.work(partial(preview_of, order))):
             self._warn(found)
         if self._caller.address.home or not (named := order.keys() & {"inputs", "outputs"}):
             return order
@@ -86,17 +86,17 @@ class Files:
         return progress
 
     async def _move(self, local: Path, act: Callable[["Transfer"], None]) -> "Progress":
-        from gpumarket.client.transfers import Transfer  # It brings trio and websockets.
+        from gpumarket.client.transport.transfers import Transfer  # It brings trio and websockets.
 
         caller = self._caller
-        if caller.line.is_replaced:
+        if caller.backend.is_replaced:
             raise BadInput("files travel over a WebSocket, which a given transport does not carry.")
         transfer = Transfer(caller.address, local, self._show)
         furthest = 0
         try:
             while True:
                 try:
-                    await caller.insist(partial(caller.line.work, partial(act, transfer)), _PASSING)
+                    await caller.insist(partial(caller.backend.work, partial(act, transfer)), _PASSING)
                     return transfer.progress
                 except CannotDo as error:  # A copy that gets further each time may break any number of times.
                     if error.code not in LOST or transfer.progress.done <= furthest:

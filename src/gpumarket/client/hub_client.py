@@ -3,7 +3,7 @@
 from typing import cast
 
 from gpumarket.client.connection import Connection
-from gpumarket.client.money_shapes import GrantJson, HubJson
+from gpumarket.schema.money import GrantJson, HubJson
 
 
 class HubClient(Connection):

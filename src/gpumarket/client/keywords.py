@@ -8,13 +8,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NoReturn, Required, TypedDict
 
-from gpumarket.client.shapes import Json
 from gpumarket.client.values import Lease
 from gpumarket.market.search.request import Request
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import format_usd, typed_usd
 from gpumarket.records.units import typed_duration_ms, typed_size_mb
+from gpumarket.schema.market import Json
 
 Usd = str | Decimal | int
 Duration = str | timedelta
@@ -69,7 +69,7 @@ class Run(_Work, total=False):
     lease: Lease | str | None
 
 
-class Standing(_Work, total=False):
+class Bid(_Work, total=False):
     image: str | None
     priority: int | None
     keep: bool | None

@@ -1,4 +1,4 @@
-"""The blocking client: each of `Calls`, run to its end."""
+"""The blocking client: each of `MarketCalls`, run to its end."""
 
 import time
 import warnings
@@ -10,17 +10,17 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from gpumarket.client.address import Address
-from gpumarket.client.caller import Caller
-from gpumarket.client.calls import Calls
-from gpumarket.client.claim import Claim
+from gpumarket.client.calls import MarketCalls
 from gpumarket.client.keywords import Duration, seconds
-from gpumarket.client.line import BlockingLine, blocking
-from gpumarket.client.values import Held
+from gpumarket.client.pending import Pending
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.backend import BlockingBackend, blocking
+from gpumarket.client.transport.caller import Caller
+from gpumarket.client.values import Cancellable
 
 P = ParamSpec("P")
 T = TypeVar("T")
-H = TypeVar("H", bound=Held)
+H = TypeVar("H", bound=Cancellable)
 
 
 class Stream(Iterator[T]):
@@ -57,17 +57,17 @@ def _adapted(call: Callable[..., Any], finish: Callable[[Any], Any]) -> Any:
 
 
 def _waits(
-    call: Callable[Concatenate[Calls, P], Coroutine[Any, Any, T]],
+    call: Callable[Concatenate[MarketCalls, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Market", P], T]:
     return _adapted(call, blocking)  # type: ignore[no-any-return]
 
 
-def _holds(call: Callable[Concatenate[Calls, P], Claim[H]]) -> Callable[Concatenate["Market", P], H]:
-    return _adapted(call, Claim._take_blocking)  # type: ignore[no-any-return]
+def _holds(call: Callable[Concatenate[MarketCalls, P], Pending[H]]) -> Callable[Concatenate["Market", P], H]:
+    return _adapted(call, Pending._take_blocking)  # type: ignore[no-any-return]
 
 
 def _yields(
-    call: Callable[Concatenate[Calls, P], AsyncIterator[T]],
+    call: Callable[Concatenate[MarketCalls, P], AsyncIterator[T]],
 ) -> Callable[Concatenate["Market", P], Stream[T]]:
     return _adapted(call, Stream)  # type: ignore[no-any-return]
 
@@ -93,8 +93,8 @@ class Market:
         address = Address.find(url, token, home)
         if address.warning and not transport:
             warnings.warn(address.warning, stacklevel=2)
-        self._line = BlockingLine(address, transport, sleep, clock)
-        self._calls = Calls(Caller(address, self._line, seconds("patience", patience)))
+        self._backend = BlockingBackend(address, transport, sleep, clock)
+        self._calls = MarketCalls(Caller(address, self._backend, seconds("patience", patience)))
 
     def __enter__(self) -> Self:
         return self
@@ -104,29 +104,29 @@ class Market:
 
     def close(self) -> None:
         """Closes its connections. Leases, jobs and bids go on."""
-        self._line.http.close()
+        self._backend.http.close()
 
-    status = _waits(Calls.status)
-    search = _waits(Calls.search)
-    prices = _waits(Calls.prices)
-    rent = _holds(Calls.rent)
-    lease = _waits(Calls.lease)
-    leases = _waits(Calls.leases)
-    release = _waits(Calls.release)
-    run = _holds(Calls.run)
-    job = _waits(Calls.job)
-    jobs = _waits(Calls.jobs)
-    wait = _waits(Calls.wait)
-    logs = _waits(Calls.logs)
-    follow = _yields(Calls.follow)
-    upload = _waits(Calls.upload)
-    download = _waits(Calls.download)
-    cancel_job = _waits(Calls.cancel_job)
-    bid = _holds(Calls.bid)
-    get_bid = _waits(Calls.get_bid)
-    bids = _waits(Calls.bids)
-    change_bid = _waits(Calls.change_bid)
-    cancel_bid = _waits(Calls.cancel_bid)
-    filled = _waits(Calls.filled)
-    events = _yields(Calls.events)
-    sleep = _waits(Calls.sleep)
+    status = _waits(MarketCalls.status)
+    search = _waits(MarketCalls.search)
+    prices = _waits(MarketCalls.prices)
+    rent = _holds(MarketCalls.rent)
+    lease = _waits(MarketCalls.lease)
+    leases = _waits(MarketCalls.leases)
+    release = _waits(MarketCalls.release)
+    run = _holds(MarketCalls.run)
+    job = _waits(MarketCalls.job)
+    jobs = _waits(MarketCalls.jobs)
+    wait = _waits(MarketCalls.wait)
+    logs = _waits(MarketCalls.logs)
+    follow = _yields(MarketCalls.follow)
+    upload = _waits(MarketCalls.upload)
+    download = _waits(MarketCalls.download)
+    cancel_job = _waits(MarketCalls.cancel_job)
+    bid = _holds(MarketCalls.bid)
+    get_bid = _waits(MarketCalls.get_bid)
+    bids = _waits(MarketCalls.bids)
+    change_bid = _waits(MarketCalls.change_bid)
+    cancel_bid = _waits(MarketCalls.cancel_bid)
+    filled = _waits(MarketCalls.filled)
+    events = _yields(MarketCalls.events)
+    sleep = _waits(MarketCalls.sleep)

@@ -4,7 +4,7 @@ from typing import cast
 from urllib.parse import quote
 
 from gpumarket.client.connection import Connection
-from gpumarket.client.token_shapes import NewTokenJson, TokenChangeJson, TokenJson, TokenOrderJson
+from gpumarket.schema.tokens import NewTokenJson, TokenChangeJson, TokenJson, TokenOrderJson
 
 
 class TokenClient(Connection):

@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Self, get_args
 
-from gpumarket.client.shapes import Json
+from gpumarket.schema.market import Json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class Value:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Held(Value):
+class Cancellable(Value):
     """As `Market.rent`, `run` or `bid` returns it, it can head a `with`, on whose way out it is ended."""
 
     id: str
@@ -40,7 +40,7 @@ class Held(Value):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lease(Held):
+class Lease(Cancellable):
     role: str
     seller: str
     gpu: str
@@ -52,7 +52,7 @@ class Lease(Held):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Held):
+class Job(Cancellable):
     detail: str | None
     exit_code: int | None
     lease: str | None
@@ -63,7 +63,7 @@ class Job(Held):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bid(Held):
+class Bid(Cancellable):
     detail: str | None
     leases: tuple[str, ...]
     current: tuple[str, ...]

@@ -15,7 +15,6 @@ from typing import Protocol, TypeVar
 from gpumarket.client.client import Client
 from gpumarket.client.home import Daemon, Home
 from gpumarket.client.hub_client import HubClient
-from gpumarket.client.shapes import Json, LeaseJson, MatchJson, RequestJson
 from gpumarket.daemon.hub_files import audit_home
 from gpumarket.daemon.launch import Launch
 from gpumarket.lease.agreement import Agreement
@@ -25,6 +24,7 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import format_usd
 from gpumarket.records.record import Record
+from gpumarket.schema.market import Json, LeaseJson, MatchJson, RequestJson
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
-from gpumarket.client.status_shapes import CheckJson, StatusJson
 from gpumarket.daemon.settings import Settings
 from gpumarket.machine.awake import why_it_may_sleep
 from gpumarket.machine.checkup import examine_sandbox
 from gpumarket.machine.rig import LocalRig
 from gpumarket.ports.rig import Survey
 from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.schema.status import CheckJson, StatusJson
 from gpumarket.settlement.hub import look_up
 
 _SET_THE_CLOCK = "sudo timedatectl set-ntp true. Under WSL2: sudo hwclock -s"

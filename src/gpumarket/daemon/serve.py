@@ -13,7 +13,7 @@ from pathlib import Path
 import trio
 
 from gpumarket.api.app import build_app
-from gpumarket.api.well_known import WellKnown
+from gpumarket.api.routes.well_known import WellKnown
 from gpumarket.client.home import Home, write_private
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.credit import grant_credit

@@ -2,12 +2,12 @@
 
 import pytest
 
-from gpumarket.client.views import quote_json
 from gpumarket.market.book import Book
 from gpumarket.market.search.matching import Quote
 from gpumarket.market.search.misses import explain
 from gpumarket.market.search.request import Request
 from gpumarket.records.fields import Fields
+from gpumarket.schema.views import quote_json
 from sim.market import offer
 from tests.support.records import NOW, ask, parsed
 

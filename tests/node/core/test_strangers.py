@@ -5,11 +5,11 @@ from contextlib import suppress
 import pytest
 import trio
 
-from gpumarket.client.views import clock_warning
 from gpumarket.market.book import Book, Outcome
 from gpumarket.node.gossip.sync import EACH, LEAST_BYTES
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import Identity
+from gpumarket.schema.views import clock_warning
 from sim.market import offer
 from tests.support.records import NOW, SELLER, ask
 

@@ -11,8 +11,8 @@ import typer
 
 from gpumarket.cli.display.job import Meter
 from gpumarket.cli.display.output import advise
-from gpumarket.client.job_shapes import JobJson
-from gpumarket.client.shapes import Json
+from gpumarket.schema.jobs import JobJson
+from gpumarket.schema.market import Json
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
@@ -26,8 +26,8 @@ _PAUSE_S = 5
 
 def with_files_sent(client: "Connection", order: Json, key: str | None = None) -> Json:
     """The order of a job or a bid, as its node can take it."""
-    from gpumarket.client.caller import new_key
-    from gpumarket.client.line import blocking
+    from gpumarket.client.transport.backend import blocking
+    from gpumarket.client.transport.caller import new_key
 
     with _files(client, "inputs") as files:
         return blocking(files.staged(order, key or new_key()))
@@ -46,7 +46,7 @@ def with_results_home(client: "Client", job: JobJson, folder: str | Path | None)
 
 def copy(client: "Client", job: str, local: Path, remote: str, *, put: bool) -> Json:
     """What was copied. A node on this machine does it itself."""
-    from gpumarket.client.line import blocking
+    from gpumarket.client.transport.backend import blocking
 
     if not client.caller.address.home:
         with _files(client, "files") as files:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from gpumarket.cli.display.job import JobScreen
 from gpumarket.cli.display.output import advise, print_json, usd
-from gpumarket.client.job_shapes import JobJson
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.units import format_duration
+from gpumarket.schema.jobs import JobJson
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client

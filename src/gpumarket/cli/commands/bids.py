@@ -33,11 +33,11 @@ from gpumarket.cli.options.order import (
     request_of,
 )
 from gpumarket.cli.options.request import takes_request
-from gpumarket.client.bid_shapes import BidChangeJson, BidJson
-from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import typed_duration_ms
+from gpumarket.schema.bids import BidChangeJson, BidJson
+from gpumarket.schema.market import RequestJson
 
 Which = Annotated[str, typer.Argument(metavar="BID", help="The start of its id.", show_default=False)]
 Priority = Annotated[int | None, text_option("--priority", "N", "Among your bids, the highest goes first.")]

@@ -4,7 +4,7 @@ import typer
 
 from gpumarket.cli.display.output import hanging, print_json, say
 from gpumarket.cli.options.common import AsJson, home_of
-from gpumarket.client.status_shapes import CheckJson
+from gpumarket.schema.status import CheckJson
 
 
 def doctor(context: typer.Context, as_json: AsJson = False) -> None:

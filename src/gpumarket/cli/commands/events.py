@@ -9,10 +9,10 @@ import typer
 
 from gpumarket.cli.display.output import advise, say, usd
 from gpumarket.cli.options.common import client_of, limit_option, text_option
-from gpumarket.client.event_shapes import KINDS
 from gpumarket.records.errors import BadInput, CannotDo, printable, quoted
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import short_id
+from gpumarket.schema.events import KINDS
 
 if TYPE_CHECKING:
     from gpumarket.client.events import EventStream
@@ -52,7 +52,7 @@ def events(
 
 def _follow(stream: "EventStream") -> Iterator["Event"]:
     """Once the node has answered, it is waited for whenever it goes away."""
-    from gpumarket.client.line import blocking
+    from gpumarket.client.transport.backend import blocking
 
     blocking(stream.__aenter__())
     is_away = False

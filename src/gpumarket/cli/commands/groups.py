@@ -13,9 +13,9 @@ from gpumarket.cli.commands.search import explain_book
 from gpumarket.cli.display.job import RankScreen
 from gpumarket.cli.display.output import advise, print_json, print_result
 from gpumarket.cli.options.common import address_of, client_of
-from gpumarket.client.bid_shapes import BidJson, BidOrderJson
-from gpumarket.client.shapes import Json, RequestJson
 from gpumarket.records.errors import CannotDo
+from gpumarket.schema.bids import BidJson, BidOrderJson
+from gpumarket.schema.market import Json, RequestJson
 
 if TYPE_CHECKING:
     from gpumarket.client.bids import BidClient

@@ -21,10 +21,10 @@ from gpumarket.cli.options.common import (
     text_option,
 )
 from gpumarket.client.home import Home
-from gpumarket.client.money_shapes import GrantJson
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id, typed_key
 from gpumarket.records.money import format_usd
+from gpumarket.schema.money import GrantJson
 
 if TYPE_CHECKING:
     from gpumarket.client.hub_client import HubClient

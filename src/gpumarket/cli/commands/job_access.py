@@ -21,7 +21,7 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.jsontext import dump_json
 
 if TYPE_CHECKING:
-    from gpumarket.client.session import Session
+    from gpumarket.client.transport.websocket import Session
 
 _IN_A_JOB = re.compile(r"((?:sha256:)?[0-9a-f]{1,64}):(.*)", re.DOTALL)
 
@@ -120,7 +120,7 @@ def forward(
                 _warn(message["warning"])
                 continue
             if not on_the_node:
-                from gpumarket.client.forwarding import forwarding
+                from gpumarket.client.transport.forwarding import forwarding
 
                 connect = partial(client.session, job, "connect", order)
                 message["local_port"] = stack.enter_context(forwarding(local_port, connect, _warn))

@@ -37,10 +37,10 @@ from gpumarket.cli.options.order import (
     request_of,
 )
 from gpumarket.cli.options.request import takes_request
-from gpumarket.client.job_shapes import JobJson, RunJson
-from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput
 from gpumarket.records.units import format_duration
+from gpumarket.schema.jobs import JobJson, RunJson
+from gpumarket.schema.market import RequestJson
 
 
 @takes_request

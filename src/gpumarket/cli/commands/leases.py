@@ -13,9 +13,9 @@ from gpumarket.cli.display.tables import print_leases
 from gpumarket.cli.options.common import AsJson, client_of, limit_option
 from gpumarket.cli.options.order import Budget, Nodes, Same, Term, group_of, limits_of
 from gpumarket.cli.options.request import takes_request
-from gpumarket.client.shapes import LeaseJson, RentJson, RequestJson
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
+from gpumarket.schema.market import LeaseJson, RentJson, RequestJson
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client

@@ -10,10 +10,10 @@ import typer
 
 from gpumarket.cli.display.output import advise, counted, print_json, print_result, print_table, usd
 from gpumarket.cli.options.common import AsJson, client_of, exact_usd, given, text_option, typed, wants_json
-from gpumarket.client.status_shapes import InviteOrderJson, MemberJson
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
+from gpumarket.schema.status import InviteOrderJson, MemberJson
 
 members = typer.Typer()
 

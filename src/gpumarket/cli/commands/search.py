@@ -10,11 +10,11 @@ from gpumarket.cli.display.output import advise, counted, print_json
 from gpumarket.cli.display.tables import print_matches, print_prices
 from gpumarket.cli.options.common import AsJson, client_of, given, limit_option, text_option, typed
 from gpumarket.cli.options.request import takes_request
-from gpumarket.client.shapes import MatchJson, MissesJson, RequestJson, SearchJson
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import read_usd
 from gpumarket.records.units import typed_duration_ms
+from gpumarket.schema.market import MatchJson, MissesJson, RequestJson, SearchJson
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
@@ -68,9 +68,9 @@ def search(
     if not matches and client:
         explain_book(client, request, request)
     if not matches and catalogs:
-        from gpumarket.client.views import misses_json
         from gpumarket.market.search.misses import explain
         from gpumarket.market.search.request import Request
+        from gpumarket.schema.views import misses_json
 
         offers = [(offer, None) for catalog in catalogs for offer in catalog.offers]
         _print_misses(misses_json(explain(offers, Request.read(Fields(request)))), ", ".join(sources or ()))
@@ -91,9 +91,9 @@ def prices(
     if sources and history:
         raise BadInput("--history is the node's own record of its book, so it cannot go with --from.")
     if sources:
-        from gpumarket.client.views import prices_json
         from gpumarket.market.prices import Depth
         from gpumarket.market.search.request import Request
+        from gpumarket.schema.views import prices_json
 
         offers = [(offer, None) for catalog in _catalogs(sources) for offer in catalog.offers]
         rows = prices_json(Depth(offers), {}, Request.read(Fields({"gpu": gpu})))
@@ -140,9 +140,9 @@ def _catalogs(sources: list[str] | None) -> list["Catalog"]:
 
 
 def _matches_in(catalogs: list["Catalog"], asked: RequestJson) -> list[MatchJson]:
-    from gpumarket.client.views import quote_json
     from gpumarket.market.search.matching import match
     from gpumarket.market.search.request import Request
+    from gpumarket.schema.views import quote_json
 
     request, now_ms = Request.read(Fields(asked)), time.time_ns() // 10**6
     return [

@@ -20,12 +20,12 @@ from gpumarket.cli.options.common import (
     text_option,
     typed,
 )
-from gpumarket.client.sell_shapes import OfferJson, SellJson
 from gpumarket.market.offers.hours import Hours
 from gpumarket.market.offers.terms import MAX_NOTICE_MS
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.keys import typed_key
 from gpumarket.records.units import HOUR_MS, format_duration, typed_duration_ms, typed_size_mb
+from gpumarket.schema.selling import OfferJson, SellJson
 
 _MAX_FILE_BYTES = 2**21
 

@@ -15,8 +15,8 @@ from gpumarket.cli.options.common import (
     typed,
     wants_json,
 )
-from gpumarket.client.token_shapes import TokenChangeJson, TokenJson, TokenOrderJson
 from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.schema.tokens import TokenChangeJson, TokenJson, TokenOrderJson
 
 if TYPE_CHECKING:
     from gpumarket.client.tokens import TokenClient

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpumarket.cli.display.output import advise, print_note, print_table
-from gpumarket.client.sell_shapes import CardJson
-from gpumarket.client.shapes import GaugesJson, LeaseJson
 from gpumarket.records.keys import short_id
+from gpumarket.schema.market import GaugesJson, LeaseJson
+from gpumarket.schema.selling import CardJson
 
 _GAUGES = (">LOAD", ">MEMORY", ">TEMP", ">POWER")
 

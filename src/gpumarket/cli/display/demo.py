@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 
 from gpumarket.cli.display.output import say
 from gpumarket.cli.display.tables import print_leases, print_matches
-from gpumarket.client.shapes import LeaseJson, MatchJson
+from gpumarket.schema.market import LeaseJson, MatchJson
 
 
 class DemoScreen:

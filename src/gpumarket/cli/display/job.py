@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, TextIO
 
 from gpumarket.cli.display.output import advise
-from gpumarket.client.job_shapes import JobJson, LogJson, ProgressJson
+from gpumarket.schema.jobs import JobJson, LogJson, ProgressJson
 
 if TYPE_CHECKING:
     from rich.progress import Progress

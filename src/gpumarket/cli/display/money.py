@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 from gpumarket.cli.display.output import counted, print_note, print_pairs, print_table, say
 from gpumarket.cli.display.tables import MONEY
-from gpumarket.client.money_shapes import EntryJson, HubJson, LedgerJson, WalletJson, WithdrawalJson
 from gpumarket.records.errors import printable
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import format_usd, read_usd
 from gpumarket.records.units import format_duration
+from gpumarket.schema.money import EntryJson, HubJson, LedgerJson, WalletJson, WithdrawalJson
 
 _WITHDRAWALS_SHOWN = 5
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from gpumarket.cli.display.cards import tell_why_off_sale
 from gpumarket.cli.display.output import advise, counted, hanging, usd
 from gpumarket.cli.display.tables import MONEY
-from gpumarket.client.sell_shapes import CardJson, OfferJson, PlanJson, PlannedJson
-from gpumarket.client.status_shapes import StatusJson
 from gpumarket.records.errors import quoted
 from gpumarket.records.units import format_duration
+from gpumarket.schema.selling import CardJson, OfferJson, PlanJson, PlannedJson
+from gpumarket.schema.status import StatusJson
 
 _MOST_SHOWN = 8
 

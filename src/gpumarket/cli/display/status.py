@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpumarket.cli.display.output import counted, print_pairs
 from gpumarket.cli.display.tables import MONEY
-from gpumarket.client.status_shapes import MembershipJson, StatusJson
 from gpumarket.records.keys import short_id
+from gpumarket.schema.status import MembershipJson, StatusJson
 
 _MOST_LINKS = 8
 _ROUTES = {"direct": "direct", "punched": "direct, through a punched hole", "none": "not connected"}

@@ -5,12 +5,12 @@ from decimal import Decimal
 
 from gpumarket.cli.display.cards import local_time
 from gpumarket.cli.display.output import counted, print_note, print_table, say, usd
-from gpumarket.client.sell_shapes import OfferJson
-from gpumarket.client.shapes import CountsJson, LeaseJson, MatchJson, PastJson, PricesJson
 from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
 from gpumarket.records.units import format_duration
+from gpumarket.schema.market import CountsJson, LeaseJson, MatchJson, PastJson, PricesJson
+from gpumarket.schema.selling import OfferJson
 
 MONEY = {"usdc": "USDC", "credit": "credit", "iou": "IOUs"}
 

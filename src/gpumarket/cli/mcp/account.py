@@ -8,13 +8,13 @@ import trio
 from filelock import FileLock
 
 from gpumarket.cli.mcp.grant import Grant
-from gpumarket.client.address import Address
 from gpumarket.client.async_market import AsyncMarket
 from gpumarket.client.home import Home, write_private
-from gpumarket.client.token_shapes import TokenJson
+from gpumarket.client.transport.address import Address
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import format_usd, read_usd, short_usd
+from gpumarket.schema.tokens import TokenJson
 
 DEFAULT_NAME = "mcp"
 

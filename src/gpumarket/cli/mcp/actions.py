@@ -14,10 +14,10 @@ from gpumarket.cli.mcp.grant import Grant
 from gpumarket.cli.mcp.strangers import untrusted
 from gpumarket.client import keywords
 from gpumarket.client.files import preview_of
-from gpumarket.client.shapes import Json
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.units import format_duration
+from gpumarket.schema.market import Json
 
 T = TypeVar("T")
 
@@ -105,9 +105,7 @@ class Actions:
 
     async def bid(self, given: Fields) -> Json:
         order = self._order(given, "term", "expires_in")
-        return results.bid_json(await self._market.bid(**order)) | await _about_inputs(
-            order, keywords.Standing
-        )
+        return results.bid_json(await self._market.bid(**order)) | await _about_inputs(order, keywords.Bid)
 
     async def cancel(self, given: Fields) -> Json:
         return results.bid_json(await self._market.cancel_bid(given.text("bid")))

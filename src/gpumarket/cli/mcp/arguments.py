@@ -1,9 +1,9 @@
 """The tools' arguments as JSON Schema. They have the names of the Python client's keywords, which check them."""
 
 from gpumarket.cli.mcp.grant import Grant
-from gpumarket.client.shapes import Json
 from gpumarket.market.offers.gpu import ACCESS_MODES, INTERCONNECTS
 from gpumarket.records.units import format_duration
+from gpumarket.schema.market import Json
 
 MOST_ROWS = 50
 LONGEST_WAIT_S = 50  # Hosts give a tool about a minute.

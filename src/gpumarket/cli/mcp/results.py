@@ -6,8 +6,6 @@ from itertools import islice
 from pathlib import Path
 
 from gpumarket.cli.mcp.strangers import untrusted, word
-from gpumarket.client.shapes import Json, MissesJson
-from gpumarket.client.token_shapes import TokenJson
 from gpumarket.client.values import Bid, Job, Lease, Match, Price
 from gpumarket.jobs.preview import Preview
 from gpumarket.lease.end import Reason
@@ -17,6 +15,8 @@ from gpumarket.market.offers.gpu import INTERCONNECTS
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import format_duration, format_instant, read_instant
+from gpumarket.schema.market import Json, MissesJson
+from gpumarket.schema.tokens import TokenJson
 
 _ADVICE = {
     "no_match": "Nothing on sale fits. Use search to see why, or bid to wait for a match.",

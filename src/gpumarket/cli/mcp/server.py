@@ -17,9 +17,9 @@ from gpumarket.cli.mcp.grant import Grant
 from gpumarket.cli.mcp.results import error_json
 from gpumarket.cli.mcp.strangers import NOTICE, OPENING
 from gpumarket.cli.mcp.tools import Effect, Tool, tools_for
-from gpumarket.client.shapes import Json
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
+from gpumarket.schema.market import Json
 
 _ABOUT = "A spot market for GPUs, which strangers sell by the hour. Amounts are strings, in USD."
 _READING = "You can only look. To let you rent, the user must start this server with --budget."

@@ -9,8 +9,8 @@ from gpumarket.cli.mcp import arguments
 from gpumarket.cli.mcp.actions import Actions
 from gpumarket.cli.mcp.arguments import FOR_JOBS, GPU, LIMIT, REQUEST, WORK, an_id, flag, text, texts, whole
 from gpumarket.cli.mcp.grant import Grant
-from gpumarket.client.shapes import Json
 from gpumarket.records.fields import Fields
+from gpumarket.schema.market import Json
 
 
 class Effect(Enum):

@@ -15,8 +15,8 @@ from gpumarket.records.jsontext import decode_text, load_json
 from gpumarket.records.money import format_usd, typed_usd
 
 if TYPE_CHECKING:
-    from gpumarket.client.address import Address
     from gpumarket.client.client import Client
+    from gpumarket.client.transport.address import Address
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def limit_option(about: str) -> Any:
 
 def home_of(context: typer.Context) -> Home:
     """For a command that works only on this machine."""
-    from gpumarket.client.address import chosen_url
+    from gpumarket.client.transport.address import chosen_url
 
     given = context.find_root().params
     if url := chosen_url(given["url"], given["home"]):
@@ -65,7 +65,7 @@ def home_of(context: typer.Context) -> Home:
 
 
 def address_of(context: typer.Context) -> "Address":
-    from gpumarket.client.address import Address
+    from gpumarket.client.transport.address import Address
 
     given = context.find_root().params
     address = Address.find(given["url"], given["token"], given["home"])

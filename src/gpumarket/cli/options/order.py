@@ -9,9 +9,9 @@ from typer.core import TyperCommand
 
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import absolute, exact_usd, given, text_option, typed
-from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput, quoted, suggestion
 from gpumarket.records.units import typed_duration_ms
+from gpumarket.schema.market import RequestJson
 
 
 def flag(name: str, about: str) -> Any:

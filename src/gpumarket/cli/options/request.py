@@ -10,9 +10,9 @@ from typing import Annotated, Any, cast
 import typer
 
 from gpumarket.cli.options.common import exact_usd, given, split_pair, text_option, typed
-from gpumarket.client.shapes import RequestJson
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.units import typed_size_mb
+from gpumarket.schema.market import RequestJson
 
 
 def _share(text: str) -> Decimal:

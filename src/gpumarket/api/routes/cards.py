@@ -3,9 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import open_to
-from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import views
-from gpumarket.client.sell_shapes import CardJson, MeasuredJson, PauseJson, SpeedJson
+from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.token import Scope
 from gpumarket.lease.why import Why
@@ -14,6 +12,8 @@ from gpumarket.node.core.speed_test import measure_network
 from gpumarket.node.node import Node
 from gpumarket.node.owner.preemption import CardView
 from gpumarket.records.errors import BadInput
+from gpumarket.schema import views
+from gpumarket.schema.selling import CardJson, MeasuredJson, PauseJson, SpeedJson
 from gpumarket.web.bodies import answer, read_body, takes
 
 _MEASURED_KEYS = [key for key in STANDARD_KEYS if key.startswith(("network.", "storage."))]

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from gpumarket.client.status_shapes import BlockJson
 from gpumarket.node.node import Node
+from gpumarket.schema.status import BlockJson
 from gpumarket.web.bodies import answer
 
 

@@ -8,9 +8,13 @@ from typing import Protocol
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
-from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import views
-from gpumarket.client.status_shapes import (
+from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.lease.token import Scope, Token
+from gpumarket.node.node import Node
+from gpumarket.ports.hub import HubConnection
+from gpumarket.ports.network import Link
+from gpumarket.schema import views
+from gpumarket.schema.status import (
     LinkJson,
     MembershipJson,
     PinnedHubJson,
@@ -18,10 +22,6 @@ from gpumarket.client.status_shapes import (
     RelayingJson,
     StatusJson,
 )
-from gpumarket.lease.token import Scope, Token
-from gpumarket.node.node import Node
-from gpumarket.ports.hub import HubConnection
-from gpumarket.ports.network import Link
 from gpumarket.web.bodies import answer
 
 

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from gpumarket.client.shapes import MatchJson
+from gpumarket.schema.market import MatchJson
 
 KINDS = ("ask", "bid", "lease", "job")
 

@@ -2,9 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.lease_routes import IdempotencyKey
-from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client.money_shapes import AddressJson, AmountJson, PassOrderJson, WalletJson, WithdrawalJson
+from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.routes.leases import IdempotencyKey
 from gpumarket.lease.hub.account import Statement, Withdrawal
 from gpumarket.lease.hub.payout import pass_path, sign_pass_request
 from gpumarket.market.search.request import typed_amount
@@ -12,6 +11,7 @@ from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema.money import AddressJson, AmountJson, PassOrderJson, WalletJson, WithdrawalJson
 from gpumarket.settlement.evm_address import checksummed, typed_address
 from gpumarket.web.bodies import answer, read_body, takes
 

@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from gpumarket.client.caller import Caller, new_key, segment
-from gpumarket.client.line import blocking
-from gpumarket.client.shapes import Json
-from gpumarket.client.values import Held
+from gpumarket.client.transport.backend import blocking
+from gpumarket.client.transport.caller import Caller, new_key, segment
+from gpumarket.client.values import Cancellable
 from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.schema.market import Json
 
-H = TypeVar("H", bound=Held)
+H = TypeVar("H", bound=Cancellable)
 
 
-def route_of(kind: type[Held]) -> str:
+def route_of(kind: type[Cancellable]) -> str:
     return f"/v1/{kind.__name__.lower()}s"
 
 
-class Claim(Generic[H]):
+class Pending(Generic[H]):
     """Await it to keep the lease, job or bid, or enter it with `async with` to end that on the way out."""
 
     def __init__(
@@ -89,6 +89,6 @@ class Claim(Generic[H]):
             raise
 
     async def _delete(self) -> None:
-        with self._caller.line.shield():
+        with self._caller.backend.shield():
             held_id = self._id or (await self._post()).id  # The same key finds what the lost answer named.
             await self._caller.call("DELETE", f"{self._path}/{segment(held_id)}")

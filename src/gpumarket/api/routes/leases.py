@@ -6,10 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
-from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import views
-from gpumarket.client.money_shapes import DayJson, LedgerJson
-from gpumarket.client.shapes import LeaseJson, RentJson
+from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.lease.earnings import by_day
 from gpumarket.lease.jobs.job import runs_jobs_for
 from gpumarket.lease.jobs.order import read_limits
@@ -20,6 +17,9 @@ from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import DAY_MS
+from gpumarket.schema import views
+from gpumarket.schema.market import LeaseJson, RentJson
+from gpumarket.schema.money import DayJson, LedgerJson
 from gpumarket.web.bodies import answer, read_body, takes
 
 Limit = Annotated[int | None, Query(ge=1, le=2**53, description="Only the newest so many.")]

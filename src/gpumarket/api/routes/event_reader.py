@@ -9,12 +9,11 @@ from typing import Any
 
 import trio
 
-from gpumarket.api.ask_ring import AskRing, Place
-from gpumarket.api.bid_routes import bid_json
-from gpumarket.api.job_routes import job_json
-from gpumarket.api.lease_routes import lease_json
-from gpumarket.api.market_routes import match_json
-from gpumarket.client.event_shapes import AskJson
+from gpumarket.api.routes.ask_ring import AskRing, Place
+from gpumarket.api.routes.bids import bid_json
+from gpumarket.api.routes.jobs import job_json
+from gpumarket.api.routes.leases import lease_json
+from gpumarket.api.routes.market import match_json
 from gpumarket.lease.token import Token
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import BUCKETS, is_on_sale
@@ -22,6 +21,7 @@ from gpumarket.market.search.index import Match
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.jsontext import dump_json
+from gpumarket.schema.events import AskJson
 from gpumarket.store.bids import bid_of
 from gpumarket.store.changes import Mark
 from gpumarket.store.jobs import run_of

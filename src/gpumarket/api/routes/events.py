@@ -8,10 +8,10 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from gpumarket.api.access import caller_of, name_of, open_to_all
-from gpumarket.api.events import EVENT_ID, Events, Reader
-from gpumarket.client.event_shapes import KINDS
+from gpumarket.api.routes.event_reader import EVENT_ID, Events, Reader
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, quoted, suggestion
+from gpumarket.schema.events import KINDS
 
 HEARTBEAT_S = 15
 # Streams must leave connections for other calls, and a named token streams for its owner.

@@ -9,10 +9,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
-from gpumarket.api.lease_routes import IdempotencyKey, Limit
-from gpumarket.api.repeats import Repeat, repeated
+from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.routes.leases import IdempotencyKey, Limit
 from gpumarket.api.staging import Staging, staged_results
-from gpumarket.client.job_shapes import JobJson, LogJson, OutputJson, ProgressJson, RunJson
 from gpumarket.jobs.ignoring import exclude_spec
 from gpumarket.lease.jobs.order import JobOrder, Run
 from gpumarket.lease.token import Scope
@@ -22,6 +21,7 @@ from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema.jobs import JobJson, LogJson, OutputJson, ProgressJson, RunJson
 from gpumarket.web.bodies import answer, read_body, takes
 
 _From = Annotated[

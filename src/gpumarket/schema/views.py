@@ -3,17 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from gpumarket.client.money_shapes import EntryJson
-from gpumarket.client.shapes import (
-    DepthJson,
-    GaugesJson,
-    Json,
-    LeaseJson,
-    MatchJson,
-    MissesJson,
-    PricesJson,
-    StandingJson,
-)
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.hub.cover import Cover
 from gpumarket.lease.lease import Lease, Role
@@ -30,6 +19,17 @@ from gpumarket.market.search.request import Request
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema.market import (
+    DepthJson,
+    GaugesJson,
+    Json,
+    LeaseJson,
+    MatchJson,
+    MissesJson,
+    PricesJson,
+    StandingJson,
+)
+from gpumarket.schema.money import EntryJson
 
 _ROUGHLY = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000))
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
-from gpumarket.api.repeats import kept
-from gpumarket.client.token_shapes import NewTokenJson, TokenChangeJson, TokenJson, TokenOrderJson
+from gpumarket.api.idempotency import kept
 from gpumarket.lease.token import MAX_QUOTA, Scope, Token
 from gpumarket.market.search.request import typed_amount
 from gpumarket.node.node import Node
@@ -14,6 +13,7 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema.tokens import NewTokenJson, TokenChangeJson, TokenJson, TokenOrderJson
 from gpumarket.web.bodies import answer, read_body, takes
 
 

@@ -1,4 +1,4 @@
-"""All that the client does by waiting. Its logic is written once, as coroutines over a `Line`.
+"""All that the client does by waiting. Its logic is written once, as coroutines over a `Backend`.
 
 A blocking line never suspends, so `blocking` runs such a coroutine to its end with no event loop.
 """
@@ -10,12 +10,12 @@ from typing import Any, Protocol, TypeVar
 
 import httpx
 
-from gpumarket.client.address import Address
+from gpumarket.client.transport.address import Address
 
 T = TypeVar("T")
 
 
-class Line(Protocol):
+class Backend(Protocol):
     is_replaced: bool  # Its transport is not the network.
 
     @property
@@ -38,7 +38,7 @@ class Line(Protocol):
         """Keeps out a cancellation that has been raised already."""
 
 
-class BlockingLine:
+class BlockingBackend:
     def __init__(
         self,
         address: Address,

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.repeats import kept
-from gpumarket.client.status_shapes import CapJson, InviteJson, InviteOrderJson, MemberJson
+from gpumarket.api.idempotency import kept
 from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import MAX_CARDS
@@ -15,6 +14,7 @@ from gpumarket.node.private.operator import Operator
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import format_usd
+from gpumarket.schema.status import CapJson, InviteJson, InviteOrderJson, MemberJson
 from gpumarket.store.members import MemberRow
 from gpumarket.web.bodies import answer, read_body, takes
 

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from gpumarket.client.shapes import RentJson
+from gpumarket.schema.market import RentJson
 
 
 class BidOrderJson(RentJson, total=False):

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from gpumarket.client.session import Session
+from gpumarket.client.transport.websocket import Session
 from gpumarket.records.errors import BadInput, CannotDo, cannot_listen
 
 _CHUNK_BYTES = 65_536

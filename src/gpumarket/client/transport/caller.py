@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 import httpx
 
-from gpumarket.client.address import Address
-from gpumarket.client.line import Line
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.backend import Backend
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.jsontext import dump_json
 
@@ -24,9 +24,9 @@ _CONNECT_WITHIN_S = 10.0
 
 
 class Caller:
-    def __init__(self, address: Address, line: Line, patience_s: float = 0) -> None:
+    def __init__(self, address: Address, backend: Backend, patience_s: float = 0) -> None:
         self.address = address
-        self.line = line
+        self.backend = backend
         self._patience_s = patience_s
         self._was_there = False
 
@@ -44,7 +44,7 @@ class Caller:
             headers["idempotency-key"] = key or new_key()
         content = None if body is None else dump_json(body, ascii_only=True)
         timeout = httpx.Timeout(timeout_s, connect=min(timeout_s or TIMEOUT_S, _CONNECT_WITHIN_S))
-        request = self.line.http.build_request(
+        request = self.backend.http.build_request(
             method, path, content=content, headers=headers, timeout=timeout
         )
 
@@ -64,7 +64,7 @@ class Caller:
 
     async def _exchange(self, request: httpx.Request) -> Any:
         with self.naming_the_loss():
-            response = await self.line.send(request)
+            response = await self.backend.send(request)
         if response.is_success:
             with suppress(ValueError):
                 return json.loads(response.content, parse_float=Decimal)
@@ -79,13 +79,13 @@ class Caller:
             except CannotDo as error:
                 self._was_there |= error.code != "no_node"
                 if until_s is None:
-                    until_s = self.line.now_s() + self._patience_s
-                if error.code not in passing or not self._was_there or self.line.now_s() >= until_s:
+                    until_s = self.backend.now_s() + self._patience_s
+                if error.code not in passing or not self._was_there or self.backend.now_s() >= until_s:
                     raise
             else:
                 self._was_there = True
                 return result
-            await self.line.sleep(nap_s := min(2 * nap_s, 2))
+            await self.backend.sleep(nap_s := min(2 * nap_s, 2))
 
     @contextmanager
     def naming_the_loss(self) -> Iterator[None]:

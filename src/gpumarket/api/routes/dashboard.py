@@ -11,10 +11,10 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 
-from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client.status_shapes import TicketJson
+from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.ports.clock import Clock
 from gpumarket.records.fields import Fields
+from gpumarket.schema.status import TicketJson
 from gpumarket.web.bodies import answer, read_json
 
 TICKET_MS = 120_000

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from gpumarket.client.shapes import Json
+from gpumarket.schema.market import Json
 
 
 class DayJson(TypedDict):

@@ -6,12 +6,10 @@ from typing import cast
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
-from gpumarket.api.job_routes import require_folders
-from gpumarket.api.lease_routes import IdempotencyKey, Limit
-from gpumarket.api.repeats import Repeat, repeated
+from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.routes.jobs import require_folders
+from gpumarket.api.routes.leases import IdempotencyKey, Limit
 from gpumarket.api.staging import Staging
-from gpumarket.client.bid_shapes import BidChangeJson, BidJson, BidOrderJson, BudgetJson, DailyJson
-from gpumarket.client.views import instant
 from gpumarket.lease.bid import Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
 from gpumarket.market.search.request import typed_amount
@@ -19,6 +17,8 @@ from gpumarket.node.buyer_jobs.registry import new_id
 from gpumarket.node.node import Node
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema.bids import BidChangeJson, BidJson, BidOrderJson, BudgetJson, DailyJson
+from gpumarket.schema.views import instant
 from gpumarket.web.bodies import answer, read_body, takes
 
 

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from gpumarket.client.shapes import GaugesJson, Json
+from gpumarket.schema.market import GaugesJson, Json
 
 
 class SellJson(TypedDict, total=False):

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 
 import trio
 
-from gpumarket.client.address import Address
-from gpumarket.client.session import Session
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.websocket import Session
 from gpumarket.jobs.folder import Folder
 from gpumarket.jobs.ignoring import Ignoring
 from gpumarket.jobs.receiving import Receiver

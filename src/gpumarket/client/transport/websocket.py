@@ -8,8 +8,8 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, ConnectionClosedOK, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from gpumarket.client.address import Address
-from gpumarket.client.caller import raise_problem
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.caller import raise_problem
 from gpumarket.records.errors import BadInput, CannotDo, printable
 
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}

@@ -3,9 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import keep_to_owner, open_to
-from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import views
-from gpumarket.client.sell_shapes import OfferJson, PlanJson, PlannedJson, SellJson
+from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.lease.token import Scope
 from gpumarket.market.listing import Choices
 from gpumarket.market.offers.images import read_pattern, read_registry
@@ -22,6 +20,8 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
 from gpumarket.records.money import format_usd
+from gpumarket.schema import views
+from gpumarket.schema.selling import OfferJson, PlanJson, PlannedJson, SellJson
 from gpumarket.web.bodies import answer, read_body, takes
 
 

@@ -9,13 +9,13 @@ import anyio
 import anyio.to_thread
 import httpx
 
-from gpumarket.client.address import Address
-from gpumarket.client.line import http_settings
+from gpumarket.client.transport.address import Address
+from gpumarket.client.transport.backend import http_settings
 
 T = TypeVar("T")
 
 
-class AsyncLine:
+class AsyncBackend:
     def __init__(
         self,
         address: Address,

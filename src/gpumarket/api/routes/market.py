@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import open_to_all
-from gpumarket.api.repeats import Repeat, repeated
-from gpumarket.client import views
-from gpumarket.client.shapes import MatchJson, MissesJson, PricesJson, RequestJson, SearchJson
+from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.records.fields import Fields
+from gpumarket.schema import views
+from gpumarket.schema.market import MatchJson, MissesJson, PricesJson, RequestJson, SearchJson
 from gpumarket.web.bodies import answer, read_body, takes
 
 _Models = Annotated[list[str] | None, Query(description="Only these cards.")]
