@@ -174,7 +174,7 @@ def bench(
         spread,
         startup,
     )
-    from sim.nvml import can_build
+    from sim.fakes.nvml import can_build
     from sim.stand_ins import what_is_missing
 
     logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stream that is cut off.

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import trio
 
 from gpumarket.lease.hub.hub_record import HubTerms
-from sim.clock import true_ms
 from sim.evidence import Evidence, Json
-from sim.fabric import Fabric
-from sim.host import Host
-from sim.hub import HubHost
-from sim.machine import Machine
-from sim.timers import virtual_time
+from sim.fakes.clock import true_ms
+from sim.fakes.fabric import Fabric
+from sim.fakes.timers import virtual_time
+from sim.hosts.host import Host
+from sim.hosts.hub import HubHost
+from sim.hosts.machine import Machine
 
 T = TypeVar("T")
 

@@ -12,16 +12,16 @@ from random import Random
 import trio
 
 from gpumarket.records.errors import CannotDo
-from sim.agents import Agent
-from sim.cheats import AS_BUYERS, AS_SELLERS, Cheat
+from sim.actors.agents import Agent
+from sim.actors.cheats import AS_BUYERS, AS_SELLERS, Cheat
+from sim.actors.faults import Misfortune
+from sim.actors.members import Club
+from sim.actors.people import Owner, Purse, Renter
 from sim.checks import books
-from sim.clock import true_ms
 from sim.evidence import AutoPrice, Evidence, Look
-from sim.faults import Misfortune
-from sim.machine import MARKET, Machine
+from sim.fakes.clock import true_ms
+from sim.hosts.machine import MARKET, Machine
 from sim.market import Market, open_market
-from sim.members import Club
-from sim.people import Owner, Purse, Renter
 from sim.scenario import Faults, Scenario
 
 CALM_WITHIN_S = 600

@@ -15,9 +15,9 @@ from typing import cast
 from gpumarket.client.home import Home
 from gpumarket.records.errors import CannotDo
 from gpumarket.schema.market import RentJson
+from sim.actors.people import offer_of
 from sim.checks import books
 from sim.evidence import Evidence, Json, Rent
-from sim.people import offer_of
 from sim.real import RealNode
 from sim.scenario import Scenario
 

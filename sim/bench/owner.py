@@ -14,7 +14,7 @@ import psutil
 from gpumarket.client.client import Client
 from sim.bench.nodes import new_folder, processor_s, start_node, until
 from sim.evidence import Json
-from sim.nvml import Nvml, geforce
+from sim.fakes.nvml import Nvml, geforce
 from sim.stand_ins import stand_ins
 
 _NOTICE_MS = 1000

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from sim.checks.finding import Finding, clear_spans, honest_histories
-from sim.clock import EPOCH_MS
 from sim.evidence import Evidence, Json, Spell
+from sim.fakes.clock import EPOCH_MS
 
 _ENDS_WITHIN_MS = {"owner": 3000, "errors": 1500, "vanished": 3000, "silent": 22_000, "hot": 22_000}
 _ENDS_WITHIN_MS["program"] = _ENDS_WITHIN_MS["owner"]

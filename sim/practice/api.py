@@ -10,7 +10,7 @@ from gpumarket.api.app import build_app
 from gpumarket.ports.network import Link
 from gpumarket.web.bodies import MAX_BODY_BYTES
 from gpumarket.web.server import serve_app, url_of
-from sim.machine import Machine
+from sim.hosts.machine import Machine
 
 
 async def serve_api(machine: Machine, listener: socket.socket, token: str) -> None:

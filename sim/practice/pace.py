@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from sim.clock import EPOCH_MS
+from sim.fakes.clock import EPOCH_MS
 
 _TICK_S = 0.005  # Real time. A request may wait this long to be noticed.
 

@@ -18,9 +18,9 @@ import trio
 from gpumarket.cli.display.output import advise
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.web.server import bind, url_of
-from sim.clock import true_ms
 from sim.evidence import Json
-from sim.machine import Machine
+from sim.fakes.clock import true_ms
+from sim.hosts.machine import Machine
 from sim.market import Market, open_market
 from sim.practice.api import serve_api
 from sim.practice.pace import Pace

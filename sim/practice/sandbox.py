@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpumarket.lease.jobs.job import JobSpec
 from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Pulled
-from sim.sandbox import SimSandbox
+from sim.fakes.sandbox import SimSandbox
 
 PULL_MS = 20_000
 JOB_MS = 300_000  # Unless its command says how long it sleeps.

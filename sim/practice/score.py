@@ -10,7 +10,7 @@ from gpumarket.market.offers.names import parse_name
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import HOUR_MS, format_duration
 from sim.evidence import Json
-from sim.machine import Machine
+from sim.hosts.machine import Machine
 
 _LOSSES = (Reason.RECLAIMED, Reason.LOST, Reason.FAILED, Reason.UNPAID)
 _ENDINGS = {

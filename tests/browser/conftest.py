@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from sim.fakes.nvml import Nvml, can_build, geforce
 from sim.market import offer
-from sim.nvml import Nvml, can_build, geforce
 from tests.support.daemons import wait_for
 
 PATIENCE_MS = 30_000

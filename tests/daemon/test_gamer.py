@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpumarket.records.errors import CannotDo
-from sim.nvml import UNKNOWN_ERROR, geforce
+from sim.fakes.nvml import UNKNOWN_ERROR, geforce
 from tests.support.daemons import wait_for
 
 

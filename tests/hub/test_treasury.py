@@ -10,7 +10,7 @@ import trio
 from gpumarket.lease.hub.payout import write_payee, write_withdrawal
 from gpumarket.ports.hub import Call
 from gpumarket.records.errors import BadInput, CannotDo
-from sim.chain import VAULT, address_of
+from sim.fakes.chain import VAULT, address_of
 from tests.support.records import STRANGER
 
 OTHER = "0x" + "a" * 40

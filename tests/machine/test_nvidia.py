@@ -9,7 +9,7 @@ from gpumarket.machine.rig import LocalRig
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.node.owner.detected import by_model, written_offer
 from gpumarket.ports.rig import User
-from sim.nvml import GPU_IS_LOST, Nvml, geforce
+from sim.fakes.nvml import GPU_IS_LOST, Nvml, geforce
 
 A100 = {"name": "NVIDIA A100-SXM4-80GB", "total_mb": 81_920, "limit_mw": 400_000}
 

@@ -8,9 +8,9 @@ import trio
 
 from gpumarket.ports.network import MAX_FRAME_BYTES, MAX_GOSSIP_BYTES, NoAnswer, Verdict
 from gpumarket.records.keys import Identity
-from sim.clock import SimClock
-from sim.fabric import Fabric, Weather
-from sim.network import MemoryNetwork
+from sim.fakes.clock import SimClock
+from sim.fakes.fabric import Fabric, Weather
+from sim.fakes.network import MemoryNetwork
 from tests.support.hosts import Host, start_host, until
 
 ECHO = "/test/echo/1"

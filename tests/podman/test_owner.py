@@ -2,7 +2,7 @@
 
 import subprocess
 
-from sim.nvml import geforce
+from sim.fakes.nvml import geforce
 from tests.support.daemons import wait_for
 
 

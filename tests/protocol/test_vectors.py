@@ -23,8 +23,8 @@ from gpumarket.records.keys import Identity
 from gpumarket.records.money import format_usd
 from gpumarket.records.packing import unpack
 from gpumarket.records.record import Record
-from sim.clock import true_ms
-from sim.machine import Machine
+from sim.fakes.clock import true_ms
+from sim.hosts.machine import Machine
 
 PROTOCOL = Path(__file__).parents[2] / "protocol"
 

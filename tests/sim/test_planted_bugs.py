@@ -20,7 +20,7 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.packing import join_list
 from gpumarket.store.leases import LeaseRows
 from gpumarket.store.outbox import OutboxRows
-from sim.cheats import Freeloader, Overstater, Vandal
+from sim.actors.cheats import Freeloader, Overstater, Vandal
 from sim.checks import check
 from sim.market import offer, open_market
 from sim.run import calm_down, measure

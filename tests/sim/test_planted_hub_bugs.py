@@ -15,9 +15,9 @@ from gpumarket.node.core.redeemer import Redeemer
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.record import Record
-from sim.chain import SimChain, address_of
-from sim.cheats import Embezzler
+from sim.actors.cheats import Embezzler
 from sim.checks import check
+from sim.fakes.chain import SimChain, address_of
 from sim.market import offer, open_market
 from sim.run import calm_down
 from tests.support.planting import assert_caught, wrap

@@ -9,9 +9,9 @@ from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller_jobs.hosted_job import HostedJob
 from gpumarket.store.leases import LeaseRows
 from sim.checks import check
+from sim.fakes.sandbox import SimSandbox
 from sim.market import offer, open_market
 from sim.run import calm_down
-from sim.sandbox import SimSandbox
 from tests.support.planting import assert_caught, wrap
 
 

@@ -8,9 +8,9 @@ import trio
 from gpumarket.node.private.member_gate import MemberGate
 from gpumarket.node.seller.share_check import ShareCheck, Tally
 from gpumarket.records.errors import CannotDo
+from sim.actors.members import Club
 from sim.checks import check
 from sim.market import offer, open_market
-from sim.members import Club
 
 
 async def story():

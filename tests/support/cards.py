@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sim.nvml import Nvml, can_build
+from sim.fakes.nvml import Nvml, can_build
 
 
 @pytest.fixture

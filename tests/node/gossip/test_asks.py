@@ -4,7 +4,7 @@ import trio
 
 from gpumarket.ports.network import Verdict
 from gpumarket.records.packing import join_list, pack
-from sim.clock import EPOCH_MS
+from sim.fakes.clock import EPOCH_MS
 from sim.market import offer
 from tests.support.records import STRANGER, ask
 

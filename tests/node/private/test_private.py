@@ -6,8 +6,8 @@ import trio
 from gpumarket.market.membership import LIFE_MS, Revocations
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.packing import pack
+from sim.actors.members import Club
 from sim.market import offer
-from sim.members import Club
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import trio
 from gpumarket.lease.bid import Bid
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd
+from sim.actors.people import Purse
 from sim.evidence import Json
-from sim.machine import Machine
-from sim.people import Purse
+from sim.hosts.machine import Machine
 
 _TOKEN = "agent"
 _MAX_RETRIES = 20

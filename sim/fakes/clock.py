@@ -2,7 +2,7 @@
 
 import trio
 
-from sim import timers
+from sim.fakes import timers
 
 EPOCH_MS = 1_800_000_000_000
 

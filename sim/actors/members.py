@@ -8,9 +8,9 @@ import trio
 from gpumarket.node.private.operator import Operator
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, typed_usd
-from sim.clock import true_ms
 from sim.evidence import Admission
-from sim.machine import Machine
+from sim.fakes.clock import true_ms
+from sim.hosts.machine import Machine
 from sim.market import Market
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Protocol
+from typing import Protocol, cast
 
 import trio
 
@@ -18,9 +18,9 @@ from gpumarket.ports.network import (
     StreamHandler,
     Verdict,
 )
-from sim.clock import SimClock, true_ms
-from sim.fabric import GOSSIP_GRAIN_MS, Fabric
-from sim.streams import MemoryStream
+from sim.fakes.clock import SimClock, true_ms
+from sim.fakes.fabric import GOSSIP_GRAIN_MS, Fabric
+from sim.fakes.streams import MemoryStream
 
 _STRIKES = 3
 
@@ -51,6 +51,7 @@ class MemoryNetwork:
         self.key = key
         self.clock = clock
         self._fabric = fabric
+        self._networks = cast("dict[str, MemoryNetwork]", fabric.networks)
         self._nursery = nursery
         self._tap = tap
         self._links: dict[str, None] = {}
@@ -64,7 +65,7 @@ class MemoryNetwork:
         self._gate: Gate | None = None
         self._open: Collection[str] = ()
         self._shown: dict[str, bytes] = {}
-        fabric.networks[key] = self
+        self._networks[key] = self
 
     def plug_in(self) -> None:
         self._fabric.refresh(self.key)
@@ -75,13 +76,13 @@ class MemoryNetwork:
             self._closed = True
             self._links.clear()
             self._peers.clear()
-            del self._fabric.networks[self.key]
+            del self._networks[self.key]
             self._fabric.refresh(self.key)
 
     def set_link(self, peer: str, is_up: bool) -> None:
-        if is_up and peer in self._fabric.networks:
-            self._meet(self._fabric.networks[peer])  # Either may crash as it saves what it is shown.
-        other = self._fabric.networks.get(peer)
+        if is_up and peer in self._networks:
+            self._meet(self._networks[peer])  # Either may crash as it saves what it is shown.
+        other = self._networks.get(peer)
         if not (is_up and other) or self._closed or self._strikes[peer] >= _STRIKES:
             self._links.pop(peer, None)
             self._peers.pop(peer, None)
@@ -153,7 +154,7 @@ class MemoryNetwork:
             on_answer(None)
         else:
             data = self._tap.request(peer, protocol, data)
-            if other := self._fabric.networks.get(peer):
+            if other := self._networks.get(peer):
                 self._meet(other)
             self._fabric.send(
                 self.key, peer, timeout_ms, self._arrive, peer, protocol, data, on_answer, timeout_ms
@@ -175,9 +176,7 @@ class MemoryNetwork:
             return is_up and not self._fabric.is_cut(self.key, peer)
 
         await self.clock.sleep(self._fabric.weather.most_delay_ms)
-        server = (
-            self._fabric.networks.get(peer) if peer in self._links or f"/memory/{peer}" in addrs else None
-        )
+        server = self._networks.get(peer) if peer in self._links or f"/memory/{peer}" in addrs else None
         if server:
             self._meet(server)
         is_served = (
@@ -232,7 +231,7 @@ class MemoryNetwork:
         on_answer: Callable[[bytes | None], None],
         timeout_ms: int,
     ) -> None:
-        server = self._fabric.networks.get(peer)
+        server = self._networks.get(peer)
         if server is None:
             if self._fabric.random.random() < 0.5:  # A dead process refuses, and a dead machine is silent.
                 on_answer(None)
@@ -278,7 +277,7 @@ class MemoryNetwork:
             if peer not in reached and (delays_ms := fabric.delays_ms(self.key, peer)):
                 reached.add(peer)
                 when_ms = ((now_ms + delays_ms[0]) // GOSSIP_GRAIN_MS + 1) * GOSSIP_GRAIN_MS
-                fabric.at(when_ms, fabric.networks[peer]._hear, self.key, message, when_ms)
+                fabric.at(when_ms, self._networks[peer]._hear, self.key, message, when_ms)
 
     def _hear(self, sender: str, message: _Message, now_ms: int) -> None:
         if sender not in self._links or not (self.follows and self._admits(sender)):

@@ -1,19 +1,17 @@
 """How a simulated node behaves on the wire. An honest one is only watched."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgpack
 
 from gpumarket.lease.messages import LEASE_PROTOCOL
-
-if TYPE_CHECKING:
-    from sim.machine import Machine
+from sim.hosts.host import Host
 
 
 class Honest:
     """Reports what its node says to the observer, decoded without the product's help."""
 
-    def __init__(self, machine: "Machine") -> None:
+    def __init__(self, machine: Host) -> None:
         self.machine = machine
         self._evidence = machine.evidence
 

@@ -7,8 +7,8 @@ from random import Random
 from gpumarket.lease.hub.hub_record import Vault
 from gpumarket.ports.chain import Block, Proof, Transfer
 from gpumarket.records.errors import BadInput, CannotDo
-from sim.clock import EPOCH_MS, SimClock, true_ms
-from sim.fabric import Fabric
+from sim.fakes.clock import EPOCH_MS, SimClock, true_ms
+from sim.fakes.fabric import Fabric
 
 VAULT = Vault("eip155:31337", "0x" + "1" * 40, "0x" + "2" * 40)
 

@@ -7,16 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import trio
 
 from gpumarket.node.gossip.feed import read_message
-from sim import timers
-from sim.clock import true_ms
-
-if TYPE_CHECKING:
-    from sim.network import MemoryNetwork
+from sim.fakes import timers
+from sim.fakes.clock import SimClock, true_ms
 
 GOSSIP_GRAIN_MS = 20  # Gossip arrives on these boundaries, so that one wake-up delivers much of it.
 
@@ -35,11 +32,19 @@ class Weather:
     straggle_ms: int = 15_000
 
 
+class End(Protocol):
+    """A node's network, as the fabric sees it."""
+
+    clock: SimClock
+
+    def set_link(self, peer: str, is_up: bool) -> None: ...
+
+
 class Fabric:
     def __init__(self, random: Random) -> None:
         self.random = random
         self.weather = Weather()
-        self.networks: dict[str, MemoryNetwork] = {}
+        self.networks: dict[str, End] = {}
         self.on_loss: Callable[[str, str, int], None] = lambda _from, _to, _for_ms: None
         self._wanted: dict[str, dict[str, None]] = {}
         self._cuts: Counter[tuple[str, str]] = Counter()

@@ -15,12 +15,12 @@ from gpumarket.ports.chain import Transfer
 from gpumarket.ports.hub import UNREACHABLE, Call
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import read_usd, typed_usd
-from sim.chain import VAULT, SimChain, address_of, write_transfer
-from sim.clock import EPOCH_MS, true_ms
-from sim.disk import hub_disk
 from sim.evidence import Evidence
-from sim.fabric import Fabric
-from sim.host import Host
+from sim.fakes.chain import VAULT, SimChain, address_of, write_transfer
+from sim.fakes.clock import EPOCH_MS, true_ms
+from sim.fakes.disk import hub_disk
+from sim.fakes.fabric import Fabric
+from sim.hosts.host import Host
 from sim.hub_evidence import HubEvidence
 
 _Answer = str | CannotDo

@@ -6,12 +6,12 @@ from random import Random
 
 import trio
 
-from sim.fabric import Weather
-from sim.host import Host
-from sim.hub import HubHost
-from sim.machine import Machine
+from sim.fakes.fabric import Weather
+from sim.fakes.rig import AILMENTS
+from sim.hosts.host import Host
+from sim.hosts.hub import HubHost
+from sim.hosts.machine import Machine
 from sim.market import Market
-from sim.rig import AILMENTS
 from sim.scenario import Faults
 
 _MOST_CUT_OFF = 25  # Machines on the small side of a partition.

@@ -10,10 +10,10 @@ import trio
 
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity
-from sim.clock import SimClock, true_ms
-from sim.disk import Moment, SimSql
 from sim.evidence import Evidence, Trouble
-from sim.fabric import Fabric
+from sim.fakes.clock import SimClock, true_ms
+from sim.fakes.disk import Moment, SimSql
+from sim.fakes.fabric import Fabric
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from random import Random
 
 from gpumarket.lease.gauges import Gauges
 from gpumarket.ports.rig import Card, Host, Look, Reading, Survey, User
-from sim.clock import SimClock, true_ms
 from sim.evidence import Evidence, Spell
+from sim.fakes.clock import SimClock, true_ms
 
 AILMENTS = ("hot", "errors", "vanished", "silent")
 

@@ -15,8 +15,8 @@ from gpumarket.market.offers.images import Image
 from gpumarket.ports.machine import Allotment, Exit, FileRequest, Pulled, Shell
 from gpumarket.ports.network import Stream
 from gpumarket.records.errors import CannotDo
-from sim.clock import SimClock, true_ms
 from sim.evidence import Container, Evidence
+from sim.fakes.clock import SimClock, true_ms
 
 _PULL_STEP_MS = 5000
 

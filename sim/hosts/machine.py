@@ -28,15 +28,15 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json, load_json
 from gpumarket.records.money import typed_usd
-from sim.clock import true_ms
-from sim.conduct import Honest
-from sim.disk import SimStore
 from sim.evidence import Evidence, Json, Listed, Look, Rent
-from sim.fabric import Fabric
-from sim.host import Host
-from sim.network import MemoryNetwork
-from sim.rig import SimRig
-from sim.sandbox import SimSandbox, empty_folder
+from sim.fakes.clock import true_ms
+from sim.fakes.disk import SimStore
+from sim.fakes.fabric import Fabric
+from sim.fakes.network import MemoryNetwork
+from sim.fakes.rig import SimRig
+from sim.fakes.sandbox import SimSandbox, empty_folder
+from sim.hosts.conduct import Honest
+from sim.hosts.host import Host
 
 MARKET = "sim"
 

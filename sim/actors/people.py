@@ -9,11 +9,11 @@ import trio
 from gpumarket.lease.lease import Lease
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import format_usd
-from sim.chain import address_of
-from sim.clock import EPOCH_MS
 from sim.evidence import Json
-from sim.hub import HubHost
-from sim.machine import Machine
+from sim.fakes.chain import address_of
+from sim.fakes.clock import EPOCH_MS
+from sim.hosts.hub import HubHost
+from sim.hosts.machine import Machine
 from sim.market import offer
 from sim.scenario import BuyerKind, SellerKind, Span
 

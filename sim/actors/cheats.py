@@ -4,7 +4,7 @@ import json
 from collections import deque
 from contextlib import suppress
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.ask import write_ask
@@ -17,17 +17,17 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, read_usd
 from gpumarket.records.packing import join_list, pack, unpack
 from gpumarket.records.record import Record
-from sim.conduct import Honest
 from sim.evidence import Json
-
-if TYPE_CHECKING:
-    from sim.machine import Machine
+from sim.hosts.conduct import Honest
+from sim.hosts.machine import Machine
 
 
 class Cheat(Honest):
     """It stops when the run's faults do, so that the market can be seen to recover."""
 
-    def __init__(self, machine: "Machine") -> None:
+    machine: Machine
+
+    def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         machine.evidence.dishonest.add(machine.key)
         self.cheating = True
@@ -71,7 +71,7 @@ class Cheat(Honest):
 class Replayer(Cheat):
     """Sends again what it once heard or said."""
 
-    def __init__(self, machine: "Machine") -> None:
+    def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._gossip: deque[bytes] = deque(maxlen=500)
         self._requests: deque[tuple[str, str, bytes]] = deque(maxlen=100)
@@ -163,7 +163,7 @@ class Embezzler(Cheat):
 class Vandal(Cheat):
     """Sends damaged messages on every protocol, and more offers than a seller may have."""
 
-    def __init__(self, machine: "Machine") -> None:
+    def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._samples: deque[bytes] = deque([b"\x90"], maxlen=50)
         self._flooded = False

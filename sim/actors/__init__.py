@@ -1,0 +1,1 @@
+"""Who acts in a run: users, programs, operators, cheats and faults."""

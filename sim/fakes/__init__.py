@@ -1,0 +1,1 @@
+"""The ports in memory, on virtual time: network, disk, chain, cards and sandbox."""

@@ -1,0 +1,1 @@
+"""Simulated computers that run the real node and the real hub."""
