@@ -25,7 +25,7 @@ while True:
 """
 A_HOST = """
 from gpumarket.net.libp2p_patches.swarm import Counter, Identity, QuietSwarm
-print(QuietSwarm(Identity(bytes(32)), Counter()).key)
+print(QuietSwarm(Identity(bytes(32)), Counter(), bool).key)
 """
 
 

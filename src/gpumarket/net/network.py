@@ -23,6 +23,7 @@ from gpumarket.net.addresses import (
 )
 from gpumarket.net.discovery.address_book import AddressBook, Entry
 from gpumarket.net.discovery.neighbours import PEERS_PROTOCOL, Neighbours
+from gpumarket.net.libp2p_patches.connection import Connection
 from gpumarket.net.libp2p_patches.gossip import Gossip
 from gpumarket.net.libp2p_patches.host import GuardedHost
 from gpumarket.net.libp2p_patches.swarm import MAX_CONNECTIONS, MAX_RELAY_CONNECTIONS, QuietSwarm
@@ -72,31 +73,29 @@ class Libp2pNetwork:
         self._market = market
         self._options = options
         self._nursery = nursery
+        self._favoured: list[Callable[[str], bool]] = [named.__contains__]
         most = MAX_RELAY_CONNECTIONS if options.is_relay else MAX_CONNECTIONS
-        swarm = QuietSwarm(identity, counts, min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2))
-        self.host = host = GuardedHost(swarm, counts)
-        self.gossip = Gossip(host, topic_of(market), set(map(peer_id_of, named)), counts)
+        most = min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        # Parts that need each other meet through this object. None is called before all are built.
+        swarm = QuietSwarm(identity, counts, lambda key: any(each(key) for each in self._favoured), most)
+        self.host = host = GuardedHost(swarm, counts, lambda *asked: self._member_check.may_use(*asked))
+        kept = set(map(peer_id_of, named))
+        self.gossip = Gossip(host, topic_of(market), kept, counts, lambda key: self._member_check.admits(key))
         self.relay = Relay(host) if options.is_relay else None
-        circuits = Circuits(host, nursery)
-        self.dialer = Dialer(swarm, circuits, named)
         self._requests = requests = Requests(host, self._connect, nursery, counts)
         self._streams = Streams(host, self._connect, nursery, counts)
+        self._member_check: MemberCheck = MemberCheck(swarm, requests, self.gossip)
+        members, known = self._member_check, AddressBook(options.peers_file)
+        circuits = Circuits(host, nursery, lambda key: key in self.presence.relays())
+        self.dialer = Dialer(swarm, circuits, named, known.routes_to, members.introduce)
         self._reach = Reach(swarm, requests)
-        self._member_check = member_check = MemberCheck(swarm, requests, self.gossip)
-        self.dialer.introduce = member_check.introduce
         self.neighbours = Neighbours(
-            market, swarm, self.dialer, requests, member_check, AddressBook(options.peers_file)
+            market, swarm, self.dialer, requests, members, known, self._own_entry, self._follows
         )
-        self.dialer.heard_of = self.neighbours.address_book.routes_to
-        self.neighbours.own = self._own_entry
-        self.neighbours.follows = lambda conn: conn.peer_id in self.gossip.followers
         announced = [*map(read_announced, options.announce)]
-        self.presence = Presence(swarm, self.neighbours, circuits, self._reach, announced)
+        self.presence: Presence = Presence(swarm, self.neighbours, circuits, self._reach, announced)
         puncher = Puncher(swarm, self.dialer, requests, nursery, self.neighbours, self.presence)
-        self._upkeep = Upkeep(
-            swarm, self.dialer, requests, member_check, self.neighbours, self.presence, puncher
-        )
-        self.favour(lambda _: False)
+        self._upkeep = Upkeep(swarm, self.dialer, requests, members, self.neighbours, self.presence, puncher)
 
     @property
     def listening(self) -> Endpoint | None:
@@ -140,14 +139,13 @@ class Libp2pNetwork:
         return [*map(str, self.presence.routes())]
 
     def watch_addrs(self, on_change: Callable[[], None]) -> None:
-        self._upkeep.on_addrs = on_change
+        self._upkeep.addr_watchers.append(on_change)
 
     def guard(self, gate: Gate, open_protocols: Collection[str]) -> None:
         self._member_check.guard(gate, [*open_protocols, PEERS_PROTOCOL])
-        self.host.may_use = self._member_check.may_use
 
     def favour(self, is_known: Callable[[str], bool]) -> None:
-        self.host.swarm.is_known = lambda key: key in self.dialer.named or is_known(key)
+        self._favoured.append(is_known)
 
     def strike(self, peer: str) -> None:
         self.gossip.strike(peer_id_of(peer))
@@ -207,7 +205,8 @@ class Libp2pNetwork:
         return [each for each in found if each]
 
     def receive(self, judge: Judge, on_join: Callable[[str], None]) -> None:
-        self.gossip.judge, self.gossip.on_join = judge, on_join
+        self.gossip.judge = judge
+        self.gossip.join_watchers.append(on_join)
         for key in self.peers():
             on_join(key)
 
@@ -236,6 +235,9 @@ class Libp2pNetwork:
             await self.dialer.connect(peer, routes_in(addrs))
         if protocol != DOOR_PROTOCOL:
             await self._member_check.introduce(peer)
+
+    def _follows(self, conn: Connection) -> bool:
+        return conn.peer_id in self.gossip.followers
 
     def _own_entry(self) -> Entry:
         """A node that cannot be dialled, or carries no gossip, is of no use to others as a peer."""

@@ -44,14 +44,15 @@ class Upkeep:
         self._neighbours = neighbours
         self._presence = presence
         self._puncher = puncher
-        self.on_addrs: Callable[[], None] = lambda: None
+        self.addr_watchers: list[Callable[[], None]] = []
         self._routes: list[Route] = []
         self._punch_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
         self._woken, self._done = trio.Event(), trio.Event()
         self._look_at = self._save_at = 0.0
         self._connected_at = -HEAD_START_S
-        swarm.on_connection = self._note_connection
-        neighbours.on_news = presence.on_change = self.wake
+        swarm.connection_watchers.append(self._note_connection)
+        neighbours.watchers.append(self.wake)
+        presence.watchers.append(self.wake)
 
     def wake(self) -> None:
         self._woken.set()
@@ -63,7 +64,8 @@ class Upkeep:
     def look_at_addrs(self) -> None:
         if (routes := self._presence.routes()) != self._routes:
             self._routes = routes
-            self.on_addrs()
+            for watcher in self.addr_watchers:
+                watcher()
 
     async def settled(self) -> None:
         while True:

@@ -54,6 +54,8 @@ class Neighbours:
         requests: Requests,
         member_check: MemberCheck,
         address_book: AddressBook,
+        own: Callable[[], Entry],
+        follows: Callable[[Connection], bool],
     ) -> None:
         self._market = market
         self._swarm = swarm
@@ -61,9 +63,9 @@ class Neighbours:
         self._requests = requests
         self._member_check = member_check
         self.address_book = address_book
-        self.own: Callable[[], Entry] = lambda: Entry([])
-        self.follows: Callable[[Connection], bool] = lambda _: True
-        self.on_news: Callable[[], None] = lambda: None
+        self._own = own
+        self._follows = follows
+        self.watchers: list[Callable[[], None]] = []
         self._neighbours: WeakKeyDictionary[Connection, Neighbour] = WeakKeyDictionary()
         self._dialling: set[str] = set()
         self._asking: set[Connection] = set()
@@ -95,7 +97,7 @@ class Neighbours:
         return not self._asking
 
     def tend(self, nursery: trio.Nursery, *, discovers: bool) -> None:
-        own, now_s = self.own().to_json(), trio.current_time()
+        own, now_s = self._own().to_json(), trio.current_time()
         for conn in self._swarm.everyone():
             neighbour = None if conn.way.relay else self._neighbours.setdefault(conn, Neighbour())
             told = (own, self._member_check.gate_state(conn.key))
@@ -128,6 +130,10 @@ class Neighbours:
                 self._start_asking(nursery, random.choice(dialled))
             self._ask_at = now_s + self._pause_s * random.uniform(0.5, 1)
 
+    def _tell_watchers(self) -> None:
+        for watcher in self.watchers:
+            watcher()
+
     def _dialled(self) -> list[Connection]:
         """Those that carry gossip, or are too new to tell."""
         spoken = (
@@ -135,19 +141,19 @@ class Neighbours:
             for c, each in self._neighbours.items()
             if each.has_spoken and c.is_initiator and not c.is_closed
         )
-        return [conn for conn in spoken if self.follows(conn) or trio.current_time() - conn.opened_at < 2]
+        return [conn for conn in spoken if self._follows(conn) or trio.current_time() - conn.opened_at < 2]
 
     async def _dial(self, key: str, entry: Entry) -> None:
         with suppress(NoAnswer), trio.move_on_after(DIAL_WITHIN_S):
             await self._dialer.connect(key, entry.routes, directly=True)
         self._dialling.remove(key)
-        self.on_news()
+        self._tell_watchers()
 
     def _start_asking(self, nursery: trio.Nursery, conn: Connection) -> None:
         async def ask() -> None:
             await self._ask(conn)
             self._asking.remove(conn)
-            self.on_news()
+            self._tell_watchers()
 
         if conn not in self._asking:
             self._asking.add(conn)
@@ -157,7 +163,7 @@ class Neighbours:
         neighbour = self._neighbours[conn]
         with suppress(NoAnswer, BadInput):
             await self._member_check.introduce(conn.key)
-            neighbour.told = (own := self.own().to_json(), self._member_check.gate_state(conn.key))
+            neighbour.told = (own := self._own().to_json(), self._member_check.gate_state(conn.key))
             request = pack({"market": self._market, **own})
             answer = Fields(
                 unpack(await self._requests.request(conn.key, PEERS_PROTOCOL, request, (), _ANSWER_WITHIN_MS))
@@ -180,12 +186,12 @@ class Neighbours:
         if request.raw.get("market") != self._market or conn is None or conn.way.remote is None:
             return pack({"refused": "market"})
         self._note(conn, request)
-        self.on_news()
+        self._tell_watchers()
         others = [entry for other, entry in self.entries().items() if other != key]
         chosen = sorted(others, key=lambda entry: random.random() - entry.is_relay / 2)[:MAX_TOLD]
         # Where the peers of a LAN are is nothing to a stranger.
         least = scope_of(conn.way.remote.host)
-        own, *told = (_within(entry, least) for entry in (self.own(), *chosen))
+        own, *told = (_within(entry, least) for entry in (self._own(), *chosen))
         peers = [entry.to_json() for entry in told if entry.routes]
         return pack({**own.to_json(), "seenAs": str(conn.way.remote), "peers": peers})
 

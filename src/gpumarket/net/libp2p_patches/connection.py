@@ -9,6 +9,7 @@ from libp2p.peer.id import ID
 from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_PING, YAMUX_HEADER_FORMAT, Yamux, YamuxStream
 from libp2p.transport.exceptions import MuxerUpgradeFailure
 from libp2p.transport.upgrader import TransportUpgrader
+from typing_extensions import override
 
 from gpumarket.net.addresses import Endpoint, key_of
 
@@ -40,6 +41,7 @@ class FixedWindow(YamuxStream):
         stream.__class__ = cls  # libp2p builds its own class in the middle of its reader.
         return cast(FixedWindow, stream)
 
+    @override
     async def _auto_tune_and_send_window_update(self, *, bytes_read: int = 0) -> None:
         unread = len(self.conn.stream_buffers.get(self.stream_id, b""))
         if (grant := self.target_recv_window - self.recv_window - unread) >= LEAST_GRANT_BYTES:
@@ -57,12 +59,15 @@ class Connection(Yamux):
         self.circuits = 0  # Those of its streams that each carry another connection.
         self.long_streams = 0
 
+    @override
     async def open_stream(self) -> YamuxStream:
         return FixedWindow.of(await super().open_stream())
 
+    @override
     async def accept_stream(self) -> IMuxedStream:
         return FixedWindow.of(await super().accept_stream())
 
+    @override
     async def _write_frame(self, data: bytes) -> None:
         # A write that is cancelled halfway leaves Noise out of step, which kills every stream. So it is
         # shielded, and the deadline keeps the shield from holding a task for ever.
@@ -72,6 +77,7 @@ class Connection(Yamux):
         if limit.cancelled_caught:
             await self.cut()
 
+    @override
     async def _measure_rtt_loop(self) -> None:
         # libp2p pings but never acts on silence, so a peer that lost power would stay connected for hours.
         while not self.event_shutting_down.is_set():
@@ -95,6 +101,7 @@ class Connection(Yamux):
                 break
         await self.cut()
 
+    @override
     async def _read_data_body(self, length: int) -> bytes:
         # libp2p does not hold a sender to the window, so a stream that nobody reads would grow without end.
         most = MAX_BUFFERED_BYTES + self.circuits * CIRCUIT_WINDOW_BYTES
@@ -109,6 +116,7 @@ class Connection(Yamux):
 
 
 class Upgrader(TransportUpgrader):
+    @override
     async def upgrade_connection(self, conn: ISecureConn, peer_id: ID) -> IMuxedConn:
         if key_of(peer_id) is None:
             raise MuxerUpgradeFailure("only Ed25519 identities take part")

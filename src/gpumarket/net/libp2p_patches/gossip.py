@@ -14,9 +14,9 @@ from libp2p.pubsub.pb import rpc_pb2
 from libp2p.pubsub.pubsub import Pubsub
 from libp2p.pubsub.rpc_queue import RpcQueue
 from libp2p.pubsub.validators import signature_validator
+from typing_extensions import override
 
 from gpumarket.net.addresses import key_of
-from gpumarket.net.libp2p_patches.bans import Bans
 from gpumarket.net.libp2p_patches.frames import Frames
 from gpumarket.net.libp2p_patches.host import GuardedHost
 from gpumarket.net.libp2p_patches.pipe import set_window
@@ -41,21 +41,27 @@ _CONTROL_ROOM = 64
 class Gossip(Pubsub):
     router: Router
 
-    def __init__(self, host: GuardedHost, topic: str, kept: Set[ID], counts: Counter[str]) -> None:
+    def __init__(
+        self,
+        host: GuardedHost,
+        topic: str,
+        kept: Set[ID],
+        counts: Counter[str],
+        admits: Callable[[str], bool],
+    ) -> None:
         super().__init__(host, Router(topic, kept, counts), allowed_topics={topic})
         # The default starts at the time in seconds, so after a quick restart peers drop "duplicates".
         self.counter = time.time_ns()
         self.topic = topic
-        self.judge: Judge = lambda _peer, _data: Verdict.IGNORE
-        self.on_join: Callable[[str], None] = lambda _: None
+        self.judge: Judge | None = None  # Until a node has subscribed, no message is taken or forwarded.
+        self.join_watchers: list[Callable[[str], None]] = []
         self.followers: dict[ID, str] = {}
-        self.admits: Callable[[str], bool] = lambda _: True
+        self._admits = admits
         self._swarm = host.swarm
         self._counts = counts
-        self._bans = Bans()
+        self._bans = host.swarm.bans
         self._greeting: set[ID] = set()
-        self._swarm.is_banned = self._bans.is_banned
-        self._swarm.on_fresh_start = self._forget
+        self._swarm.fresh_start_watchers.append(self._forget)
 
     async def drained(self) -> None:
         while any(len(queue) for queue in self.peer_queues.values()):
@@ -77,6 +83,7 @@ class Gossip(Pubsub):
             self._counts["peers_banned"] += 1
             self.hang_up(peer_id)
 
+    @override
     async def continuously_read_stream(self, stream: INetStream) -> None:
         # libp2p's own starts a task for each message without limit, verifies a peer record in each frame, and
         # dies with the host on a frame that is not protobuf.
@@ -99,6 +106,7 @@ class Gossip(Pubsub):
         except (BaseLibp2pError, EOFError):
             await stream.reset()
 
+    @override
     async def push_msg(self, msg_forwarder: ID, msg: rpc_pb2.Message) -> None:
         # The judge takes the message itself. libp2p's subscription queue holds 32 and drops the rest.
         if msg_forwarder != self.my_id:
@@ -115,7 +123,7 @@ class Gossip(Pubsub):
         await self.router.publish(msg_forwarder, msg)
 
     def _verdict(self, forwarder: ID, msg: rpc_pb2.Message) -> Verdict:
-        if list(msg.topicIDs) != [self.topic] or self.topic not in self.topic_ids:
+        if list(msg.topicIDs) != [self.topic] or self.topic not in self.topic_ids or not self.judge:
             return Verdict.IGNORE
         try:
             is_good = len(msg.data) <= MAX_GOSSIP_BYTES and len(msg.seqno) == 8 and signature_validator(msg)
@@ -132,6 +140,7 @@ class Gossip(Pubsub):
             self._counts["internal_errors"] += 1
             return Verdict.IGNORE
 
+    @override
     def _mark_msg_seen(self, msg: rpc_pb2.Message) -> None:
         super()._mark_msg_seen(msg)
         if self.seen_messages.length() > MAX_SEEN:  # Forgetting is safe: the book knows a duplicate ask.
@@ -149,6 +158,7 @@ class Gossip(Pubsub):
                 self._counts["slow_peers_dropped"] += 1
                 self.hang_up(peer_id)
 
+    @override
     async def handle_sending_messages(self, peer_id: ID, stream: INetStream, queue: RpcQueue) -> None:
         queue._queue.max_size = QUEUE_MESSAGES + _CONTROL_ROOM
         try:
@@ -160,10 +170,11 @@ class Gossip(Pubsub):
             if self.peer_queues.get(peer_id) is queue:
                 self.hang_up(peer_id)
 
+    @override
     async def _handle_new_peer(self, peer_id: ID) -> None:
         key = key_of(peer_id) or ""
         # Two connections at once must not make two queues. Across a circuit, gossip would only load its relay.
-        if peer_id in self._greeting or not (self._swarm.direct(key) and self.admits(key)):
+        if peer_id in self._greeting or not (self._swarm.direct(key) and self._admits(key)):
             return
         self._greeting.add(peer_id)
         try:
@@ -180,8 +191,10 @@ class Gossip(Pubsub):
         elif peer_id not in self.followers:
             self.followers[peer_id] = key = key_of(peer_id) or ""
             await self.router.graft(peer_id)
-            self.on_join(key)
+            for watcher in self.join_watchers:
+                watcher(key)
 
+    @override
     async def handle_dead_peer_queue(self) -> None:
         # libp2p's own passes over a peer that has another connection, whichever of them carried gossip.
         async with self.dead_peer_receive_channel:
@@ -189,6 +202,7 @@ class Gossip(Pubsub):
             async for peer_id in self.dead_peer_receive_channel:
                 self._handle_dead_peer(peer_id)
 
+    @override
     def _handle_dead_peer(self, peer_id: ID) -> None:
         if not self._swarm.direct(key_of(peer_id) or ""):
             self._forget(peer_id)

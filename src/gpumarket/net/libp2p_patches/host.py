@@ -11,6 +11,7 @@ from libp2p.host import ping
 from libp2p.host.basic_host import BasicHost
 from libp2p.identity.identify import identify
 from libp2p.peer.id import ID
+from typing_extensions import override
 
 from gpumarket.net.libp2p_patches.connection import Connection
 from gpumarket.net.libp2p_patches.swarm import QuietSwarm
@@ -25,8 +26,10 @@ def connection_of(stream: INetStream) -> Connection:
 
 
 class GuardedHost(BasicHost):
-    def __init__(self, swarm: QuietSwarm, counts: Counter[str]) -> None:
-        self.may_use: Callable[[str, str], Awaitable[bool]] | None = None  # By a peer's key and a protocol.
+    def __init__(
+        self, swarm: QuietSwarm, counts: Counter[str], may_use: Callable[[str, str], Awaitable[bool]]
+    ) -> None:
+        self._may_use = may_use  # By a peer's key and a protocol.
         super().__init__(swarm, disable_identify_address_discovery=True)
         self.swarm = swarm
         self._counts = counts
@@ -35,9 +38,10 @@ class GuardedHost(BasicHost):
         self.set_stream_handler(identify.ID, identify.identify_handler_for(self, use_varint_format=True))
         self.set_stream_handler(ping.ID, ping.handle_ping)
 
+    @override
     def set_stream_handler(self, protocol_id: TProtocol, stream_handler: StreamHandlerFn) -> None:
         async def guarded(stream: INetStream) -> None:
-            if self.may_use is None or await self.may_use(connection_of(stream).key, protocol_id):
+            if await self._may_use(connection_of(stream).key, protocol_id):
                 await stream_handler(stream)
             else:
                 self._counts["outsiders_refused"] += 1
@@ -45,9 +49,11 @@ class GuardedHost(BasicHost):
 
         super().set_stream_handler(protocol_id, guarded)
 
+    @override
     def _schedule_identify(self, peer_id: ID, *, reason: str) -> None:
         """Others may ask who we are, but nothing here uses their answer, and asking slows every dial."""
 
+    @override
     async def _swarm_stream_handler(self, net_stream: INetStream) -> None:
         # An exception that leaves a stream's handler takes the whole host down.
         try:

@@ -6,6 +6,7 @@ from typing import Any
 import trio
 from libp2p.abc import INetStream
 from libp2p.io.abc import ReadWriteCloser
+from typing_extensions import override
 
 
 def set_window(stream: Any, window_bytes: int) -> None:
@@ -22,6 +23,7 @@ class Pipe(ReadWriteCloser):
         self._muxed: Any = stream.muxed_stream  # type: ignore[attr-defined]
         set_window(stream, window_bytes)
 
+    @override
     async def write(self, data: bytes) -> None:
         """Raises `BrokenPipeError` once it is closed."""
         rest, muxed, nap_s = memoryview(data), self._muxed, 0.0005
@@ -39,6 +41,7 @@ class Pipe(ReadWriteCloser):
         except Exception as error:
             raise BrokenPipeError from error
 
+    @override
     async def read(self, n: int | None = None) -> bytes:
         """Empty at its end. It reads ahead, since each read in libp2p is slow, however short."""
         if not self._unread and n != 0:
@@ -57,6 +60,7 @@ class Pipe(ReadWriteCloser):
                     pass
         await self.close()
 
+    @override
     async def close(self) -> None:
         events = self._muxed.conn.stream_events
         awaited = events.get(self._muxed.stream_id)
@@ -67,5 +71,6 @@ class Pipe(ReadWriteCloser):
             if event is not None:
                 event.set()
 
+    @override
     def get_remote_address(self) -> None:
         return None

@@ -6,6 +6,7 @@ from collections.abc import Set
 from libp2p.peer.id import ID
 from libp2p.pubsub.gossipsub import PROTOCOL_ID_V11, GossipSub
 from libp2p.pubsub.pb import rpc_pb2
+from typing_extensions import override
 
 from gpumarket.net.libp2p_patches.swarm import MAX_RELAY_CONNECTIONS
 
@@ -39,6 +40,7 @@ class Router(GossipSub):
         peers = self.pubsub.peer_topics.get(self._topic, ()) if own else self.mesh.get(self._topic, ())
         return [peer for peer in peers if peer not in (forwarder, origin)]
 
+    @override
     async def publish(self, msg_forwarder: ID, pubsub_msg: rpc_pb2.Message) -> None:
         # libp2p's own notes every message in a list that is never cleared, and attaches a signed peer record.
         self.mcache.put(pubsub_msg)
@@ -46,6 +48,7 @@ class Router(GossipSub):
         for peer in self.targets(msg_forwarder, ID(pubsub_msg.from_id)):
             self.send_rpc(peer, rpc)
 
+    @override
     async def send_recent_messages(self, peer_id: ID, topic: str) -> None:
         # This covers the moment between a peer's sync and its place in the mesh. libp2p's own writes past the
         # queue, so that two frames can interleave.
@@ -60,13 +63,16 @@ class Router(GossipSub):
             mesh.add(peer_id)
             await self.emit_graft(self._topic, peer_id)
 
+    @override
     async def leave(self, topic: str) -> None:
         # The unsubscription says enough. A PRUNE would keep this node out of meshes for a while if it came back.
         self.mesh.pop(topic, None)
 
+    @override
     async def on_peer_subscribed(self, peer_id: ID, topic: str) -> None:
         """`graft` does this, once the streams in both directions are ready."""
 
+    @override
     async def handle_rpc(self, rpc: rpc_pb2.RPC, sender_peer_id: ID) -> None:
         # libp2p keeps a table entry for each topic that a peer names, and dials the peers named in a PRUNE.
         control = rpc_pb2.ControlMessage(
@@ -81,10 +87,12 @@ class Router(GossipSub):
         )
         await super().handle_rpc(rpc_pb2.RPC(control=control), sender_peer_id)
 
+    @override
     def remove_peer(self, peer_id: ID) -> None:
         super().remove_peer(peer_id)
         self.back_off.get(self._topic, {}).pop(peer_id, None)
 
+    @override
     def _handle_dropped_rpc(self, peer_id: ID, rpc: rpc_pb2.RPC, reason: str) -> None:
         self._counts["gossip_unsent"] += 1
         super()._handle_dropped_rpc(peer_id, rpc, reason)

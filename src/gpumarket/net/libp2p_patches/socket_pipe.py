@@ -2,6 +2,7 @@
 
 import trio
 from libp2p.io.trio import TrioTCPStream
+from typing_extensions import override
 
 _READ_BYTES = 65_536
 
@@ -11,6 +12,7 @@ class SocketPipe(TrioTCPStream):
         super().__init__(stream)
         self._unread = bytearray()
 
+    @override
     async def read(self, n: int | None = None) -> bytes:
         if not self._unread and n != 0:
             self._unread += await super().read(_READ_BYTES)

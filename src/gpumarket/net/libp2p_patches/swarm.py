@@ -25,8 +25,10 @@ from libp2p.security.noise import transport as noise
 from libp2p.stream_muxer.yamux import yamux
 from libp2p.transport.tcp.tcp import TCP
 from multiaddr import Multiaddr
+from typing_extensions import override
 
 from gpumarket.net.addresses import endpoint_at, peer_id_of
+from gpumarket.net.libp2p_patches.bans import Bans
 from gpumarket.net.libp2p_patches.connection import Connection, Upgrader, Way
 from gpumarket.net.libp2p_patches.socket_pipe import SocketPipe
 from gpumarket.records.keys import Identity
@@ -42,7 +44,15 @@ SAME_MOMENT_S = 2.0  # Two peers that dial each other at once end up with two go
 
 
 class QuietSwarm(Swarm):
-    def __init__(self, identity: Identity, counts: Counter[str], limit: int = MAX_CONNECTIONS) -> None:
+    """Owns every connection. None is to a banned peer, and at its limit strangers give way to known peers."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        counts: Counter[str],
+        is_known: Callable[[str], bool],
+        limit: int = MAX_CONNECTIONS,
+    ) -> None:
         keys = ed25519.create_new_key_pair(identity.seed)
         peer_id, peerstore = ID.from_pubkey(keys.public_key), PeerStore()
         peerstore.add_key_pair(peer_id, keys)
@@ -58,13 +68,14 @@ class QuietSwarm(Swarm):
         self.key = identity.key
         self.limit = limit
         self.sockets: WeakSet[Connection] = WeakSet()
-        self.is_banned: Callable[[ID], bool] = lambda _: False
-        self.is_known: Callable[[str], bool] = lambda _: False
-        self.on_fresh_start: Callable[[ID], None] = lambda _: None
-        self.on_connection: Callable[[], None] = lambda: None
+        self.bans = Bans()
+        self.fresh_start_watchers: list[Callable[[ID], None]] = []  # Before a peer's only direct connection.
+        self.connection_watchers: list[Callable[[], None]] = []
+        self._is_known = is_known
         self._counts = counts
         self._handshakes: dict[trio.CancelScope, str] = {}
 
+    @override
     async def dial_peer(self, peer_id: ID) -> list[INetConn]:
         # libp2p would dial, unasked, addresses that strangers put into its peerstore. It also tries only one
         # address, waits 250 ms, and then blocks the peer for a minute. `Dialer` does the dialling instead.
@@ -96,11 +107,12 @@ class QuietSwarm(Swarm):
             raise
         return conn
 
+    @override
     async def add_conn(self, muxed_conn: IMuxedConn, direction: str = "unknown") -> SwarmConn:
         peer_id = muxed_conn.peer_id
         assert isinstance(muxed_conn, Connection)
         self.sockets.add(muxed_conn)
-        if self.is_banned(peer_id) or peer_id == self.self_id or not await self._make_room(muxed_conn):
+        if self.bans.is_banned(peer_id) or peer_id == self.self_id or not await self._make_room(muxed_conn):
             await muxed_conn.close()
             raise SwarmException(f"{peer_id} is refused")
         # A peer dials only when it has no connection, or none that is direct. So an older one is what is left
@@ -111,11 +123,14 @@ class QuietSwarm(Swarm):
             if trio.current_time() - before.opened_at > SAME_MOMENT_S and not is_bettered:
                 await old.close()
         if not self.direct(muxed_conn.key):
-            self.on_fresh_start(peer_id)
+            for forget in self.fresh_start_watchers:
+                forget(peer_id)
         added = await super().add_conn(muxed_conn, direction)
-        self.on_connection()
+        for watcher in self.connection_watchers:
+            watcher()
         return added
 
+    @override
     async def new_stream(self, peer_id: ID) -> INetStream:
         # libp2p takes a peer's connections in turn, and keeps a counter for every peer that it ever met.
         if not (live := self._live(peer_id)):
@@ -136,6 +151,7 @@ class QuietSwarm(Swarm):
         conns = (cast(Connection, conn.muxed_conn) for conn in self.get_connections())
         return [conn for conn in conns if not conn.is_closed]
 
+    @override
     async def close_peer(self, peer_id: ID) -> None:
         # libp2p's own ends by forgetting the peer's connections, also one that was made in the meantime.
         for conn in self.get_connections(peer_id):
@@ -159,7 +175,7 @@ class QuietSwarm(Swarm):
         """When it is full, the newest stranger from the most crowded source goes, which may be the newcomer."""
         if len(conns := self.everyone()) < self.limit:
             return True
-        strangers = [conn for conn in (*conns, new) if not (conn.is_initiator or self.is_known(conn.key))]
+        strangers = [conn for conn in (*conns, new) if not (conn.is_initiator or self._is_known(conn.key))]
         sources = Counter(_source(conn.way) for conn in strangers)
         last = max(strangers, key=lambda conn: (sources[_source(conn.way)], conn.opened_at), default=new)
         self._counts["connections_refused"] += 1
@@ -167,6 +183,7 @@ class QuietSwarm(Swarm):
             await last.cut()
         return last is not new
 
+    @override
     async def _do_handle_inbound_connection(
         self, read_write_closer: ReadWriteCloser, maddr: Multiaddr, failure_event: Any
     ) -> None:

@@ -56,8 +56,7 @@ class Presence:
         self._interfaces: list[Endpoint] = []
         self._is_hidden = False  # By the last relay that tried to dial it.
         self.listening: Endpoint | None = None
-        self.on_change: Callable[[], None] = lambda: None
-        circuits.is_reserved_at = lambda key: key in self.relays()
+        self.watchers: list[Callable[[], None]] = []
 
     def listen_at(self, endpoint: Endpoint | None) -> None:
         """Again whenever this machine's addresses have changed."""
@@ -128,4 +127,5 @@ class Presence:
         if relay_state.is_reserved and not was_reserved:
             log.info("others reach this node through the relay %s", short_id(key))
         relay_state.is_busy, relay_state.due_at = False, trio.current_time() + pause_s
-        self.on_change()
+        for watcher in self.watchers:
+            watcher()

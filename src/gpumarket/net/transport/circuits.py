@@ -57,10 +57,12 @@ def is_overfull(stream: INetStream) -> bool:
 
 
 class Circuits:
-    def __init__(self, host: GuardedHost, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, host: GuardedHost, nursery: trio.Nursery, is_reserved_at: Callable[[str], bool]
+    ) -> None:
         self._host = host
         self._nursery = nursery
-        self.is_reserved_at: Callable[[str], bool] = lambda _: False
+        self._is_reserved_at = is_reserved_at
         host.set_stream_handler(STOP_PROTOCOL, self._accept)
 
     async def reserve(self, relay: str) -> None:
@@ -118,7 +120,7 @@ class Circuits:
             if (
                 request.type != pb.StopMessage.CONNECT
                 or is_overfull(stream)
-                or not self.is_reserved_at(relay.key)
+                or not self._is_reserved_at(relay.key)
             ):
                 return
             await frames.write(pb.StopMessage(type=pb.StopMessage.STATUS, status=pb.OK).SerializeToString())

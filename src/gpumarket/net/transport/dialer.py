@@ -40,14 +40,21 @@ async def open_socket(endpoint: Endpoint, local: Endpoint | None = None) -> trio
 
 
 class Dialer:
-    def __init__(self, swarm: QuietSwarm, circuits: Circuits, named: dict[str, list[Route]]) -> None:
+    def __init__(
+        self,
+        swarm: QuietSwarm,
+        circuits: Circuits,
+        named: dict[str, list[Route]],
+        heard_of: Callable[[str], Sequence[Route]],
+        introduce: Callable[[str], Awaitable[None]],
+    ) -> None:
         self._swarm = swarm
         self._circuits = circuits
         self._locks: WeakValueDictionary[tuple[str, bool], trio.Lock] = WeakValueDictionary()
         self.named = named  # By the user, so they may be anywhere.
-        self.heard_of: Callable[[str], Sequence[Route]] = lambda _: ()  # Where one of those may have moved.
+        self._heard_of = heard_of  # Where one of those may have moved.
         self.zones = Zones()
-        self.introduce: Callable[[str], Awaitable[None]] | None = None  # To a relay, before it is used.
+        self._introduce = introduce  # To a relay, before it is used.
         self.trouble: dict[str, str] = {}  # For each named peer that is out of reach, why.
 
     async def connect(self, key: str, routes: Sequence[Route] = (), *, directly: bool = False) -> None:
@@ -71,7 +78,7 @@ class Dialer:
         while True:
             try:
                 with trio.fail_after(DIAL_WITHIN_S):
-                    await self.connect(key, self.heard_of(key), directly=True)
+                    await self.connect(key, self._heard_of(key), directly=True)
                 self.trouble.pop(addr, None)
             except (NoAnswer, trio.TooSlowError) as error:
                 if addr not in self.trouble:
@@ -110,8 +117,7 @@ class Dialer:
     async def _dial(self, route: Route) -> None:
         if route.relay:
             await self.connect(route.relay, [Route(route.endpoint, route.relay)], directly=True)
-            if self.introduce:
-                await self.introduce(route.relay)
+            await self._introduce(route.relay)
             return await self._circuits.dial(route.relay, route.key)
         # A name is resolved once, here, so that what is checked is what is dialled.
         *others, last = await resolve(route.endpoint)

@@ -32,7 +32,6 @@ class MemberCheck:
         self._inside: set[str] = set()
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self._someone_came = trio.Event()
-        gossip.admits = self.admits
 
     def guard(self, gate: Gate, open_protocols: Collection[str]) -> None:
         self._gate = gate
