@@ -1,10 +1,13 @@
 """What each release wrote still opens. The kept files are never edited: a failure here is a broken promise."""
 
+import ast
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from gpumarket.hub import schema as hub_schema
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
 from gpumarket.lease.hub.hold import Hold
@@ -15,6 +18,7 @@ from gpumarket.market.ask import read_ask
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import Membership, Revocations
 from gpumarket.records.record import Record
+from gpumarket.store import migrations as node_schema
 from tests.releases.keep import RELEASES, restore
 from tests.support.daemons import wait_for
 
@@ -90,3 +94,13 @@ def test_its_wire_records_are_read_and_verify(release):
     assert Voucher.verified(wire["voucher"], agreement).ms == served_ms > 0
     assert Receipt.verified(wire["receipt"], agreement).total_ms == served_ms
     assert Hold.verified(wire["hold"], agreement).covers > 0
+
+
+@pytest.mark.parametrize("module", [node_schema, hub_schema], ids=["node", "hub"])
+def test_no_released_migration_is_edited(released, module):
+    def migrations(path):
+        found = ast.parse(path.read_text()).body
+        return [ast.dump(each) for each in found if isinstance(each, ast.FunctionDef) and each.decorator_list]
+
+    old = migrations(Path(released["PYTHONPATH"], *module.__name__.split(".")).with_suffix(".py"))
+    assert old and migrations(Path(module.__file__))[: len(old)] == old
