@@ -187,7 +187,7 @@ async def calm_down(market: Market) -> None:
         if isinstance(machine.conduct, Cheat):
             machine.conduct.cheating = False
         await machine.start()
-        if machine.node.preemption.is_paused:
+        if machine.node.availability.is_paused:
             machine.node.preemption.set_paused(False)
     for _ in range(CALM_WITHIN_S // 10):
         for machine in market.machines:

@@ -199,7 +199,7 @@ class Vandal(Cheat):
         now_ms = self.machine.clock.now_ms()
         return write_ask(
             self.machine.identity,
-            market=self.machine.node.world.market,
+            market=self.machine.node.context.market,
             offer_text=f'{{"id":"junk-{number}"}}',
             free=Size(0),
             seq=now_ms,

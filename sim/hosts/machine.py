@@ -189,9 +189,7 @@ class Machine(Host):
         )
         if "budget" in changes:
             self._note_budget(bid.id, changes["budget"])
-        bid = self.node.bids.change(bid, Fields(changes))
-        self.node.buyer.review_budgets()
-        return bid
+        return self.node.bids.change(bid, Fields(changes))
 
     async def cancel(self, bid: Bid, leave: bool = False) -> Bid:
         return await self.call(lambda: self.node.bids.cancel(bid, leave))
@@ -204,7 +202,6 @@ class Machine(Host):
         if usd is None or not self.leases() or (self.key, "daily") in self.evidence.budgets:
             self._note_budget("daily", usd)
         self.node.buyer.budgets.set_daily(None if usd is None else typed_usd(usd))
-        self.node.buyer.review_budgets()
 
     def add_token(self, name: str, usd: str | None = None, max_cards: int | None = None) -> None:
         self.node.tokens.create(
@@ -254,9 +251,16 @@ class Machine(Host):
         parts = (self.identity, MARKET, self.clock, self.random, self._network, self.store)
         ports = (self.hooks, self.ask_ttl_ms, self.hub, self.sandbox, empty_folder() / "none", self.rig)
         async with open_node(
-            Context(*parts, *ports, self.operator, self.invite_code, self.grant, self.large_market)
+            Context(
+                *parts,
+                *ports,
+                self.operator,
+                self.invite_code,
+                self.grant,
+                self.large_market,
+                read_message=self._fabric.read_message,
+            )
         ) as self._node:
-            self._node.feed.read_message = self._fabric.read_message
             await self._network.follow(self._node.feed.is_following)
             self._network.plug_in()
             on_ready()

@@ -42,13 +42,13 @@ async def test_twenty_buyers_racing_for_one_card_make_one_lease(nursery):
             racers.start_soon(race, buyer)
     assert [lease.state for lease in won] == ["running"]
     assert len(lost) == 19 and "refused" in lost
-    assert [lease.id for lease in seller.node.world.store.leases.newest()] == [won[0].id]
+    assert [lease.id for lease in seller.node.context.store.leases.newest()] == [won[0].id]
 
 
 async def test_a_late_joiner_syncs_a_book_of_several_pages(nursery):
     seller = await start_host(nursery, with_node=True)
     seller.sell([{**offer(), "id": f"card-{n}", "notes": "x" * 2000} for n in range(250)])
-    await seller.node.feed.flush()
+    await seller.node.feed.flush(seller.node.light_mode.publish)
     seller.network.gossip.router.mcache.msgs.clear()
     late = await start_host(nursery, seller, with_node=True)
     await late.node.sync.caught_up.wait()

@@ -78,7 +78,7 @@ def mixes_labels(patch):
 
 
 def ignores_the_price(patch):
-    wrap(patch, resting.Resting, "look_anew", lambda original, self: (original(self), _unpriced(self)))
+    wrap(patch, resting.RestingBid, "look_anew", lambda original, self: (original(self), _unpriced(self)))
     wrap(patch, FillAttempt, "_is_wanted", lambda *_: True)
 
 

@@ -131,7 +131,7 @@ def never_announces_a_freed_card(patch):
         "free",
         lambda free, self, key: (
             free(self, key)._replace(cards=0)
-            if self._world.store.leases.newest(1) and key == "t4"
+            if self._store.leases.newest(1) and key == "t4"
             else free(self, key)
         ),
     )

@@ -6,7 +6,8 @@ import pytest
 import trio
 
 from gpumarket.node.private.member_gate import MemberGate
-from gpumarket.node.seller.share_check import ShareCheck, Tally
+from gpumarket.node.private.tally import Tally
+from gpumarket.node.seller.share_check import ShareCheck
 from gpumarket.records.errors import CannotDo
 from sim.actors.members import Club
 from sim.checks import check

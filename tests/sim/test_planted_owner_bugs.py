@@ -7,7 +7,7 @@ import trio
 
 from gpumarket.lease.why import Why
 from gpumarket.node.owner import card_watch, pricer
-from gpumarket.node.owner.preemption import Preemption
+from gpumarket.node.owner.availability import Availability
 from sim.checks import check
 from sim.market import open_market
 from sim.run import Plan, calm_down, simulate
@@ -48,7 +48,7 @@ def overruns_its_hours(patch):
     def hindrance(original, *args):
         return None if (found := original(*args)) and found.why is Why.CLOSED else found
 
-    wrap(patch, Preemption, "_hindrance", hindrance)
+    wrap(patch, Availability, "hindrance", hindrance)
 
 
 BUGS = {

@@ -33,9 +33,9 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     # FastAPI's pages for the docs load their scripts from elsewhere, so only the description is served.
     app = FastAPI(title="gpumarket", version=version("gpumarket"), docs_url=None, redoc_url=None)
     answer_errors_as_problems(app)
-    dashboard = Dashboard(url, token, node.world.clock)
+    dashboard = Dashboard(url, token, node.context.clock)
     app.add_middleware(Gate, node.tokens, token, dashboard.token_for)
-    app.state.repeats = Repeats(node.world.store)
+    app.state.repeats = Repeats(node.context.store)
     router = APIRouter(
         prefix="/v1",
         route_class=CheckedRoute,
@@ -44,7 +44,7 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
 
     staging = app.state.staging = Staging(node)
     add_status_routes(router, node, url, publish_url, links)
-    add_member_routes(router, node, lambda: links.meeting_points(own_first=node.world.is_private))
+    add_member_routes(router, node, lambda: links.meeting_points(own_first=node.context.is_private))
     add_market_routes(router, node)
     add_sell_routes(router, node)
     add_card_routes(router, node)

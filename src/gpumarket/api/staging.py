@@ -47,7 +47,7 @@ class _Upload(NamedTuple):
 class Staging:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._root = node.world.staged_folder
+        self._root = node.context.staged_folder
         self._uploads: dict[Path, _Upload] = {}
 
     async def placed(self, order: Fields, token: str | None, *, is_repeat: bool) -> Fields:
@@ -105,7 +105,7 @@ class Staging:
 
     async def keep_tidy(self) -> None:
         while True:
-            await self._node.world.clock.sleep(_SWEEP_EVERY_MS)
+            await self._node.context.clock.sleep(_SWEEP_EVERY_MS)
             await self.sweep()
 
     async def sweep(self) -> None:
@@ -170,7 +170,7 @@ def staged_results(node: Node, run: Run) -> Path | None:
     if not (run.order.outputs and run.finished and run.results != "left"):
         return None
     path = Path(run.order.outputs)
-    is_staged = path.is_relative_to(node.world.staged_folder) and ".." not in path.parts
+    is_staged = path.is_relative_to(node.context.staged_folder) and ".." not in path.parts
     return path if is_staged and path.is_dir() else None
 
 

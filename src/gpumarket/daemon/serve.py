@@ -89,7 +89,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
         options = Options(settings.peers, settings.announce, settings.relay, settings.lan, True, remembered)
         async with open_network(identity, settings.market, options, counts) as network:
             sandbox = PodmanSandbox(home.path, identity.key, settings.image_cache_mb)
-            world = Context(
+            context = Context(
                 identity=identity,
                 market=settings.market,
                 clock=SystemClock(),
@@ -111,7 +111,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
                 counts=counts,
             )
             start.stage("waiting for podman to clear away old jobs and run a trial job")
-            async with open_node(world) as node, trio.open_nursery() as nursery:
+            async with open_node(context) as node, trio.open_nursery() as nursery:
                 # Only now, since a private market's door is in place.
                 start.stage("connecting to its peers")
                 if settings.listen:
@@ -241,7 +241,7 @@ async def _join(node: Node, network: Libp2pNetwork, *, is_invited: bool) -> None
     await network.join()
     if (gate := node.gate) and not node.operator and is_invited:
         await gate.tried_once.wait()
-        if gate.trouble and not gate.admits(node.world.identity.key):
+        if gate.trouble and not gate.admits(node.context.identity.key):
             raise gate.trouble
     with trio.move_on_after(FIRST_SYNC_WITHIN_S):
         await network.settled()

@@ -18,6 +18,7 @@ from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import Record
 
 LEASE_PROTOCOL = "/gpumarket/lease/1.0.0"
+RESERVATION_MS = 10_000  # A reservation that is not started lapses after this.
 MAX_REQUEST_BYTES = 24_576
 
 

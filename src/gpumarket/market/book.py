@@ -57,11 +57,16 @@ class _Seller:
 
 
 class Book:
-    def __init__(self, max_asks: int = MAX_ASKS, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(
+        self,
+        max_asks: int = MAX_ASKS,
+        max_bytes: int = MAX_BYTES,
+        is_known: Callable[[str], bool] = lambda _: False,
+    ) -> None:
         self._max_asks = max_asks
         self._max_bytes = max_bytes
         self._bytes = 0
-        self.is_known: Callable[[str], bool] = lambda _: False
+        self._is_known = is_known
         self.current = 0  # Asks that have not expired, withdrawals too.
         self._entries: dict[AskKey, _Entry] = {}
         self._sellers: dict[str, _Seller] = {}
@@ -72,8 +77,8 @@ class Book:
         self._digest = [0] * BUCKETS
         self._index: Index | None = None
         self._depth: Depth | None = None
-        self.on_change: Callable[[Ask], None] | None = None  # Told of what comes on sale, or does so anew.
-        self.on_replace: Callable[[Ask | None, Ask | None], None] | None = None  # Of all but a refresh.
+        # Told of the old ask and the new, at every change but a refresh.
+        self.watchers: list[Callable[[Ask | None, Ask | None], None]] = []
         self.version = 0  # It rises with every change but a refresh.
         self.on_sale = 0  # Asks that have a free card.
 
@@ -197,7 +202,7 @@ class Book:
         by_bytes = (self._bytes + growth) / self._max_bytes if growth > 0 else 0
         fullness = max(by_bytes, 0 if entry else (len(self._entries) + 1) / self._max_asks)
         return fullness <= (ROOM_FOR_PRESENT if entry else 1) or (
-            fullness <= ROOM_FOR_KNOWN and self.is_known(ask.seller)
+            fullness <= ROOM_FOR_KNOWN and self._is_known(ask.seller)
         )
 
     def _replace(self, entry: _Entry, key: AskKey, new: Ask | None) -> None:
@@ -209,25 +214,23 @@ class Book:
             self._bytes += len(new.packed) - len(old.packed)
             return
         self.version += 1
-        if self.on_replace:
-            self.on_replace(old, new)
+        for watcher in tuple(self.watchers):
+            watcher(old, new)
         self._lapsed.pop(key, None)
         if old:
             self._count(old, -1)
         if new is None:
             self._lapsed[key] = self._steady_ms
-        elif self._count(new, 1) and self.on_change:
-            self.on_change(new)
+        else:
+            self._count(new, 1)
 
-    def _count(self, ask: Ask, sign: int) -> bool:
-        """Returns whether it is on sale."""
+    def _count(self, ask: Ask, sign: int) -> None:
         self._digest[ask.bucket] ^= ask.fingerprint
         self.on_sale += sign * (has_card := is_on_sale(ask))
         self.current += sign
         if self._depth and has_card and ask.offer:
             self._depth.count(ask.offer, ask.free, sign)
         self._bytes += sign * len(ask.packed)
-        return has_card
 
     def _schedule(self, entry: _Entry, key: AskKey, due_ms: int) -> None:
         entry.due_ms = due_ms

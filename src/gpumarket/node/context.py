@@ -1,13 +1,14 @@
-"""Everything that the parts of a node share."""
+"""The ports and settings that a node is built from. Only `Node` sees it, and hands each part what that uses."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
+from gpumarket.node.gossip.feed import ReadMessage, read_message
 from gpumarket.ports.clock import Clock
-from gpumarket.ports.hub import HubConnection
+from gpumarket.ports.hub import GrantCredit, HubConnection
 from gpumarket.ports.machine import Sandbox
 from gpumarket.ports.network import Network
 from gpumarket.ports.rig import Rig
@@ -34,10 +35,10 @@ class Context:
     rig: Rig | None = None
     operator: str | None = None  # Of a private market.
     invite_code: str | None = None
-    # Credit at its own hub, for a key, once a ref.
-    grant: Callable[[str, int, str], Awaitable[None]] | None = None
+    grant: GrantCredit | None = None
     large_market: float = LARGE_MARKET  # From this many asks on, a node that only sells stops following them.
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
+    read_message: ReadMessage = read_message  # The simulator's nodes share one that remembers.
 
     @property
     def staged_folder(self) -> Path:

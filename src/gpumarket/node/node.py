@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import chain
 
 import trio
@@ -13,15 +14,21 @@ from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.lease.token import Token
+from gpumarket.market.book import Book
 from gpumarket.market.membership import MEMBERS_PROTOCOL
 from gpumarket.node.bidding.bid_lifecycle import BidLifecycle
 from gpumarket.node.bidding.bids import Bids
+from gpumarket.node.bidding.fill_attempt import FillAttempt
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.bidding.matcher import Matcher
+from gpumarket.node.buyer.budgets import Budgets
 from gpumarket.node.buyer.buyer import Buyer
+from gpumarket.node.buyer.lease_client import LeaseClient
 from gpumarket.node.buyer.payer import RELEASE_WAIT_MS
+from gpumarket.node.buyer.payer_pool import PayerPool
 from gpumarket.node.buyer.shortlist import Shortlist
 from gpumarket.node.buyer_jobs.bid_link import BidLink
+from gpumarket.node.buyer_jobs.job_client import JobClient
 from gpumarket.node.buyer_jobs.registry import JobRegistry
 from gpumarket.node.context import Context
 from gpumarket.node.core.ids import digits_of, only
@@ -35,6 +42,7 @@ from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL, AskForwarder
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.gossip.price_history import record_prices
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL, Sync
+from gpumarket.node.owner.availability import Availability
 from gpumarket.node.owner.job_offers import JobOffers
 from gpumarket.node.owner.preemption import Preemption
 from gpumarket.node.owner.pricer import Pricer
@@ -43,6 +51,7 @@ from gpumarket.node.private.member_gate import MemberGate
 from gpumarket.node.private.operator import Operator
 from gpumarket.node.seller.admission import Admission
 from gpumarket.node.seller.light_mode import LightMode
+from gpumarket.node.seller.listings import Listings
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller.share_check import ShareCheck
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit
@@ -55,117 +64,130 @@ log = logging.getLogger(__name__)
 
 
 class Node:
-    def __init__(self, world: Context, nursery: trio.Nursery) -> None:
-        self.world = world
-        self.feed = Feed(world)
-        self.book = self.feed.book
-        known = KnownPeers(world)
-        self.sync = Sync(world, self.feed, known.knows)
-        self.wallet = Wallet(world)
-        self.standings = Standings(world)
-        self.shortlist = Shortlist(world, self.book, self.standings)
-        self.redeemer = Redeemer(world)
-        self.journal = Journal(world)
-        self.live_leases = LiveLeases(world, self.feed, self.journal)
-        self.redeemer.on_cover = self.live_leases.cover
-        self.listings = self.live_leases.listings
-        self.buyer = Buyer(world, self.feed, self.journal, self.shortlist, nursery)
-        bids = LiveBids(world.store)
-        self.preemption = Preemption(world, self.live_leases)
+    """Builds every part, each after those that it uses, and starts their tasks in one nursery."""
+
+    def __init__(self, context: Context, nursery: trio.Nursery) -> None:
+        self.context = context
+        identity, market, clock, random = context.identity, context.market, context.clock, context.random
+        network, store, hub, counts = context.network, context.store, context.hub, context.counts
+        sandbox, rig, is_private = context.sandbox, context.rig, context.is_private
+
+        # private/
         self.gate: MemberGate | None = None
         self.operator: Operator | None = None
-        share_check = self._keep_private(world.operator, nursery) if world.operator else None
-        unpaid_limit = UnpaidLimit(world, self.live_leases, known.knows)
-        seller = Admission(
-            world,
-            self.live_leases,
-            self.journal,
-            self.redeemer,
-            self.standings,
-            self.preemption.gauges_of,
-            unpaid_limit,
-            share_check,
+        if context.operator:
+            self.gate = MemberGate(
+                identity, market, clock, random, network, store, context.invite_code, counts, context.operator
+            )
+        if (gate := self.gate) and context.operator == identity.key:
+            self.operator = Operator(identity, market, clock, random, store, context.grant, counts, gate)
+
+        # core/
+        self.journal = journal = Journal(clock, store, context.hooks)
+        known = KnownPeers(identity, store, journal, lambda key: gate is not None and gate.admits(key))
+        self.wallet = Wallet(identity, clock, random, hub)
+        self.standings = standings = Standings(clock, store, hub)
+        self.redeemer = redeemer = Redeemer(clock, random, store, hub, journal)
+
+        # gossip/
+        self.book = book = Book(is_known=known.knows)
+        self.feed = feed = Feed(market, clock, network, counts, book, context.read_message)
+        self.sync = sync = Sync(market, clock, random, network, counts, feed, known.knows)
+
+        # seller/ and owner/
+        self.availability = availability = Availability(clock, store, rig)
+        new_listings = partial(
+            Listings, identity, market, clock, random, network, store, context.ask_ttl_ms, hub, sandbox,
+            feed, known, availability.opening,
+        )  # fmt: skip
+        self.live_leases = sold = LiveLeases(identity, clock, store, journal, redeemer, new_listings)
+        self.listings = listings = sold.listings
+        self.preemption = Preemption(
+            clock, store, context.job_folder.parent, rig, journal, sold, availability
         )
-        self.light_mode = LightMode(
-            world, self.feed, self.sync, self.listings, lambda: bool(bids or self.buyer.live())
+        self.job_offers = JobOffers(clock, store, sandbox, listings)
+        pricer = Pricer(identity, clock, random, hub, book, listings)
+        self.sell_planner = SellPlanner(clock, store, rig, listings, self.job_offers, pricer, self.preemption)
+        unpaid_limit = UnpaidLimit(clock, journal, sold, known.knows)
+        locally = self.operator.answer if self.operator else None
+        share_check = ShareCheck(identity, clock, network, gate, journal, sold, locally) if gate else None
+        admission = Admission(
+            identity, market, clock, context.hooks, hub, counts, is_private, sold, journal, redeemer,
+            standings, self.preemption.gauges_of, unpaid_limit, share_check,
+        )  # fmt: skip
+
+        # seller_jobs/
+        self.job_server = sandbox and JobServer(
+            clock, network, store, is_private, sandbox, journal, sold, unpaid_limit, book.addrs_of, nursery
         )
-        self.shortlist.wake = self.light_mode.wake
-        known.is_vouched_for = self._is_vouched_for
-        self.book.is_known = self.buyer.is_known = known.knows
-        self.journal.watchers += [known.notice, unpaid_limit.notice]
-        world.network.favour(known.deals_with)
-        world.network.watch_addrs(self.listings.touch_all)
-        world.network.serve(CARRY_PROTOCOL, AskForwarder(world, self.feed, self.light_mode.stays).answer)
+
+        # buyer/
+        live_bids, budgets = LiveBids(store), Budgets(clock, store)
+        lease_client = LeaseClient(network, counts, feed)
+        payers = PayerPool(identity, clock, store, journal, lease_client, budgets, nursery)
+        self.light_mode = light_mode = LightMode(
+            market, clock, random, network, store, context.large_market, counts, feed, sync, listings,
+            lambda: bool(live_bids or payers.live()),
+        )  # fmt: skip
+        self.shortlist = shortlist = Shortlist(
+            identity, clock, hub, is_private, book, standings, light_mode.wake,
+            lambda key: gate is not None and gate.is_revoked(key),
+        )  # fmt: skip
+        self.buyer = buyer = Buyer(
+            identity, clock, random, store, is_private, journal, self.wallet, shortlist, lease_client,
+            budgets, payers, known.knows,
+        )  # fmt: skip
+
+        # buyer_jobs/ and bidding/
+        new_client, link = (
+            partial(JobClient, network, context.staged_folder, feed),
+            BidLink(store, feed, buyer, live_bids),
+        )
         self.jobs = JobRegistry(
-            world, self.feed, self.buyer, BidLink(world, self.feed, self.buyer, bids), nursery
+            clock, random, store, context.job_folder, is_private, journal, new_client, buyer, link, nursery
         )
-        self.bids = Bids(world, bids, self.jobs)
-        self.matcher = Matcher(world, self.book, self.shortlist, self.journal, self.buyer, bids)
-        self.buyer.on_review = self.matcher.review
-        self.tokens = Tokens(world, self.buyer, self.bids, self.jobs, nursery)
-        self.journal.watchers.append(self.tokens.notice)
-        self.job_offers = JobOffers(world, self.listings)
-        pricer = Pricer(world, self.book, self.listings)
-        self.sell_planner = SellPlanner(world, self.listings, self.job_offers, pricer, self.preemption)
-        self.journal.watchers += [self.redeemer.notice, self.jobs.notice, self.preemption.notice]
-        self.job_server = (
-            JobServer(world, world.sandbox, self.live_leases, unpaid_limit, self.book.addrs_of, nursery)
-            if world.sandbox
-            else None
+        self.bids = Bids(clock, random, store, live_bids, budgets, self.jobs)
+        new_attempt = partial(FillAttempt, identity, clock, store, journal, buyer, live_bids)
+        self.matcher = Matcher(
+            identity, clock, random, book, shortlist, journal, buyer, live_bids, new_attempt
         )
+        lifecycle = BidLifecycle(clock, store, journal, buyer, live_bids)
+        self.tokens = Tokens(clock, random, store, journal, buyer, self.bids, self.jobs, nursery)
+
+        # What peers may ask of it.
+        network.favour(known.deals_with)
+        network.watch_addrs(listings.touch_all)
+        network.receive(feed.judge, sync.on_join)
+        network.serve(SYNC_PROTOCOL, sync.answer)
+        network.serve(
+            CARRY_PROTOCOL, AskForwarder(market, clock, random, counts, feed, light_mode.stays).answer
+        )
+        network.serve(LEASE_PROTOCOL, admission.answer)
+        network.serve_streams(SPEED_PROTOCOL, SpeedServer(clock).serve)
         if self.job_server:
-            self.journal.watchers.append(self.job_server.notice)
-            world.network.serve(JOB_PROTOCOL, self.job_server.answer)
-            world.network.serve_streams(STREAM_PROTOCOL, self.job_server.serve_stream)
-        world.network.receive(self.feed.judge, self.sync.on_join)
-        world.network.serve(SYNC_PROTOCOL, self.sync.answer)
-        world.network.serve_streams(SPEED_PROTOCOL, SpeedServer(world).serve)
-        world.network.serve(LEASE_PROTOCOL, seller.answer)
-        outboxes = [outbox.run for outbox in self.journal.outboxes]
-        for run in (
-            self.feed.run,
-            self.sync.run,
-            self.light_mode.run,
-            self.live_leases.run,
-            self.listings.run,
-            self.buyer.run,
-            self.matcher.run,
-            BidLifecycle(world, self.journal, self.buyer, bids).run,
-            self.redeemer.run,
-            self.jobs.prune,
-            self.job_offers.run,
-            self.preemption.run,
-            pricer.run,
-            *outboxes,
+            network.serve(JOB_PROTOCOL, self.job_server.answer)
+            network.serve_streams(STREAM_PROTOCOL, self.job_server.serve_stream)
+        if self.operator:
+            network.serve(MEMBERS_PROTOCOL, self.operator.answer)
+        if (
+            gate
+        ):  # A lease that is under way is served to its end by its buyer's key alone, so that it is settled.
+            network.guard(gate, (MEMBERS_PROTOCOL, LEASE_PROTOCOL, JOB_PROTOCOL, STREAM_PROTOCOL))
+
+        nursery.start_soon(feed.run, light_mode.publish)
+        nursery.start_soon(record_prices, clock, store, feed)
+        for part in (
+            *(sync, light_mode, redeemer, *journal.outboxes, self.operator or gate, share_check),
+            *(sold, listings, self.job_offers, self.preemption, pricer),
+            *(payers, buyer, self.matcher, lifecycle, self.jobs),
         ):
-            nursery.start_soon(run)
-        nursery.start_soon(record_prices, world, self.feed)
-
-    def _keep_private(self, operator: str, nursery: trio.Nursery) -> ShareCheck:
-        world = self.world
-        self.gate = gate = MemberGate(world, operator)
-        # A lease that is under way is served to its end by its buyer's key alone, so that it can be settled.
-        world.network.guard(gate, (MEMBERS_PROTOCOL, LEASE_PROTOCOL, JOB_PROTOCOL, STREAM_PROTOCOL))
-        self.shortlist.is_revoked = gate.is_revoked
-        if operator == world.identity.key:
-            self.operator = Operator(world, gate)
-            world.network.serve(MEMBERS_PROTOCOL, self.operator.answer)
-        share_check = ShareCheck(
-            world, gate, self.live_leases, self.operator.answer if self.operator else None
-        )
-        self.journal.watchers.append(share_check.notice)
-        nursery.start_soon((self.operator or gate).run)
-        nursery.start_soon(share_check.run)
-        return share_check
-
-    def _is_vouched_for(self, key: str) -> bool:
-        is_member = self.gate is not None and self.gate.admits(key)
-        return is_member or any(key in offer.allowed for offer in self.listings.listed())
+            if part:
+                nursery.start_soon(part.run)
 
     def lease(self, prefix: str, token: Token | None = None) -> Lease:
         """The lease whose id starts with this, with or without "sha256:"."""
         start = f"sha256:{digits_of(prefix, 'lease')}"
-        return only(self.world.store.leases.starting_with(start, token), prefix, "lease")
+        return only(self.context.store.leases.starting_with(start, token), prefix, "lease")
 
     async def release(self, lease: Lease) -> Lease:
         """End a lease from this side: a buyer lets go, and a seller takes its cards back."""
@@ -186,7 +208,7 @@ class Node:
         start = KEY_PREFIX + digits
         known = chain(self.standings.blocked, (ask.seller for ask in self.book))
         found = {key for key in known if key.startswith(start)}.union(
-            self.world.store.parties.starting_with(start)
+            self.context.store.parties.starting_with(start)
         )
         if len(found) > 1:
             raise BadInput(f"several keys start with {quoted(prefix)}. Give more of it.", "ambiguous_id")
@@ -200,14 +222,14 @@ class Node:
         """Withdraw the asks and save the meters. Leases stay open, to go on when the node is back."""
         self.live_leases.tick()
         self.listings.close()
-        await self.feed.flush()
+        await self.feed.flush(self.light_mode.publish)
 
 
-async def _sweep(world: Context) -> bool:
+async def _sweep(context: Context) -> bool:
     """Before anything is listed, so that no card is sold from under a container that nobody remembers."""
     try:
-        if world.sandbox:
-            await world.sandbox.sweep([job.lease_id for job in world.store.hosted.all()])
+        if context.sandbox:
+            await context.sandbox.sweep([job.lease_id for job in context.store.hosted.all()])
     except CannotDo as error:
         log.warning("containers cannot be looked for, so no jobs are offered yet: %s", error)
         return False
@@ -215,10 +237,10 @@ async def _sweep(world: Context) -> bool:
 
 
 @asynccontextmanager
-async def open_node(world: Context) -> AsyncIterator[Node]:
-    is_swept = await _sweep(world)
+async def open_node(context: Context) -> AsyncIterator[Node]:
+    is_swept = await _sweep(context)
     async with trio.open_nursery() as nursery:
-        node = Node(world, nursery)
+        node = Node(context, nursery)
         if is_swept:
             await node.job_offers.try_sandbox()
         yield node

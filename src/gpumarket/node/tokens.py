@@ -4,8 +4,10 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from random import Random
 
 import trio
+from attrs import define
 
 from gpumarket.lease.bid import CANCELLED, Bid, BidState
 from gpumarket.lease.lease import Lease
@@ -14,24 +16,32 @@ from gpumarket.node.bidding.bids import Bids
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer.payer import RELEASE_WAIT_MS, RETRY_MS
 from gpumarket.node.buyer_jobs.registry import JobRegistry
-from gpumarket.node.context import Context
+from gpumarket.node.core.journal import Journal
+from gpumarket.ports.clock import Clock
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 
+@define(eq=False, slots=False)
 class Tokens:
-    def __init__(
-        self, world: Context, buyer: Buyer, bids: Bids, runs: JobRegistry, nursery: trio.Nursery
-    ) -> None:
-        self._world = world
-        self._rows = world.store.tokens
-        self._buyer = buyer
-        self._bids = bids
-        self._jobs = runs
-        self._nursery = nursery
+    """Owns the named tokens. A revoked one is left with no bid, job or lease."""
+
+    _clock: Clock
+    _random: Random
+    _store: Store
+    _journal: Journal
+    _buyer: Buyer
+    _bids: Bids
+    _jobs: JobRegistry
+    _nursery: trio.Nursery
+
+    def __attrs_post_init__(self) -> None:
+        self._rows = self._store.tokens
         self.watchers: list[Callable[[Token], None]] = []  # Told of each change once it is committed.
         self._revoked = {token.name for token in self._rows.all() if token.revoked}
-        bids.watchers.append(self._notice_bid)
+        self._bids.watchers.append(self._notice_bid)
+        self._journal.watchers.append(self._notice_lease)
         if self._revoked:  # The node may have died midway.
             self._sweep()
 
@@ -44,9 +54,9 @@ class Tokens:
         if taken := self._rows.get(name):
             fate = "was revoked, and its leases still name it" if taken.revoked else "exists"
             raise CannotDo("name_taken", f"the token {name} {fate}. Choose another name.")
-        secret = f"gpm_{self._world.random.randbytes(24).hex()}"
-        token = Token(name, _digest(secret), scopes, budget, max_cards, self._world.clock.now_ms())
-        with self._world.store.atomic():
+        secret = f"gpm_{self._random.randbytes(24).hex()}"
+        token = Token(name, _digest(secret), scopes, budget, max_cards, self._clock.now_ms())
+        with self._store.atomic():
             self._rows.save(token)
         return token, secret
 
@@ -63,7 +73,7 @@ class Tokens:
         if token.name in self._revoked:
             raise CannotDo("revoked", f"the token {token.name} has been revoked, and that is final.")
         self._save(token)
-        self._buyer.review_budgets()
+        self._buyer.budgets.note_change()
         return token
 
     async def revoke(self, token: Token) -> Token:
@@ -73,10 +83,10 @@ class Tokens:
         self._sweep()
         for _ in range(2 * RELEASE_WAIT_MS // 20):
             if any(lease.sponsor.token == token.name for lease in self._buyer.live()):
-                await self._world.clock.sleep(20)
+                await self._clock.sleep(20)
         return self.find(token.name)
 
-    def notice(self, old: Lease | None, new: Lease) -> None:
+    def _notice_lease(self, old: Lease | None, new: Lease) -> None:
         """A lease that was still being proposed when its token was revoked."""
         if (
             new.sponsor.token in self._revoked
@@ -91,7 +101,7 @@ class Tokens:
             self._nursery.start_soon(self._sweep_after, 0)
 
     def _save(self, token: Token) -> None:
-        with self._world.store.atomic():
+        with self._store.atomic():
             self._rows.save(token)
         for watcher in self.watchers:
             watcher(token)
@@ -112,7 +122,7 @@ class Tokens:
                 payer.dismiss()
 
     async def _sweep_after(self, wait_ms: int) -> None:
-        await self._world.clock.sleep(wait_ms)
+        await self._clock.sleep(wait_ms)
         self._sweep()
 
 

@@ -1,9 +1,13 @@
 """A node's line to its hub. Calls and answers are JSON values, and every call may be repeated."""
 
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import Protocol
 
 from gpumarket.lease.hub.hub_record import Kind
+
+# Credit at a node's own hub: for a key, of so many micro-dollars, and once for each ref.
+GrantCredit = Callable[[str, int, str], Awaitable[None]]
 
 
 class Call(StrEnum):

@@ -49,12 +49,12 @@ class Change(NamedTuple):
 class ChangeRows:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
-        self.on_change: Callable[[], None] = lambda: None  # It is called before the commit.
+        self.watchers: list[Callable[[], None]] = []  # They are told before the commit.
 
     def record(self) -> None:
         """From now on. The triggers belong to this connection, so a store that serves no API pays nothing."""
         connection = self._sql.connection
-        connection.create_function("changed", 0, lambda: self.on_change())
+        connection.create_function("changed", 0, self._tell)
         for kind, (table, columns, exists, differs) in _WATCHED.items():
             then = ", ".join(f"""'{name}', new."{name}" """ for name in columns.split())
             is_sold = "new.role = 'seller'" if kind == "lease" else "0"
@@ -66,6 +66,10 @@ class ChangeRows:
                     DELETE FROM changes WHERE number <= last_insert_rowid() - {KEPT_CHANGES};
                     SELECT changed(); END"""
                 )
+
+    def _tell(self) -> None:
+        for watcher in self.watchers:
+            watcher()
 
     def latest(self) -> Mark:
         rows = self._sql.rows("SELECT number, tag FROM changes ORDER BY number DESC LIMIT 1")

@@ -26,16 +26,14 @@ async def become_known(buyer, **request):
 
 @pytest.mark.parametrize("limit", [{"max_asks": 20}, {"max_bytes": 20 * len(ask().packed)}])
 def test_a_full_book_keeps_whom_it_has_and_lets_in_whom_it_knows(limit):
-    book = Book(**limit)
-    book.is_known = lambda key: key == SELLER.key
+    book = Book(**limit, is_known=SELLER.key.__eq__)
     outcomes = [book.add(fresh(number), NOW) for number in range(40)]
     assert outcomes == [Outcome.ACCEPTED] * 20 + [Outcome.BOOK_FULL] * 20
     assert book.add(fresh(0, seq=2), NOW) is book.add(ask(), NOW) is Outcome.ACCEPTED
 
 
 def test_strangers_that_are_in_a_book_cannot_swell_into_the_room_of_the_known():
-    book = Book(max_bytes=20 * len(ask().packed))
-    book.is_known = lambda key: key == SELLER.key
+    book = Book(max_bytes=20 * len(ask().packed), is_known=SELLER.key.__eq__)
     for seq, padding in enumerate((0, 100, 5000)):
         for number in range(20):
             book.add(fresh(number, {**offer(), **({"x": "x" * padding} if padding else {})}, seq=seq), NOW)
@@ -72,7 +70,7 @@ async def test_fresh_keys_that_never_pay_hold_a_card_for_little_of_the_time(mark
 async def test_a_peer_that_asks_for_syncs_without_end_is_refused_and_others_are_not(market, seller, buyer):
     for _ in range(int(EACH.at_once // LEAST_BYTES) + 2):
         await seller.node.sync.answer(buyer.key, b"")
-    assert seller.node.world.counts["sync_refused"] and (await market.add()).search()
+    assert seller.node.context.counts["sync_refused"] and (await market.add()).search()
 
 
 async def test_a_wrong_clock_is_named_beside_the_empty_book(market, seller):

@@ -78,7 +78,7 @@ async def test_a_bad_ask_stops_its_message_and_is_counted_but_the_good_ones_trav
         seller.node.feed.judge("", join_list([pack("junk"), good.packed, foreign.packed])) is Verdict.REJECT
     )
     assert seller.node.feed.judge("", b"junk") is Verdict.REJECT
-    counts = seller.node.world.counts
+    counts = seller.node.context.counts
     assert counts["rejected_shape"] == counts["rejected_market"] == counts["rejected_message"] == 1
     assert await market.until(lambda: buyer.search(gpu="A10"), within_s=1)
 

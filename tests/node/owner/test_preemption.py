@@ -56,7 +56,7 @@ async def test_a_game_ends_the_job_and_the_card_comes_back_after_a_quiet_spell(m
 @pytest.mark.parametrize("kind", ["owner", "program"])
 async def test_a_quiet_spell_outlasts_a_restart_at_one_write_a_minute(market, buyer, add_gamer, kind):
     gamer = await add_gamer()
-    notes = gamer.node.world.store.notes
+    notes = gamer.node.context.store.notes
     with patch.object(notes, "put", wraps=notes.put) as put, gamer.rig.spell(kind):
         await trio.sleep(600)
     assert put.call_count <= 11

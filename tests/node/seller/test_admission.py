@@ -104,7 +104,7 @@ def test_junk_is_refused_and_counted(messages):
             for data in messages:
                 assert "refused" in await send(seller, seller, data)
                 assert isinstance(await send(seller, seller, data, SYNC_PROTOCOL), list)
-            counts = seller.node.world.counts
+            counts = seller.node.context.counts
             assert counts["refused_bad_message"] + counts["refused_unknown_lease"] == len(messages)
 
     trio.run(main)

@@ -26,14 +26,14 @@ async def sellers(market, followers):
 
 
 async def test_they_hear_nothing_and_stay_listed_while_followers_come_and_go(followers, sellers):
-    heard = sellers[0].node.world.counts["asks_accepted"]
+    heard = sellers[0].node.context.counts["asks_accepted"]
     for number in (1, 2, 1):
         followers[number].crash()
         for _ in range(20):
             await trio.sleep(10)
             assert len(followers[0].search()) == 6
         await followers[number].start()
-    assert sellers[0].node.world.counts["asks_accepted"] == heard and len(sellers[0].search()) == 1
+    assert sellers[0].node.context.counts["asks_accepted"] == heard and len(sellers[0].search()) == 1
     lease = await followers[0].rent()
     await trio.sleep(0.5)
     assert lease.agreement.seller not in [match.ask.seller for match in followers[2].search()]
@@ -58,9 +58,9 @@ async def test_carriers_that_swallow_asks_are_found_out(market, followers, selle
         monkeypatch,
         Feed,
         "carry",
-        lambda carry, feed, *args: feed._world.identity.key in swallowing or carry(feed, *args),
+        lambda carry, feed, *args: feed._network.key in swallowing or carry(feed, *args),
     )
-    await market.until(lambda: seller.node.world.counts["carriers_replaced"], 300)
+    await market.until(lambda: seller.node.context.counts["carriers_replaced"], 300)
     await trio.sleep(10)
     assert seller.key in [match.ask.seller for match in followers[0].search()]
 

@@ -36,7 +36,8 @@ class AskRing:
         """For `LINGER_MS` from now."""
         self._until_ms = self._clock.steady_ms() + LINGER_MS
         if not self._ring:
-            self._ring, self._book.on_replace = 1 + secrets.randbits(40), self._notice
+            self._ring = 1 + secrets.randbits(40)
+            self._book.watchers.append(self._notice)
 
     def latest(self) -> Place:
         return Place(self._ring, self._count)
@@ -50,7 +51,8 @@ class AskRing:
 
     def _notice(self, old: Ask | None, new: Ask | None) -> None:
         if self._clock.steady_ms() > self._until_ms:
-            self._ring, self._book.on_replace = 0, None
+            self._ring = 0
+            self._book.watchers.remove(self._notice)
             return self._changes.clear()
         old, new = (ask if ask and is_on_sale(ask) else None for ask in (old, new))
         if (ask := new or old) and not (old and new and _terms(old) == _terms(new)):

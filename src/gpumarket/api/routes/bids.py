@@ -13,7 +13,7 @@ from gpumarket.api.staging import Staging
 from gpumarket.lease.bid import Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
 from gpumarket.market.search.request import typed_amount
-from gpumarket.node.buyer_jobs.registry import new_id
+from gpumarket.node.core.ids import new_id
 from gpumarket.node.node import Node
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
@@ -23,7 +23,7 @@ from gpumarket.web.bodies import answer, read_body, takes
 
 
 def bid_json(node: Node, bid: Bid) -> BidJson:
-    store, why = node.world.store, bid.ending or node.matcher.waiting(bid.id)
+    store, why = node.context.store, bid.ending or node.matcher.waiting(bid.id)
     return {
         "id": bid.id,
         "state": bid.state,
@@ -45,7 +45,7 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     bids, shown, budgets = node.bids, partial(bid_json, node), node.buyer.budgets
 
     def budget_json() -> BudgetJson:
-        signed = node.world.store.spending.signed_in_a_day(node.world.clock)
+        signed = node.context.store.spending.signed_in_a_day(node.context.clock)
         daily = None if budgets.daily is None else format_usd(budgets.daily)
         return {"daily_usd": daily, "spent_usd": format_usd(signed)}
 
@@ -55,8 +55,8 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     async def place(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
         body, token = await read_body(request, BidOrderJson), name_of(request)
-        bid_id = idempotency_key and new_id(node.world.random, f"bid {idempotency_key}", token)
-        is_repeat = bool(bid_id and node.world.store.bids.get(bid_id))
+        bid_id = idempotency_key and new_id(node.context.random, f"bid {idempotency_key}", token)
+        is_repeat = bool(bid_id and node.context.store.bids.get(bid_id))
         body = await staging.placed(body, token, is_repeat=is_repeat)
         if (job := BidOrder.read(body).job) and not is_repeat:
             require_folders(job)
@@ -71,7 +71,7 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         if live:
             found = [bid for bid in bids.live() if not token or bid.token == token.name][-(limit or 0) :]
         else:
-            found = node.world.store.bids.newest(limit, token)[::-1]
+            found = node.context.store.bids.newest(limit, token)[::-1]
         return answer(list(map(shown, found)))
 
     @router.get("/bids/{id}", response_model=BidJson)
@@ -86,7 +86,6 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         """Change a bid. It keeps its age. A price applies to its next lease, and a budget at once."""
         changes = await read_body(request, BidChangeJson)
         bid = bids.change(bids.find(id, caller_of(request)), changes)
-        node.buyer.review_budgets()
         return answer(shown(bid))
 
     @router.delete("/bids/{id}", response_model=BidJson)
@@ -107,5 +106,4 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         if "daily_usd" not in body.raw:
             body.refuse("daily_usd", "an amount, or null for no limit")
         budgets.set_daily(typed_amount(body, "daily_usd"))
-        node.buyer.review_budgets()
         return answer(budget_json())

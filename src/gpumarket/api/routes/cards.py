@@ -34,7 +34,9 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
             "state": card.state,
             "why": hindrance.why if hindrance else None,
             "detail": hindrance.detail if hindrance else None,
-            "opens_at": views.instant(preemption.hours_change_ms(card.offer.id)) if is_closed else None,
+            "opens_at": views.instant(node.availability.hours_change_ms(node.listings.rules(card.offer.id)))
+            if is_closed
+            else None,
             "lease": card.lease,
             "sees_owner": bool(watch and watch.shows_users),
             **views.gauges_json(watch.gauges if watch else Gauges()),
@@ -67,7 +69,7 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
     @repeated(Repeat.AFRESH)
     async def speed() -> Response:
         """Measure the network to one of this node's peers."""
-        peer, labels = await measure_network(node.world)
+        peer, labels = await measure_network(node.context.network)
         return answer({"peer": peer, "labels": labels})
 
     @router.put("/measured", response_model=MeasuredJson, openapi_extra=takes(MeasuredJson))
@@ -82,5 +84,5 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         )
         node.listings.set_measured(labels, gflops)
         if gflops:  # The benchmark itself was taken for the owner.
-            preemption.end_quiet_spells()
+            node.availability.end_quiet_spells()
         return answer({"labels": labels, "gflops": gflops})

@@ -37,8 +37,8 @@ class Events:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.news = trio.Event()  # Set at the next change.
-        self.asks = AskRing(node.book, node.world.clock, self._wake)
-        node.world.store.changes.on_change = self._wake
+        self.asks = AskRing(node.book, node.context.clock, self._wake)
+        node.context.store.changes.watchers.append(self._wake)
         self.shown: dict[str, Callable[[Mapping[str, Any]], object]] = {
             "bid": lambda row: bid_json(node, bid_of(row)),
             "lease": lambda row: lease_json(node, lease_of(row)),
@@ -55,7 +55,7 @@ class Events:
         assert offer, "it is or was on sale"
         size = offer.pricing.size_for(1) or offer.pricing.stated
         row = match_json(self.node, Match(offer.pricing.rate(size) or 0, size, ask, offer))
-        if row["pays"] == "iou" and not ask.takes_ious_from(self.node.world.identity.key):
+        if row["pays"] == "iou" and not ask.takes_ious_from(self.node.context.identity.key):
             row["pays"] = None
         if not on_sale:
             row["free"], row["stock"] = 0, "out_of_stock"
@@ -75,7 +75,7 @@ class Reader:
         afresh: bool,
     ) -> None:
         self._events = events
-        self._changes = events.node.world.store.changes
+        self._changes = events.node.context.store.changes
         self._token = token
         self._stored = [kind for kind in events.shown if kind in kinds]
         self.wants_asks = "ask" in kinds

@@ -42,7 +42,9 @@ class _Session:
         self._socket = socket
         run = node.jobs.find(job, caller_of(socket))
         # A bid with no job of its own leads to whichever is on its lease at the moment.
-        named = [] if run.bid else node.world.store.bids.starting_with(job.strip().lower(), caller_of(socket))
+        named = (
+            [] if run.bid else node.context.store.bids.starting_with(job.strip().lower(), caller_of(socket))
+        )
         self._bid = named[0].id if named else None
         self._job = self._bid or run.id
         self._forwarded = forwarded

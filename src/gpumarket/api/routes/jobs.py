@@ -16,7 +16,7 @@ from gpumarket.jobs.ignoring import exclude_spec
 from gpumarket.lease.jobs.order import JobOrder, Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.buyer_jobs.attempt import Attempt
-from gpumarket.node.buyer_jobs.registry import new_id
+from gpumarket.node.core.ids import new_id
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.money import format_usd
@@ -30,7 +30,7 @@ _From = Annotated[
 
 
 def job_json(node: Node, run: Run) -> JobJson:
-    runs, store = node.jobs, node.world.store
+    runs, store = node.jobs, node.context.store
     leases = list(filter(None, map(store.leases.get, run.leases)))
     attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
     status, checkpoint = run.status, runs.checkpoint(run)
@@ -60,7 +60,7 @@ def job_json(node: Node, run: Run) -> JobJson:
 
 
 def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
-    runs, store = node.jobs, node.world.store
+    runs, store = node.jobs, node.context.store
 
     shown = partial(job_json, node)
 
@@ -71,7 +71,7 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
         body, token = await read_body(request, RunJson), name_of(request)
         is_repeat = bool(
-            idempotency_key and store.runs.starting_with(new_id(node.world.random, idempotency_key, token))
+            idempotency_key and store.runs.starting_with(new_id(node.context.random, idempotency_key, token))
         )
         order = JobOrder.read(body := await staging.placed(body, token, is_repeat=is_repeat))
         if not is_repeat:

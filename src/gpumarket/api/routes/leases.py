@@ -33,19 +33,19 @@ _NOTICES = {
 
 
 def lease_json(node: Node, lease: Lease) -> LeaseJson:
-    cover, payer = node.world.store.covers.get(lease.id), node.buyer.payer(lease.id)
+    cover, payer = node.context.store.covers.get(lease.id), node.buyer.payer(lease.id)
     if lease.ended:
         return views.lease_json(lease, cover)
     offer = lease.agreement.offer
-    runs_jobs = bool(offer and runs_jobs_for(offer, lease.agreement, node.world.is_private))
+    runs_jobs = bool(offer and runs_jobs_for(offer, lease.agreement, node.context.is_private))
     if payer:
-        age_ms = node.world.clock.steady_ms() - payer.gauges_ms
+        age_ms = node.context.clock.steady_ms() - payer.gauges_ms
         return views.lease_json(lease, cover, payer.gauges, age_ms, runs_jobs=runs_jobs)
     return views.lease_json(lease, cover, node.preemption.gauges_of(lease), runs_jobs=runs_jobs)
 
 
 def add_lease_routes(router: APIRouter, node: Node) -> None:
-    rows, covers, hub = node.world.store.leases, node.world.store.covers, node.world.hub
+    rows, covers, hub = node.context.store.leases, node.context.store.covers, node.context.hub
 
     shown = partial(lease_json, node)
 
@@ -117,7 +117,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
     @open_to(Scope.SELL)
     async def earnings(days: Annotated[int, Query(ge=1, le=730)] = 30) -> Response:
         """What was earned on each of the last days, in the node's local time. Today comes last."""
-        now_ms, rig = node.world.clock.now_ms(), node.world.rig
+        now_ms, rig = node.context.clock.now_ms(), node.context.rig
         midnight_ms = now_ms - (now_ms + 1000 * (rig.utc_offset_s(now_ms) if rig else 0)) % DAY_MS
         first_ms = midnight_ms - (days - 1) * DAY_MS
         amounts = by_day(rows.earnings_since(first_ms), first_ms, days)

@@ -19,13 +19,13 @@ _HistoryMs = Annotated[int | None, Query(ge=1, le=2**53, description="Also the p
 
 
 def match_json(node: Node, match: Match) -> MatchJson:
-    world, standing = node.world, node.standings.of(match.ask.seller)
-    pays = world.hub.kind if world.hub and node.shortlist.shares_hub(match.ask) else "iou"
-    return views.match_json(match, world.identity.key, world.clock.now_ms(), pays, standing)
+    context, standing = node.context, node.standings.of(match.ask.seller)
+    pays = context.hub.kind if context.hub and node.shortlist.shares_hub(match.ask) else "iou"
+    return views.match_json(match, context.identity.key, context.clock.now_ms(), pays, standing)
 
 
 def add_market_routes(router: APIRouter, node: Node) -> None:
-    world = node.world
+    context = node.context
 
     @router.post("/search", response_model=list[MatchJson], openapi_extra=takes(SearchJson))
     @open_to_all
@@ -51,6 +51,6 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
     async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
         """Each card's depth and its prices for one GPU-hour, the deepest first."""
         await node.light_mode.wake()
-        only, now_ms = MarketRequest.read(Fields({"gpu": gpu})), world.clock.now_ms()
-        history = world.store.prices.history(now_ms, history_ms) if history_ms else {}
+        only, now_ms = MarketRequest.read(Fields({"gpu": gpu})), context.clock.now_ms()
+        history = context.store.prices.history(now_ms, history_ms) if history_ms else {}
         return answer(views.prices_json(node.book.depth(now_ms), history, only))

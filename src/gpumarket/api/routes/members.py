@@ -20,12 +20,12 @@ from gpumarket.web.bodies import answer, read_body, takes
 
 
 def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[], list[str]]) -> None:
-    world = node.world
+    context = node.context
 
     def operator() -> Operator:
         if node.operator:
             return node.operator
-        if world.is_private:
+        if context.is_private:
             raise CannotDo(
                 "not_operator", "only the node that started this private market invites and lists members."
             )
@@ -45,11 +45,11 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         }
 
     async def check_credit() -> None:
-        if not (world.hub and world.grant and world.hub.kind is Kind.CREDIT):
+        if not (context.hub and context.grant and context.hub.kind is Kind.CREDIT):
             raise CannotDo(
                 "no_hub", "starting credit needs a credit hub in this home: `hub up`, then `up --hub URL`."
             )
-        await world.grant("", 0, "")
+        await context.grant("", 0, "")
 
     @router.post("/invites", response_model=InviteJson, openapi_extra=takes(InviteOrderJson))
     async def invite(request: Request) -> Response:
@@ -59,22 +59,22 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
             raise CannotDo(
                 "unreachable", "nobody could use it: this node cannot be dialled, and knows none that can."
             )
-        if not (world.is_private or any(key in body for key in body.raw)):
+        if not (context.is_private or any(key in body for key in body.raw)):
             return invite_answer(peers, None)
         admitter, credit = operator(), typed_amount(body, "credit")
         if credit:
             await check_credit()
-        with world.store.atomic():
+        with context.store.atomic():
             row = admitter.invite(body.maybe("name", body.text), credit, _max_cards(body))
-            return kept(world.store, request, invite_answer(peers, row))
+            return kept(context.store, request, invite_answer(peers, row))
 
     def invite_answer(peers: list[str], row: MemberRow | None) -> Response:
-        hub = world.hub
+        hub = context.hub
         url, key = (hub.url, hub.key) if hub else (None, None)
-        text = Invite(world.market, tuple(peers), url, key, world.operator, row.code if row else None)
+        text = Invite(context.market, tuple(peers), url, key, context.operator, row.code if row else None)
         shape: InviteJson = {
             "invite": text.to_text(),
-            "market": world.market,
+            "market": context.market,
             "peers": peers,
             "hub": text.hub,
             "member": shown(row) if row else None,
@@ -85,7 +85,7 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
     async def members() -> Response:
         """Every invite of a private market, and who has taken it."""
         operator()
-        return answer([shown(row) for row in world.store.members.all()])
+        return answer([shown(row) for row in context.store.members.all()])
 
     @router.put("/members/{name}/cap", response_model=MemberJson, openapi_extra=takes(CapJson))
     async def cap(name: str, request: Request) -> Response:

@@ -46,13 +46,13 @@ class _NodeCollector(Collector):
         self._node = node
 
     def collect(self) -> Iterator[Metric]:
-        node, world = self._node, self._node.world
-        node.book.expire(world.clock.now_ms())
-        sold, bought = world.store.leases.totals(Role.SELLER), world.store.leases.totals(Role.BUYER)
+        node, context = self._node, self._node.context
+        node.book.expire(context.clock.now_ms())
+        sold, bought = context.store.leases.totals(Role.SELLER), context.store.leases.totals(Role.BUYER)
         for name, about, value in (
-            ("peers", "Connected peers of its market.", len(world.network.peers())),
+            ("peers", "Connected peers of its market.", len(context.network.peers())),
             ("asks", "Asks in the book that have a free card.", node.book.on_sale),
-            ("paused", "Whether selling is paused.", node.preemption.is_paused),
+            ("paused", "Whether selling is paused.", node.availability.is_paused),
             (
                 "jobs",
                 "Jobs that it is running for others.",
@@ -63,7 +63,7 @@ class _NodeCollector(Collector):
             (
                 "hub_waiting",
                 "Leases of which a hub has yet to hear.",
-                sum(world.store.covers.due_counts().values()),
+                sum(context.store.covers.due_counts().values()),
             ),
         ):
             yield _gauge(name, about, [], [((), value)])
@@ -75,7 +75,7 @@ class _NodeCollector(Collector):
             yield CounterMetricFamily(f"gpumarket_{name}", about, amount / MICRO)
         live = Counter(lease.role for lease in (*node.live_leases.live(), *node.buyer.live()))
         yield _gauge("leases", "Live leases.", ["role"], (([role], live[role]) for role in Role))
-        waiting = world.store.outbox.counts().items()
+        waiting = context.store.outbox.counts().items()
         yield _gauge(
             "hook_waiting", "Events that a hook has yet to take.", ["kind"], (([k], n) for k, n in waiting)
         )
@@ -84,7 +84,7 @@ class _NodeCollector(Collector):
         events = CounterMetricFamily(
             "gpumarket_events", "Asks judged, and whatever was refused.", labels=["kind"]
         )
-        for kind, count in sorted(world.counts.items()):
+        for kind, count in sorted(context.counts.items()):
             events.add_metric([kind], count)
         yield events
         yield from self._cards()

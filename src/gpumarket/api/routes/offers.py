@@ -51,7 +51,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     @repeated(Repeat.AFRESH)
     async def plan(request: Request) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
-        (items, survey), rig = await node.sell_planner.plan(await order_of(request)), node.world.rig
+        (items, survey), rig = await node.sell_planner.plan(await order_of(request)), node.context.rig
         shape: PlanJson = {
             "offers": [_planned_json(item) for item in items],
             "wsl": bool(survey and survey.host.is_wsl),

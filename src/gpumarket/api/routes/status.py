@@ -50,24 +50,24 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
     @open_to_all
     async def status(request: Request) -> Response:
         """The node, its peers, its book and its hooks."""
-        world = node.world
-        node.book.expire(world.clock.now_ms())
-        hub, due = world.hub, world.store.covers.due_counts()
+        context = node.context
+        node.book.expire(context.clock.now_ms())
+        hub, due = context.hub, context.store.covers.due_counts()
         ahead_ms, clocks = node.sync.clocks.ahead_ms()
-        waiting = world.store.outbox.counts()
+        waiting = context.store.outbox.counts()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
         token = caller_of(request)
         # It may name a sold lease.
         hub_error = node.redeemer.last_error if token is None or Scope.SELL in token.scopes else None
         shape: StatusJson = {
-            "key": world.identity.key,
+            "key": context.identity.key,
             "pid": os.getpid(),
             "version": own_version,
-            "market": world.market,
-            "addrs": list(world.network.addrs()),
+            "market": context.market,
+            "addrs": list(context.network.addrs()),
             "api": url,
             "publish": publish_url,
-            "peers": len(world.network.peers()),
+            "peers": len(context.network.peers()),
             "unreachable": dict(links.unreachable()),
             "route": links.route(),
             "relays": list(links.relays()),
@@ -81,7 +81,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "offers": len(node.listings.listed()),
             "leases": len(node.live_leases.live()) + len(node.buyer.live()),
             "jobs": node.job_server.running() if node.job_server else 0,
-            "paused": node.preemption.is_paused,
+            "paused": node.availability.is_paused,
             "settlement": "hub" if hub else "direct",
             "hub": _hub_json(hub, due.pop(hub.key, 0), hub_error) if hub else None,
             "stranded": due,
@@ -93,7 +93,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
                 }
                 for kind in {**errors, **waiting}
             ],
-            "counts": dict(sorted(world.counts.items())),
+            "counts": dict(sorted(context.counts.items())),
         }
         return answer(shape)
 
@@ -126,7 +126,7 @@ def _relaying_json(figures: tuple[int, int, int] | None) -> RelayingJson | None:
 def _membership_json(node: Node) -> MembershipJson | None:
     if (gate := node.gate) is None:
         return None
-    own, key = gate.own, node.world.identity.key
+    own, key = gate.own, node.context.identity.key
     trouble = node.operator.credit_trouble if node.operator else gate.trouble
     state = "member" if gate.admits(key) else "revoked" if gate.is_revoked(key) else "none"
     return {

@@ -18,7 +18,7 @@ from gpumarket.web.bodies import answer, read_body, takes
 
 
 def add_token_routes(router: APIRouter, node: Node) -> None:
-    tokens, store = node.tokens, node.world.store
+    tokens, store = node.tokens, node.context.store
 
     def shown(token: Token) -> TokenJson:
         return {

@@ -17,7 +17,7 @@ from gpumarket.web.bodies import answer, read_body, takes
 
 
 def add_wallet_routes(router: APIRouter, node: Node) -> None:
-    wallet, identity = node.wallet, node.world.identity
+    wallet, identity = node.wallet, node.context.identity
 
     def wallet_answer(statement: Statement) -> Response:
         shape: WalletJson = {

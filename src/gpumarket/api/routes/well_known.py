@@ -41,7 +41,7 @@ class WellKnown:
     async def descriptor(self, request: Request) -> Response:
         """The book as an OpenServer descriptor, or its top if it is large. It needs no token."""
         await self._refresh()
-        top, market = self._top, self._node.world.market
+        top, market = self._top, self._node.context.market
         # One known reader drops a file that is not served from the host of `provider.web`.
         scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
         head: dict[str, object] = {
@@ -67,7 +67,7 @@ class WellKnown:
         book = self._node.book
         await self._node.light_mode.wake()
         async with self._lock:
-            book.expire(self._node.world.clock.now_ms())
+            book.expire(self._node.context.clock.now_ms())
             if book.version == self._version or (began := trio.current_time()) < self._fresh_until:
                 return
             version = book.version

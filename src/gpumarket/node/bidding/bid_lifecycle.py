@@ -7,6 +7,8 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from attrs import define
+
 from gpumarket.lease.bid import Bid, BidState, Ending
 from gpumarket.lease.end import Reason
 from gpumarket.lease.jobs.job import status_after
@@ -14,10 +16,10 @@ from gpumarket.lease.lease import Lease
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer.payer import RETRY_MS
-from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
-from gpumarket.ports.clock import Alarm
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +28,22 @@ GATE_MS = 15_000
 JOB_GATE_MS = 60_000
 
 
+@define(eq=False, slots=False)
 class BidLifecycle:
-    def __init__(self, world: Context, journal: Journal, buyer: Buyer, bids: LiveBids) -> None:
-        self._world = world
-        self._journal = journal
-        self._buyer = buyer
-        self._bids = bids
-        self._alarm = Alarm(world.clock)
-        self._due = {bid.id: None for bid in bids if bid.current}
+    """Moves a bid on as its leases start and end. No lease of a group is paid until all have started."""
+
+    _clock: Clock
+    _store: Store
+    _journal: Journal
+    _buyer: Buyer
+    _bids: LiveBids
+
+    def __attrs_post_init__(self) -> None:
+        self._alarm = Alarm(self._clock)
+        self._due = {bid.id: None for bid in self._bids if bid.current}
         self._gates: dict[str, int] = {}  # By bid: when it is given up, on the steady clock.
-        bids.watchers.append(lambda bid: self._touch(bid.id if bid.current else None))
-        journal.watchers.append(self._notice)
+        self._bids.watchers.append(lambda bid: self._touch(bid.id if bid.current else None))
+        self._journal.watchers.append(self._notice)
 
     async def run(self) -> None:
         while True:
@@ -62,7 +69,7 @@ class BidLifecycle:
         bid, give_up_ms = self._bids.get(bid_id), self._gates.pop(bid_id, None)
         if not (bid and bid.current):
             return
-        leases, steady_ms = list(map(self._buyer.lease, bid.current)), self._world.clock.steady_ms()
+        leases, steady_ms = list(map(self._buyer.lease, bid.current)), self._clock.steady_ms()
         started = [lease for lease in leases if lease.started_ms is not None]
         if bid.state is BidState.OPEN and not bid.ending:
             if len(started) == len(leases) and not any(_holds_back(lease) for lease in leases):
@@ -83,7 +90,7 @@ class BidLifecycle:
             bid.ending or not bid.jobs or not any(lease.reason == Reason.FAILED for lease in leases)
         ):
             after = bid.after(leases)
-            runs = (run for job in bid.jobs for run in self._world.store.runs.starting_with(job))
+            runs = (run for job in bid.jobs for run in self._store.runs.starting_with(job))
             if bid.ending and any(run.state.is_final for run in runs):
                 after = bid.over(bid.ending)
             self._bids.commit(after)
@@ -93,7 +100,7 @@ class BidLifecycle:
         changes: list[tuple[Lease | None, Lease]] = [
             (lease, replace(lease, gated=False)) for lease in leases if lease.gated
         ]
-        for lease in self._journal.commit_all(changes, partial(self._world.store.bids.save, bid)):
+        for lease in self._journal.commit_all(changes, partial(self._store.bids.save, bid)):
             if payer := self._buyer.payer(lease.id):
                 payer.lease = lease
                 payer.nudge()

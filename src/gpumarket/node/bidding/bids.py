@@ -3,33 +3,51 @@
 import hashlib
 from contextlib import suppress
 from dataclasses import replace
+from random import Random
+from typing import Protocol
+
+from attrs import define
 
 from gpumarket.lease.bid import CANCELLED, Bid, BidOrder, BidState, read_expiry
+from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.token import Token
 from gpumarket.node.bidding.live_bids import LiveBids
-from gpumarket.node.buyer_jobs.registry import JobRegistry, new_id
-from gpumarket.node.context import Context
-from gpumarket.node.core.ids import digits_of, only
-from gpumarket.ports.clock import Alarm
+from gpumarket.node.buyer.budgets import Budgets
+from gpumarket.node.core.ids import digits_of, new_id, only
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 MAX_BIDS = 10_000  # That are not finished.
 MAX_BIDS_OF_A_TOKEN = 2000
 CANCEL_WAIT_MS = 5000
 
 
+class Jobs(Protocol):
+    def add_for_bid(self, fields: Fields, bid_id: str, rank: int, token: str | None) -> Run: ...
+
+    def drive(self, run: Run) -> None: ...
+
+
+@define(eq=False, slots=False)
 class Bids:
-    def __init__(self, world: Context, bids: LiveBids, runs: JobRegistry) -> None:
-        self._world = world
-        self._bids = bids
-        self._jobs = runs
-        self.watchers = bids.watchers
+    """Places, changes and cancels bids. The same Idempotency-Key never places a second one."""
+
+    _clock: Clock
+    _random: Random
+    _store: Store
+    _bids: LiveBids
+    _budgets: Budgets
+    _jobs: Jobs
+
+    def __attrs_post_init__(self) -> None:
+        self.watchers = self._bids.watchers
         self._waiters: list[tuple[str, Alarm]] = []
-        bids.watchers.append(self._notice)
-        for bid in bids:
+        self._bids.watchers.append(self._notice)
+        for bid in self._bids:
             # Its caller was cut off, and has no key to find it by.
             if bid.is_urgent and not (bid.wish or bid.jobs) and bid.state is BidState.OPEN:
                 with suppress(StoreError):
@@ -40,13 +58,13 @@ class Bids:
 
     def place(self, fields: Fields, key: str | None = None, token: str | None = None) -> Bid:
         """With the same `key` again it is the same bid."""
-        world, order, now_ms = self._world, BidOrder.read(fields), self._world.clock.now_ms()
-        bid_id = new_id(world.random, key and f"bid {key}", token)
+        order, now_ms = BidOrder.read(fields), self._clock.now_ms()
+        bid_id = new_id(self._random, key and f"bid {key}", token)
         wish = (
             key
             and hashlib.sha256(dump_json(sorted(fields.raw.items()), ascii_only=True).encode()).hexdigest()
         )
-        if earlier := world.store.bids.get(bid_id):
+        if earlier := self._store.bids.get(bid_id):
             if earlier.wish != wish:
                 raise BadInput("this Idempotency-Key was used for another bid.", "idempotency_mismatch")
             # As with a rent that failed, the same key tries again.
@@ -58,11 +76,11 @@ class Bids:
         if token and sum(bid.token == token for bid in self._bids) >= MAX_BIDS_OF_A_TOKEN:
             raise CannotDo("too_many", f"a token may have {MAX_BIDS_OF_A_TOKEN} bids that are not finished.")
         expires_ms = read_expiry(fields, now_ms)
-        with world.store.atomic():
+        with self._store.atomic():
             ranks = range(order.nodes if order.job else 0)
             runs = [self._jobs.add_for_bid(order.job_of(rank), bid_id, rank, token) for rank in ranks]
-            number, jobs = world.store.bids.next_number(), tuple(run.id for run in runs)
-            world.store.bids.save(bid := Bid(number, bid_id, order, token, now_ms, expires_ms, wish, jobs))
+            number, jobs = self._store.bids.next_number(), tuple(run.id for run in runs)
+            self._store.bids.save(bid := Bid(number, bid_id, order, token, now_ms, expires_ms, wish, jobs))
         self._bids.believe(bid)
         for run in runs:
             self._jobs.drive(run)
@@ -79,7 +97,7 @@ class Bids:
         return bid
 
     def find(self, prefix: str, token: Token | None = None) -> Bid:
-        return only(self._world.store.bids.starting_with(digits_of(prefix, "bid"), token), prefix, "bid")
+        return only(self._store.bids.starting_with(digits_of(prefix, "bid"), token), prefix, "bid")
 
     def change(self, bid: Bid, changes: Fields) -> Bid:
         """A price applies to its next lease, and a budget at once."""
@@ -88,8 +106,10 @@ class Bids:
             raise CannotDo("finished", f"the bid is {bid.state}, and will rent no more. Place a new one.")
         raw = {name: value for name, value in {**bid.order.raw, **changes.raw}.items() if value is not None}
         if "expires_in_ms" in changes.raw:
-            bid = replace(bid, expires_ms=read_expiry(changes, self._world.clock.now_ms()))
-        return self._bids.commit(replace(bid, order=BidOrder.read(Fields(raw))))
+            bid = replace(bid, expires_ms=read_expiry(changes, self._clock.now_ms()))
+        bid = self._bids.commit(replace(bid, order=BidOrder.read(Fields(raw))))
+        self._budgets.note_change()
+        return bid
 
     def withdraw(self, bid: Bid, leave: bool = False) -> Bid:
         """Its leases end in their own time. With `leave`, those that run go on."""
@@ -103,7 +123,7 @@ class Bids:
 
     async def cancel(self, bid: Bid, leave: bool = False) -> Bid:
         """As `withdraw`, and it waits a few seconds for the leases to end."""
-        bid, clock = self.withdraw(bid, leave), self._world.clock
+        bid, clock = self.withdraw(bid, leave), self._clock
         until_ms = clock.steady_ms() + CANCEL_WAIT_MS
         while bid.ending and not bid.finished and clock.steady_ms() < until_ms:
             await self._wait(bid, until_ms - clock.steady_ms())
@@ -111,7 +131,7 @@ class Bids:
         return bid
 
     async def _wait(self, bid: Bid, duration_ms: float) -> None:
-        self._waiters.append(waiter := (bid.id, Alarm(self._world.clock)))
+        self._waiters.append(waiter := (bid.id, Alarm(self._clock)))
         try:
             await waiter[1].sleep(duration_ms)
         finally:

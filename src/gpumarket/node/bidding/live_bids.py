@@ -7,6 +7,8 @@ from gpumarket.store.store import Store
 
 
 class LiveBids:
+    """Owns every write of a bid, and keeps the unfinished ones in memory."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._bids = {bid.id: bid for bid in store.bids.unfinished()}

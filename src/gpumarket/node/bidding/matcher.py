@@ -1,10 +1,12 @@
 """Serves the resting bids: at once when an ask changes, and now and then for what no ask announces."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from random import Random
 
 import trio
+from attrs import define
 
 from gpumarket.lease.bid import Bid, BidState, Ending
 from gpumarket.lease.end import Reason
@@ -15,7 +17,7 @@ from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.search.groups import choose_group
 from gpumarket.market.search.index import Match
-from gpumarket.node.bidding.fill_attempt import FillAttempt
+from gpumarket.node.bidding.fill_attempt import FillAttempt, OnFailure
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.bidding.queue import BidQueue, Changed, Earmarks, RestingBid
 from gpumarket.node.bidding.seller_backoff import SellerBackoff
@@ -23,12 +25,11 @@ from gpumarket.node.buyer.budgets import LEAST_MS, BidSpent
 from gpumarket.node.buyer.buyer import MAX_ATTEMPTS, STALE_BOOK, STRANGERS_FIRST, Buyer
 from gpumarket.node.buyer.payer import RETRY_MS
 from gpumarket.node.buyer.shortlist import Shortlist
-from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
-from gpumarket.ports.clock import Alarm
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import CannotDo
-from gpumarket.records.keys import short_id
+from gpumarket.records.keys import Identity, short_id
 from gpumarket.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -42,26 +43,32 @@ _SHORTLIST = 64
 _DROPPED = (Reason.RECLAIMED, Reason.LOST, Reason.FAILED)
 
 
+@define(eq=False, slots=False)
 class Matcher:
-    def __init__(
-        self, world: Context, book: Book, shortlist: Shortlist, journal: Journal, buyer: Buyer, bids: LiveBids
-    ) -> None:
-        self._world = world
-        self._book = book
-        self._shortlist = shortlist
-        self._buyer = buyer
-        self._bids = bids
-        self._filling = partial(FillAttempt, world, journal, buyer, bids)
-        self._alarm = Alarm(world.clock)
+    """Owns the queue of resting bids, and gives each ask to the first bid that it fits."""
+
+    _identity: Identity
+    _clock: Clock
+    _random: Random
+    _book: Book
+    _shortlist: Shortlist
+    _journal: Journal
+    _buyer: Buyer
+    _bids: LiveBids
+    _new_attempt: Callable[[Bid, OnFailure], FillAttempt]
+
+    def __attrs_post_init__(self) -> None:
+        self._alarm = Alarm(self._clock)
         self._queue = BidQueue()
-        self._backoff = SellerBackoff(world.clock)
+        self._backoff = SellerBackoff(self._clock)
         self._changed: dict[AskKey, None] = {}
         self._busy: set[AskKey] = set()  # One bid at a time tries an ask, so that their order holds.
         self._trying = 0
-        bids.watchers.append(self._put)
-        journal.watchers.append(self._notice)
-        book.on_change = lambda ask: self._touch(ask.key)
-        for bid in bids:
+        self._bids.watchers.append(self._put)
+        self._journal.watchers.append(self._notice)
+        self._book.watchers.append(self._notice_ask)
+        self._buyer.budgets.watchers.append(self.review)
+        for bid in self._bids:
             self._put(bid)
 
     def waiting(self, bid_id: str) -> Ending | None:
@@ -76,7 +83,7 @@ class Matcher:
                 self._alarm.ring()
 
     async def run(self) -> None:
-        clock = self._world.clock
+        clock = self._clock
         async with trio.open_nursery() as nursery:
             while True:
                 try:
@@ -106,13 +113,13 @@ class Matcher:
         if new.granted and (new.ended, new.settled) != (old.ended, old.settled):
             self.review()
 
-    def _touch(self, key: AskKey) -> None:
-        if self._queue:
-            self._changed[key] = None
+    def _notice_ask(self, _old: Ask | None, new: Ask | None) -> None:
+        if self._queue and new and is_on_sale(new):
+            self._changed[new.key] = None
             self._alarm.ring()
 
     async def _serve_all(self, nursery: trio.Nursery) -> None:
-        clock = self._world.clock
+        clock = self._clock
         keys, self._changed = self._changed, {}
         asks = [
             ask
@@ -121,8 +128,8 @@ class Matcher:
         ]
         is_flood = len(asks) > _MOST_CHANGED
         changed = [Changed(ask, ask.offer.pricing.floor(1), {}) for ask in asks if ask.offer and not is_flood]
-        earmarks = Earmarks(self._book, self._shortlist, self._buyer.holding)
-        now_ms, steady_ms = self._world.clock.now_ms(), clock.steady_ms()
+        earmarks = Earmarks(self._book, self._shortlist, self._buyer.payers.occupying)
+        now_ms, steady_ms = self._clock.now_ms(), clock.steady_ms()
         for resting in self._queue:
             if is_flood or any(each.ask.key not in self._busy and resting.fits(each) for each in changed):
                 resting.look_ms = 0
@@ -133,7 +140,7 @@ class Matcher:
                 self._bids.commit(resting.bid.over(Ending("expired", "its time ran out."), BidState.EXPIRED))
                 continue
             if resting.look_ms <= steady_ms and self._trying < MAX_TRYING:
-                wait_ms = LOOK_EVERY_MS * self._world.random.uniform(0.5, 1)
+                wait_ms = LOOK_EVERY_MS * self._random.uniform(0.5, 1)
                 resting.look_ms = steady_ms + min(wait_ms, (expires_ms or float("inf")) - now_ms)
                 await self._serve(resting, earmarks, nursery)
                 await trio.lowlevel.checkpoint()
@@ -147,7 +154,7 @@ class Matcher:
         resting.wakes_below = resting.too_dear
         matches = await self._choose(resting, marks)
         if matches and not resting.bid.is_urgent:
-            marks = earmarks.marks(self._world.clock.now_ms())
+            marks = earmarks.marks(self._clock.now_ms())
             if first := next((marks[each.ask.key] for each in matches if each.ask.key in marks), None):
                 matches = await self._choose(resting, marks)
                 which = f"the bid {first.id[:8]}" if resting.bid.token in (None, first.token) else "a bid"
@@ -168,7 +175,7 @@ class Matcher:
     async def _choose(
         self, resting: RestingBid, marks: Collection[AskKey], beside: Sequence[Match] = ()
     ) -> list[Match]:
-        bid, buyer, own_key = resting.bid, self._buyer, self._world.identity.key
+        bid, buyer, own_key = resting.bid, self._buyer, self._identity.key
 
         def skip(ask: Ask) -> bool:
             if ask.seller == own_key or self._backoff.is_spent(ask):
@@ -186,7 +193,7 @@ class Matcher:
             for limit in (None,) if bid.order.same else (_SHORTLIST, None):
                 found = await self._shortlist.best(resting.request, limit, is_out)
                 # At random among equal prices, so that buyers do not all run at the same seller.
-                self._world.random.shuffle(found)
+                self._random.shuffle(found)
                 found.sort(key=lambda each: (self._backoff.is_recent(each.ask.seller), each.rate))
                 if chosen := choose_group(found, bid.order.nodes, bid.order.same, beside):
                     return chosen
@@ -201,11 +208,11 @@ class Matcher:
             self._busy.update(keys)
             return found
 
-        keys, filling = [each.ask.key for each in matches], self._filling(resting.bid)
-        filling.on_failure = partial(self._note_failure, resting)
+        keys = [each.ask.key for each in matches]
+        attempt = self._new_attempt(resting.bid, partial(self._note_failure, resting))
         resting.tries += 1
         try:
-            for each in await filling.run(matches, substitutes):
+            for each in await attempt.run(matches, substitutes):
                 if each.size.cards >= each.ask.free.cards:
                     self._backoff.spend(each.ask)
             resting.look_ms = 0
@@ -218,7 +225,7 @@ class Matcher:
 
     def _note_shortage(self, resting: RestingBid, matches: list[Match], error: CannotDo) -> None:
         resting.waiting = Ending(Reason.BUDGET if isinstance(error, BidSpent) else error.code, str(error))
-        resting.look_ms = self._world.clock.steady_ms() + min(MONEY_EVERY_MS * resting.tries, LOOK_EVERY_MS)
+        resting.look_ms = self._clock.steady_ms() + min(MONEY_EVERY_MS * resting.tries, LOOK_EVERY_MS)
         resting.wakes_below = min(each.rate for each in matches)
         if resting.bid.is_urgent or isinstance(error, BidSpent) or error.code == "revoked":
             self._give_up(resting, resting.waiting)
@@ -245,7 +252,7 @@ class Matcher:
             if resting is self._queue.get(resting.bid.id):
                 self._bids.commit(resting.bid.over(ending))
         except StoreError:
-            resting.look_ms = self._world.clock.steady_ms() + RETRY_MS
+            resting.look_ms = self._clock.steady_ms() + RETRY_MS
 
 
 def _was_dropped(lease: Lease) -> bool:

@@ -29,6 +29,8 @@ class Changed(NamedTuple):
 
 @dataclass(eq=False)
 class RestingBid:
+    """A bid in the queue, with what its searches have learnt."""
+
     bid: Bid
     look_ms: float = 0  # On the steady clock: when it searches the book, even if no ask has changed.
     is_trying: bool = False
@@ -65,6 +67,8 @@ class RestingBid:
 
 
 class BidQueue:
+    """Keeps resting bids sorted by priority, then price, then age."""
+
     def __init__(self) -> None:
         self._ordered: list[RestingBid] = []
         self._by_id: dict[str, RestingBid] = {}

@@ -15,6 +15,8 @@ _MOST = 4096  # Of each kind. The oldest are forgotten.
 
 
 class SellerBackoff:
+    """Owns a growing pause for each seller that failed a bid, and the asks that are known to be stale."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._pauses: dict[str, tuple[int, int]] = {}  # By seller: until when, and how long it was.

@@ -5,15 +5,18 @@ allowance is saved with the lease, and nothing is awaited between working it out
 concurrent requests nor a restart can slip past a budget, and a seller is paid for all that it may serve.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from attrs import define
+
 from gpumarket.lease.lease import Lease, Role, Sponsor
-from gpumarket.node.context import Context
+from gpumarket.ports.clock import Clock
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import short_usd
 from gpumarket.records.units import HOUR_MS
+from gpumarket.store.store import Store
 
 LEAST_MS = 10_000  # A lease is not begun unless this much of it can be paid.
 
@@ -32,14 +35,26 @@ class _Room(NamedTuple):
     rate: int  # Of all the leases that draw on it.
 
 
+@define(eq=False, slots=False)
 class Budgets:
-    def __init__(self, world: Context) -> None:
-        self._world = world
-        self.daily: int | None = world.store.notes.get("daily_budget")
+    """Owns the daily budget, and gives each lease its allowance. Together they never pass a bid's, token's or
+    day's budget."""
+
+    _clock: Clock
+    _store: Store
+
+    def __attrs_post_init__(self) -> None:
+        self.daily: int | None = self._store.notes.get("daily_budget")
+        self.watchers: list[Callable[[], None]] = []  # Told when any budget has been changed.
 
     def set_daily(self, budget: int | None) -> None:
-        self._world.store.notes.put("daily_budget", budget)
+        self._store.notes.put("daily_budget", budget)
         self.daily = budget
+        self.note_change()
+
+    def note_change(self) -> None:
+        for watcher in self.watchers:
+            watcher()
 
     def admit(self, proposals: Sequence[Lease]) -> list[Lease]:
         """The same leases of one sponsor, each with its first allowance. The caller saves them at once."""
@@ -76,7 +91,7 @@ class Budgets:
         return max(saved.signed_ms, owed_ms, min(hard_ms, max(had_ms or 0, min(wanted_ms, fair_ms))))
 
     def _check_token(self, sponsor: Sponsor, cards: int) -> None:
-        store = self._world.store
+        store = self._store
         if not (sponsor.token and (token := store.tokens.get(sponsor.token))):
             return
         if token.revoked:
@@ -92,7 +107,7 @@ class Budgets:
             )
 
     def _rooms(self, sponsor: Sponsor) -> Iterator[_Room]:
-        store, spending = self._world.store, self._world.store.spending
+        store, spending = self._store, self._store.spending
         if sponsor.bid:
             budget, claimed, _ = spending.of_bid(sponsor.bid)
             if budget is not None:
@@ -103,5 +118,5 @@ class Budgets:
             yield _Room(f"the token {token.name}'s budget", token.budget, free, free + ahead, rate)
         if self.daily is not None:
             ahead, rate = spending.outstanding("role", Role.BUYER)
-            unspent = self.daily - spending.signed_in_a_day(self._world.clock)
+            unspent = self.daily - spending.signed_in_a_day(self._clock)
             yield _Room("the node's daily budget", self.daily, unspent - ahead, unspent, rate)

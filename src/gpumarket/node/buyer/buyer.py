@@ -5,10 +5,11 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from random import Random
 from weakref import WeakValueDictionary
 
 import trio
+from attrs import define
 
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.end import End, Reason
@@ -24,15 +25,14 @@ from gpumarket.node.buyer.lease_client import TIMEOUT_MS, LeaseClient
 from gpumarket.node.buyer.payer import RETRY_MS, Payer
 from gpumarket.node.buyer.payer_pool import PayerPool
 from gpumarket.node.buyer.shortlist import Shortlist
-from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.wallet import Wallet
-from gpumarket.node.gossip.feed import Feed
-from gpumarket.ports.clock import Alarm
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.keys import short_id
+from gpumarket.records.keys import Identity, short_id
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -46,39 +46,37 @@ _SILENT_FOR_MS = 60_000  # A seller that did not answer is tried last for this l
 STALE_BOOK = (Code.GONE, Code.CHANGED, Code.TAKEN, Code.UNPAYABLE)
 
 
+@define(eq=False, slots=False)
 class Buyer:
-    def __init__(
-        self, world: Context, feed: Feed, journal: Journal, shortlist: Shortlist, nursery: trio.Nursery
-    ) -> None:
-        self._world = world
-        self._shortlist = shortlist
-        self._wallet = Wallet(world)
-        self._journal = journal
-        self.budgets = Budgets(world)
-        self._client = LeaseClient(world, feed)
-        self._payers = PayerPool(world, partial(Payer, world, journal, self._client, self.budgets), nursery)
-        nursery.start_soon(self._payers.run)
+    """Turns a request into one running lease. The same Idempotency-Key never gets a second one."""
+
+    _identity: Identity
+    _clock: Clock
+    _random: Random
+    _store: Store
+    _is_private: bool
+    _journal: Journal
+    _wallet: Wallet
+    _shortlist: Shortlist
+    _client: LeaseClient
+    budgets: Budgets
+    payers: PayerPool
+    is_known: Callable[[str], bool]
+
+    def __attrs_post_init__(self) -> None:
         self._intents: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self._silent_until_ms: dict[str, int] = {}
         self._unsaved: list[tuple[Lease, bool]] = []
-        self._alarm = Alarm(world.clock)
-        self.is_known: Callable[[str], bool] = lambda _: False
-        self.on_review: Callable[[], None] = lambda: None
-        for lease in world.store.leases.open(Role.BUYER):
+        self._alarm = Alarm(self._clock)
+        for lease in self._store.leases.open(Role.BUYER):
+            is_claimed = lease.sponsor.bid or (lease.intent or "").startswith(_KEYED)
             if lease.state is State.PROPOSED:
                 self._abandon(lease)
-                continue
-            self._payers.drive(lease)
-            is_claimed = lease.sponsor.bid or (lease.intent or "").startswith(_KEYED)
-            if lease.state is State.STARTING and not is_claimed:
-                self._payers[lease.id].give_up()  # Its caller was cut off, and has no key to find it by.
+            elif lease.state is State.STARTING and not is_claimed and (payer := self.payer(lease.id)):
+                payer.give_up()  # Its caller was cut off, and has no key to find it by.
 
     def live(self) -> list[Lease]:
-        return [payer.lease for payer in self._payers.values() if not payer.lease.ended]
-
-    def holding(self) -> list[Lease]:
-        """Those whose cards the book may not show as free yet. The seller's end comes with its new ask."""
-        return [payer.lease for payer in self._payers.values() if not payer.lease.seller_end]
+        return self.payers.live()
 
     async def rent(
         self,
@@ -93,34 +91,28 @@ class Buyer:
         lock = self._intents.setdefault(intent, trio.Lock())
         async with lock:
             wish = _wish(request, limits)
-            if self._world.store.leases.wish_of(intent) not in (None, wish):
+            if self._store.leases.wish_of(intent) not in (None, wish):
                 raise BadInput("this Idempotency-Key was used for another request.", "idempotency_mismatch")
-            earlier = self._world.store.leases.of_intent(intent)
+            earlier = self._store.leases.of_intent(intent)
             if earlier and _is_of_use(lease := await self._outcome(earlier)):
                 return lease
             request = replace(request, term_ms=limits.term_ms)
             return await self._shop(request, limits, Sponsor(token), intent, wish, avoid)
 
     def has_lease_for(self, key: str, token: str | None) -> bool:
-        return self._world.store.leases.of_intent(_keyed(key, token)) is not None
-
-    def review_budgets(self) -> None:
-        """After one has been changed."""
-        for payer in self._payers.values():
-            payer.nudge()
-        self.on_review()
+        return self._store.leases.of_intent(_keyed(key, token)) is not None
 
     def payer(self, lease_id: str) -> Payer | None:
-        return self._payers.get(lease_id)
+        return self.payers.get(lease_id)
 
     def lease(self, lease_id: str) -> Lease:
-        payer = self._payers.get(lease_id)
-        lease = payer.lease if payer else self._world.store.leases.get(lease_id)
+        payer = self.payers.get(lease_id)
+        lease = payer.lease if payer else self._store.leases.get(lease_id)
         assert lease, "a buyer keeps every lease that was granted"
         return lease
 
     async def release(self, lease: Lease) -> Lease:
-        payer = self._payers.get(lease.id)
+        payer = self.payers.get(lease.id)
         if payer is None and not lease.ended:
             raise CannotDo("not_granted", "this lease is still being proposed. Try again in a moment.")
         return await payer.release() if payer else lease
@@ -134,7 +126,7 @@ class Buyer:
         wish: str,
         avoid: Collection[str],
     ) -> Lease:
-        own_key = self._world.identity.key
+        own_key = self._identity.key
         tries: Counter[AskKey] = Counter()
         tried_asks: set[str] = set()
         failures: dict[str, str] = {}
@@ -179,7 +171,7 @@ class Buyer:
             except Refusal as refusal:
                 if (
                     refusal.code == Code.OVER_SHARE
-                    and self._world.is_private
+                    and self._is_private
                     and (over_share := over_share + 1) > 1
                 ):
                     raise CannotDo(refusal.code, str(refusal)) from None
@@ -190,7 +182,7 @@ class Buyer:
             except NoAnswer as error:
                 failures[seller] = f"did not answer: {error}"
                 shunned.add(seller)
-                self._silent_until_ms[seller] = self._world.clock.steady_ms() + _SILENT_FOR_MS
+                self._silent_until_ms[seller] = self._clock.steady_ms() + _SILENT_FOR_MS
         if cannot_pay:
             raise cannot_pay
         if not failures and not avoid and await self._shortlist.best(request, 1):
@@ -203,28 +195,27 @@ class Buyer:
         raise CannotDo("refused", f"{tries.total()} tried, and no seller would take the lease.{told}")
 
     def _choose(self, matches: list[Match]) -> Match | None:
-        steady_ms = self._world.clock.steady_ms()
+        steady_ms = self._clock.steady_ms()
         self._silent_until_ms = {key: ms for key, ms in self._silent_until_ms.items() if ms > steady_ms}
         matches = [match for match in matches if match.ask.seller not in self._silent_until_ms] or matches
         # At random among equal prices, so that buyers do not all run at the same seller.
         cheapest = [match for match in matches if match.rate == matches[0].rate]
-        return self._world.random.choice(cheapest) if cheapest else None
+        return self._random.choice(cheapest) if cheapest else None
 
     async def proposal(self, match: Match, limits: Limits, *, use_hub: bool) -> Agreement:
         """Through the hub if the seller shares it, and otherwise in IOUs."""
-        world = self._world
         hub = self._wallet.hub.key if use_hub and self._shortlist.shares_hub(match.ask) else None
-        agreement = Agreement.propose(world.identity, match, limits, world.clock.now_ms(), self._nonce(), hub)
+        agreement = Agreement.propose(self._identity, match, limits, self._clock.now_ms(), self._nonce(), hub)
         if hub:
             await self._wallet.require_funds(agreement)
         return agreement
 
     async def _lease(self, proposal: Lease, wish: str) -> Lease:
-        world, intent = self._world, proposal.intent or ""
+        intent = proposal.intent or ""
         proposal = self._journal.commit(
             None,
             self.budgets.admit([proposal])[0],
-            lambda: world.store.leases.add_intent(intent, wish, world.clock.now_ms()),
+            lambda: self._store.leases.add_intent(intent, wish, self._clock.now_ms()),
         )
         (lease,) = self.start([(proposal, await self.reserve(proposal))])
         lease = await self._outcome(lease)
@@ -254,7 +245,7 @@ class Buyer:
         self, reserved: Sequence[tuple[Lease, Lease]], also: Callable[[], None] | None = None
     ) -> list[Lease]:
         """All or none. Each is a proposal, and what has become of it."""
-        stopwatch = Stopwatch(self._world.clock.boot, self._world.clock.steady_ms())
+        stopwatch = Stopwatch(self._clock.boot, self._clock.steady_ms())
         try:
             leases = self._journal.commit_all(
                 [(proposal, replace(lease, stopwatch=stopwatch)) for proposal, lease in reserved], also
@@ -264,18 +255,17 @@ class Buyer:
                 self._abandon(proposal)
             raise
         for lease in leases:
-            self._payers.drive(lease)
+            self.payers.drive(lease)
         return leases
 
     def _abandon(self, proposal: Lease, *, refused: bool = False) -> None:
         """A refused proposal was never a lease. One without an answer may be a reservation, which will lapse."""
-        world = self._world
         try:
             if refused:
-                with world.store.atomic():
-                    world.store.leases.delete(proposal.id)
+                with self._store.atomic():
+                    self._store.leases.delete(proposal.id)
             else:
-                end = End.write(world.identity, proposal.agreement, Reason.LOST, 0, world.clock.now_ms())
+                end = End.write(self._identity, proposal.agreement, Reason.LOST, 0, self._clock.now_ms())
                 self._journal.commit(proposal, replace(proposal.end(Role.BUYER, end), settled=True))
         except StoreError:
             self._unsaved.append((proposal, refused))
@@ -285,14 +275,14 @@ class Buyer:
         """Close the proposals that a full disk left open."""
         while True:
             await self._alarm.sleep()
-            await self._world.clock.sleep(RETRY_MS)
+            await self._clock.sleep(RETRY_MS)
             unsaved, self._unsaved = self._unsaved, []
             for proposal, refused in unsaved:
                 self._abandon(proposal, refused=refused)
 
     async def _outcome(self, lease: Lease) -> Lease:
         """Waits until a lease that is starting runs or has ended. Only then may its intent turn elsewhere."""
-        payer = self._payers.get(lease.id)
+        payer = self.payers.get(lease.id)
         if payer and payer.lease.state is State.STARTING:
             await payer.past_starting.wait()
         if payer and payer.lease.state is State.STARTING and not payer.awaits_job:
@@ -300,7 +290,7 @@ class Buyer:
         return payer.lease if payer else lease
 
     def _nonce(self) -> str:
-        return self._world.random.randbytes(16).hex()
+        return self._random.randbytes(16).hex()
 
 
 def _keyed(key: str, token: str | None) -> str:

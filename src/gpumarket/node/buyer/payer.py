@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import trio
+from attrs import define
 
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.gauges import Gauges
@@ -15,10 +16,10 @@ from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.node.buyer.budgets import Budgets
 from gpumarket.node.buyer.lease_client import LeaseClient
-from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
-from gpumarket.ports.clock import Alarm
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import NoAnswer
+from gpumarket.records.keys import Identity
 from gpumarket.records.units import HOUR_MS
 from gpumarket.store.database import StoreError
 
@@ -32,18 +33,22 @@ _LONGEST_RETRY_MS = HOUR_MS
 _PARK_FROM_MS = 3 * RETRY_MS
 
 
+@define(eq=False, slots=False)
 class Payer:
-    def __init__(
-        self, world: Context, journal: Journal, client: LeaseClient, budgets: Budgets, lease: Lease
-    ) -> None:
-        self._world = world
-        self._journal = journal
-        self._client = client
-        self._budgets = budgets
-        self.lease = lease
-        self.on_paid: Callable[[], None] = lambda: None  # The seller has been handed a voucher.
+    """Owns one bought lease, and is the only place where a voucher is signed: for time that was served and has
+    passed."""
+
+    _identity: Identity
+    _clock: Clock
+    _journal: Journal
+    _client: LeaseClient
+    _budgets: Budgets
+    _on_paid: Callable[[Lease], None]  # The seller has been handed a voucher.
+    lease: Lease
+
+    def __attrs_post_init__(self) -> None:
         self.past_starting, self.done = trio.Event(), trio.Event()
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
         self._acknowledged_ms = 0
         self.gauges: tuple[Gauges, ...] = ()
         self.gauges_ms = 0  # When they were asked for, on the steady clock.
@@ -52,11 +57,11 @@ class Payer:
         self._unwanted = self._dismissed = False
         self.awaits_job = False  # The seller has taken "start", and bills once the job's container runs.
         self.moving_ms = 0  # In which its job's image or inputs were on their way.
-        self._start_by_ms = world.clock.steady_ms() + JOB_WITHIN_MS + START_WITHIN_MS
+        self._start_by_ms = self._clock.steady_ms() + JOB_WITHIN_MS + START_WITHIN_MS
         # Only the wall clock can tell how long a reboot took, and it may have been set meanwhile. No honest
         # seller served more than a credit window in that time, so no more than that is counted.
-        down_ms = max(0, min(world.clock.now_ms() - lease.updated_ms, self._window_ms))
-        self._stopwatch = lease.stopwatch.resumed(world.clock.boot, world.clock.steady_ms(), down_ms)
+        down_ms = max(0, min(self._clock.now_ms() - self.lease.updated_ms, self._window_ms))
+        self._stopwatch = self.lease.stopwatch.resumed(self._clock.boot, self._clock.steady_ms(), down_ms)
 
     @property
     def _window_ms(self) -> int:
@@ -74,7 +79,7 @@ class Payer:
 
     @property
     def _elapsed_ms(self) -> int:
-        return self._world.clock.steady_ms() - self._stopwatch.origin_ms
+        return self._clock.steady_ms() - self._stopwatch.origin_ms
 
     async def run(self) -> int | None:
         """Until it is settled. Once only a seller that is gone is left to find, it returns when to try again."""
@@ -142,11 +147,11 @@ class Payer:
         if self._dismissed and (not self.lease.ended or (self.lease.gated and not self.lease.buyer_end)):
             await self.release()
             return 0
-        clock, before, began_ms = self._world.clock, self.lease, self._world.clock.steady_ms()
+        clock, before, began_ms = self._clock, self.lease, self._clock.steady_ms()
         report = await self._exchange()
         if report and not self.lease.settled and self.lease.signed_ms > self._acknowledged_ms:
             report = await self._exchange(only_paying=True)
-            self.on_paid()
+            self._on_paid(self.lease)
         lease = self.lease
         is_used_up = lease.signed_ms == self._allowed_ms <= lease.served_ms
         if report and not lease.ended and is_used_up and self._allowed_ms < lease.agreement.cap_ms:
@@ -188,7 +193,7 @@ class Payer:
         return min(max(retry_ms, stuck_ms // 10), _LONGEST_RETRY_MS) if lease.ended else retry_ms
 
     async def _exchange(self, timeout_ms: int | None = None, *, only_paying: bool = False) -> Report | None:
-        sent, sent_ms = self.lease, self._world.clock.steady_ms()
+        sent, sent_ms = self.lease, self._clock.steady_ms()
         start = sent.state is State.STARTING and not self._releasing
         message = update_message(sent, start=start, with_voucher=sent.signed_ms > self._acknowledged_ms)
         try:
@@ -217,7 +222,7 @@ class Payer:
 
     def _after(self, report: Report) -> Lease:
         """Reports may come late or twice, so every change here only moves forward."""
-        lease, world = self.lease, self._world
+        lease = self.lease
         # A lease that the seller gave up before the buyer ever saw it run was of no use, and is not paid for.
         missed = report.end and report.end.reason in (Reason.UNPAID, Reason.LOST)
         if (
@@ -225,7 +230,7 @@ class Payer:
             and (report.state is State.RUNNING or report.served_ms)
             and not missed
         ):
-            lease = lease.run(world.clock.now_ms())
+            lease = lease.run(self._clock.now_ms())
         if lease.started_ms is not None and not lease.seller_end:
             lease = lease.serve(min(report.served_ms, lease.agreement.cap_ms))
         if report.end:
@@ -243,7 +248,7 @@ class Payer:
             payable_ms = min(payable_ms, lease.allowed_ms)
         if payable_ms > lease.signed_ms:
             lease = lease.pay(
-                Voucher.write(world.identity, lease.agreement, payable_ms, world.clock.now_ms())
+                Voucher.write(self._identity, lease.agreement, payable_ms, self._clock.now_ms())
             )
         is_undecided = lease.gated and not lease.buyer_end  # The rest of its group may yet start.
         if lease.seller_end and report.signed_ms >= lease.signed_ms and not is_undecided:
@@ -251,17 +256,17 @@ class Payer:
         return lease
 
     def _end(self, reason: Reason, most_ms: int) -> None:
-        lease, world = self.lease, self._world
+        lease = self.lease
         if not lease.ended or (lease.gated and not lease.buyer_end):
             # A lease that was never seen to run costs nothing, since the buyer may now rent elsewhere.
             is_free = lease.started_ms is None or lease.gated
             most_ms = 0 if is_free else max(lease.billed_ms, min(most_ms, self._allowed_ms))
-            end = End.write(world.identity, lease.agreement, reason, most_ms, world.clock.now_ms())
+            end = End.write(self._identity, lease.agreement, reason, most_ms, self._clock.now_ms())
             self._commit(lease.end(Role.BUYER, end))
 
     def _commit(self, new: Lease) -> None:
         if new is not self.lease:
-            stopwatch = self._stopwatch.at(self._world.clock.steady_ms())
+            stopwatch = self._stopwatch.at(self._clock.steady_ms())
             self.lease = self._journal.commit(self.lease, replace(new, stopwatch=stopwatch))
         if self.lease.state is not State.STARTING:
             self.past_starting.set()

@@ -5,15 +5,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import trio
+from attrs import define
 
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import Book
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.misses import Misses, explain
 from gpumarket.market.search.request import Request
-from gpumarket.node.context import Context
 from gpumarket.node.core.standings import Standings
-from gpumarket.ports.hub import MAX_BATCH
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.hub import MAX_BATCH, HubConnection
+from gpumarket.records.keys import Identity
 
 _ADVICE = {
     "payment": "paid only through a hub that this node does not use. `up --hub URL` joins one.",
@@ -29,13 +31,18 @@ _ADVICE = {
 }
 
 
+@define(eq=False, slots=False)
 class Shortlist:
-    def __init__(self, world: Context, book: Book, standings: Standings) -> None:
-        self._world = world
-        self._book = book
-        self._standings = standings
-        self.wake: Callable[[], Awaitable[None]] | None = None  # Makes the book whole, if it is not kept so.
-        self.is_revoked: Callable[[str], bool] = lambda _: False
+    """Searches the book for asks that this node can pay and has not blocked, and explains a miss."""
+
+    _identity: Identity
+    _clock: Clock
+    _hub: HubConnection | None
+    _is_private: bool
+    _book: Book
+    _standings: Standings
+    _make_book_whole: Callable[[], Awaitable[None]]  # A node in light mode keeps none until it is asked.
+    _is_revoked: Callable[[str], bool]
 
     async def best(
         self, request: Request, limit: int | None = None, skip: Callable[[Ask], bool] | None = None
@@ -43,9 +50,8 @@ class Shortlist:
         def is_out(ask: Ask) -> bool:
             return bool(self._obstacle(ask, request) or (skip and skip(ask)))
 
-        if self.wake:
-            await self.wake()
-        now_ms = self._world.clock.now_ms()
+        await self._make_book_whole()
+        now_ms = self._clock.now_ms()
         if request.min_reliability is None:
             return self._book.best(request, now_ms, limit, is_out)
         matches, found = self._book.best(request, now_ms, None, is_out), list[Match]()
@@ -59,9 +65,8 @@ class Shortlist:
         return found[:limit]
 
     async def explain(self, request: Request) -> Misses:
-        if self.wake:
-            await self.wake()
-        now_ms = self._world.clock.now_ms()
+        await self._make_book_whole()
+        now_ms = self._clock.now_ms()
         hidden = Counter(
             self._obstacle(match.ask, request)
             or (None if self._is_reliable(match.ask, request) else "--min-reliability")
@@ -79,23 +84,23 @@ class Shortlist:
         return self._obstacle(ask, request) is None and self._is_reliable(ask, request)
 
     def shares_hub(self, ask: Ask) -> bool:
-        return self._world.hub is not None and self._world.hub.key in ask.hubs
+        return self._hub is not None and self._hub.key in ask.hubs
 
     def _obstacle(self, ask: Ask, request: Request) -> str | None:
-        own_key, offer = self._world.identity.key, ask.offer
+        own_key, offer = self._identity.key, ask.offer
         if ask.seller in self._standings.blocked:
             return "block"
-        if self.is_revoked(ask.seller):
+        if self._is_revoked(ask.seller):
             return "membership"
         if not (ask.takes_ious_from(own_key) or self.shares_hub(ask)):
             return "payment"
-        if offer and not offer.is_open_for(request.term_ms, self._world.clock.now_ms()):
+        if offer and not offer.is_open_for(request.term_ms, self._clock.now_ms()):
             return "--for"
         if not (request.jobs and offer):
             return None
         if offer.jobs is None:
             return "jobs"
-        if not (self._world.is_private or self.shares_hub(ask) or own_key in offer.allowed):
+        if not (self._is_private or self.shares_hub(ask) or own_key in offer.allowed):
             return "trust"
         if request.egress and not offer.jobs.egress:
             return "--egress"

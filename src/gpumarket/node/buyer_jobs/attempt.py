@@ -30,6 +30,8 @@ _RUNNING_POLL_MS = 5000  # The end of its log says sooner that it has stopped.
 
 
 class Attempt:
+    """Owns one try of a job on one lease: its transfers, its copy of the log, and the seller's last status."""
+
     def __init__(
         self,
         clock: Clock,
@@ -38,6 +40,7 @@ class Attempt:
         log: Log,
         checkpoints: Checkpoints,
         tell: Callable[[str], None],
+        is_all_ready: Callable[[], bool],
     ) -> None:
         self._clock = clock
         self.client = client
@@ -47,7 +50,7 @@ class Attempt:
         self._tell = tell
         self._alarm = Alarm(clock)
         self._group_alarm = Alarm(clock)
-        self.is_all_ready: Callable[[], bool] = lambda: True  # For a job in a group.
+        self._is_all_ready = is_all_ready  # Asked only for a job in a group.
         self.status = JobStatus()
         self.pace = Pace()
         self.transfer: tuple[str, Progress] | None = None
@@ -143,11 +146,11 @@ class Attempt:
                             ),
                             float("inf"),
                         )
-                while self._order.spec.group and not (self.status.has_image and self.is_all_ready()):
+                while self._order.spec.group and not (self.status.has_image and self._is_all_ready()):
                     await self._group_alarm.sleep()
                 await self.insist(partial(self.client.call, "go"))
             elif self._order.spec.group:
-                self.is_all_ready()  # After a restart, the others must still hear that this one is.
+                self._is_all_ready()  # After a restart, the others must still hear that this one is.
         except CannotDo as error:
             # The seller refuses more once the job is over, and its own account of that says more.
             if error.code != "not_running":

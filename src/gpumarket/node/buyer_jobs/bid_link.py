@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from attrs import define
+
 from gpumarket.lease.bid import CANCELLED, Bid, BidState, Ending
 from gpumarket.lease.end import Reason
 from gpumarket.lease.jobs.group import MAX_ADDRS, Group, Member
@@ -11,19 +13,23 @@ from gpumarket.lease.jobs.order import Run
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer.lease_client import addrs_of
-from gpumarket.node.context import Context
 from gpumarket.node.gossip.feed import Feed
+from gpumarket.store.store import Store
 
 
+@define(eq=False, slots=False)
 class BidLink:
-    def __init__(self, world: Context, feed: Feed, buyer: Buyer, bids: LiveBids) -> None:
-        self._store = world.store
-        self._feed = feed
-        self._buyer = buyer
-        self._bids = bids
+    """Connects a job to the bid that rents for it. No rank is told to go until all are ready."""
+
+    _store: Store
+    _feed: Feed
+    _buyer: Buyer
+    _bids: LiveBids
+
+    def __attrs_post_init__(self) -> None:
         self._ready: dict[str, set[str]] = {}  # By bid, the leases whose images and inputs have arrived.
-        self.wake: Callable[[Bid], None] = lambda _: None  # Its jobs.
-        bids.watchers.append(self._notice)
+        self.watchers: list[Callable[[Bid], None]] = []  # Told when a bid's jobs may have something to do.
+        self._bids.watchers.append(self._notice)
 
     def bid(self, run: Run) -> Bid:
         return self._bids.latest(run.bid or "")
@@ -48,7 +54,7 @@ class BidLink:
             return False
         if lease_id not in (ready := self._ready.setdefault(bid.id, set())):
             ready.add(lease_id)
-            self.wake(bid)
+            self._notice(bid)
         return all(each in ready or self._buyer.lease(each).started_ms is not None for each in bid.current)
 
     def report(self, run: Run, status: JobStatus) -> None:
@@ -91,4 +97,5 @@ class BidLink:
     def _notice(self, bid: Bid) -> None:
         if not bid.current:
             self._ready.pop(bid.id, None)
-        self.wake(bid)
+        for watcher in self.watchers:
+            watcher(bid)

@@ -1,8 +1,10 @@
 """The buyer's line to one job at one seller."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path, PurePosixPath
+
+from attrs import define
 
 from gpumarket.jobs.folder import Folder
 from gpumarket.jobs.ignoring import Ignoring
@@ -15,25 +17,28 @@ from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL, JobStatus
 from gpumarket.lease.jobs.order import JobOrder
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.node.buyer.lease_client import TIMEOUT_MS, addrs_of
-from gpumarket.node.context import Context
 from gpumarket.node.gossip.feed import Feed
-from gpumarket.ports.network import NoAnswer
+from gpumarket.ports.network import Network, NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.packing import pack
 
 PASSING = ("busy", "changed")  # Refusals that are worth another try.
 
 
+@define(eq=False, slots=False)
 class JobClient:
-    """Each call raises `NoAnswer`, or `CannotDo` with the seller's code."""
+    """Calls one job at one seller. Each call raises `NoAnswer`, or `CannotDo` with the seller's code."""
 
-    def __init__(self, world: Context, feed: Feed, agreement: Agreement, number: int) -> None:
-        self._network = world.network
-        self._staged = world.staged_folder
-        self._feed = feed
-        self._agreement = agreement
-        self._name = {"lease": agreement.id, "job": number}
-        offer = agreement.offer
+    _network: Network
+    _staged_folder: Path
+    _feed: Feed
+    _agreement: Agreement
+    _number: int
+
+    def __attrs_post_init__(self) -> None:
+        self._staged = self._staged_folder
+        self._name = {"lease": self._agreement.id, "job": self._number}
+        offer = self._agreement.offer
         self.terms = (offer and offer.jobs) or JobTerms()
         self.disk_bytes = self.terms.disk_mb * 2**20
 
@@ -77,3 +82,6 @@ class JobClient:
         async with self.open("get", path=path) as wire:
             receiver = Receiver(wire, Folder.at(target), progress, 2 * self.disk_bytes)
             await receiver.run(parts[-1] if len(parts) > 1 else None, durably=True)
+
+
+NewJobClient = Callable[[Agreement, int], JobClient]  # From the lease and the job's number.

@@ -1,12 +1,12 @@
 """The jobs that this node has ordered."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import trio
+from attrs import define
 
 from gpumarket.jobs.checkpoint import Checkpoints, remove_tree
 from gpumarket.jobs.log import Log
@@ -18,43 +18,46 @@ from gpumarket.lease.table import State
 from gpumarket.lease.token import Token
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer_jobs.bid_link import BidLink
-from gpumarket.node.buyer_jobs.job_client import JobClient
+from gpumarket.node.buyer_jobs.job_client import JobClient, NewJobClient
 from gpumarket.node.buyer_jobs.runner import Runner
-from gpumarket.node.context import Context
-from gpumarket.node.core.ids import digits_of, only
-from gpumarket.node.gossip.feed import Feed
+from gpumarket.node.core.ids import digits_of, new_id, only
+from gpumarket.node.core.journal import Journal
+from gpumarket.ports.clock import Clock
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import DAY_MS, HOUR_MS
+from gpumarket.store.store import Store
 
 KEEP_FILES_MS = 7 * DAY_MS  # The copies of a finished job's log and checkpoint.
 
 
-def new_id(random: Random, key: str | None, token: str | None) -> str:
-    """The same for the same Idempotency-Key from the same token."""
-    if key is None:
-        return random.randbytes(12).hex()
-    return hashlib.sha256((f"{token}\n{key}" if token else key).encode()).hexdigest()[:24]
-
-
+@define(eq=False, slots=False)
 class JobRegistry:
-    def __init__(
-        self, world: Context, feed: Feed, buyer: Buyer, bid_link: BidLink, nursery: trio.Nursery
-    ) -> None:
-        self._bid_link = bid_link
-        bid_link.wake = self._wake
-        self._world = world
-        self._feed = feed
-        self._buyer = buyer
-        self._nursery = nursery
+    """Owns a `Runner` for each unfinished job. The same Idempotency-Key never orders a second job."""
+
+    _clock: Clock
+    _random: Random
+    _store: Store
+    _job_folder: Path
+    _is_private: bool
+    _journal: Journal
+    _new_client: NewJobClient
+    _buyer: Buyer
+    _bid_link: BidLink
+    _nursery: trio.Nursery
+
+    def __attrs_post_init__(self) -> None:
+        self._bid_link.watchers.append(self._wake)
+        self._journal.watchers.append(lambda _old, new: self._notice(new))
+        self._buyer.payers.watchers.append(self._notice)
         self.runners: dict[str, Runner] = {}
-        for run in world.store.runs.unfinished():
+        for run in self._store.runs.unfinished():
             self.drive(run)
 
-    def notice(self, _old: Lease | None, new: Lease) -> None:
+    def _notice(self, new: Lease) -> None:
         for runner in self.runners.values() if new.role is Role.BUYER else ():
             if runner.run.leases[-1:] == (new.id,):
                 runner.notice()
@@ -63,18 +66,18 @@ class JobRegistry:
         self, fields: Fields, held: Lease | None = None, key: str | None = None, token: str | None = None
     ) -> Run:
         """With the same `key` again it is the same job."""
-        world, order = self._world, JobOrder.read(fields)
-        run_id = new_id(world.random, key, token)
-        for earlier in world.store.runs.starting_with(run_id):
+        order = JobOrder.read(fields)
+        run_id = new_id(self._random, key, token)
+        for earlier in self._store.runs.starting_with(run_id):
             if earlier.order != order:
                 raise BadInput("this Idempotency-Key was used for another job.", "idempotency_mismatch")
             return earlier
         if held:
             self._check_held(held, order)
-        events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
+        events = (Happening(self._clock.now_ms(), JobState.PENDING, ""),)
         allowance = None if held else (order.limits.term_ms, order.limits.budget)
-        with world.store.atomic():
-            number = world.store.runs.add(run_id, dump_json(fields.raw), token)
+        with self._store.atomic():
+            number = self._store.runs.add(run_id, dump_json(fields.raw), token)
             run = Run(
                 number,
                 run_id,
@@ -84,22 +87,22 @@ class JobRegistry:
                 events=events,
                 token=token,
             )
-            world.store.runs.save(run)
+            self._store.runs.save(run)
         self.drive(run)
         return run
 
     def add_for_bid(self, fields: Fields, bid_id: str, rank: int, token: str | None) -> Run:
         """Inside the transaction that saves the bid. The caller drives it after that."""
-        world, run_id = self._world, new_id(self._world.random, None, token)
-        number = world.store.runs.add(run_id, dump_json(fields.raw), token)
-        events = (Happening(world.clock.now_ms(), JobState.PENDING, ""),)
+        run_id = new_id(self._random, None, token)
+        number = self._store.runs.add(run_id, dump_json(fields.raw), token)
+        events = (Happening(self._clock.now_ms(), JobState.PENDING, ""),)
         run = Run(number, run_id, JobOrder.read(fields), allowance=(None, None), events=events, token=token)
-        world.store.runs.save(run := replace(run, bid=bid_id, rank=rank))
+        self._store.runs.save(run := replace(run, bid=bid_id, rank=rank))
         return run
 
     def find(self, prefix: str, token: Token | None = None) -> Run:
         """By the start of its id, or of that of one of its leases or of its bid. That names its first rank."""
-        store, digits = self._world.store, digits_of(prefix, "job")
+        store, digits = self._store, digits_of(prefix, "job")
         on_leases = (
             store.runs.last_on(lease.id, token)
             for lease in store.leases.starting_with(f"sha256:{digits}", token)
@@ -118,37 +121,37 @@ class JobRegistry:
             runner.cancel()
             for _ in range(300):
                 if not runner.run.state.is_final:
-                    await self._world.clock.sleep(50)
+                    await self._clock.sleep(50)
         return self.find(run.id)
 
     def client(self, run: Run) -> JobClient:
         """To where it is now, or was last."""
-        lease = self._world.store.leases.get(run.leases[-1]) if run.leases and not run.allowance else None
+        lease = self._store.leases.get(run.leases[-1]) if run.leases and not run.allowance else None
         if lease is None:
             raise CannotDo("not_running", f"the job is {run.state}, and has no seller.")
-        return JobClient(self._world, self._feed, lease.agreement, run.number)
+        return self._new_client(lease.agreement, run.number)
 
     async def note_fetched(self, run: Run) -> None:
         """Its user has copied all of /out, so the seller may delete the job's files."""
         if run.finished and run.results == "left":
             with suppress(NoAnswer, CannotDo):
                 await self.client(run).call("done")
-                with self._world.store.atomic():
-                    self._world.store.runs.save(replace(run, results="fetched"))
+                with self._store.atomic():
+                    self._store.runs.save(replace(run, results="fetched"))
 
     def log(self, run: Run, attempt: int) -> Log:
-        return Log(self._world.job_folder / run.id / f"log-{attempt}")
+        return Log(self._job_folder / run.id / f"log-{attempt}")
 
     def checkpoint(self, run: Run) -> Path | None:
-        return Checkpoints(self._world.job_folder / run.id / "checkpoint").latest()
+        return Checkpoints(self._job_folder / run.id / "checkpoint").latest()
 
-    async def prune(self) -> None:
-        world = self._world
+    async def run(self) -> None:
+        """Delete the logs and checkpoints of jobs that finished long ago."""
         while True:
-            await world.clock.sleep(HOUR_MS)
-            for folder in sorted(world.job_folder.glob("*")):
-                for run in world.store.runs.starting_with(folder.name):
-                    if run.finished and world.clock.now_ms() - run.events[-1].at_ms > KEEP_FILES_MS:
+            await self._clock.sleep(HOUR_MS)
+            for folder in sorted(self._job_folder.glob("*")):
+                for run in self._store.runs.starting_with(folder.name):
+                    if run.finished and self._clock.now_ms() - run.events[-1].at_ms > KEEP_FILES_MS:
                         await remove_tree(folder)
 
     def _wake(self, bid: Bid) -> None:
@@ -161,7 +164,7 @@ class JobRegistry:
             raise CannotDo(
                 "not_running", f"the lease {short_id(lease.id)} is not a running one that `rent` took."
             )
-        if not (offer and runs_jobs_for(offer, lease.agreement, self._world.is_private)):
+        if not (offer and runs_jobs_for(offer, lease.agreement, self._is_private)):
             raise CannotDo("no_jobs", NO_JOBS)
         if order.request.overrides and not (offer.jobs and offer.jobs.overrides):
             raise CannotDo(
@@ -174,7 +177,9 @@ class JobRegistry:
             )
 
     def drive(self, run: Run) -> None:
-        runner = self.runners[run.id] = Runner(self._world, self._feed, self._buyer, self._bid_link, run)
+        runner = self.runners[run.id] = Runner(
+            self._clock, self._store, self._job_folder, self._new_client, self._buyer, self._bid_link, run
+        )
 
         async def drive() -> None:
             await runner.drive()

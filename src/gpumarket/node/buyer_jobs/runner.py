@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from attrs import define
+
 from gpumarket.jobs.checkpoint import Checkpoints
 from gpumarket.jobs.log import Log
 from gpumarket.lease.agreement import Limits
@@ -21,14 +23,13 @@ from gpumarket.lease.table import State
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer_jobs.attempt import RETRY_MS, Attempt
 from gpumarket.node.buyer_jobs.bid_link import BidLink
-from gpumarket.node.buyer_jobs.job_client import JobClient
-from gpumarket.node.context import Context
-from gpumarket.node.gossip.feed import Feed
-from gpumarket.ports.clock import Alarm
+from gpumarket.node.buyer_jobs.job_client import NewJobClient
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import short_usd
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -43,18 +44,24 @@ _SELLERS_DOING = (Cause.PREEMPTED, Cause.STALLED, Cause.SANDBOX, Reason.LOST)
 _CHECKPOINTED = (None, Cause.PREEMPTED, Reason.LOST, Reason.TERM, Reason.BUDGET, Reason.UNPAID)
 
 
+@define(eq=False, slots=False)
 class Runner:
-    def __init__(self, world: Context, feed: Feed, buyer: Buyer, bid_link: BidLink, run: Run) -> None:
-        self._bid_link = bid_link
-        self._world = world
-        self._feed = feed
-        self._buyer = buyer
-        self._lease = buyer.lease
-        self.run = run
+    """Owns one ordered job across all its leases. It leaves no lease running, and they share one budget."""
+
+    _clock: Clock
+    _store: Store
+    _job_folder: Path
+    _new_client: NewJobClient
+    _buyer: Buyer
+    _bid_link: BidLink
+    run: Run
+
+    def __attrs_post_init__(self) -> None:
+        self._lease = self._buyer.lease
         self.attempt: Attempt | None = None
-        self._folder = world.job_folder / run.id
+        self._folder = self._job_folder / self.run.id
         self._checkpoints = Checkpoints(self._folder / "checkpoint")
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
 
     def notice(self) -> None:
         """Its lease has changed, or it has been cancelled."""
@@ -77,10 +84,10 @@ class Runner:
                     await self._try()
             except StoreError as error:
                 log.warning("a job waits, since it cannot be saved: %s", error)
-                await self._world.clock.sleep(RETRY_MS)
+                await self._clock.sleep(RETRY_MS)
 
     async def _rent(self) -> None:
-        run, clock = self.run, self._world.clock
+        run, clock = self.run, self._clock
         term_ms, budget = run.allowance or (None, None)
         limits = Limits(term_ms, budget, for_job=True, prepay_ms=run.order.prepay_ms)
         key, began_ms = f"job {run.id} {len(run.leases)}", clock.steady_ms()
@@ -114,7 +121,7 @@ class Runner:
         elif bid.current and bid.current[run.rank] not in run.leases:
             payer = self._buyer.payer(bid.current[run.rank])
             if payer and payer.lease.state is State.STARTING and not payer.past_starting.is_set():
-                await self._world.clock.sleep(RETRY_MS, payer.past_starting)  # Its seller has not heard yet.
+                await self._clock.sleep(RETRY_MS, payer.past_starting)  # Its seller has not heard yet.
             else:
                 self._take(self._lease(bid.current[run.rank]))
         else:
@@ -184,8 +191,6 @@ class Runner:
         if payer and self.attempt:
             payer.moving_ms = self.attempt.pace.moving_ms
         if status.state is not JobState.PENDING and self.run.state is JobState.PENDING:
-            if payer:
-                payer.on_paid = self.notice
             if payer and lease.started_ms is None:
                 payer.nudge()
             # Its user may close the lid on hearing that it runs, so a prepayment must have arrived by then.
@@ -197,7 +202,7 @@ class Runner:
 
     async def _settle(self) -> None:
         """A lease is never left running, and is given a moment for its bill to be final."""
-        lease_id, clock = self.run.leases[-1], self._world.clock
+        lease_id, clock = self.run.leases[-1], self._clock
         if self.run.order.lease:
             return
         until_ms = clock.steady_ms() + 3000
@@ -237,7 +242,7 @@ class Runner:
     async def _collect(self) -> None:
         """For as long as the seller keeps the results."""
         attempt = self.attempt or self._attempt()
-        patience_ms = KEEP_RESULTS_MS - max(0, self._world.clock.now_ms() - self.run.events[-1].at_ms)
+        patience_ms = KEEP_RESULTS_MS - max(0, self._clock.now_ms() - self.run.events[-1].at_ms)
         try:
             told = await attempt.insist(partial(attempt.client.call, "status"), patience_ms)
             ran_its_course = told.state is JobState.COMPLETED or told.cause in RAN_ITS_COURSE
@@ -272,13 +277,20 @@ class Runner:
 
     def _attempt(self) -> Attempt:
         run = self.run
-        client = JobClient(self._world, self._feed, self._lease(run.leases[-1]).agreement, run.number)
+        client = self._new_client(self._lease(run.leases[-1]).agreement, run.number)
         output = Log(self._folder / f"log-{len(run.leases) - 1}")
         order = replace(
             run.order, spec=replace(run.order.spec, group=self._bid_link.group(run) if run.bid else None)
         )
-        self.attempt = Attempt(self._world.clock, client, order, output, self._checkpoints, self._tell)
-        self.attempt.is_all_ready = partial(self._bid_link.is_all_ready, run)
+        self.attempt = Attempt(
+            self._clock,
+            client,
+            order,
+            output,
+            self._checkpoints,
+            self._tell,
+            partial(self._bid_link.is_all_ready, run),
+        )
         return self.attempt
 
     def _end(self, status: JobStatus, **changes: Any) -> None:
@@ -295,9 +307,9 @@ class Runner:
                 self._save(detail)
 
     def _save(self, event: str | None = None, **changes: Any) -> None:
-        new, store = replace(self.run, **changes), self._world.store
+        new, store = replace(self.run, **changes), self._store
         if event is not None and (len(new.events) < MAX_EVENTS or "status" in changes):
-            new = replace(new, events=(*new.events, Happening(self._world.clock.now_ms(), new.state, event)))
+            new = replace(new, events=(*new.events, Happening(self._clock.now_ms(), new.state, event)))
         with store.atomic():
             store.runs.save(new)
         self.run = new

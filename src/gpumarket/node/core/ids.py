@@ -1,12 +1,21 @@
-"""Naming a lease, a job or a bid by the start of its id."""
+"""Making the id of a job or a bid, and finding one by its start."""
 
+import hashlib
 import re
 from collections.abc import Sequence
+from random import Random
 from typing import TypeVar
 
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 
 T = TypeVar("T")
+
+
+def new_id(random: Random, key: str | None, token: str | None) -> str:
+    """The same for the same Idempotency-Key from the same token."""
+    if key is None:
+        return random.randbytes(12).hex()
+    return hashlib.sha256((f"{token}\n{key}" if token else key).encode()).hexdigest()[:24]
 
 
 def digits_of(prefix: str, kind: str) -> str:

@@ -2,27 +2,44 @@
 
 from collections.abc import Callable
 
+from attrs import define
+
 from gpumarket.lease.lease import Lease
-from gpumarket.node.context import Context
+from gpumarket.node.core.journal import Journal
+from gpumarket.records.keys import Identity
+from gpumarket.store.store import Store
 
 KNOWN_AFTER_MS = 60_000  # Of paid time, as its buyer or its seller.
 
 
+@define(eq=False, slots=False)
 class KnownPeers:
-    def __init__(self, world: Context) -> None:
-        self._parties = world.store.parties
-        self._regulars = self._parties.regulars(KNOWN_AFTER_MS) | {world.identity.key}
+    """Owns the set of keys that have paid or been paid, are members, or were named by the owner."""
+
+    _identity: Identity
+    _store: Store
+    _journal: Journal
+    _is_member: Callable[[str], bool]
+
+    def __attrs_post_init__(self) -> None:
+        self._parties = self._store.parties
+        self._regulars = self._parties.regulars(KNOWN_AFTER_MS) | {self._identity.key}
         self._paying: dict[str, set[str]] = {}
-        self.is_vouched_for: Callable[[str], bool] = lambda _: False
+        self._allowed: set[str] = set()
+        self._journal.watchers.append(self._notice)
+
+    def set_allowed(self, keys: set[str]) -> None:
+        """Those that the owner has named in an offer."""
+        self._allowed = keys
 
     def knows(self, key: str) -> bool:
-        return key in self._regulars or self.is_vouched_for(key)
+        return key in self._regulars or key in self._allowed or self._is_member(key)
 
     def deals_with(self, key: str) -> bool:
         """Also a stranger in a lease that is being paid for."""
         return key in self._paying or self.knows(key)
 
-    def notice(self, _old: Lease | None, new: Lease) -> None:
+    def _notice(self, _old: Lease | None, new: Lease) -> None:
         key = new.counterparty
         if new.ended:
             self._paying.get(key, set()).discard(new.id)

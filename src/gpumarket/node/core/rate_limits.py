@@ -15,6 +15,8 @@ class RateLimit(NamedTuple):
 
 
 class RateLimiter:
+    """Owns a token bucket for each key, and one that all strangers share. It keeps a bounded number of keys."""
+
     def __init__(
         self, clock: Clock, is_known: Callable[[str], bool], each: RateLimit, strangers: RateLimit
     ) -> None:

@@ -5,8 +5,10 @@ It works from the state of each lease and keeps no queue, so a crash loses nothi
 
 import logging
 from collections.abc import Callable
+from random import Random
 
 import trio
+from attrs import define
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.hub.cover import Cover
@@ -14,13 +16,14 @@ from gpumarket.lease.hub.hold import Hold
 from gpumarket.lease.hub.receipt import Receipt, Status
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Stopwatch
-from gpumarket.node.context import Context
-from gpumarket.ports.clock import Alarm
+from gpumarket.node.core.journal import Journal
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubConnection
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import DAY_MS
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +34,22 @@ _LONGEST_REFUSED_MS = 600_000
 _WAIT_FOR_FUNDS_MS = 7 * DAY_MS  # After a lapse, the buyer may have money again later.
 
 
+@define(eq=False, slots=False)
 class Redeemer:
-    def __init__(self, world: Context) -> None:
-        self._world = world
-        self.on_cover: Callable[[str, Cover], None] = lambda _lease_id, _cover: None
+    """Owns this node's holds and receipts. It believes only what the hub signed, and retries until the hub has
+    heard all."""
+
+    _clock: Clock
+    _random: Random
+    _store: Store
+    _hub: HubConnection | None
+    _journal: Journal
+
+    def __attrs_post_init__(self) -> None:
+        self.watchers: list[Callable[[str, Cover], None]] = []  # Told of each hold once it is committed.
+        self._journal.watchers.append(self._notice)
         self.last_error: str | None = None
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
         self._heard = trio.Event()
         self._resting_until_ms: dict[str, int] = {}
         self._refusals: dict[str, int] = {}
@@ -45,18 +58,18 @@ class Redeemer:
 
     async def open(self, countersigned: Agreement) -> None:
         """Returns once a hold is on the disk. Otherwise it raises `CannotDo`, with the hub's code."""
-        hub, asked = self._world.hub, self._stopwatch()
+        hub, asked = self._hub, self._stopwatch()
         assert hub
         answer = await hub.call(Call.HOLD, countersigned.record.to_json(), _OPEN_WITHIN_MS)
         try:
             hold = Hold.verified(answer, countersigned)
         except BadInput as error:
             raise CannotDo(UNREACHABLE, f"the hub's answer is wrong: {error}") from None
-        self._save({countersigned.id: self._world.store.covers.get(countersigned.id).with_hold(hold, asked)})
+        self._save({countersigned.id: self._store.covers.get(countersigned.id).with_hold(hold, asked)})
         if hold.closed:
             raise CannotDo("closed", "the hub has closed this lease's hold.")
 
-    def notice(self, old: Lease | None, new: Lease) -> None:
+    def _notice(self, old: Lease | None, new: Lease) -> None:
         if new.agreement.hub and (new.ended or new.billed_ms > (old.billed_ms if old else 0)):
             if new.ended:
                 self._resting_until_ms.pop(new.id, None)
@@ -64,15 +77,15 @@ class Redeemer:
 
     async def catch_up(self, lease: Lease, within_ms: int) -> None:
         """Wait a moment for the hub to have heard all of this lease, so that the wallet shows it."""
-        clock = self._world.clock
+        clock = self._clock
         until_ms = clock.steady_ms() + within_ms
-        while self._world.hub and self._world.store.covers.get(lease.id).due and not self._failures:
+        while self._hub and self._store.covers.get(lease.id).due and not self._failures:
             if clock.steady_ms() >= until_ms:
                 return
             await clock.sleep(until_ms - clock.steady_ms(), self._heard)
 
     async def run(self) -> None:
-        hub, clock = self._world.hub, self._world.clock
+        hub, clock = self._hub, self._clock
         while hub:
             try:
                 wait_ms = await self._round(hub)
@@ -83,15 +96,13 @@ class Redeemer:
             heard, self._heard = self._heard, trio.Event()
             heard.set()
             if self._failures:
-                await clock.sleep(
-                    min(500 * self._failures, _LONGEST_RETRY_MS) * self._world.random.uniform(0.5, 1)
-                )
+                await clock.sleep(min(500 * self._failures, _LONGEST_RETRY_MS) * self._random.uniform(0.5, 1))
             else:
                 await self._alarm.sleep(wait_ms)
 
     async def _round(self, hub: HubConnection) -> float:
         """One call for all that is due. Returns the time until the next."""
-        store, steady_ms = self._world.store, self._world.clock.steady_ms()
+        store, steady_ms = self._store, self._clock.steady_ms()
         due = store.covers.due(hub.key)
         self._resting_until_ms = resting = {
             key: ms for key, ms in self._resting_until_ms.items() if ms > steady_ms
@@ -128,7 +139,7 @@ class Redeemer:
 
     def _after(self, lease: Lease, answer: object, asked: Stopwatch) -> Cover:
         """Only what the hub signed is believed, so no refusal ever makes a seller give up on its money."""
-        cover, why = self._world.store.covers.get(lease.id), "it has paid only a part so far."
+        cover, why = self._store.covers.get(lease.id), "it has paid only a part so far."
         try:
             fields = Fields(answer)
             if "hold" in fields:
@@ -139,7 +150,7 @@ class Redeemer:
         except BadInput as error:
             why = f"its answer is wrong: {error}"
         is_unfunded = cover.receipt is not None and cover.receipt.status == Status.CAP_EXCEEDED
-        is_old = self._world.clock.now_ms() - lease.updated_ms > _WAIT_FOR_FUNDS_MS
+        is_old = self._clock.now_ms() - lease.updated_ms > _WAIT_FOR_FUNDS_MS
         if lease.role is Role.BUYER or (is_unfunded and is_old):
             cover = cover.cleared(lease.billed_ms)
         if cover.cleared_ms >= lease.billed_ms and (cover.closed or not lease.seller_end):
@@ -151,16 +162,17 @@ class Redeemer:
     def _rest(self, lease: Lease, why: str) -> None:
         self._refusals[lease.id] = count = self._refusals.get(lease.id, 0) + 1
         rest_ms = min(1000 * count, _LONGEST_REFUSED_MS)
-        self._resting_until_ms[lease.id] = self._world.clock.steady_ms() + rest_ms
+        self._resting_until_ms[lease.id] = self._clock.steady_ms() + rest_ms
         self._note(f"the hub has not settled the lease {short_id(lease.id)}: {why}")
 
     def _save(self, covers: dict[str, Cover]) -> None:
-        store = self._world.store
+        store = self._store
         with store.atomic():
             for lease_id, cover in covers.items():
                 store.covers.save(lease_id, cover)
         for lease_id, cover in covers.items():
-            self.on_cover(lease_id, cover)
+            for watcher in self.watchers:
+                watcher(lease_id, cover)
 
     def _note(self, trouble: str) -> None:
         if self.last_error is None:
@@ -168,7 +180,7 @@ class Redeemer:
         self.last_error = trouble
 
     def _stopwatch(self) -> Stopwatch:
-        return Stopwatch(self._world.clock.boot, self._world.clock.steady_ms())
+        return Stopwatch(self._clock.boot, self._clock.steady_ms())
 
 
 def _claim(lease: Lease) -> dict[str, object]:

@@ -3,9 +3,10 @@
 from statistics import median
 
 import trio
+from attrs import define
 
-from gpumarket.node.context import Context
-from gpumarket.ports.network import NoAnswer, Stream
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.network import Network, NoAnswer, Stream
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 
@@ -20,9 +21,13 @@ _EACH_WAY_S = 3.0
 _AHEAD = 16  # Blocks that may be on their way.
 
 
+@define(eq=False, slots=False)
 class SpeedServer:
-    def __init__(self, world: Context) -> None:
-        self._clock = world.clock
+    """Serves one peer's speed test at a time, and then rests in proportion to the bytes that it moved."""
+
+    _clock: Clock
+
+    def __attrs_post_init__(self) -> None:
         self._free_at_ms = 0.0
 
     async def serve(self, _peer: str, stream: Stream) -> None:
@@ -41,9 +46,9 @@ class SpeedServer:
             self._free_at_ms = self._clock.steady_ms() + REST_MS * moved // MAX_BYTES
 
 
-async def measure_network(world: Context) -> tuple[str, dict[str, int]]:
+async def measure_network(network: Network) -> tuple[str, dict[str, int]]:
     """The peer and the labels. Only a peer on the internet says anything about upload and download."""
-    network, causes = world.network, []
+    causes = []
     for peer in sorted(network.peers(), key=lambda key: not network.is_remote(key))[:3]:
         try:
             with trio.fail_after(SERVE_WITHIN_S):

@@ -2,26 +2,35 @@
 
 from collections.abc import Iterable
 
+from attrs import define
+
 from gpumarket.lease.standing import Counts, Standing
-from gpumarket.node.context import Context
-from gpumarket.ports.hub import MAX_BATCH, Call
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.hub import MAX_BATCH, Call, HubConnection
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
+from gpumarket.store.store import Store
 
 _FRESH_FOR_MS = 10_000
 _ASK_WITHIN_MS = 1000  # A search waits for this, and then leaves a hub that is down alone for a while.
 _MAX_KNOWN = 20_000
 
 
+@define(eq=False, slots=False)
 class Standings:
-    def __init__(self, world: Context) -> None:
-        self._world = world
-        self.blocked = world.store.parties.blocked()
+    """Owns the list of blocked keys, and a bounded cache of what the hub says about sellers."""
+
+    _clock: Clock
+    _store: Store
+    _hub: HubConnection | None
+
+    def __attrs_post_init__(self) -> None:
+        self.blocked = self._store.parties.blocked()
         self._from_hub: dict[str, tuple[int, Counts, int]] = {}
         self._silent_until_ms = 0
 
     def set_blocked(self, key: str, is_blocked: bool) -> None:
-        store = self._world.store
+        store = self._store
         with store.atomic():
             store.parties.set_blocked(key, is_blocked)
         self.blocked = store.parties.blocked()
@@ -29,13 +38,13 @@ class Standings:
     def of(self, seller: str) -> Standing:
         """With whatever the hub last said of it."""
         _, counts, buyers = self._from_hub.get(seller, (0, None, 0))
-        return Standing(self._world.store.parties.history(seller), counts, buyers)
+        return Standing(self._store.parties.history(seller), counts, buyers)
 
     def forget(self, seller: str) -> None:
         self._from_hub.pop(seller, None)
 
     async def refresh(self, sellers: Iterable[str]) -> None:
-        hub, steady_ms, known = self._world.hub, self._world.clock.steady_ms(), self._from_hub
+        hub, steady_ms, known = self._hub, self._clock.steady_ms(), self._from_hub
         if hub is None or steady_ms < self._silent_until_ms:
             return
         stale = [key for key in dict.fromkeys(sellers) if key not in known or known[key][0] <= steady_ms]
@@ -52,6 +61,6 @@ class Standings:
                         count("buyers"),
                     )
         except (CannotDo, BadInput):
-            self._silent_until_ms = self._world.clock.steady_ms() + _FRESH_FOR_MS
+            self._silent_until_ms = self._clock.steady_ms() + _FRESH_FOR_MS
         for key in list(known)[:-_MAX_KNOWN] if len(known) > _MAX_KNOWN else ():
             del known[key]

@@ -1,16 +1,20 @@
 """This node's account at its hub."""
 
 from collections.abc import Callable
+from random import Random
 from typing import TypeVar
+
+from attrs import define
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.hub.account import Statement, Withdrawal
 from gpumarket.lease.hub.hold import first_hold, reach_ms
 from gpumarket.lease.hub.hub_record import HubTerms
 from gpumarket.lease.hub.payout import write_payee, write_withdrawal
-from gpumarket.node.context import Context
+from gpumarket.ports.clock import Clock
 from gpumarket.ports.hub import UNREACHABLE, Call, HubConnection
 from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.keys import Identity
 from gpumarket.records.money import short_usd
 from gpumarket.records.units import format_duration
 
@@ -19,15 +23,20 @@ T = TypeVar("T")
 _WITHIN_MS = 5000
 
 
+@define(eq=False, slots=False)
 class Wallet:
-    def __init__(self, world: Context) -> None:
-        self._world = world
+    """Makes the calls on this node's account, and refuses an answer from any hub but the pinned one."""
+
+    _identity: Identity
+    _clock: Clock
+    _random: Random
+    _hub: HubConnection | None
 
     @property
     def hub(self) -> HubConnection:
-        if self._world.hub is None:
+        if self._hub is None:
             raise CannotDo("no_hub", "this node has no hub, so it has no money. Give it one: `up --hub URL`.")
-        return self._world.hub
+        return self._hub
 
     async def terms(self) -> HubTerms:
         key, terms = await self._ask(Call.RECORD, None, HubTerms.verified)
@@ -35,7 +44,7 @@ class Wallet:
         return terms
 
     async def statement(self, within_ms: int = _WITHIN_MS) -> Statement:
-        statement = await self._ask(Call.ACCOUNT, self._world.identity.key, Statement.read, within_ms)
+        statement = await self._ask(Call.ACCOUNT, self._identity.key, Statement.read, within_ms)
         self._require_pinned(statement.hub)
         return statement
 
@@ -58,17 +67,16 @@ class Wallet:
             )
 
     async def register(self, address: str) -> Statement:
-        record = write_payee(self._world.identity, self.hub.key, address, self._world.clock.now_ms())
+        record = write_payee(self._identity, self.hub.key, address, self._clock.now_ms())
         return await self._ask(Call.REGISTER, record.to_json(), Statement.read)
 
     async def withdraw(self, amount: int | None, nonce: str | None = None) -> Withdrawal:
         """With no amount, all that is free. The same nonce again is the same withdrawal."""
-        world = self._world
         if amount is None:
             statement = await self.statement()
             amount = next((w.amount for w in statement.withdrawals if w.nonce == nonce), statement.free)
-        nonce = nonce or world.random.randbytes(16).hex()
-        record = write_withdrawal(world.identity, self.hub.key, amount, nonce, world.clock.now_ms())
+        nonce = nonce or self._random.randbytes(16).hex()
+        record = write_withdrawal(self._identity, self.hub.key, amount, nonce, self._clock.now_ms())
         return await self._ask(Call.WITHDRAW, record.to_json(), Withdrawal.read)
 
     async def _ask(

@@ -1,13 +1,16 @@
 """What a node that follows the market does for sellers that do not."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from random import Random
+
+from attrs import define
 
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import is_on_sale
 from gpumarket.market.prices import card_title
-from gpumarket.node.context import Context
 from gpumarket.node.gossip.feed import MAX_ASKS_PER_MESSAGE, Feed
+from gpumarket.ports.clock import Clock
 from gpumarket.ports.network import MAX_GOSSIP_BYTES
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
@@ -19,41 +22,48 @@ MAX_SAMPLE = 32
 _SORT_EVERY_MS = 30_000
 
 
+@define(eq=False, slots=False)
 class AskForwarder:
-    def __init__(self, world: Context, feed: Feed, stays: Callable[[], bool]) -> None:
-        self._world = world
-        self._feed = feed
-        self._stays = stays
+    """Publishes asks for sellers in light mode, and answers their questions about the book."""
+
+    _market: str
+    _clock: Clock
+    _random: Random
+    _counts: Counter[str]
+    _feed: Feed
+    _stays: Callable[[], bool]
+
+    def __attrs_post_init__(self) -> None:
         self._by_title: dict[str, list[Ask]] = {}
         self._sorted_until_ms = 0
 
     async def answer(self, peer: str, data: bytes) -> bytes:
-        world, feed = self._world, self._feed
+        feed = self._feed
         try:
             if len(data) > 2 * MAX_GOSSIP_BYTES:
                 raise BadInput("it is too large.")
             head, *asks = split_list(data, MAX_ASKS_PER_MESSAGE + 1) or [b""]
             request = Fields(unpack(head))
-            request.choice("market", (world.market,))
+            request.choice("market", (self._market,))
             offer_id, title = request.maybe("offerId", request.text), request.maybe("like", request.text)
         except BadInput as error:
-            world.counts["bad_carry_request"] += 1
+            self._counts["bad_carry_request"] += 1
             return join_list([pack({"refused": "bad_message", "detail": str(error)})])
         if not (feed.is_following and feed.carry(peer, asks)):
             return join_list([pack({"refused": "busy"})])
         held = feed.book.get((peer, offer_id or ""))
-        facts = {"nowMs": world.clock.now_ms(), "asks": feed.book.current, "stays": self._stays()}
+        facts = {"nowMs": self._clock.now_ms(), "asks": feed.book.current, "stays": self._stays()}
         return join_list([pack({**facts, "seq": held.seq if held else None}), *self._sample(title)])
 
     def _sample(self, title: str | None) -> list[bytes]:
         if title is None:
             return []
-        if (steady_ms := self._world.clock.steady_ms()) >= self._sorted_until_ms:
+        if (steady_ms := self._clock.steady_ms()) >= self._sorted_until_ms:
             self._by_title, self._sorted_until_ms = defaultdict(list), steady_ms + _SORT_EVERY_MS
             for ask in self._feed.book:
                 if ask.offer and is_on_sale(ask):
                     self._by_title[card_title(ask.offer.gpu)].append(ask)
         alike, room = self._by_title.get(title, []), MAX_GOSSIP_BYTES
-        chosen = self._world.random.sample(alike, min(len(alike), MAX_SAMPLE))
+        chosen = self._random.sample(alike, min(len(alike), MAX_SAMPLE))
         current = filter(None, (self._feed.book.get(ask.key) for ask in chosen))
         return [ask.packed for ask in current if (room := room - len(ask.packed)) >= 0]

@@ -1,17 +1,18 @@
 """The feed keeps the book current: it judges gossip, and publishes what this node has to say."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import islice
 
 import trio
+from attrs import define
 
 from gpumarket.market.ask import Ask, AskKey, BadAsk, read_ask
 from gpumarket.market.book import Book, Outcome
-from gpumarket.node.context import Context
-from gpumarket.ports.clock import Alarm
-from gpumarket.ports.network import MAX_GOSSIP_BYTES, Verdict
+from gpumarket.ports.clock import Alarm, Clock
+from gpumarket.ports.network import MAX_GOSSIP_BYTES, Network, Verdict
 from gpumarket.records.errors import BadInput
-from gpumarket.records.packing import join_list, split_list
+from gpumarket.records.packing import split_list
 
 MAX_ASKS_PER_MESSAGE = 256
 MAX_PASSED_ON = 512  # Asks of others waiting to be published. More wait for their sellers' next refresh.
@@ -21,6 +22,10 @@ BATCH_MS = 1000  # How long a refresh that was handed over waits for others.
 # Outcomes after which peers further on may still want the ask.
 _NEWS = (Outcome.ACCEPTED, Outcome.EARLY, Outcome.BOOK_FULL)
 _COUNTER = {outcome: f"asks_{outcome}" for outcome in Outcome}
+
+
+Publish = Callable[[list[bytes]], Awaitable[None]]
+ReadMessage = Callable[[bytes], list[Ask | str]]
 
 
 def read_message(data: bytes) -> list[Ask | str]:
@@ -36,22 +41,29 @@ def _read(packed: bytes) -> Ask | str:
         return bad.code
 
 
+@define(eq=False, slots=False)
 class Feed:
-    def __init__(self, world: Context) -> None:
-        self._world = world
-        self.book = Book()
+    """Owns the queue of asks to publish, and is the only writer of the book. Nothing unverified gets in or is
+    passed on."""
+
+    _market: str
+    _clock: Clock
+    _network: Network
+    _counts: Counter[str]
+    book: Book
+    _read_message: ReadMessage
+
+    def __attrs_post_init__(self) -> None:
         self._outgoing: dict[AskKey, Ask] = {}
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
         self._flush_ms = float("inf")
-        self.read_message = read_message
         self.is_following = True
-        self.hand_over: Callable[[list[bytes]], Awaitable[None]] | None = None  # In place of publishing.
 
     def judge(self, _peer: str, data: bytes) -> Verdict:
         try:
-            read = self.read_message(data)
+            read = self._read_message(data)
         except BadInput:
-            self._world.counts["rejected_message"] += 1
+            self._counts["rejected_message"] += 1
             return Verdict.REJECT
         judged, any_bad = self._admit(read)
         if any_bad:
@@ -69,7 +81,7 @@ class Feed:
         They are passed on, because their own gossip will be old news here and stop.
         """
         judged, any_bad = self._admit(map(_read, packed_asks))
-        if self.is_following and len(self._world.network.peers()) > 1:
+        if self.is_following and len(self._network.peers()) > 1:
             self._pass_on(judged)
         return not any_bad
 
@@ -83,24 +95,24 @@ class Feed:
             if outcome is Outcome.ACCEPTED:
                 self._queue(ask, BATCH_MS if self.book.version == before else 0)
         if any_bad:
-            self._world.network.strike(seller)
+            self._network.strike(seller)
         return not (any_bad or any(outcome is Outcome.BOOK_FULL for _, outcome in judged))
 
     def announce(self, ask: Ask) -> None:
-        self.book.add(ask, self._world.clock.now_ms(), own=True)
+        self.book.add(ask, self._clock.now_ms(), own=True)
         self._queue(ask)
 
-    async def run(self) -> None:
-        clock = self._world.clock
+    async def run(self, publish: Publish) -> None:
+        clock = self._clock
         while True:
             self.book.forget(clock.steady_ms())
             await self._alarm.sleep(min(10_000, self._flush_ms - clock.steady_ms()))
             self.book.expire(clock.now_ms())
             if clock.steady_ms() >= self._flush_ms:
                 self._flush_ms = float("inf")
-                await self.flush()
+                await self.flush(publish)
 
-    async def flush(self) -> None:
+    async def flush(self, publish: Publish) -> None:
         while self._outgoing:
             batch: list[bytes] = []
             room = MAX_GOSSIP_BYTES - 3  # The list's header.
@@ -108,24 +120,21 @@ class Feed:
                 if (room := room - len(ask.packed)) < 0:
                     break
                 batch.append(self._outgoing.pop(key).packed)
-            if self.is_following or not self.hand_over:
-                await self._world.network.publish(join_list(batch))
-            else:
-                await self.hand_over(batch)
+            await publish(batch)
         await trio.lowlevel.checkpoint()
 
     def _admit(self, read: Iterable[Ask | str]) -> tuple[list[tuple[Ask, Outcome]], bool]:
         """The validation list. Whatever can reject comes before whatever can ignore, so that a node never
         forwards unchecked an ask that the next one would hold against it."""
-        world, now_ms = self._world, self._world.clock.now_ms()
+        now_ms = self._clock.now_ms()
         judged, any_bad = [], False
         for ask in read:
-            if isinstance(ask, str) or ask.market != world.market:
-                world.counts[f"rejected_{ask if isinstance(ask, str) else 'market'}"] += 1
+            if isinstance(ask, str) or ask.market != self._market:
+                self._counts[f"rejected_{ask if isinstance(ask, str) else 'market'}"] += 1
                 any_bad = True
                 continue
             outcome = self.book.add(ask, now_ms)
-            world.counts[_COUNTER[outcome]] += 1
+            self._counts[_COUNTER[outcome]] += 1
             judged.append((ask, outcome))
         return judged, any_bad
 
@@ -136,6 +145,6 @@ class Feed:
 
     def _queue(self, ask: Ask, within_ms: int = 0) -> None:
         self._outgoing[ask.key] = ask
-        if (due_ms := self._world.clock.steady_ms() + within_ms) < self._flush_ms:
+        if (due_ms := self._clock.steady_ms() + within_ms) < self._flush_ms:
             self._flush_ms = due_ms
             self._alarm.ring()

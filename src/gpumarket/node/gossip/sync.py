@@ -1,18 +1,20 @@
 """Syncing the book: from each peer that joins, and now and then from any, to repair what gossip missed."""
 
 import struct
+from collections import Counter
 from collections.abc import Callable
+from random import Random
 from typing import NamedTuple
 
 import trio
+from attrs import define
 
 from gpumarket.market.book import BUCKETS
-from gpumarket.node.context import Context
 from gpumarket.node.core.rate_limits import RateLimit, RateLimiter
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.gossip.peer_clocks import PeerClocks
-from gpumarket.ports.clock import Alarm
-from gpumarket.ports.network import NoAnswer
+from gpumarket.ports.clock import Alarm, Clock
+from gpumarket.ports.network import Network, NoAnswer
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import join_list, pack, split_list, unpack
@@ -51,23 +53,32 @@ class Cursor(NamedTuple):
         return {"bucket": self.bucket, "seller": self.seller, "offerId": self.offer_id}
 
 
+@define(eq=False, slots=False)
 class Sync:
-    def __init__(self, world: Context, feed: Feed, is_known: Callable[[str], bool]) -> None:
-        self._world = world
-        self._feed = feed
+    """Owns the pulls of other peers' books, a few at a time, and serves this one's within rate limits."""
+
+    _market: str
+    _clock: Clock
+    _random: Random
+    _network: Network
+    _counts: Counter[str]
+    _feed: Feed
+    _is_known: Callable[[str], bool]
+
+    def __attrs_post_init__(self) -> None:
         self._waiting: dict[str, None] = {}
         self._pulling: set[str] = set()
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
         self._repair_ms = 0
-        self.clocks = PeerClocks(world)
-        self._limiter = RateLimiter(world.clock, is_known, EACH, STRANGERS)
+        self.clocks = PeerClocks(self._clock, self._network)
+        self._limiter = RateLimiter(self._clock, self._is_known, EACH, STRANGERS)
         self.caught_up = trio.Event()
         self.is_catching_up = False
 
     def catch_up(self) -> None:
         """For a node that has not been following."""
-        self.caught_up, self.is_catching_up = trio.Event(), bool(peers := self._world.network.peers())
-        for peer in self._world.random.sample(peers, min(2, len(peers))):
+        self.caught_up, self.is_catching_up = trio.Event(), bool(peers := self._network.peers())
+        for peer in self._random.sample(peers, min(2, len(peers))):
             self.on_join(peer)
 
     def on_join(self, peer: str) -> None:
@@ -75,46 +86,45 @@ class Sync:
         self._alarm.ring()
 
     async def run(self) -> None:
-        world = self._world
         self._plan_repair(REPAIR_EVERY_MS)
         async with trio.open_nursery() as nursery:
             while True:
-                if world.clock.steady_ms() >= self._repair_ms:
+                if self._clock.steady_ms() >= self._repair_ms:
                     self._plan_repair(REPAIR_EVERY_MS)
-                    if peers := world.network.peers():
-                        self._waiting[world.random.choice(peers)] = None
-                present = set(world.network.peers()) if self._waiting and self._feed.is_following else set()
+                    if peers := self._network.peers():
+                        self._waiting[self._random.choice(peers)] = None
+                present = set(self._network.peers()) if self._waiting and self._feed.is_following else set()
                 self._waiting = {peer: None for peer in self._waiting if peer in present}
                 ready = [peer for peer in self._waiting if peer not in self._pulling]
                 # At random, so that a crowd that keeps joining cannot stay ahead of everyone.
-                for peer in world.random.sample(ready, min(len(ready), _AT_ONCE - len(self._pulling))):
+                for peer in self._random.sample(ready, min(len(ready), _AT_ONCE - len(self._pulling))):
                     del self._waiting[peer]
                     self._pulling.add(peer)
                     nursery.start_soon(self._pull, peer)
-                await self._alarm.sleep(self._repair_ms - world.clock.steady_ms())
+                await self._alarm.sleep(self._repair_ms - self._clock.steady_ms())
 
     async def answer(self, peer: str, data: bytes) -> bytes:
         if self._limiter.wait_ms(peer):
-            self._world.counts["sync_refused"] += 1
+            self._counts["sync_refused"] += 1
             return join_list([pack({"refused": "busy", "detail": "it has been asked for too much."})])
         self._limiter.charge(peer, LEAST_BYTES)
         try:
             fields = Fields(unpack(data))
-            fields.choice("market", (self._world.market,))
+            fields.choice("market", (self._market,))
             digest = fields.raw.get("digest")
             if not isinstance(digest, bytes) or len(digest) != _DIGEST.size:
                 fields.refuse("digest", f"{_DIGEST.size} bytes")
             asks, last = self._page(_DIGEST.unpack(digest), Cursor.read(fields))
         except BadInput as error:
-            self._world.counts["bad_sync_request"] += 1
+            self._counts["bad_sync_request"] += 1
             return join_list([pack({"refused": "bad_message", "detail": str(error)})])
         self._limiter.charge(peer, max(0, sum(map(len, asks)) - LEAST_BYTES))
-        head = {"after": last.to_json() if last else None, "nowMs": self._world.clock.now_ms()}
+        head = {"after": last.to_json() if last else None, "nowMs": self._clock.now_ms()}
         return join_list([pack(head), *asks])
 
     def _page(self, theirs: tuple[int, ...], after: Cursor | None) -> tuple[list[bytes], Cursor | None]:
         book = self._feed.book
-        book.expire(self._world.clock.now_ms())
+        book.expire(self._clock.now_ms())
         asks: list[bytes] = []
         room, last = PAGE_BYTES, after
         for bucket, ours in enumerate(book.digest()):
@@ -140,8 +150,8 @@ class Sync:
                 raise failure
             self.caught_up.set()
         except (NoAnswer, BadInput) as error:
-            self._world.counts["sync_unanswered" if isinstance(error, NoAnswer) else "bad_sync_answer"] += 1
-            self._repair_ms = min(self._repair_ms, self._world.clock.steady_ms() + _RETRY_MS)
+            self._counts["sync_unanswered" if isinstance(error, NoAnswer) else "bad_sync_answer"] += 1
+            self._repair_ms = min(self._repair_ms, self._clock.steady_ms() + _RETRY_MS)
         finally:
             self._pulling.remove(peer)
             if self.caught_up.is_set() or not (self._pulling or self._waiting):
@@ -150,7 +160,7 @@ class Sync:
 
     async def _fetch(self, peer: str, pages: trio.MemorySendChannel[list[bytes] | Exception]) -> None:
         """The next page is on its way while one is judged."""
-        after, until_ms = None, self._world.clock.steady_ms() + PULL_WITHIN_MS
+        after, until_ms = None, self._clock.steady_ms() + PULL_WITHIN_MS
         with pages:
             try:
                 for _ in range(MAX_PAGES):
@@ -158,7 +168,7 @@ class Sync:
                     await pages.send(asks)
                     if after is None:
                         break
-                    if self._world.clock.steady_ms() > until_ms:
+                    if self._clock.steady_ms() > until_ms:
                         raise NoAnswer("it is too slow. The next pull goes on from what this one has brought")
             except (NoAnswer, BadInput) as error:
                 await pages.send(error)
@@ -170,16 +180,16 @@ class Sync:
             if isinstance(page, Exception):
                 return page
             if not self._feed.learn(page):
-                self._world.network.strike(peer)
+                self._network.strike(peer)
                 return BadInput("the peer sent a bad ask.")
         return None
 
     async def _fetch_page(self, peer: str, after: Cursor | None) -> tuple[list[bytes], Cursor | None]:
-        world, book = self._world, self._feed.book
-        book.expire(world.clock.now_ms())
-        request = {"market": world.market, "digest": _DIGEST.pack(*book.digest())}
+        book = self._feed.book
+        book.expire(self._clock.now_ms())
+        request = {"market": self._market, "digest": _DIGEST.pack(*book.digest())}
         data = pack({**request, "after": after.to_json() if after else None})
-        answer = await world.network.request(peer, SYNC_PROTOCOL, data, timeout_ms=_TIMEOUT_MS)
+        answer = await self._network.request(peer, SYNC_PROTOCOL, data, timeout_ms=_TIMEOUT_MS)
         head, *asks = split_list(answer, MAX_PAGE_ASKS + 1) or [b""]
         fields = Fields(unpack(head))
         last = Cursor.read(fields)
@@ -191,4 +201,4 @@ class Sync:
         return asks, last
 
     def _plan_repair(self, in_ms: int) -> None:
-        self._repair_ms = self._world.clock.steady_ms() + int(in_ms * self._world.random.uniform(0.5, 1.5))
+        self._repair_ms = self._clock.steady_ms() + int(in_ms * self._random.uniform(0.5, 1.5))

@@ -44,7 +44,8 @@ class Hindrance(NamedTuple):
 
 
 class CardWatch:
-    """Its time is its own: it passes only while the card is being looked at."""
+    """Owns one card's recent readings, and turns them into a verdict. Its time passes only while the card is
+    watched."""
 
     def __init__(self, user: str | None = None, unused_ms: int = 0) -> None:
         self.gauges = Gauges()

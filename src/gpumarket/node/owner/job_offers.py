@@ -4,9 +4,12 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import trio
+from attrs import define
 
-from gpumarket.node.context import Context
 from gpumarket.node.seller.listings import Listings
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.machine import Sandbox
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -14,46 +17,53 @@ TRY_AGAIN_MS = 300_000
 LOOK_EVERY_MS = 30_000
 
 
+@define(eq=False, slots=False)
 class JobOffers:
-    def __init__(self, world: Context, listings: Listings) -> None:
-        self._world = world
-        self._listings = listings
+    """Keeps each device behind one offer, and an offer's jobs on sale only while its last trial job has
+    passed."""
+
+    _clock: Clock
+    _store: Store
+    _sandbox: Sandbox | None
+    _listings: Listings
+
+    def __attrs_post_init__(self) -> None:
         self._turn = trio.Lock()
 
     def share(self, cards: int, replacing: Collection[str]) -> tuple[int, int]:
         """The processors and MiB for each of these cards, beside those that other offers have."""
-        assert self._world.sandbox
+        assert self._sandbox
         others = (offer.id for offer in self._listings.listed() if offer.id not in replacing)
-        return self._world.sandbox.share(cards + sum(len(self._listings.devices(key)) for key in others))
+        return self._sandbox.share(cards + sum(len(self._listings.devices(key)) for key in others))
 
     async def trial(self, backing: Mapping[str, Sequence[str]], leaving: Collection[str]) -> str | None:
         """Why these offers can run no jobs on these devices, if they cannot."""
-        assert self._world.sandbox
+        assert self._sandbox
         async with self._turn:
             self.check(backing, leaving)
-            return await self._world.sandbox.obstacle([device for own in backing.values() for device in own])
+            return await self._sandbox.obstacle([device for own in backing.values() for device in own])
 
     def limitation(self, devices: Sequence[str]) -> str | None:
-        return self._world.sandbox.limitation(devices) if self._world.sandbox else None
+        return self._sandbox.limitation(devices) if self._sandbox else None
 
     async def try_sandbox(self) -> None:
         """For each offer that, for now, runs no jobs or gives them less than it should."""
         await self._try_again(self._is_unfit)
 
     async def run(self) -> None:
-        while self._world.sandbox:
+        while self._sandbox:
             for _ in range(TRY_AGAIN_MS // LOOK_EVERY_MS):
-                await self._world.clock.sleep(LOOK_EVERY_MS)
+                await self._clock.sleep(LOOK_EVERY_MS)
                 await self._try_again(self._is_in_doubt)
             await self.try_sandbox()
 
     def check(self, backing: Mapping[str, Sequence[str]], leaving: Collection[str]) -> None:
         """No device may back two offers, nor be held by a lease of another."""
-        listings, sandbox = self._listings, self._world.sandbox
+        listings, sandbox = self._listings, self._sandbox
         assert sandbox
         staying = (offer.id for offer in listings.listed() if offer.id not in {*backing, *leaving})
         others = {device for key in staying for device in listings.devices(key)}
-        held = self._world.store.leases.held_devices()
+        held = self._store.leases.held_devices()
         others |= {device for device, offer_id in held.items() if device not in backing.get(offer_id, ())}
         sandbox.check_devices([*sorted(others), *(device for own in backing.values() for device in own)])
 
@@ -61,13 +71,13 @@ class JobOffers:
         return offer_id in self._listings.obstacles or bool(self._listings.limitation(offer_id))
 
     def _is_in_doubt(self, offer_id: str) -> bool:
-        sandbox, devices = self._world.sandbox, self._listings.devices(offer_id)
+        sandbox, devices = self._sandbox, self._listings.devices(offer_id)
         return bool(
             sandbox and devices and offer_id not in self._listings.obstacles and sandbox.is_in_doubt(devices)
         )
 
     async def _try_again(self, is_due: Callable[[str], bool]) -> None:
-        if not (sandbox := self._world.sandbox):
+        if not (sandbox := self._sandbox):
             return
         listings = self._listings
         async with self._turn:

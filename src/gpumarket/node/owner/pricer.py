@@ -2,18 +2,23 @@
 
 import logging
 from collections.abc import Sequence
+from random import Random
 from typing import NamedTuple, Self
+
+from attrs import define
 
 from gpumarket.market.auto_price import Going, electricity_rate, next_rate, yielding_floor
 from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.prices import rate_per_card
 from gpumarket.market.search.request import typed_amount
-from gpumarket.node.context import Context
 from gpumarket.node.seller.listings import Listings
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.rig import Card
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
+from gpumarket.records.keys import Identity
 from gpumarket.records.money import MICRO, short_usd
 from gpumarket.store.database import StoreError
 
@@ -56,11 +61,16 @@ class FirstPrice(NamedTuple):
     basis: str  # How it came about, for the owner.
 
 
+@define(eq=False, slots=False)
 class Pricer:
-    def __init__(self, world: Context, book: Book, listings: Listings) -> None:
-        self._world = world
-        self._book = book
-        self._listings = listings
+    """Sets an offer's first price, and moves automatic prices with the book, never under their floor."""
+
+    _identity: Identity
+    _clock: Clock
+    _random: Random
+    _hub: HubConnection | None
+    _book: Book
+    _listings: Listings
 
     def first_price(self, order: PriceOrder, gpu: Gpu, cards: Sequence[Card]) -> FirstPrice:
         floor, source = _floor(order, cards)
@@ -89,7 +99,7 @@ class Pricer:
 
     async def run(self) -> None:
         while True:
-            await self._world.clock.sleep(REPRICE_EVERY_MS * self._world.random.uniform(0.8, 1.2))
+            await self._clock.sleep(REPRICE_EVERY_MS * self._random.uniform(0.8, 1.2))
             for offer in self._listings.listed():
                 rules, rate = self._listings.rules(offer.id), rate_per_card(offer, None)
                 if rules.floor is None or rate is None:
@@ -105,11 +115,10 @@ class Pricer:
 
     def _going(self, gpu: Gpu) -> Going:
         """Among other sellers who are paid in the same money."""
-        world = self._world
-        self._book.expire(world.clock.now_ms())
-        others = (ask for ask in self._book if is_on_sale(ask) and ask.seller != world.identity.key)
+        self._book.expire(self._clock.now_ms())
+        others = (ask for ask in self._book if is_on_sale(ask) and ask.seller != self._identity.key)
         return Going.of(
-            gpu, (ask for ask in others if (world.hub.key in ask.hubs if world.hub else not ask.hubs))
+            gpu, (ask for ask in others if (self._hub.key in ask.hubs if self._hub else not ask.hubs))
         )
 
 

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from attrs import define
+
 from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.offers.offer import Offer, gpu_block
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.market.search.request import Request
-from gpumarket.node.context import Context
 from gpumarket.node.owner.detected import by_model, written_offer
 from gpumarket.node.owner.job_offers import JobOffers
 from gpumarket.node.owner.preemption import Preemption
 from gpumarket.node.owner.pricer import PriceOrder, Pricer
 from gpumarket.node.seller.listings import Backing, Listings
 from gpumarket.node.seller.owner_rules import STEAM_GAME, OwnerRules
-from gpumarket.ports.rig import Card, Survey
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.rig import Card, Rig, Survey
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
+from gpumarket.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -45,24 +48,21 @@ class Plan(NamedTuple):
     survey: Survey | None
 
 
+@define(eq=False, slots=False)
 class SellPlanner:
-    def __init__(
-        self,
-        world: Context,
-        listings: Listings,
-        job_offers: JobOffers,
-        pricer: Pricer,
-        preemption: Preemption,
-    ) -> None:
-        self._world = world
-        self._listings = listings
-        self._job_offers = job_offers
-        self._pricer = pricer
-        self._preemption = preemption
+    """Turns an owner's order into offers. It lists all of them or none, and no card twice."""
+
+    _clock: Clock
+    _store: Store
+    _rig: Rig | None
+    _listings: Listings
+    _job_offers: JobOffers
+    _pricer: Pricer
+    _preemption: Preemption
 
     async def plan(self, order: SellOrder) -> Plan:
         """It changes nothing."""
-        rig = self._world.rig
+        rig = self._rig
         survey = await rig.survey() if rig and (order.document is None or order.devices) else None
         items = self._detected(order, survey) if order.document is None else self._declared(order, survey)
         if backed := {item.offer.id: item.backing.devices for item in items if item.backing.devices}:
@@ -75,7 +75,7 @@ class SellPlanner:
             ]
         for item in items:
             if item.backing.devices or item.backing.rules.can_reclaim:
-                with_reclaim_terms(item.offer, self._world.clock.now_ms())  # There must be room for them.
+                with_reclaim_terms(item.offer, self._clock.now_ms())  # There must be room for them.
         return Plan(items, survey)
 
     async def sell(self, order: SellOrder) -> list[Offer]:
@@ -92,7 +92,7 @@ class SellPlanner:
         return [item.offer for item in items]
 
     def _declared(self, order: SellOrder, survey: Survey | None) -> list[Planned]:
-        offers = offers_to_sell(order.document, order.choices, self._world.clock.now_ms())
+        offers = offers_to_sell(order.document, order.choices, self._clock.now_ms())
         if not order.devices:
             if order.terms.egress or order.terms.images or order.registries:
                 raise BadInput("an offer runs jobs only if each of its cards is named with --device.")
@@ -120,7 +120,7 @@ class SellPlanner:
                 f"no GPU was found on this machine.{why} To sell cards that it cannot see, declare them: "
                 "gpumarket sell --offer FILE",
             )
-        models, now_ms, items = by_model(survey.cards), self._world.clock.now_ms(), []
+        models, now_ms, items = by_model(survey.cards), self._clock.now_ms(), []
         share = self._job_offers.share(
             len(survey.cards), [o.id for o in self._listings.listed() if o.is_detected]
         )
@@ -179,7 +179,7 @@ class SellPlanner:
 
     def _check_cards(self, items: Sequence[Planned]) -> None:
         """One card has several names, which only its id tells apart where there is no CDI spec."""
-        listings, held = self._listings, self._world.store.leases.held_devices()
+        listings, held = self._listings, self._store.leases.held_devices()
         new = [(card, device) for item in items for device, card in item.backing.rules.cards.items()]
         replaced = {item.offer.id for item in items}
         for offer in listings.in_use():
@@ -196,7 +196,7 @@ class SellPlanner:
         if len(dict(new)) < len(new):
             raise BadInput("two of the devices are one card, and no card may be sold twice.")
         for card, device in new:
-            if self._world.rig and (home := self._world.rig.other_home(card)):
+            if self._rig and (home := self._rig.other_home(card)):
                 raise CannotDo(
                     "busy",
                     f"the node of {home} already sells {device}. Run `unsell` there, or leave it out with --gpu.",
@@ -204,7 +204,7 @@ class SellPlanner:
 
     def _with_held_cards(self, offer_id: str, backing: Backing) -> Backing:
         """A lease keeps its card when its offer is replaced, so that card must still be watched."""
-        held = self._world.store.leases.held_devices()
+        held = self._store.leases.held_devices()
         kept = {
             device: card for device, card in self._listings.rules(offer_id).cards.items() if device in held
         }

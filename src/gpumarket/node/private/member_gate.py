@@ -1,20 +1,24 @@
 """This node's place in a private market: its own membership, and which peers have shown theirs."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from random import Random
 
 import trio
+from attrs import define
 
 from gpumarket.market.membership import MEMBERS_PROTOCOL, Membership, Revocations
-from gpumarket.node.context import Context
-from gpumarket.ports.clock import Alarm
-from gpumarket.ports.network import NoAnswer
+from gpumarket.ports.clock import Alarm, Clock
+from gpumarket.ports.network import Network, NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
+from gpumarket.records.keys import Identity
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.units import HOUR_MS
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -23,22 +27,32 @@ RETRY_MS = 5000
 _LONGEST_RETRY_MS = 120_000
 
 
+@define(eq=False, slots=False)
 class MemberGate:
-    """The door of the network port."""
+    """Owns this node's membership, those that peers have shown, and the revocations. It admits only current
+    members."""
 
-    def __init__(self, world: Context, operator: str) -> None:
-        self._world = world
-        self.operator = operator
+    _identity: Identity
+    _market: str
+    _clock: Clock
+    _random: Random
+    _network: Network
+    _store: Store
+    _invite_code: str | None
+    _counts: Counter[str]
+    operator: str
+
+    def __attrs_post_init__(self) -> None:
         self.own: Membership | None = None
         self.revocations: Revocations | None = None
         self.trouble: CannotDo | None = None  # With the last renewal.
         self.tried_once = trio.Event()
-        self.on_revocations: Callable[[], None] = lambda: None
+        self.watchers: list[Callable[[], None]] = []  # Told of each new list of revocations.
         self._members: dict[str, Membership] = {}
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
         self._credentials = pack({})
         with suppress(BadInput):  # They may be of a market that this home was in before.
-            self._take(Fields(world.store.notes.get("membership") or {}), world.identity.key, is_saved=True)
+            self._take(Fields(self._store.notes.get("membership") or {}), self._identity.key, is_saved=True)
 
     def credentials(self) -> bytes:
         return self._credentials
@@ -50,11 +64,11 @@ class MemberGate:
         try:
             self._take(Fields(unpack(credentials)), peer)
         except BadInput:
-            self._world.counts["bad_credentials"] += 1
+            self._counts["bad_credentials"] += 1
 
     def admits(self, peer: str) -> bool:
-        held = self.own if peer == self._world.identity.key else self._members.get(peer)
-        is_current = held is not None and held.expires_ms > self._world.clock.now_ms()
+        held = self.own if peer == self._identity.key else self._members.get(peer)
+        is_current = held is not None and held.expires_ms > self._clock.now_ms()
         return peer == self.operator or (is_current and not self.is_revoked(peer))
 
     def is_revoked(self, key: str) -> bool:
@@ -72,28 +86,28 @@ class MemberGate:
         self._credentials = pack(papers)
         with suppress(StoreError):  # After a restart it would ask for them again.
             if not is_saved:
-                self._world.store.notes.put("membership", papers)
-        if revocations is not before:
-            self.on_revocations()
+                self._store.notes.put("membership", papers)
+        for watcher in self.watchers if revocations is not before else ():
+            watcher()
 
     async def run(self) -> None:
-        clock, retry_ms = self._world.clock, RETRY_MS
+        clock, retry_ms = self._clock, RETRY_MS
         while True:
             await self._renew()
             self.tried_once.set()
             await clock.sleep(retry_ms)
             retry_ms = min(2 * retry_ms, _LONGEST_RETRY_MS) if self.trouble else RETRY_MS
             if not self.trouble:
-                await self._alarm.sleep(RENEW_EVERY_MS * self._world.random.uniform(0.5, 1))
+                await self._alarm.sleep(RENEW_EVERY_MS * self._random.uniform(0.5, 1))
 
     async def _renew(self) -> None:
-        world, before = self._world, self.trouble
-        request = pack({"op": "join", "code": world.invite_code})
+        before = self.trouble
+        request = pack({"op": "join", "code": self._invite_code})
         try:
             answer = Fields(
-                unpack(await world.network.request(self.operator, MEMBERS_PROTOCOL, request, timeout_ms=8000))
+                unpack(await self._network.request(self.operator, MEMBERS_PROTOCOL, request, timeout_ms=8000))
             )
-            self._take(answer, world.identity.key)
+            self._take(answer, self._identity.key)
             self.trouble = None
             if "refused" in answer:
                 self.trouble = CannotDo("not_a_member", printable(answer.text("detail", 300)))
@@ -105,14 +119,14 @@ class MemberGate:
             log.warning("the membership cannot be renewed: %s", self.trouble)
 
     def _take(self, papers: Fields, holder: str, *, is_saved: bool = False) -> None:
-        own, revocations, place = self.own, self.revocations, (self.operator, self._world.market)
+        own, revocations, place = self.own, self.revocations, (self.operator, self._market)
         held_seq = revocations.seq if revocations else -1
         if "revocations" in papers and papers.block("revocations").integer("seq") > held_seq:
             revocations = Revocations.verified(papers.raw["revocations"], *place)
         shown = Membership.verified(papers.raw["membership"], *place) if "membership" in papers else None
         if shown and shown.member != holder:
             raise BadInput("the membership is that of another key.")
-        if shown and holder == self._world.identity.key:
+        if shown and holder == self._identity.key:
             own = shown
         elif shown and shown.expires_ms >= self._members.get(holder, shown).expires_ms:
             self._members[holder] = shown

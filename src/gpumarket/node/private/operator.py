@@ -2,33 +2,49 @@
 
 import logging
 import re
+from collections import Counter
+from random import Random
+
+from attrs import define
 
 from gpumarket.market.invite import CODE_BYTES
 from gpumarket.market.membership import MAX_REVOKED, Membership, Revocations
-from gpumarket.node.context import Context
 from gpumarket.node.private.member_gate import MemberGate
-from gpumarket.node.seller.share_check import Tally
-from gpumarket.ports.clock import Alarm
+from gpumarket.node.private.tally import Tally
+from gpumarket.ports.clock import Alarm, Clock
+from gpumarket.ports.hub import GrantCredit
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
-from gpumarket.records.keys import KEY_PREFIX, short_id
+from gpumarket.records.keys import KEY_PREFIX, Identity, short_id
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.units import DAY_MS
 from gpumarket.store.database import StoreError
 from gpumarket.store.members import MemberRow
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _RETRY_MS = 5000
 
 
+@define(eq=False, slots=False)
 class Operator:
-    def __init__(self, world: Context, gate: MemberGate) -> None:
-        self._world = world
-        self._gate = gate
-        self._rows = world.store.members
-        self._alarm = Alarm(world.clock)
-        self.tally = Tally(world)
+    """Owns the invites and the list of revoked keys. An invite admits one key, and its credit is granted
+    once."""
+
+    _identity: Identity
+    _market: str
+    _clock: Clock
+    _random: Random
+    _store: Store
+    _grant_credit: GrantCredit | None
+    _counts: Counter[str]
+    _gate: MemberGate
+
+    def __attrs_post_init__(self) -> None:
+        self._rows = self._store.members
+        self._alarm = Alarm(self._clock)
+        self.tally = Tally(self._identity, self._clock, self._store)
         self.credit_trouble: str | None = None
         self._publish_revocations()
 
@@ -39,7 +55,7 @@ class Operator:
             name = next(f"member-{n}" for n in range(1, len(taken) + 2) if f"member-{n}" not in taken)
         if not re.fullmatch(r"\w[\w .@+-]{0,63}", name := name.strip()):
             raise BadInput(f"{quoted(name)} is not a name: up to 64 letters, digits, spaces and '.@+-_'.")
-        row = self._rows.named(name) or MemberRow(name, self._world.random.randbytes(CODE_BYTES).hex())
+        row = self._rows.named(name) or MemberRow(name, self._random.randbytes(CODE_BYTES).hex())
         if row.key or row.revoked:
             fate = "was revoked" if row.revoked else f"has been taken by {short_id(row.key or '')}"
             raise CannotDo(
@@ -79,13 +95,13 @@ class Operator:
             if fields.choice("op", ("join", "cards")) == "join":
                 return pack(await self._join(peer, fields.maybe("code", fields.text)))
             seller = self._rows.with_key(peer)
-            if peer != self._world.identity.key and (seller is None or seller.revoked):
+            if peer != self._identity.key and (seller is None or seller.revoked):
                 raise CannotDo("not_a_member", "this key is no member.")
             return pack(await self.tally.answer(peer, fields))
         except (BadInput, CannotDo) as error:
             code = "bad_message" if isinstance(error, BadInput) else error.code
             code = "busy" if isinstance(error, StoreError) else code
-            self._world.counts[f"refused_{code}"] += 1
+            self._counts[f"refused_{code}"] += 1
             detail = "the operator cannot write to its disk." if code == "busy" else str(error)[:300]
             return pack(
                 {"refused": code, "detail": detail, **(self._revocations() if code == "revoked" else {})}
@@ -99,7 +115,7 @@ class Operator:
             await self._alarm.sleep(_RETRY_MS if self._rows.owed_credit() else float("inf"))
 
     async def _join(self, peer: str, code: str | None) -> dict[str, object]:
-        world, now_ms = self._world, self._world.clock.now_ms()
+        now_ms = self._clock.now_ms()
         row = earlier = self._rows.with_key(peer)
         if row is None or row.revoked:
             row = self._rows.with_code(code or "") or row
@@ -111,7 +127,7 @@ class Operator:
             raise CannotDo("revoked", "the market's operator has revoked this invite.")
         if row.key not in (None, peer):
             raise CannotDo("used", "another node has used this invite. Each needs one of its own.")
-        membership = Membership.write(world.identity, world.market, peer, row.name, row.max_cards, now_ms)
+        membership = Membership.write(self._identity, self._market, peer, row.name, row.max_cards, now_ms)
         if row.key is None or row.expires_ms < membership.expires_ms:
             # A day more than it needs, so that a member who keeps asking does not keep the disk busy.
             joined = row._replace(key=peer, expires_ms=membership.expires_ms + DAY_MS)
@@ -127,9 +143,9 @@ class Operator:
         if not (row.credit and row.key):
             return
         try:
-            if self._world.grant is None:
+            if self._grant_credit is None:
                 raise CannotDo("no_hub", "this node has no hub of its own.")
-            await self._world.grant(row.key, row.credit, f"invite:{row.code[:16]}")
+            await self._grant_credit(row.key, row.credit, f"invite:{row.code[:16]}")
             self._rows.save((self._rows.named(row.name) or row)._replace(credited=True))
             self.credit_trouble = None
         except (BadInput, CannotDo) as error:
@@ -142,9 +158,9 @@ class Operator:
         return {"revocations": held.record.to_json()} if held else {}
 
     def _publish_revocations(self) -> None:
-        world, held, now_ms = self._world, self._gate.revocations, self._world.clock.now_ms()
+        held, now_ms = self._gate.revocations, self._clock.now_ms()
         rows = sorted((row for row in self._rows.all() if row.revoked), key=lambda row: -row.expires_ms)
         keys = {row.key for row in rows[:MAX_REVOKED] if row.key and row.expires_ms > now_ms}
         if keys != (held.keys if held else set()):
             seq = max(held.seq + 1 if held else 0, now_ms)
-            self._gate.keep(None, Revocations.write(world.identity, world.market, keys, seq, now_ms))
+            self._gate.keep(None, Revocations.write(self._identity, self._market, keys, seq, now_ms))

@@ -1,10 +1,12 @@
 """The seller's side of the lease protocol: it decides which proposals become leases."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import trio
+from attrs import define
 
 from gpumarket.lease.agreement import ACCEPT_WITHIN_MS, LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End, Reason
@@ -16,16 +18,18 @@ from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import read_ask
 from gpumarket.market.offers.offer import Offer
-from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.redeemer import Redeemer
 from gpumarket.node.core.standings import Standings
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller.share_check import ShareCheck
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit
-from gpumarket.ports.settlement import Veto
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.hub import HubConnection
+from gpumarket.ports.settlement import Hook, Veto
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.fields import Fields
+from gpumarket.records.keys import Identity
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import read_id
 from gpumarket.records.units import format_duration
@@ -37,27 +41,28 @@ AUTHORISE_WITHIN_S = 4
 MAX_RESERVATIONS_PER_BUYER = 16
 
 
+@define(eq=False, slots=False)
 class Admission:
-    def __init__(
-        self,
-        world: Context,
-        live_leases: LiveLeases,
-        journal: Journal,
-        redeemer: Redeemer,
-        standings: Standings,
-        gauges_of: Callable[[Lease], Sequence[Gauges]],
-        unpaid_limit: UnpaidLimit,
-        share_check: ShareCheck | None,
-    ) -> None:
-        self._unpaid_limit = unpaid_limit
-        self._share_check = share_check
-        self._world = world
-        self._live_leases = live_leases
-        self._listings = live_leases.listings
-        self._journal = journal
-        self._redeemer = redeemer
-        self._standings = standings
-        self._gauges_of = gauges_of
+    """Decides whether a proposal becomes a lease. The same proposal again gets the same answer, and no card is
+    promised twice."""
+
+    _identity: Identity
+    _market: str
+    _clock: Clock
+    _hooks: Mapping[str, Hook]
+    _hub: HubConnection | None
+    _counts: Counter[str]
+    _is_private: bool
+    _live_leases: LiveLeases
+    _journal: Journal
+    _redeemer: Redeemer
+    _standings: Standings
+    _gauges_of: Callable[[Lease], Sequence[Gauges]]
+    _unpaid_limit: UnpaidLimit
+    _share_check: ShareCheck | None
+
+    def __attrs_post_init__(self) -> None:
+        self._listings = self._live_leases.listings
         self._authorising: dict[str, trio.Event] = {}
 
     async def answer(self, peer: str, data: bytes) -> bytes:
@@ -76,7 +81,7 @@ class Admission:
         except StoreError as error:
             log.warning("a buyer is told to try later: %s", error)
             refusal = Refusal(Code.BUSY, "the seller cannot write to its disk.")
-        self._world.counts[f"refused_{refusal.code}"] += 1
+        self._counts[f"refused_{refusal.code}"] += 1
         return refusal.packed()
 
     def _update(self, peer: str, fields: Fields) -> bytes:
@@ -101,7 +106,7 @@ class Admission:
     async def _reserve(self, peer: str, fields: Fields) -> Lease:
         with within("lease"):
             agreement = Agreement.read(small_record(fields.raw.get("record"), LEASE_TYPE))
-            if (agreement.buyer, agreement.seller) != (peer, self._world.identity.key):
+            if (agreement.buyer, agreement.seller) != (peer, self._identity.key):
                 raise BadInput("it must be between the caller and this seller.")
             if len(agreement.record.sigs) > 4 or agreement.record.signers() != [peer]:
                 raise BadInput("it must be signed by its buyer alone.")
@@ -110,12 +115,10 @@ class Admission:
         lease = self._live_leases.find(agreement.id)
         if lease is None:
             lease = Lease(Role.SELLER, agreement, self._check(agreement).gpu.model)
-            if self._share_check or self._world.hooks or agreement.hub:
+            if self._share_check or self._hooks or agreement.hub:
                 lease = await self._grant(self._live_leases.reserve(lease))
             else:  # Nobody is to be asked, so one commit does.
-                lease = self._live_leases.reserve(
-                    lease.grant(agreement.record.signed_by(self._world.identity))
-                )
+                lease = self._live_leases.reserve(lease.grant(agreement.record.signed_by(self._identity)))
         if not lease.granted:
             raise Refusal(Code.VETOED, "this proposal was not granted. Make a new one.")
         return lease
@@ -125,7 +128,7 @@ class Admission:
         if not self._admits(agreement.buyer):
             raise Refusal(Code.NOT_A_MEMBER, "this market is private, and this buyer is no member of it.")
         chosen = self._chosen_offer(agreement)
-        now_ms = self._world.clock.now_ms()
+        now_ms = self._clock.now_ms()
         if not now_ms <= agreement.accept_by_ms <= now_ms + 2 * ACCEPT_WITHIN_MS:
             apart_s = abs(now_ms - agreement.record.created_ms) // 1000
             raise Refusal(Code.CLOCK, f"the proposal came late, or the two clocks are {apart_s} s apart.")
@@ -140,7 +143,7 @@ class Admission:
             code, detail = Code.CHANGED, "the seller closes before the lease's term is over."
         elif not self._takes_payment(offer, agreement):
             code, detail = Code.UNPAYABLE, "this seller is paid only as its ask says."
-        elif agreement.limits.for_job and not runs_jobs_for(offer, agreement, self._world.is_private):
+        elif agreement.limits.for_job and not runs_jobs_for(offer, agreement, self._is_private):
             code, detail = Code.UNPAYABLE, NO_JOBS
         elif not size.fits_in(self._listings.free(offer.id)):
             code, detail = Code.TAKEN, "another buyer was first."
@@ -162,14 +165,14 @@ class Admission:
         return self._share_check is None or self._share_check.gate.admits(buyer)
 
     def _takes_payment(self, offer: Offer, agreement: Agreement) -> bool:
-        hub = self._world.hub.key if self._world.hub else None
+        hub = self._hub.key if self._hub else None
         return agreement.hub == hub or (agreement.hub is None and agreement.buyer in offer.allowed)
 
     def _chosen_offer(self, agreement: Agreement) -> Offer:
         ask = read_ask(pack(agreement.record.body.get("ask")))
         if ask.key != (agreement.seller, agreement.offer_id) or ask.offer is None:
             raise BadInput("lease: its ask is for another offer.")
-        if not ask.market == agreement.market == self._world.market:
+        if not ask.market == agreement.market == self._market:
             raise Refusal(Code.GONE, "this seller is in another market.")
         if not _gives(ask.offer, agreement):
             raise BadInput("lease: its size, rate or terms are not those of its ask.")
@@ -179,7 +182,7 @@ class Admission:
         """If this is cut short, the cards come free when the reservation lapses."""
         self._authorising[lease.id] = done = trio.Event()
         try:
-            record = lease.agreement.record.signed_by(self._world.identity)
+            record = lease.agreement.record.signed_by(self._identity)
             refusal = await self._refusal(replace(lease.agreement, record=record), lease)
             lease = self._live_leases.find(lease.id) or lease
             if refusal:
@@ -194,7 +197,7 @@ class Admission:
         """The hub comes last, so that a lease that a hook vetoes ties up no money."""
         if self._share_check and (refusal := await self._share_check.refusal(lease)):
             return refusal
-        if self._world.hooks and (veto := await self._veto(lease)) is not None:
+        if self._hooks and (veto := await self._veto(lease)) is not None:
             return Refusal(Code.VETOED, veto)
         try:
             if countersigned.hub:
@@ -209,7 +212,7 @@ class Admission:
     async def _veto(self, lease: Lease) -> str | None:
         with trio.move_on_after(AUTHORISE_WITHIN_S):
             try:
-                for hook in self._world.hooks.values():
+                for hook in self._hooks.values():
                     await hook.authorise(lease.id, lease.agreement.record.to_json())
             except Veto as veto:
                 return str(veto) or "the seller's settlement said no."

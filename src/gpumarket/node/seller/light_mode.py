@@ -4,22 +4,26 @@ It hands its asks to two peers, which publish them with those of others, and now
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from random import Random
 
 import trio
+from attrs import define
 
 from gpumarket.market.prices import card_title
-from gpumarket.node.context import Context
 from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL, MAX_SAMPLE
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.gossip.sync import Sync
 from gpumarket.node.seller.listings import Listings
-from gpumarket.ports.network import NoAnswer
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.network import Network, NoAnswer
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import join_list, pack, split_list, unpack
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -34,53 +38,63 @@ _SYNC_WITHIN_MS = 20_000
 _SPREAD_MS = 5000  # By then an ask has reached every book.
 
 
+@define(eq=False, slots=False)
 class LightMode:
-    def __init__(
-        self, world: Context, feed: Feed, sync: Sync, listings: Listings, is_buying: Callable[[], bool]
-    ) -> None:
-        self._world = world
-        self._feed = feed
-        self._sync = sync
-        self._listings = listings
-        self._is_buying = is_buying
+    """Decides whether this node follows gossip. While it does not, it keeps two peers that publish its asks."""
+
+    _market: str
+    _clock: Clock
+    _random: Random
+    _network: Network
+    _store: Store
+    _large_market: float
+    _counts: Counter[str]
+    _feed: Feed
+    _sync: Sync
+    _listings: Listings
+    _is_buying: Callable[[], bool]
+
+    def __attrs_post_init__(self) -> None:
         self._carriers: list[str] = []
         self._wanted_until_ms = self._check_ms = 0
-        self._heard_ms = world.clock.steady_ms()
+        self._heard_ms = self._clock.steady_ms()
         self._is_behind = False  # Some ask has reached no carrier.
         self.market_asks: int | None = None  # By its carriers' word.
-        has_left = world.store.notes.get("not_following") == world.market
-        feed.is_following = not has_left or world.large_market == float("inf") or is_buying()
-        feed.hand_over = self._hand_over
+        has_left = self._store.notes.get("not_following") == self._market
+        self._feed.is_following = not has_left or self._large_market == float("inf") or self._is_buying()
 
     def stays(self) -> bool:
         """Whether it would follow however large the market grew."""
-        is_wanted = self._world.clock.steady_ms() < self._wanted_until_ms or self._is_buying()
+        is_wanted = self._clock.steady_ms() < self._wanted_until_ms or self._is_buying()
         only_sells = not self._feed.is_following or bool(self._listings.listed())
-        return self._world.large_market == float("inf") or is_wanted or not only_sells
+        return self._large_market == float("inf") or is_wanted or not only_sells
+
+    async def publish(self, asks: list[bytes]) -> None:
+        await (self._network.publish(join_list(asks)) if self._feed.is_following else self._hand_over(asks))
 
     async def wake(self) -> None:
         """Returns when the book is whole, or no peer has given it in time."""
-        self._wanted_until_ms = self._world.clock.steady_ms() + WANTED_FOR_MS
+        self._wanted_until_ms = self._clock.steady_ms() + WANTED_FOR_MS
         if not self._feed.is_following:
             await self._set(is_following=True)
         if self._sync.is_catching_up:
-            await self._world.clock.sleep(_SYNC_WITHIN_MS, self._sync.caught_up)
+            await self._clock.sleep(_SYNC_WITHIN_MS, self._sync.caught_up)
 
     async def run(self) -> None:
-        world, feed = self._world, self._feed
-        await world.network.follow(feed.is_following)
+        feed = self._feed
+        await self._network.follow(feed.is_following)
         while True:
-            await world.clock.sleep(_LOOK_EVERY_MS / (5 if self._is_behind and not feed.is_following else 1))
+            await self._clock.sleep(_LOOK_EVERY_MS / (5 if self._is_behind and not feed.is_following else 1))
             if not feed.is_following:
                 await self._mind_carriers()
-            elif feed.book.current >= world.large_market and not self.stays():
+            elif feed.book.current >= self._large_market and not self.stays():
                 await self._try_to_leave()
 
     async def _try_to_leave(self) -> None:
         """Only beside a peer that stays, or else a market of sellers would have nobody left to carry it."""
-        if self._world.clock.steady_ms() < self._check_ms:
+        if self._clock.steady_ms() < self._check_ms:
             return
-        self._check_ms = self._world.clock.steady_ms() + CHECK_EVERY_MS // 4
+        self._check_ms = self._clock.steady_ms() + CHECK_EVERY_MS // 4
         for peer in self._others()[:8]:
             answer = await self._ask(peer, {})
             if answer and answer.raw.get("stays") is True and not self.stays():
@@ -89,27 +103,26 @@ class LightMode:
                 return
 
     async def _mind_carriers(self) -> None:
-        world = self._world
-        if world.clock.steady_ms() >= self._check_ms:
-            self._check_ms = world.clock.steady_ms() + int(CHECK_EVERY_MS * world.random.uniform(0.5, 1))
+        if self._clock.steady_ms() >= self._check_ms:
+            self._check_ms = self._clock.steady_ms() + int(CHECK_EVERY_MS * self._random.uniform(0.5, 1))
             await self._check()
-        if set(self._carriers) & set(world.network.peers()) or not self._listings.asks():
-            self._heard_ms = world.clock.steady_ms()
-        is_small = self.market_asks is not None and self.market_asks < world.large_market / 2
-        is_alone = world.clock.steady_ms() - self._heard_ms > ALONE_FOR_MS
+        if set(self._carriers) & set(self._network.peers()) or not self._listings.asks():
+            self._heard_ms = self._clock.steady_ms()
+        is_small = self.market_asks is not None and self.market_asks < self._large_market / 2
+        is_alone = self._clock.steady_ms() - self._heard_ms > ALONE_FOR_MS
         if not self._feed.is_following and (is_small or is_alone or self.stays()):
             await self._set(is_following=True)
-        elif self._is_behind or not set(self._carriers) <= set(world.network.peers()):
+        elif self._is_behind or not set(self._carriers) <= set(self._network.peers()):
             self._say_again()
 
     async def _check(self) -> None:
-        now_ms, own = self._world.clock.now_ms(), self._listings.asks()
+        now_ms, own = self._clock.now_ms(), self._listings.asks()
         settled = [ask for ask in own if now_ms - ask.created_ms > _SPREAD_MS and ask.expires_ms > now_ms]
         if settled and (others := self._others()):
-            ask = self._world.random.choice(settled)
+            ask = self._random.choice(settled)
             answer = await self._ask(others[0], {"offerId": ask.key[1]})
             if answer and not (isinstance(seq := answer.raw.get("seq"), int) and seq >= ask.seq):
-                self._world.counts["carriers_replaced"] += 1
+                self._counts["carriers_replaced"] += 1
                 self._carriers, self._is_behind = others[:CARRIERS], True
         # An automatic price needs others to follow.
         titles = {card_title(offer.gpu) for offer in self._listings.listed() if offer.has_auto_price}
@@ -118,7 +131,7 @@ class LightMode:
                 await self._ask(peer, {"like": title})
 
     async def _hand_over(self, asks: list[bytes]) -> None:
-        peers = set(self._world.network.peers())
+        peers = set(self._network.peers())
         queue, took = [*(peer for peer in self._carriers if peer in peers), *self._others()][:8], list[str]()
 
         async def find_one() -> None:
@@ -133,39 +146,38 @@ class LightMode:
         self._carriers, self._is_behind = took, self._is_behind or not took
 
     async def _ask(self, peer: str, question: dict[str, object], asks: Sequence[bytes] = ()) -> Fields | None:
-        world = self._world
-        data = join_list([pack({"market": world.market, **question}), *asks])
+        data = join_list([pack({"market": self._market, **question}), *asks])
         with suppress(NoAnswer, BadInput):
-            reply = await world.network.request(peer, CARRY_PROTOCOL, data, timeout_ms=_ANSWER_WITHIN_MS)
+            reply = await self._network.request(peer, CARRY_PROTOCOL, data, timeout_ms=_ANSWER_WITHIN_MS)
             head, *sample = split_list(reply, MAX_SAMPLE + 1) or [b""]
             if "refused" not in (answer := Fields(unpack(head))):
                 self._sync.clocks.note(peer, answer.integer("nowMs"))
                 self.market_asks = answer.integer("asks")
                 if not self._feed.learn(sample):
-                    world.network.strike(peer)
+                    self._network.strike(peer)
                 return answer
         return None
 
     def _others(self) -> list[str]:
-        others = [peer for peer in self._world.network.peers() if peer not in self._carriers]
-        return self._world.random.sample(others, len(others))
+        others = [peer for peer in self._network.peers() if peer not in self._carriers]
+        return self._random.sample(others, len(others))
 
     def _say_again(self) -> None:
-        if self._world.network.peers():
+        if self._network.peers():
             self._is_behind = False
             for ask in self._listings.asks():
                 self._feed.announce(ask)
 
     async def _set(self, *, is_following: bool) -> None:
-        world, self._feed.is_following = self._world, is_following
-        self._heard_ms, self._carriers = world.clock.steady_ms(), [] if is_following else self._carriers
+        self._feed.is_following = is_following
+        self._heard_ms, self._carriers = self._clock.steady_ms(), [] if is_following else self._carriers
         self._check_ms = self._heard_ms + (CHECK_EVERY_MS if is_following else 0)
         log.info(
             "it follows the market again" if is_following else "the market is large, so it stops following it"
         )
         with suppress(StoreError):
-            world.store.notes.put("not_following", None if is_following else world.market)
+            self._store.notes.put("not_following", None if is_following else self._market)
         if is_following:
             self._sync.catch_up()
-        await world.network.follow(is_following)
+        await self._network.follow(is_following)
         self._say_again()

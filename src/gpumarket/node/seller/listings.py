@@ -4,20 +4,28 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from random import Random
 from typing import NamedTuple
+
+from attrs import define
 
 from gpumarket.market.ask import MAX_LIFE_MS, Ask, write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER, REMEMBER_MS
 from gpumarket.market.listing import with_jobs, with_measured, with_rate, with_reclaim_terms
 from gpumarket.market.offers.offer import Offer, parse_offer
 from gpumarket.market.offers.pricing import Size
-from gpumarket.node.context import Context
+from gpumarket.node.core.known_peers import KnownPeers
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.seller.owner_rules import OwnerRules
-from gpumarket.ports.clock import Alarm
+from gpumarket.ports.clock import Alarm, Clock
+from gpumarket.ports.hub import HubConnection
+from gpumarket.ports.machine import Sandbox
+from gpumarket.ports.network import Network
 from gpumarket.records.errors import BadInput
+from gpumarket.records.keys import Identity
 from gpumarket.store.database import StoreError
 from gpumarket.store.offers import OfferRow
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -48,29 +56,45 @@ class Opening(NamedTuple):
     closes_ms: int | None = None
 
 
+@define(eq=False, slots=False)
 class Listings:
-    def __init__(self, world: Context, feed: Feed, leased: Callable[[str], list[Size]]) -> None:
-        self._world = world
-        self._feed = feed
-        self._leased = leased
-        self._rows = {row.id: row for row in world.store.offers.all()}
+    """Owns the offers on sale and their latest asks. An ask is saved before it is published, and shows only
+    free cards."""
+
+    _identity: Identity
+    _market: str
+    _clock: Clock
+    _random: Random
+    _network: Network
+    _store: Store
+    _ask_ttl_ms: int
+    _hub: HubConnection | None
+    _sandbox: Sandbox | None
+    _feed: Feed
+    _known: KnownPeers
+    _opening_of: Callable[[str, OwnerRules], Opening]
+    _leased: Callable[[str], list[Size]]
+
+    def __attrs_post_init__(self) -> None:
+        self._rows = {row.id: row for row in self._store.offers.all()}
         # Until a trial has shown that the sandbox holds, an ask says that it runs no jobs.
         self.obstacles = {row.id: UNTRIED for row in self._rows.values() if row.devices}
         self._rules = {row.id: OwnerRules.from_text(row.rules) for row in self._rows.values()}
-        self._measured: Measured = world.store.notes.get("measured") or {"host": {}, "cards": {}}
+        self._measured: Measured = self._store.notes.get("measured") or {"host": {}, "cards": {}}
         self._openings: dict[str, Opening] = {}
-        self.opening_of: Callable[[str], Opening] = lambda _: Opening()
         self._offers = {row.id: self._as_published(row) for row in self._rows.values()}
         self._asks: dict[str, Ask] = {}
-        now_ms = world.clock.now_ms()
+        now_ms = self._clock.now_ms()
         self._changed = {
             row.id: None
             for row in self._rows.values()
-            if row.listed or row.expires_ms > now_ms or leased(row.id)
+            if row.listed or row.expires_ms > now_ms or self._leased(row.id)
         }
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
         self._reserved_ms = -_START_MS
         self._closed = False
+        self._note_allowed()
+        self.review()
 
     def listed(self) -> list[Offer]:
         return [self._offers[row.id] for row in self._rows.values() if row.listed]
@@ -92,7 +116,7 @@ class Listings:
         free = offer.pricing.free_after(self._leased(offer_id))
         if not opening.withheld:
             return free
-        spare = set(self.open_devices(offer_id)) - self._world.store.leases.held_devices().keys()
+        spare = set(self.open_devices(offer_id)) - self._store.leases.held_devices().keys()
         return free._replace(cards=min(free.cards, len(spare)))
 
     def backing(self, offer_id: str) -> Backing:
@@ -106,7 +130,7 @@ class Listings:
 
     def limitation(self, offer_id: str) -> str | None:
         """Why its jobs get no capabilities, if they get none."""
-        return self._world.sandbox.limitation(self.devices(offer_id)) if self._world.sandbox else None
+        return self._sandbox.limitation(self.devices(offer_id)) if self._sandbox else None
 
     def rules(self, offer_id: str) -> OwnerRules:
         return self._rules.get(offer_id) or OwnerRules()
@@ -127,16 +151,16 @@ class Listings:
         self._republish(offer_id)
 
     def review(self) -> None:
-        """Publish whatever `opening_of` now says differently."""
+        """Publish each offer of which its owner can now spare more or less."""
         for row in self._rows.values():
-            if row.listed and self.opening_of(row.id) != self._openings.get(row.id, Opening()):
+            if row.listed and self._opening_of(row.id, self._rules[row.id]) != self._openings.get(
+                row.id, Opening()
+            ):
                 self._republish(row.id)
 
     def reprice(self, offer_id: str, rate: int) -> None:
         row = self._rows[offer_id]
-        self._save(
-            [row._replace(text=with_rate(parse_offer(row.text), rate, self._world.clock.now_ms()).text)]
-        )
+        self._save([row._replace(text=with_rate(parse_offer(row.text), rate, self._clock.now_ms()).text)])
         self._republish(offer_id)
 
     def set_measured(self, host: Mapping[str, int], gflops: Mapping[str, int]) -> None:
@@ -145,7 +169,7 @@ class Listings:
             "host": {**self._measured["host"], **host},
             "cards": {**self._measured["cards"], **gflops},
         }
-        self._world.store.notes.put("measured", measured)
+        self._store.notes.put("measured", measured)
         self._measured = measured
         for offer in self.listed():
             self._republish(offer.id)
@@ -173,10 +197,12 @@ class Listings:
         self._rules |= {key: backing.rules for key, backing in backed.items()}
         for offer in offers:
             self.set_obstacle(offer.id, backed[offer.id].obstacle)
+        self._note_allowed()
         self._announce_changes()
 
     def unsell(self, offer_ids: Sequence[str]) -> None:
         self._save(self._rows[offer_id]._replace(listed=False) for offer_id in offer_ids)
+        self._note_allowed()
         for offer_id in offer_ids:
             self.touch(offer_id)
         self._announce_changes()
@@ -194,17 +220,17 @@ class Listings:
             self._alarm.ring()
 
     def note_reservation(self, offer_id: str) -> None:
-        self._reserved_ms = self._world.clock.steady_ms()
+        self._reserved_ms = self._clock.steady_ms()
         self.touch(offer_id)
 
     async def after_start(self) -> None:
         """A buyer nearby says "start" just after its reservation, and must not wait behind what that sets off."""
-        if (left_ms := self._reserved_ms + _START_MS - self._world.clock.steady_ms()) > 0:
-            await self._world.clock.sleep(left_ms)
+        if (left_ms := self._reserved_ms + _START_MS - self._clock.steady_ms()) > 0:
+            await self._clock.sleep(left_ms)
 
     def asks(self) -> list[Ask]:
         """The last of each offer, withdrawals too."""
-        now_ms = self._world.clock.now_ms()
+        now_ms = self._clock.now_ms()
         return [ask for ask in self._asks.values() if ask.expires_ms > now_ms]
 
     def touch_all(self) -> None:
@@ -217,11 +243,10 @@ class Listings:
         return self._asks.get(offer_id)
 
     async def run(self) -> None:
-        world = self._world
         while True:
-            refresh_ms = int(world.ask_ttl_ms / 3 * world.random.uniform(0.8, 1.0))
-            began_ms, offset_ms = world.clock.steady_ms(), self._clock_offset_ms()
-            while (left_ms := began_ms + refresh_ms - world.clock.steady_ms()) > 0:
+            refresh_ms = int(self._ask_ttl_ms / 3 * self._random.uniform(0.8, 1.0))
+            began_ms, offset_ms = self._clock.steady_ms(), self._clock_offset_ms()
+            while (left_ms := began_ms + refresh_ms - self._clock.steady_ms()) > 0:
                 self._announce_changes()
                 # Short naps, so that a machine that slept, or whose clock was set, is listed again promptly.
                 nap_ms = _RETRY_MS if self._changed else _WATCH_CLOCK_MS if self._rows else left_ms
@@ -250,12 +275,15 @@ class Listings:
         return offer
 
     def _republish(self, offer_id: str) -> None:
-        self._openings[offer_id] = self.opening_of(offer_id)
+        self._openings[offer_id] = self._opening_of(offer_id, self._rules[offer_id])
         self._offers[offer_id] = self._as_published(self._rows[offer_id])
         self.touch(offer_id)
 
+    def _note_allowed(self) -> None:
+        self._known.set_allowed({key for offer in self.listed() for key in offer.allowed})
+
     def _clock_offset_ms(self) -> int:
-        return self._world.clock.now_ms() - self._world.clock.steady_ms()
+        return self._clock.now_ms() - self._clock.steady_ms()
 
     def _announce_changes(self) -> None:
         asks = {offer_id: self._next_ask(self._rows[offer_id]) for offer_id in self._changed}
@@ -274,22 +302,22 @@ class Listings:
             self._feed.announce(ask)
 
     def _next_ask(self, row: OfferRow) -> Ask:
-        world, now_ms = self._world, self._world.clock.now_ms()
+        now_ms = self._clock.now_ms()
         return write_ask(
-            world.identity,
-            market=world.market,
+            self._identity,
+            market=self._market,
             offer_text=self._offers[row.id].text,
             free=self.free(row.id),
             seq=max(row.seq + 1, now_ms),  # The time carries it past a restored backup.
             now_ms=now_ms,
             # It outlives what it replaces, even if the lifetime of asks has been shortened since.
-            expires_ms=min(max(now_ms + world.ask_ttl_ms, row.expires_ms), now_ms + MAX_LIFE_MS),
-            addrs=world.network.addrs(),
-            hubs=[world.hub.key] if world.hub else [],
+            expires_ms=min(max(now_ms + self._ask_ttl_ms, row.expires_ms), now_ms + MAX_LIFE_MS),
+            addrs=self._network.addrs(),
+            hubs=[self._hub.key] if self._hub else [],
         )
 
     def _forget_withdrawn(self) -> None:
-        now_ms = self._world.clock.now_ms()
+        now_ms = self._clock.now_ms()
         done = [
             r.id
             for r in self._rows.values()
@@ -297,8 +325,8 @@ class Listings:
         ]
         for offer_id in done:
             try:
-                with self._world.store.atomic():
-                    self._world.store.offers.delete(offer_id)
+                with self._store.atomic():
+                    self._store.offers.delete(offer_id)
             except StoreError:
                 return
             public = (self._rows, self._offers, self._asks, self._changed)
@@ -307,7 +335,7 @@ class Listings:
 
     def _save(self, rows: Iterable[OfferRow]) -> None:
         saved = {row.id: row for row in rows}
-        with self._world.store.atomic():
+        with self._store.atomic():
             for row in saved.values():
-                self._world.store.offers.save(row)
+                self._store.offers.save(row)
         self._rows |= saved

@@ -1,30 +1,34 @@
 """The seller's live leases: it meters them, takes their vouchers, and ends them when they are due."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+
+from attrs import define
 
 from gpumarket.lease.agreement import MAX_TERM_MS
 from gpumarket.lease.end import End, Reason, cap_reason
 from gpumarket.lease.hub.cover import Cover
 from gpumarket.lease.jobs.job import START_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.messages import RESERVATION_MS
 from gpumarket.lease.meter import Meter
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.lease.why import Why
 from gpumarket.market.offers.pricing import Size
-from gpumarket.node.context import Context
 from gpumarket.node.core.journal import Journal
-from gpumarket.node.gossip.feed import Feed
+from gpumarket.node.core.redeemer import Redeemer
 from gpumarket.node.seller.listings import Listings
-from gpumarket.ports.clock import Alarm
+from gpumarket.ports.clock import Alarm, Clock
+from gpumarket.records.keys import Identity
 from gpumarket.records.record import Record
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
-RESERVATION_MS = 10_000
 TICK_MS = 1000  # The meter is committed this often, so a crash forgets at most a second of service.
 GRACE_MS = 2000  # For a message that is on its way: the last voucher of a term, or the buyer's release.
 KEEP_IDLE_LEASES = 10_000
@@ -48,22 +52,32 @@ class _Live:
     why: Why | None = None
 
 
+@define(eq=False, slots=False)
 class LiveLeases:
-    def __init__(self, world: Context, feed: Feed, journal: Journal) -> None:
-        self._world = world
-        self._journal = journal
-        self._alarm = Alarm(world.clock)
+    """Owns the sold leases that have not ended. None is served more than a credit window past its last
+    voucher."""
+
+    _identity: Identity
+    _clock: Clock
+    _store: Store
+    _journal: Journal
+    _redeemer: Redeemer
+    _new_listings: Callable[[Callable[[str], list[Size]]], Listings]
+
+    def __attrs_post_init__(self) -> None:
+        self._alarm = Alarm(self._clock)
         self._tick_ms: float = 0  # When the next is due, on the steady clock.
         self._live: dict[str, _Live] = {}
         self._until_prune = 0
         self._occupied: dict[str, Lease] = {}
-        steady_ms = world.clock.steady_ms()
-        for lease in world.store.leases.open(Role.SELLER):
+        steady_ms = self._clock.steady_ms()
+        for lease in self._store.leases.open(Role.SELLER):
             waits_ms = {State.PROPOSED: 0, State.RESERVED: RESERVATION_MS, State.STARTING: _window_ms(lease)}
             deadline_ms = steady_ms + waits_ms[lease.state] if lease.state in waits_ms else None
             self._live[lease.id] = _Live(lease, Meter(lease.served_ms, steady_ms, in_doubt=True), deadline_ms)
-            self.cover(lease.id, world.store.covers.get(lease.id))
-        self.listings = Listings(world, feed, self._leased)
+            self.cover(lease.id, self._store.covers.get(lease.id))
+        self.listings = self._new_listings(self._leased)
+        self._redeemer.watchers.append(self.cover)
 
     def live(self) -> list[Lease]:
         return [live.lease for live in self._live.values()]
@@ -78,13 +92,13 @@ class LiveLeases:
     def find(self, lease_id: str) -> Lease | None:
         if live := self._live.get(lease_id):
             return live.lease
-        lease = self._world.store.leases.get(lease_id)
+        lease = self._store.leases.get(lease_id)
         return lease if lease and lease.role is Role.SELLER else None
 
     def reserve(self, lease: Lease) -> Lease:
         """Set particular cards aside for a new lease."""
         lease = self._journal.commit(None, lease, partial(self._reserve_cards, lease))
-        steady_ms = self._world.clock.steady_ms()
+        steady_ms = self._clock.steady_ms()
         self._live[lease.id] = _Live(lease, Meter(0, steady_ms), steady_ms + RESERVATION_MS)
         self.listings.note_reservation(lease.agreement.offer_id)
         self._tick_in_time_for(self._live[lease.id])
@@ -92,7 +106,7 @@ class LiveLeases:
 
     def cover(self, lease_id: str, cover: Cover) -> None:
         """Take a hold that has been committed."""
-        live, hold, clock = self._live.get(lease_id), cover.hold, self._world.clock
+        live, hold, clock = self._live.get(lease_id), cover.hold, self._clock
         if live and hold:
             self._advance(live)
             asked = cover.asked.resumed(
@@ -103,12 +117,12 @@ class LiveLeases:
 
     def grant(self, lease: Lease, countersigned: Record) -> Lease:
         lease = self._commit(lease, lease.grant(countersigned))
-        self._live[lease.id].deadline_ms = self._world.clock.steady_ms() + RESERVATION_MS
+        self._live[lease.id].deadline_ms = self._clock.steady_ms() + RESERVATION_MS
         return lease
 
     def update(self, old: Lease, *, start: bool, voucher: Voucher | None, end: End | None) -> Lease:
         """Apply what the buyer sent. What is returned has been committed, so it may be reported."""
-        new, live, clock = old, self._live.get(old.id), self._world.clock
+        new, live, clock = old, self._live.get(old.id), self._clock
         if voucher and old.started_ms is not None:
             new = new.pay(voucher)
         if live is None:
@@ -155,7 +169,7 @@ class LiveLeases:
 
     def paid_until_ms(self, lease_id: str) -> int:
         """On the steady clock: when it ends if nothing more is paid."""
-        live, steady_ms = self._live[lease_id], self._world.clock.steady_ms()
+        live, steady_ms = self._live[lease_id], self._clock.steady_ms()
         left_ms = min(_limit_ms(live.lease), live.covered_ms) - live.meter.total_ms
         return 0 if live.finished else int(min(steady_ms + left_ms, live.covered_until_ms))
 
@@ -175,7 +189,7 @@ class LiveLeases:
         return self._commit(old, self._ended(old.serve(live.meter.served_ms), reason))
 
     async def run(self) -> None:
-        clock = self._world.clock
+        clock = self._clock
         while True:
             if clock.steady_ms() >= self._tick_ms:
                 self._tick_ms = clock.steady_ms() + self.tick()
@@ -200,14 +214,14 @@ class LiveLeases:
         return min((self._next_due_ms(live) for live in self._live.values()), default=float("inf"))
 
     def _run(self, live: _Live, starting: Lease) -> Lease:
-        new = self._commit(live.lease, starting.run(self._world.clock.now_ms()))
-        live.meter, live.deadline_ms = Meter(0, self._world.clock.steady_ms()), None
+        new = self._commit(live.lease, starting.run(self._clock.now_ms()))
+        live.meter, live.deadline_ms = Meter(0, self._clock.steady_ms()), None
         self._tick_in_time_for(live)
         return new
 
     def _tick_in_time_for(self, live: _Live) -> None:
         """Not at once: a tick writes every lease, so each new one would wait for all the others."""
-        if (due_ms := self._world.clock.steady_ms() + self._next_due_ms(live)) < self._tick_ms:
+        if (due_ms := self._clock.steady_ms() + self._next_due_ms(live)) < self._tick_ms:
             self._tick_ms = due_ms
             self._alarm.ring()
 
@@ -215,12 +229,12 @@ class LiveLeases:
         # By the committed lease: a voucher that then cannot be saved must not have extended the credit.
         lease = live.lease
         if lease.state is State.RUNNING and not live.finished:
-            live.meter.advance(self._world.clock.steady_ms(), min(_limit_ms(lease), live.covered_ms))
+            live.meter.advance(self._clock.steady_ms(), min(_limit_ms(lease), live.covered_ms))
             if lease.agreement.limits.prepay_ms and live.meter.total_ms <= lease.signed_ms:
                 live.meter.confirm()  # A buyer that prepaid may be asleep, and has not given up.
 
     def _due(self, live: _Live, lease: Lease) -> Reason | None:
-        steady_ms, agreement = self._world.clock.steady_ms(), lease.agreement
+        steady_ms, agreement = self._clock.steady_ms(), lease.agreement
         if live.finished:
             return live.finished
         if lease.state is State.STARTING:
@@ -244,7 +258,7 @@ class LiveLeases:
 
     def _next_due_ms(self, live: _Live) -> int:
         if live.deadline_ms is not None:
-            return min(TICK_MS, live.deadline_ms - self._world.clock.steady_ms())
+            return min(TICK_MS, live.deadline_ms - self._clock.steady_ms())
         return min(TICK_MS, min(_limit_ms(live.lease), live.covered_ms) - live.meter.total_ms)
 
     def _ended_by_buyer(self, lease: Lease, end: End) -> Lease:
@@ -255,9 +269,7 @@ class LiveLeases:
     def _ended(self, lease: Lease, reason: Reason, served_ms: int | None = None) -> Lease:
         served_ms = lease.served_ms if served_ms is None else max(served_ms, lease.billed_ms)
         why = self._live[lease.id].why if reason is Reason.RECLAIMED else None
-        end = End.write(
-            self._world.identity, lease.agreement, reason, served_ms, self._world.clock.now_ms(), why
-        )
+        end = End.write(self._identity, lease.agreement, reason, served_ms, self._clock.now_ms(), why)
         return lease.end(Role.SELLER, end)
 
     def _commit(self, old: Lease, new: Lease) -> Lease:
@@ -275,11 +287,11 @@ class LiveLeases:
         return [lease.agreement.size for lease in self.holders() if lease.agreement.offer_id == offer_id]
 
     def _reserve_cards(self, lease: Lease) -> None:
-        self._world.store.leases.reserve_cards(lease, self.listings.open_devices(lease.agreement.offer_id))
+        self._store.leases.reserve_cards(lease, self.listings.open_devices(lease.agreement.offer_id))
         self._until_prune -= 1
         if self._until_prune < 0:
             self._until_prune = _PRUNE_EVERY
-            self._world.store.leases.prune_idle(KEEP_IDLE_LEASES)
+            self._store.leases.prune_idle(KEEP_IDLE_LEASES)
 
 
 def _window_ms(lease: Lease) -> int:

@@ -23,6 +23,8 @@ _KEPT = {
 
 @dataclass(frozen=True)
 class OwnerRules:
+    """When the owner wants an offer's cards back, and how low its price may go."""
+
     cards: Mapping[str, str] = field(default_factory=dict)  # The id of the card behind each watched device.
     hours: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()

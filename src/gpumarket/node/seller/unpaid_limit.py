@@ -2,29 +2,39 @@
 
 from collections.abc import Callable
 
+from attrs import define
+
 from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.table import State
-from gpumarket.node.context import Context
+from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.rate_limits import RateLimit, RateLimiter
 from gpumarket.node.seller.live_leases import LiveLeases
+from gpumarket.ports.clock import Clock
 
 # Seconds in which all of an offer's cards were held unpaid. In the long run that is a fifth of the time.
 UNPAID = RateLimit(at_once=300, per_second=0.2)
 
 
+@define(eq=False, slots=False)
 class UnpaidLimit:
-    def __init__(self, world: Context, live_leases: LiveLeases, is_known: Callable[[str], bool]) -> None:
-        self._clock = world.clock
-        self._live_leases = live_leases
-        self._limiter = RateLimiter(world.clock, is_known, UNPAID, UNPAID)
+    """Owns each buyer's allowance of unpaid time. One that has used it up is refused until it grows back."""
+
+    _clock: Clock
+    _journal: Journal
+    _live_leases: LiveLeases
+    _is_known: Callable[[str], bool]
+
+    def __attrs_post_init__(self) -> None:
+        self._limiter = RateLimiter(self._clock, self._is_known, UNPAID, UNPAID)
         self._held_from_ms: dict[str, int] = {}
         self._waited_ms: dict[str, int] = {}
+        self._journal.watchers.append(self._notice)
 
     def wait_ms(self, buyer: str) -> float:
         return self._limiter.wait_ms(buyer)
 
-    def notice(self, old: Lease | None, new: Lease) -> None:
+    def _notice(self, old: Lease | None, new: Lease) -> None:
         if new.role is not Role.SELLER:
             return
         steady_ms = self._clock.steady_ms()

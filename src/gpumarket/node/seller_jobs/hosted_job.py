@@ -10,23 +10,25 @@ from functools import partial
 from typing import Any
 
 import trio
+from attrs import define
 
 from gpumarket.lease.end import Reason
+from gpumarket.lease.jobs.group import Group
 from gpumarket.lease.jobs.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
 from gpumarket.lease.jobs.order import Hosted
 from gpumarket.lease.jobs.pace import Pace
 from gpumarket.lease.lease import Lease
 from gpumarket.market.offers.resources import supplied
 from gpumarket.market.offers.terms import JobTerms
-from gpumarket.node.context import Context
 from gpumarket.node.seller.live_leases import GRACE_MS, TICK_MS, LiveLeases
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit
-from gpumarket.node.seller_jobs.rank_links import AddrsOf, RankLinks
-from gpumarket.ports.clock import Alarm
+from gpumarket.node.seller_jobs.rank_links import RankLinks
+from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.machine import Allotment, Exit, Pulled, Sandbox
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -35,26 +37,23 @@ _FREE_WITHIN_MS = 3000
 _QUIET_MS = 2000
 
 
+@define(eq=False, slots=False)
 class HostedJob:
-    def __init__(
-        self,
-        world: Context,
-        sandbox: Sandbox,
-        live_leases: LiveLeases,
-        unpaid_limit: UnpaidLimit,
-        addrs_of: AddrsOf,
-        job: Hosted,
-        lease: Lease,
-    ) -> None:
-        self._addrs_of = addrs_of
-        self._world = world
-        self._sandbox = sandbox
-        self._live_leases = live_leases
-        self.job = job
-        self.lease = lease
-        offer = lease.agreement.offer
+    """Owns one buyer's job on this machine. It is billed only while its container runs, and its cards are free
+    only once that is gone."""
+
+    _clock: Clock
+    _store: Store
+    _sandbox: Sandbox
+    _live_leases: LiveLeases
+    _unpaid_limit: UnpaidLimit
+    _new_links: Callable[[Group], RankLinks]
+    job: Hosted
+    lease: Lease
+
+    def __attrs_post_init__(self) -> None:
+        offer = self.lease.agreement.offer
         self.terms = (offer and offer.jobs) or JobTerms()
-        self._unpaid_limit = unpaid_limit
         self._pace = Pace()
         self._pulled: Pulled | None = None
         self._fetched_ms = 0  # When more of its image last arrived.
@@ -66,17 +65,17 @@ class HostedJob:
         self.streams: set[trio.CancelScope] = set()
         self.erased = trio.Event()
         self._freed = trio.Event()
-        self._alarm = Alarm(world.clock)
+        self._alarm = Alarm(self._clock)
         self._preparing = trio.CancelScope()
-        if job.occupying:
-            live_leases.set_occupied(lease, True)
+        if self.job.occupying:
+            self._live_leases.set_occupied(self.lease, True)
 
     @property
     def status(self) -> JobStatus:
         status = self.job.status._replace(has_image=self._has_image)
         if (pulled := self._pulled) is None:
             return status
-        is_unpacking = self._world.clock.steady_ms() - self._fetched_ms > _QUIET_MS
+        is_unpacking = self._clock.steady_ms() - self._fetched_ms > _QUIET_MS
         unpacked = pulled.unpacked if is_unpacking else None
         return status._replace(pulled=pulled.fetched, image_bytes=pulled.total, unpacked=unpacked)
 
@@ -86,7 +85,7 @@ class HostedJob:
 
     def notice(self, lease: Lease) -> None:
         if lease.reason == Reason.RELEASED and not self.lease.ended:
-            self._released_ms = self._world.clock.steady_ms()
+            self._released_ms = self._clock.steady_ms()
         self.lease = lease
         if self._is_unwanted:
             self._preparing.cancel()
@@ -97,7 +96,7 @@ class HostedJob:
         self._note_moved("inputs", min(self._input_bytes, 2 * self.terms.disk_mb * 2**20))
 
     def change(self, **changes: Any) -> None:
-        store, new = self._world.store, replace(self.job, **changes)
+        store, new = self._store, replace(self.job, **changes)
         if new != self.job:
             with store.atomic():
                 store.hosted.save(new)
@@ -109,13 +108,13 @@ class HostedJob:
     async def wait_until_free(self) -> None:
         """For a moment, if it is over and its container is still being removed."""
         if self.status.state.is_final and self.job.occupying:
-            await self._world.clock.sleep(_FREE_WITHIN_MS, self._freed)
+            await self._clock.sleep(_FREE_WITHIN_MS, self._freed)
 
     async def run(self, on_gone: Callable[[], None]) -> None:
         """It lasts as long as its lease does, so that a late copy of its order cannot start it again."""
         async with trio.open_nursery() as self._nursery:
             while not await self._try_to_see_through():
-                await self._world.clock.sleep(TICK_MS)
+                await self._clock.sleep(TICK_MS)
         on_gone()
 
     async def _try_to_see_through(self) -> bool:
@@ -127,7 +126,7 @@ class HostedJob:
         return True
 
     async def _see_through(self) -> None:
-        lease_id, clock = self.lease.id, self._world.clock
+        lease_id, clock = self.lease.id, self._clock
         if not self.status.state.is_final:
             status = await self._work()
             if self.lease.agreement.limits.for_job:
@@ -151,8 +150,8 @@ class HostedJob:
         self.erased.set()
         while not self.lease.ended:
             await self._alarm.sleep()
-        with self._world.store.atomic():
-            self._world.store.hosted.delete(lease_id)
+        with self._store.atomic():
+            self._store.hosted.delete(lease_id)
 
     async def _work(self) -> JobStatus:
         try:
@@ -168,7 +167,7 @@ class HostedJob:
             return self._stopped(None)
         has_exited = trio.Event()
         if (group := self.job.spec.group) and group.ports:
-            links = RankLinks(self._world, self._sandbox, self._addrs_of, group)
+            links = self._new_links(group)
             self._nursery.start_soon(links.serve, self.lease.id, has_exited)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_running)
@@ -176,7 +175,7 @@ class HostedJob:
             nursery.cancel_scope.cancel()
         has_exited.set()
         if self._released_ms is not None:
-            self._unpaid_limit.note_notice(self.lease, self._world.clock.steady_ms() - self._released_ms)
+            self._unpaid_limit.note_notice(self.lease, self._clock.steady_ms() - self._released_ms)
         self.torn = exited.torn
         return self._outcome(exited)
 
@@ -198,7 +197,7 @@ class HostedJob:
     async def _get_image(self) -> str:
         def on_bytes(pulled: Pulled) -> None:
             if self._pulled and pulled.fetched > self._pulled.fetched:
-                self._fetched_ms = self._world.clock.steady_ms()
+                self._fetched_ms = self._clock.steady_ms()
             self._pulled = pulled
             self._note_moved("image", pulled.fetched + pulled.unpacked)
 
@@ -248,13 +247,13 @@ class HostedJob:
 
     def _note_moved(self, what: str, count: int) -> None:
         if self.status.state is JobState.PENDING:
-            self._pace.note(what, count, self._world.clock.steady_ms())
+            self._pace.note(what, count, self._clock.steady_ms())
             self._live_leases.excuse(self.lease.id, self._pace.moving_ms)
 
     def _allotment(self) -> Allotment:
         size, offer = self.lease.agreement.size, self.lease.agreement.offer
         assert offer, "a job is admitted only on an offer with job terms"
-        devices = self._world.store.leases.devices_of(self.lease.id)
+        devices = self._store.leases.devices_of(self.lease.id)
         _, vcpu, ram_mb = supplied(offer, size)
         return Allotment(devices, vcpu, ram_mb, self.terms.disk_mb)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import trio
+from attrs import define
 
 from gpumarket.jobs.folder import read_parts
 from gpumarket.jobs.log import Log
@@ -15,18 +16,20 @@ from gpumarket.lease.jobs.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState,
 from gpumarket.lease.jobs.order import Hosted
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.table import State
-from gpumarket.node.context import Context
+from gpumarket.node.core.journal import Journal
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit
 from gpumarket.node.seller_jobs.hosted_job import HostedJob
-from gpumarket.node.seller_jobs.rank_links import AddrsOf
+from gpumarket.node.seller_jobs.rank_links import AddrsOf, RankLinks
+from gpumarket.ports.clock import Clock
 from gpumarket.ports.machine import FileRequest, Sandbox
-from gpumarket.ports.network import Stream
+from gpumarket.ports.network import Network, Stream
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import read_id
 from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -36,33 +39,34 @@ MAX_SHELLS_PER_JOB = 8
 _FIRST_WORD_WITHIN_S = 10
 
 
+@define(eq=False, slots=False)
 class JobServer:
-    def __init__(
-        self,
-        world: Context,
-        sandbox: Sandbox,
-        live_leases: LiveLeases,
-        unpaid_limit: UnpaidLimit,
-        addrs_of: AddrsOf,
-        nursery: trio.Nursery,
-    ) -> None:
-        self._addrs_of = addrs_of
-        self._world = world
-        self._sandbox = sandbox
-        self._live_leases = live_leases
-        self._unpaid_limit = unpaid_limit
-        self._nursery = nursery
+    """Owns the hosted jobs, one for each lease, and answers only their buyers and the other ranks' sellers."""
+
+    _clock: Clock
+    _network: Network
+    _store: Store
+    _is_private: bool
+    _sandbox: Sandbox
+    _journal: Journal
+    _live_leases: LiveLeases
+    _unpaid_limit: UnpaidLimit
+    _addrs_of: AddrsOf
+    _nursery: trio.Nursery
+
+    def __attrs_post_init__(self) -> None:
         self._jobs: dict[str, HostedJob] = {}
         self._drivers: dict[str, trio.CancelScope] = {}
         self._shells: list[str] = []
-        for job in world.store.hosted.all():
-            if lease := live_leases.find(job.lease_id):
+        self._journal.watchers.append(self._notice)
+        for job in self._store.hosted.all():
+            if lease := self._live_leases.find(job.lease_id):
                 self._drive(job, lease)
 
     def running(self) -> int:
         return sum(not hosted.status.state.is_final for hosted in self._jobs.values())
 
-    def notice(self, _old: Lease | None, new: Lease) -> None:
+    def _notice(self, _old: Lease | None, new: Lease) -> None:
         if hosted := self._jobs.get(new.id):
             hosted.notice(new)
 
@@ -114,7 +118,7 @@ class JobServer:
             raise CannotDo("not_running", f"the job is {state}.")
         if op == "log":
             output, offset = Log(folder / "log"), fields.integer("offset")
-            await send_log(wire, output, offset, lambda: hosted.status.state.is_final, self._world.clock)
+            await send_log(wire, output, offset, lambda: hosted.status.state.is_final, self._clock)
         elif op == "checkpoint" and state.is_final and hosted.torn:
             await wire.tell()
         elif op in ("get", "put", "checkpoint"):
@@ -167,20 +171,17 @@ class JobServer:
             await old.erased.wait()
             return await self._submit(peer, fields)
         job = Hosted(lease_id, number, spec)
-        with self._world.store.atomic():
-            self._world.store.hosted.save(job)
+        with self._store.atomic():
+            self._store.hosted.save(job)
         return self._drive(job, lease)
 
     def _admitted(self, lease: Lease, spec: JobSpec) -> JobSpec:
         offer = lease.agreement.offer
         if lease.state not in (State.STARTING, State.RUNNING):
             raise CannotDo("not_running", f"the lease is {lease.state}.")
-        has_devices = len(self._world.store.leases.devices_of(lease.id)) == lease.agreement.size.cards
+        has_devices = len(self._store.leases.devices_of(lease.id)) == lease.agreement.size.cards
         if not (
-            offer
-            and offer.jobs
-            and runs_jobs_for(offer, lease.agreement, self._world.is_private)
-            and has_devices
+            offer and offer.jobs and runs_jobs_for(offer, lease.agreement, self._is_private) and has_devices
         ):
             raise CannotDo("no_jobs", NO_JOBS)
         if spec.egress and not offer.jobs.egress:
@@ -195,8 +196,9 @@ class JobServer:
                 await hosted.run(partial(self._forget, lease.id))
 
         self._forget(lease.id)
+        links = partial(RankLinks, self._clock, self._network, self._sandbox, self._addrs_of)
         hosted = self._jobs[lease.id] = HostedJob(
-            self._world, self._sandbox, self._live_leases, self._unpaid_limit, self._addrs_of, job, lease
+            self._clock, self._store, self._sandbox, self._live_leases, self._unpaid_limit, links, job, lease
         )
         self._drivers[lease.id] = trio.CancelScope()
         self._nursery.start_soon(drive, self._drivers[lease.id])

@@ -6,14 +6,15 @@ from contextlib import suppress
 from functools import partial
 
 import trio
+from attrs import define
 
 from gpumarket.jobs.relay import BROKEN, relay, splice
 from gpumarket.jobs.wire import Wire
 from gpumarket.lease.jobs.group import Group, Member
 from gpumarket.lease.jobs.job import STREAM_PROTOCOL
-from gpumarket.node.context import Context
+from gpumarket.ports.clock import Clock
 from gpumarket.ports.machine import Sandbox
-from gpumarket.ports.network import NoAnswer
+from gpumarket.ports.network import Network, NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,17 @@ MAX_LINKS = 64  # Of one job at a time. Further ones wait.
 CONNECT_WITHIN_MS = 60_000  # Ranks do not start, or begin to listen, at the same moment.
 
 
+@define(eq=False, slots=False)
 class RankLinks:
-    def __init__(self, world: Context, sandbox: Sandbox, addrs_of: AddrsOf, group: Group) -> None:
-        self._world = world
-        self._sandbox = sandbox
-        self._addrs_of = addrs_of
-        self._group = group
+    """Owns one job's connections to the other ranks, up to a limit."""
+
+    _clock: Clock
+    _network: Network
+    _sandbox: Sandbox
+    _addrs_of: AddrsOf
+    _group: Group
+
+    def __attrs_post_init__(self) -> None:
         self._slots = trio.Semaphore(MAX_LINKS)
 
     async def serve(self, lease_id: str, has_exited: trio.Event) -> None:
@@ -37,7 +43,7 @@ class RankLinks:
             for link in self._group.links:
                 nursery.start_soon(self._accept, lease_id, link, nursery)
             await has_exited.wait()
-            await self._world.clock.sleep(CONNECT_WITHIN_MS)  # What it sent last may still be on its way.
+            await self._clock.sleep(CONNECT_WITHIN_MS)  # What it sent last may still be on its way.
             nursery.cancel_scope.cancel()
 
     async def _accept(self, lease_id: str, link: int, nursery: trio.Nursery) -> None:
@@ -51,7 +57,7 @@ class RankLinks:
             log.warning("a job cannot reach its group: %s", error)
 
     async def _carry(self, lease_id: str, connection: trio.SocketStream, port: int) -> None:
-        clock, group = self._world.clock, self._group
+        clock, group = self._clock, self._group
         began_ms = clock.steady_ms()
         try:
             async with connection:
@@ -73,7 +79,7 @@ class RankLinks:
         """False if nothing has been carried, and it may be tried again."""
         addrs, is_joined = self._addrs_of(member.seller) or member.addrs, False
         with suppress(NoAnswer, CannotDo, BadInput):
-            async with self._world.network.open_stream(member.seller, STREAM_PROTOCOL, addrs=addrs) as stream:
+            async with self._network.open_stream(member.seller, STREAM_PROTOCOL, addrs=addrs) as stream:
                 wire = Wire(stream)
                 await wire.tell(op="rank", lease=member.lease, job=member.job, port=port)
                 await wire.hear()

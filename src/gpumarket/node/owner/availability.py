@@ -1,0 +1,143 @@
+"""Whether each card and offer may be sold now: its owner's use, games, hours and pause, and its health."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from attrs import define
+
+from gpumarket.lease.lease import Role
+from gpumarket.lease.why import Why
+from gpumarket.market.offers.hours import Hours
+from gpumarket.node.owner.card_watch import CardWatch, Hindrance
+from gpumarket.node.seller.listings import Opening
+from gpumarket.node.seller.owner_rules import STEAM_GAME, OwnerRules
+from gpumarket.ports.clock import Clock
+from gpumarket.ports.rig import Rig
+from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
+
+IDLE_LOOK_MS = 1000
+_NOTE_AHEAD_MS = 60_000
+
+
+class _Span(NamedTuple):
+    """A stretch of time in which some hours are open, or are not."""
+
+    from_ms: int
+    utc_offset_s: int
+    is_open: bool
+    until_ms: int | None
+
+
+@define(eq=False, slots=False)
+class Availability:
+    """Owns the pause switch, each card's watch and the quiet spells, which outlast a restart. An unseen card is
+    not sold."""
+
+    _clock: Clock
+    _store: Store
+    _rig: Rig | None
+
+    def __attrs_post_init__(self) -> None:
+        self.watches: dict[str, CardWatch] = {}  # By device.
+        # For each offer, the program and when it was last seen.
+        self._played: dict[str, tuple[str, int]] = {}
+        # For each card or offer in a quiet spell, its user and a Unix time by which that was last seen.
+        self._noted: dict[str, tuple[str, int]] = self._store.notes.get("quiet") or {}
+        self._take_up_quiet_spells()
+        self._spans: dict[tuple[str, ...], _Span] = {}
+        self.is_paused = bool(self._store.notes.get("paused"))
+
+    def watch(self, devices: Collection[str]) -> None:
+        """These, and no others."""
+        kept = {device: self.watches.get(device) or CardWatch() for device in devices}
+        self.watches.clear()
+        self.watches.update(kept)
+
+    def note_programs(self, seen: Collection[str], rules: Mapping[str, OwnerRules]) -> None:
+        """Those that are running now, and each offer's rules."""
+        steady_ms = self._clock.steady_ms()
+        self._played = {
+            key: last
+            for key, last in self._played.items()
+            if key in rules
+            and last[0] in rules[key].programs
+            and steady_ms - last[1] < rules[key].quiet_ms + IDLE_LOOK_MS
+        }
+        for key, each in rules.items():
+            if running := sorted(set(seen).intersection(each.programs)):
+                self._played[key] = (running[0], steady_ms)
+
+    def end_quiet_spells(self) -> None:
+        steady_ms = self._clock.steady_ms()
+        self._played = {
+            key: last for key, last in self._played.items() if steady_ms - last[1] < 1.5 * IDLE_LOOK_MS
+        }
+        for watch in self.watches.values():
+            watch.end_quiet_spell()
+
+    def hours_change_ms(self, rules: OwnerRules) -> int | None:
+        return self._span(rules.hours).until_ms if rules.hours else None
+
+    def save_quiet_spells(self) -> None:
+        """A time is noted ahead, so that a game costs one write a minute."""
+        now_ms, steady_ms = self._clock.now_ms(), self._clock.steady_ms()
+        uses = {f"card {device}": use for device, watch in self.watches.items() if (use := watch.last_use)}
+        uses |= {f"offer {key}": (name, steady_ms - at_ms) for key, (name, at_ms) in self._played.items()}
+        spells = {}
+        for key, (name, ago_ms) in uses.items():
+            noted, used_ms = self._noted.get(key), now_ms - ago_ms
+            is_covered = noted and used_ms <= noted[1] + 2 * IDLE_LOOK_MS
+            spells[key] = noted if noted and is_covered else (name, used_ms + _NOTE_AHEAD_MS)
+        if spells != self._noted:
+            with suppress(StoreError):  # The next look tries again.
+                self._store.notes.put("quiet", spells)
+                self._noted = spells
+
+    def _take_up_quiet_spells(self) -> None:
+        """A lease that is still live began after its card's spell, however the clock has been set since."""
+        clock, live = self._clock, self._store.leases.open(Role.SELLER)
+        devices = {device for lease in live for device in self._store.leases.devices_of(lease.id)}
+        for key, (name, used_ms) in self._noted.items():
+            kind, _, place = key.partition(" ")
+            ago_ms = max(2 * IDLE_LOOK_MS, clock.now_ms() - used_ms)
+            if kind == "card" and place not in devices:
+                self.watches[place] = CardWatch(name, ago_ms)
+            elif kind == "offer" and not any(lease.agreement.offer_id == place for lease in live):
+                self._played[place] = (name, clock.steady_ms() - ago_ms)
+
+    def opening(self, offer_id: str, rules: OwnerRules) -> Opening:
+        watches = {device: self.watches.get(device) for device in rules.cards}
+        withheld = frozenset(
+            d for d, watch in watches.items() if not (watch and watch.is_known) or watch.hindrance
+        )
+        span = self._span(rules.hours) if rules.hours else None
+        closes_ms = span.until_ms if span and span.is_open else None
+        return Opening(self.hindrance(offer_id, rules, None) is not None, withheld, closes_ms)
+
+    def hindrance(self, offer_id: str, rules: OwnerRules, device: str | None) -> Hindrance | None:
+        """An illness says more than that the owner has the card, but it may not be what ends a lease."""
+        watch, hours = self.watches.get(device or ""), rules.hours
+        if (own := watch.hindrance if watch else None) and own.why is not Why.OWNER:
+            return own
+        if self.is_paused:
+            return Hindrance(Why.PAUSED, "selling is paused")
+        if hours and not self._span(hours).is_open:
+            return Hindrance(Why.CLOSED, "it is outside its hours")
+        if played := self._played.get(offer_id):
+            is_running = self._clock.steady_ms() - played[1] < 1.5 * IDLE_LOOK_MS
+            program = "a Steam game" if played[0] == STEAM_GAME else played[0]
+            return Hindrance(Why.OWNER, f"{program} {'is' if is_running else 'has been'} running")
+        return own
+
+    def _span(self, hours: tuple[str, ...]) -> _Span:
+        rig, now_ms = self._rig, self._clock.now_ms()
+        offset_of = rig.utc_offset_s if rig else lambda _: 0
+        span = self._spans.get(hours)
+        is_current = span and span.from_ms <= now_ms < (span.until_ms or now_ms + 1)
+        if not (span and is_current and span.utc_offset_s == offset_of(now_ms)):
+            if len(self._spans) > 256:
+                self._spans.clear()
+            span = self._spans[hours] = _Span(now_ms, offset_of(now_ms), *Hours(hours).at(now_ms, offset_of))
+        return span
