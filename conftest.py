@@ -16,6 +16,9 @@ pytest_plugins = [
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# An error in one lease, job or bid ends the daemons under test, where a user's would only note it.
+os.environ["GPUMARKET_FAIL_FAST"] = "1"
+
 # The same examples every time, and no verdict that depends on how busy the machine is.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

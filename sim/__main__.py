@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import resource
 import time
 from collections import Counter
@@ -251,4 +252,5 @@ def _finish(evidence: Evidence, report: Json, html: Path | None, as_json: bool, 
 
 
 if __name__ == "__main__":
+    os.environ["GPUMARKET_FAIL_FAST"] = "1"  # For the real daemons that it starts.
     run_command(app, "sim")

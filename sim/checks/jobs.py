@@ -43,8 +43,8 @@ def a_job_costs_only_its_running_time(evidence: Evidence) -> Iterator[Finding]:
     spent: Counter[tuple[str, str]] = Counter()
     for _, history in honest_histories(evidence, "buyer"):
         last = history[-1]
-        if (last.intent or "").startswith("key:job "):
-            spent[job := (last.node, (last.intent or "").split()[1])] += last.paid
+        if (last.intent or "").startswith("job:"):
+            spent[job := (last.node, (last.intent or "").split()[0])] += last.paid
             if spent[job] > evidence.job_budgets.get(job, spent[job]):
                 yield Finding.of(last, f"its job has cost {spent[job]} micro-dollars, past its one budget")
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 from gpumarket.hub.schema import migrations
-from gpumarket.store.database import Sql, StoreError
+from gpumarket.store.database import Contain, Sql, StoreError
 from gpumarket.store.store import Store
 from sim.evidence import LEDGER_QUERY, Evidence
 from sim.hub_evidence import HOLD_QUERY, HubEvidence
@@ -45,14 +45,14 @@ class SimSql(Sql):
 
 
 class SimStore(SimSql, Store):
-    def __init__(self, node: str, evidence: Evidence) -> None:
+    def __init__(self, node: str, evidence: Evidence, contain: Contain) -> None:
         def show(lease_id: object) -> None:
             if rows := self.rows(f"{LEDGER_QUERY} WHERE id = ?", [lease_id]):
                 evidence.see(node, rows[0])
             else:
                 evidence.erased.add((node, str(lease_id)))
 
-        Store.__init__(self, None)
+        Store.__init__(self, None, contain)
         self.watch("leases", "id", show)
 
 

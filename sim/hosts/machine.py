@@ -18,6 +18,7 @@ from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request
 from gpumarket.node.context import Context
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.node import Node, open_node
 from gpumarket.node.owner.pricer import PriceOrder
 from gpumarket.node.owner.sell_plan import SellOrder
@@ -67,7 +68,8 @@ class Machine(Host):
         self, name: str, fabric: Fabric, evidence: Evidence, nursery: trio.Nursery, seed: int
     ) -> None:
         super().__init__(name, fabric, evidence, nursery, seed)
-        self.store = SimStore(self.key, evidence)
+        self.faults = Faults()
+        self.store = SimStore(self.key, evidence, self.faults.contain)
         self.hook = SimHook(self)
         self.hooks: dict[str, Hook] = {"sim": self.hook}
         self.hub: HubConnection | None = None
@@ -258,6 +260,7 @@ class Machine(Host):
                 self.invite_code,
                 self.grant,
                 self.large_market,
+                faults=self.faults,
                 read_message=self._fabric.read_message,
             )
         ) as self._node:

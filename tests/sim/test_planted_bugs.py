@@ -8,6 +8,7 @@ import trio
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.lease import Lease
+from gpumarket.lease.serving import Service
 from gpumarket.market import book as book_module
 from gpumarket.market.book import Book
 from gpumarket.market.offers.pricing import Pricing
@@ -90,7 +91,7 @@ def believes_the_sellers_total(patch):
 
 
 def has_no_credit_window(patch):
-    patch.setattr(live_leases, "_limit_ms", lambda lease: lease.agreement.cap_ms)
+    patch.setattr(Service, "limit_ms", lambda _, lease: lease.agreement.cap_ms)
 
 
 def forgets_its_intents(patch):

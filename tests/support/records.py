@@ -31,8 +31,10 @@ def ask(written=None, *, seller=SELLER, seq=1, now=NOW, life=180_000, free=None,
     )
 
 
-def agreement(usd="3.6", term_ms=None, budget=None, nonce="n", *, hub=None, seller=SELLER, now=NOW):
+def agreement(
+    usd="3.6", term_ms=None, budget=None, nonce="n", *, hub=None, seller=SELLER, now=NOW, for_job=False
+):
     chosen = ask(offer(usd=usd), seller=seller)
     size = chosen.offer.pricing.stated
     match = Match(chosen.offer.pricing.rate(size), size, chosen, chosen.offer)
-    return Agreement.propose(BUYER, match, Limits(term_ms, budget), now, nonce, hub)
+    return Agreement.propose(BUYER, match, Limits(term_ms, budget, for_job), now, nonce, hub)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-WHEELS = sorted(Path(__file__).parents[1].glob("releases/wheels/*.whl"))
+WHEELS = {path.name.split("-")[1]: path for path in Path(__file__).parents[1].glob("releases/wheels/*.whl")}
 
 
-@pytest.fixture(scope="session", params=WHEELS, ids=lambda wheel: wheel.name.split("-")[1])
+@pytest.fixture(scope="session", params=sorted(WHEELS))
 def released(request, tmp_path_factory):
     """The variables with which Python runs a release in place of this checkout."""
     folder = tmp_path_factory.mktemp("release")
-    with zipfile.ZipFile(request.param) as wheel:
+    with zipfile.ZipFile(WHEELS[request.param]) as wheel:
         wheel.extractall(folder)
     return {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import random
 import resource
 from collections import Counter
@@ -27,6 +28,7 @@ from gpumarket.machine.sandbox import PodmanSandbox
 from gpumarket.net.addresses import Endpoint, read_announced, read_listen, read_peer
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
 from gpumarket.node.context import LARGE_MARKET, Context
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.node import Node, open_node
 from gpumarket.ports.hub import UNREACHABLE
 from gpumarket.ports.settlement import Hook
@@ -66,8 +68,9 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
     start.stage("opening node.db and its ports")
     identity = load_identity(home.path / "node.key")
     ports: dict[str, int] = {}
+    faults = Faults(is_fatal=bool(os.environ.get("GPUMARKET_FAIL_FAST")))
     with (
-        closing(Store(home.path / "node.db")) as store,
+        closing(Store(home.path / "node.db", faults.contain)) as store,
         ExitStack() as sockets,
     ):
         store.changes.record()  # Before the node wakes, and changes what it finds.
@@ -109,6 +112,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
                 if settings.relay or settings.private or settings.publish
                 else LARGE_MARKET,
                 counts=counts,
+                faults=faults,
             )
             start.stage("waiting for podman to clear away old jobs and run a trial job")
             async with open_node(context) as node, trio.open_nursery() as nursery:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.gossip.feed import ReadMessage, read_message
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.hub import GrantCredit, HubConnection
@@ -38,6 +39,7 @@ class Context:
     grant: GrantCredit | None = None
     large_market: float = LARGE_MARKET  # From this many asks on, a node that only sells stops following them.
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
+    faults: Faults = field(default_factory=Faults)
     read_message: ReadMessage = read_message  # The simulator's nodes share one that remembers.
 
     @property

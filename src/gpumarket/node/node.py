@@ -70,7 +70,7 @@ class Node:
         self.context = context
         identity, market, clock, random = context.identity, context.market, context.clock, context.random
         network, store, hub, counts = context.network, context.store, context.hub, context.counts
-        sandbox, rig, is_private = context.sandbox, context.rig, context.is_private
+        sandbox, rig, is_private, faults = context.sandbox, context.rig, context.is_private, context.faults
 
         # private/
         self.gate: MemberGate | None = None
@@ -83,11 +83,11 @@ class Node:
             self.operator = Operator(identity, market, clock, random, store, context.grant, counts, gate)
 
         # core/
-        self.journal = journal = Journal(clock, store, context.hooks)
+        self.journal = journal = Journal(clock, store, faults, context.hooks)
         known = KnownPeers(identity, store, journal, lambda key: gate is not None and gate.admits(key))
         self.wallet = Wallet(identity, clock, random, hub)
         self.standings = standings = Standings(clock, store, hub)
-        self.redeemer = redeemer = Redeemer(clock, random, store, hub, journal)
+        self.redeemer = redeemer = Redeemer(clock, random, store, faults, hub, journal)
 
         # gossip/
         self.book = book = Book(is_known=known.knows)
@@ -100,7 +100,7 @@ class Node:
             Listings, identity, market, clock, random, network, store, context.ask_ttl_ms, hub, sandbox,
             feed, known, availability.opening,
         )  # fmt: skip
-        self.live_leases = sold = LiveLeases(identity, clock, store, journal, redeemer, new_listings)
+        self.live_leases = sold = LiveLeases(identity, clock, store, faults, journal, redeemer, new_listings)
         self.listings = listings = sold.listings
         self.preemption = Preemption(
             clock, store, context.job_folder.parent, rig, journal, sold, availability
@@ -118,13 +118,23 @@ class Node:
 
         # seller_jobs/
         self.job_server = sandbox and JobServer(
-            clock, network, store, is_private, sandbox, journal, sold, unpaid_limit, book.addrs_of, nursery
+            clock,
+            network,
+            store,
+            faults,
+            is_private,
+            sandbox,
+            journal,
+            sold,
+            unpaid_limit,
+            book.addrs_of,
+            nursery,
         )
 
         # buyer/
-        live_bids, budgets = LiveBids(store), Budgets(clock, store)
+        live_bids, budgets = LiveBids(store, faults), Budgets(clock, store)
         lease_client = LeaseClient(network, counts, feed)
-        payers = PayerPool(identity, clock, store, journal, lease_client, budgets, nursery)
+        payers = PayerPool(identity, clock, store, faults, journal, lease_client, budgets, nursery)
         self.light_mode = light_mode = LightMode(
             market, clock, random, network, store, context.large_market, counts, feed, sync, listings,
             lambda: bool(live_bids or payers.live()),
@@ -144,14 +154,24 @@ class Node:
             BidLink(store, feed, buyer, live_bids),
         )
         self.jobs = JobRegistry(
-            clock, random, store, context.job_folder, is_private, journal, new_client, buyer, link, nursery
+            clock,
+            random,
+            store,
+            faults,
+            context.job_folder,
+            is_private,
+            journal,
+            new_client,
+            buyer,
+            link,
+            nursery,
         )
         self.bids = Bids(clock, random, store, live_bids, budgets, self.jobs)
         new_attempt = partial(FillAttempt, identity, clock, store, journal, buyer, live_bids)
         self.matcher = Matcher(
-            identity, clock, random, book, shortlist, journal, buyer, live_bids, new_attempt
+            identity, clock, random, faults, book, shortlist, journal, buyer, live_bids, new_attempt
         )
-        lifecycle = BidLifecycle(clock, store, journal, buyer, live_bids)
+        lifecycle = BidLifecycle(clock, store, faults, journal, buyer, live_bids)
         self.tokens = Tokens(clock, random, store, journal, buyer, self.bids, self.jobs, nursery)
 
         # What peers may ask of it.
@@ -177,7 +197,7 @@ class Node:
         nursery.start_soon(feed.run, light_mode.publish)
         nursery.start_soon(record_prices, clock, store, feed)
         for part in (
-            *(sync, light_mode, redeemer, *journal.outboxes, self.operator or gate, share_check),
+            *(faults, sync, light_mode, redeemer, *journal.outboxes, self.operator or gate, share_check),
             *(sold, listings, self.job_offers, self.preemption, pricer),
             *(payers, buyer, self.matcher, lifecycle, self.jobs),
         ):

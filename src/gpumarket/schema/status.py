@@ -65,6 +65,12 @@ class InviteJson(TypedDict):
     member: MemberJson | None
 
 
+class FaultJson(TypedDict):
+    kind: str  # lease, job or bid.
+    id: str
+    error: str
+
+
 class StatusJson(TypedDict):
     key: str
     pid: int
@@ -92,6 +98,7 @@ class StatusJson(TypedDict):
     hub: PinnedHubJson | None
     stranded: dict[str, int]  # Leases that wait for a hub which this node no longer uses, by its key.
     hooks: list[HookJson]
+    faults: list[FaultJson]  # Errors of the node's own since it started. Only its owner is shown them.
     counts: dict[str, int]
 
 

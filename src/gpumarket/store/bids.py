@@ -36,11 +36,11 @@ class BidRows:
         return self._select(f"{own} AND id >= ? AND id < ? LIMIT 2", *names, prefix, prefix + "~")
 
     def unfinished(self) -> list[Bid]:
-        return self._select("NOT finished ORDER BY number")
+        return self._list("NOT finished ORDER BY number")
 
     def newest(self, limit: int | None = None, token: Token | None = None) -> list[Bid]:
         own, names = reached_by(token)
-        return self._select(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
+        return self._list(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
 
     def leases_of(self, bid_id: str) -> list[str]:
         """Those that it was filled with, oldest first."""
@@ -48,6 +48,9 @@ class BidRows:
             "SELECT id FROM leases WHERE bid = ? AND started_ms IS NOT NULL AND NOT gated ORDER BY number"
         )
         return self._sql.column(statement, [bid_id])
+
+    def _list(self, condition: str, *parameters: object) -> list[Bid]:
+        return self._sql.readable("bid", bid_of, f"SELECT * FROM bids WHERE {condition}", *parameters)
 
     def _select(self, condition: str, *parameters: object) -> list[Bid]:
         return [bid_of(row) for row in self._sql.rows(f"SELECT * FROM bids WHERE {condition}", parameters)]

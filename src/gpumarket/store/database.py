@@ -1,8 +1,8 @@
 """The connection, its transactions, and what its failures mean."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 Parameters = Sequence[object] | Mapping[str, object]
 Row = sqlite3.Row | Mapping[str, Any]
+# Entered with a kind of thing and its id. It may swallow an error in reading that thing's row.
+Contain = Callable[[str, str], AbstractContextManager[None]]
 
 
 class StoreError(CannotDo):
@@ -30,7 +32,10 @@ def first(found: Sequence[T]) -> T | None:
 class Sql:
     """One database. A commit is on the disk before it returns. With no path, it lives in memory."""
 
-    def __init__(self, path: Path | None, migrations: Migrations) -> None:
+    def __init__(
+        self, path: Path | None, migrations: Migrations, contain: Contain = lambda *_: nullcontext()
+    ) -> None:
+        self._contain = contain
         self._name = str(path or "the database")
         try:
             self._db = Database(path, memory=path is None, execute_plugins=False)
@@ -57,6 +62,14 @@ class Sql:
             return cursor.execute(statement, parameters).fetchall()
         except sqlite3.Error as error:
             raise self._failure(error) from error
+
+    def readable(self, kind: str, read: Callable[[Row], T], statement: str, *parameters: object) -> list[T]:
+        """For a list, which one bad row must not spoil. Whoever asks for that row alone gets its error."""
+        found = []
+        for row in self.rows(statement, parameters):
+            with self._contain(kind, row["id"]):
+                found.append(read(row))
+        return found
 
     def row(self, statement: str, parameters: Parameters = ()) -> sqlite3.Row | None:
         return first(self.rows(statement, parameters))

@@ -1,7 +1,6 @@
 """Jobs: those that this node has ordered, and those that it runs for others."""
 
 import json
-import sqlite3
 
 from gpumarket.lease.jobs.job import JobSpec, JobStatus
 from gpumarket.lease.jobs.order import Happening, Hosted, JobOrder, Run
@@ -17,7 +16,7 @@ class HostedRows:
         self._sql = sql
 
     def all(self) -> list[Hosted]:
-        return [_hosted(row) for row in self._sql.rows("SELECT * FROM hosted ORDER BY lease_id")]
+        return self._sql.readable("job", _hosted, "SELECT lease_id AS id, * FROM hosted ORDER BY lease_id")
 
     def save(self, job: Hosted) -> None:
         rest = {name: getattr(job, name) for name in ("number", "image_id", "cancelled", "keep_until_ms")}
@@ -51,17 +50,20 @@ class RunRows:
         return first(self._select(f"{own} AND instr(text, ?) ORDER BY number DESC LIMIT 1", *names, lease_id))
 
     def unfinished(self) -> list[Run]:
-        return self._select("NOT finished ORDER BY number")
+        return self._list("NOT finished ORDER BY number")
 
     def newest(self, limit: int | None = None, token: Token | None = None) -> list[Run]:
         own, names = reached_by(token)
-        return self._select(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
+        return self._list(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
+
+    def _list(self, condition: str, *parameters: object) -> list[Run]:
+        return self._sql.readable("job", run_of, f"SELECT * FROM runs WHERE {condition}", *parameters)
 
     def _select(self, condition: str, *parameters: object) -> list[Run]:
         return [run_of(row) for row in self._sql.rows(f"SELECT * FROM runs WHERE {condition}", parameters)]
 
 
-def _hosted(row: sqlite3.Row) -> Hosted:
+def _hosted(row: Row) -> Hosted:
     kept = json.loads(row["text"])
     kept |= {"spec": JobSpec.read(Fields(kept["spec"])), "status": JobStatus.read(Fields(kept["status"]))}
     return Hosted(row["lease_id"], occupying=bool(row["occupying"]), **kept)

@@ -43,13 +43,11 @@ class LeaseRows:
     ) -> list[Lease]:
         own, names = reached_by(token, or_sold=True)
         condition = f"{own} AND started_ms IS NOT NULL" if only_started else own
-        return self._select(
-            f"{condition} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit
-        )
+        return self._list(f"{condition} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
 
     def open(self, role: Role) -> list[Lease]:
         """Those that this node still has to drive."""
-        return self._select("open AND role = ? ORDER BY number", role)
+        return self._list("open AND role = ? ORDER BY number", role)
 
     def of_intent(self, intent: str) -> Lease | None:
         """The lease that an intent is committed to: one that ran, or that still may."""
@@ -148,6 +146,9 @@ class LeaseRows:
                 "AND id NOT IN (SELECT lease_id FROM hosted)",
                 [is_owed, keep],
             )
+
+    def _list(self, condition: str, *parameters: object) -> list[Lease]:
+        return self._sql.readable("lease", lease_of, f"SELECT * FROM leases WHERE {condition}", *parameters)
 
     def _select(self, condition: str, *parameters: object) -> list[Lease]:
         return [

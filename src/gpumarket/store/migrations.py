@@ -173,3 +173,14 @@ def m008_totals(db: Database) -> None:
             f"CREATE TRIGGER totals_{change.lower()} AFTER {change} ON leases WHEN {row}.started_ms IS NOT NULL "
             f"BEGIN UPDATE totals SET {sets} WHERE role = {row}.role; END"
         )
+
+
+@migrations()
+def m009_job_intents(db: Database) -> None:
+    """The intents of jobs move out of the space of callers' keys. No caller's own lease is for a job."""
+    moved = "'job:' || substr({0}, instr({0}, char(10)) + iif(instr({0}, char(10)), 5, 9))"
+    of_jobs = "role = 'buyer' AND intent LIKE 'key:%' AND json_extract(record, '$.job')"
+    db.execute(
+        f"UPDATE intents SET id = {moved.format('id')} WHERE id IN (SELECT intent FROM leases WHERE {of_jobs})"
+    )
+    db.execute(f"UPDATE leases SET intent = {moved.format('intent')} WHERE {of_jobs}")

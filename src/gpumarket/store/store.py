@@ -1,12 +1,13 @@
 """A node's tables, behind one connection."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from gpumarket.store.answers import AnswerRows
 from gpumarket.store.bids import BidRows
 from gpumarket.store.changes import ChangeRows
 from gpumarket.store.covers import CoverRows
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Contain, Sql
 from gpumarket.store.jobs import HostedRows, RunRows
 from gpumarket.store.leases import LeaseRows
 from gpumarket.store.members import MemberRows
@@ -21,8 +22,8 @@ from gpumarket.store.tokens import TokenRows
 
 
 class Store(Sql):
-    def __init__(self, path: Path | None) -> None:
-        super().__init__(path, migrations)
+    def __init__(self, path: Path | None, contain: Contain = lambda *_: nullcontext()) -> None:
+        super().__init__(path, migrations, contain)
         self.leases = LeaseRows(self)
         self.covers = CoverRows(self)
         self.parties = PartyRows(self)

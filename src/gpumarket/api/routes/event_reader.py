@@ -114,7 +114,7 @@ class Reader:
                 yield from self._reset_stored()
                 return
             self._mark = mark
-            yield self._message(kind, self._events.shown[kind](row))
+            yield from self._stored_message(kind, row)
         if len(found) < _BATCH:
             self._mark = latest  # Past those that are not for this reader.
 
@@ -124,9 +124,14 @@ class Reader:
         rows = [(kind, row) for kind in self._stored for row in self._changes.unfinished(kind, self._token)]
         yield self._message("reset", {"kinds": self._stored})
         for kind, row in rows:
-            yield self._message(kind, self._events.shown[kind](row))
+            yield from self._stored_message(kind, row)
         self._mark = latest
         yield self.bookmark()
+
+    def _stored_message(self, kind: str, row: Mapping[str, Any]) -> list[str]:
+        with self._events.node.context.faults.contain(kind, row["id"]):
+            return [self._message(kind, self._events.shown[kind](row))]
+        return []
 
     def _next_asks(self) -> Iterator[str]:
         events, ring = self._events, self._events.asks

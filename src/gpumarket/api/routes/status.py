@@ -93,6 +93,11 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
                 }
                 for kind in {**errors, **waiting}
             ],
+            "faults": [
+                {"kind": kind, "id": name, "error": error}
+                for (kind, name), error in context.faults.latest.items()
+                if token is None
+            ],
             "counts": dict(sorted(context.counts.items())),
         }
         return answer(shape)

@@ -47,6 +47,9 @@ def print_status(status: StatusJson) -> None:
     for hook in status["hooks"]:
         trouble = f": {hook['last_error']}" if hook["last_error"] else ""
         pairs.append(("hook", f"{hook['kind']}, {counted(hook['waiting'], 'event')} waiting{trouble}"))
+    for fault in status.get("faults", ()):  # A node that has not been restarted since an upgrade has none.
+        name = fault["id"].rpartition(":")[2][:8]
+        pairs.append(("failed", f"the {fault['kind']} {name}: {fault['error']}. See node.log."))
     if dropped:
         pairs.append(("dropped", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in dropped.items())))
     print_pairs(pairs)

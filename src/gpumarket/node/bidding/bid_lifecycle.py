@@ -16,6 +16,7 @@ from gpumarket.lease.lease import Lease
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer.payer import RETRY_MS
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.journal import Journal
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.store.database import StoreError
@@ -34,6 +35,7 @@ class BidLifecycle:
 
     _clock: Clock
     _store: Store
+    _faults: Faults
     _journal: Journal
     _buyer: Buyer
     _bids: LiveBids
@@ -50,7 +52,8 @@ class BidLifecycle:
             due, self._due = self._due | dict.fromkeys(self._gates), {}
             for bid_id in due:
                 try:
-                    self._tend(bid_id)
+                    with self._faults.contain("bid", bid_id, partial(self._fail, bid_id)):
+                        self._tend(bid_id)
                 except StoreError as error:
                     log.warning("a bid waits, since it cannot be saved: %s", error)
                     self._due[bid_id] = None
@@ -94,6 +97,12 @@ class BidLifecycle:
             if bid.ending and any(run.state.is_final for run in runs):
                 after = bid.over(bid.ending)
             self._bids.commit(after)
+
+    def _fail(self, bid_id: str) -> None:
+        for lease_id in self._bids.latest(bid_id).current:
+            if payer := self._buyer.payer(lease_id):
+                payer.dismiss()
+        self._bids.fail(bid_id)
 
     def _open_gate(self, bid: Bid, leases: list[Lease]) -> Bid:
         bid = replace(bid, state=BidState.FILLED, starts=bid.starts + 1)

@@ -9,6 +9,7 @@ from attrs import define
 
 from gpumarket.lease.bid import Bid
 from gpumarket.lease.end import End, Reason
+from gpumarket.lease.intent import bid_intent
 from gpumarket.lease.lease import Lease, Role, Sponsor
 from gpumarket.lease.messages import RESERVATION_MS, Refusal
 from gpumarket.market.search.index import Match
@@ -57,7 +58,7 @@ class FillAttempt:
                     self._start()
                     return held
                 matches = await substitutes(held) if held and clock.steady_ms() < until_ms else []
-        except CannotDo:
+        except Exception:
             await self._let_go()
             raise
         await self._let_go()
@@ -89,7 +90,7 @@ class FillAttempt:
             Role.BUYER,
             agreement,
             match.offer.gpu.model,
-            intent=f"bid:{bid.id} {bid.fills} {match.ask.seller}",
+            intent=bid_intent(bid.id, bid.fills, match.ask.seller),
             sponsor=Sponsor(bid.token, bid.id),
             gated=bid.order.nodes > 1,
         )

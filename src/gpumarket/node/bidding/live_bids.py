@@ -1,16 +1,21 @@
 """The bids that are not finished. As with a lease, a change is believed only once it is committed."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from gpumarket.lease.bid import Bid
+from gpumarket.lease.bid import Bid, Ending
+from gpumarket.node.core.faults import INTERNAL, INTERNAL_DETAIL, Faults
 from gpumarket.store.store import Store
+
+FAILED = Ending(INTERNAL, INTERNAL_DETAIL)
 
 
 class LiveBids:
     """Owns every write of a bid, and keeps the unfinished ones in memory."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, faults: Faults) -> None:
         self._store = store
+        self._faults = faults
         self._bids = {bid.id: bid for bid in store.bids.unfinished()}
         self.watchers: list[Callable[[Bid], None]] = []
 
@@ -39,6 +44,16 @@ class LiveBids:
         self._bids[bid.id] = bid
         if bid.finished:
             del self._bids[bid.id]
-        for watcher in self.watchers:
-            watcher(bid)
+        try:
+            for watcher in self.watchers:
+                watcher(bid)
+        except Exception as error:
+            self._faults.stop(error)
         return bid
+
+    def fail(self, bid_id: str) -> None:
+        """One that has leases is first given the chance to end them in order."""
+        if bid := self._bids.get(bid_id):
+            self.commit(
+                replace(bid, ending=FAILED) if bid.current and bid.ending != FAILED else bid.over(FAILED)
+            )

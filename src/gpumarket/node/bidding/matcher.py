@@ -18,13 +18,14 @@ from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.search.groups import choose_group
 from gpumarket.market.search.index import Match
 from gpumarket.node.bidding.fill_attempt import FillAttempt, OnFailure
-from gpumarket.node.bidding.live_bids import LiveBids
+from gpumarket.node.bidding.live_bids import FAILED, LiveBids
 from gpumarket.node.bidding.queue import BidQueue, Changed, Earmarks, RestingBid
 from gpumarket.node.bidding.seller_backoff import SellerBackoff
 from gpumarket.node.buyer.budgets import LEAST_MS, BidSpent
 from gpumarket.node.buyer.buyer import MAX_ATTEMPTS, STALE_BOOK, STRANGERS_FIRST, Buyer
 from gpumarket.node.buyer.payer import RETRY_MS
 from gpumarket.node.buyer.shortlist import Shortlist
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.journal import Journal
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import NoAnswer
@@ -50,6 +51,7 @@ class Matcher:
     _identity: Identity
     _clock: Clock
     _random: Random
+    _faults: Faults
     _book: Book
     _shortlist: Shortlist
     _journal: Journal
@@ -69,7 +71,8 @@ class Matcher:
         self._book.watchers.append(self._notice_ask)
         self._buyer.budgets.watchers.append(self.review)
         for bid in self._bids:
-            self._put(bid)
+            with self._faults.contain("bid", bid.id, partial(self._bids.fail, bid.id)):
+                self._put(bid)
 
     def waiting(self, bid_id: str) -> Ending | None:
         resting = self._queue.get(bid_id)
@@ -131,23 +134,28 @@ class Matcher:
         earmarks = Earmarks(self._book, self._shortlist, self._buyer.payers.occupying)
         now_ms, steady_ms = self._clock.now_ms(), clock.steady_ms()
         for resting in self._queue:
-            if is_flood or any(each.ask.key not in self._busy and resting.fits(each) for each in changed):
-                resting.look_ms = 0
-            expires_ms = resting.bid.expires_ms
-            if resting.is_trying or self._queue.get(resting.bid.id) is not resting:
-                continue
-            if expires_ms is not None and expires_ms <= now_ms:
-                self._bids.commit(resting.bid.over(Ending("expired", "its time ran out."), BidState.EXPIRED))
-                continue
-            if resting.look_ms <= steady_ms and self._trying < MAX_TRYING:
-                wait_ms = LOOK_EVERY_MS * self._random.uniform(0.5, 1)
-                resting.look_ms = steady_ms + min(wait_ms, (expires_ms or float("inf")) - now_ms)
-                await self._serve(resting, earmarks, nursery)
-                await trio.lowlevel.checkpoint()
-                if self._changed and not asks:  # The rest can wait, and stay due.
-                    return
-            if resting.is_large and not resting.is_trying:
-                earmarks.passed.append(resting)
+            try:
+                if is_flood or any(each.ask.key not in self._busy and resting.fits(each) for each in changed):
+                    resting.look_ms = 0
+                expires_ms = resting.bid.expires_ms
+                if resting.is_trying or self._queue.get(resting.bid.id) is not resting:
+                    continue
+                if expires_ms is not None and expires_ms <= now_ms:
+                    self._bids.commit(
+                        resting.bid.over(Ending("expired", "its time ran out."), BidState.EXPIRED)
+                    )
+                    continue
+                if resting.look_ms <= steady_ms and self._trying < MAX_TRYING:
+                    wait_ms = LOOK_EVERY_MS * self._random.uniform(0.5, 1)
+                    resting.look_ms = steady_ms + min(wait_ms, (expires_ms or float("inf")) - now_ms)
+                    await self._serve(resting, earmarks, nursery)
+                    await trio.lowlevel.checkpoint()
+                    if self._changed and not asks:  # The rest can wait, and stay due.
+                        return
+                if resting.is_large and not resting.is_trying:
+                    earmarks.passed.append(resting)
+            except Exception as error:
+                self._fail(resting, error)
 
     async def _serve(self, resting: RestingBid, earmarks: Earmarks, nursery: trio.Nursery) -> None:
         marks: dict[AskKey, Bid] = {}
@@ -218,6 +226,8 @@ class Matcher:
             resting.look_ms = 0
         except CannotDo as error:
             self._note_shortage(resting, matches, error)
+        except Exception as error:
+            self._fail(resting, error)
         self._changed |= dict.fromkeys(keys)
         resting.is_trying, self._trying = False, self._trying - 1
         self._busy.difference_update(keys)
@@ -246,6 +256,10 @@ class Matcher:
         if len(resting.failures) < MAX_ATTEMPTS:
             resting.failures[seller] = why
         resting.waiting = Ending("refused", f"{short_id(seller)} {why}")
+
+    def _fail(self, resting: RestingBid, error: Exception) -> None:
+        resting.look_ms = self._clock.steady_ms() + LOOK_EVERY_MS
+        self._faults.note("bid", resting.bid.id, error, partial(self._give_up, resting, FAILED))
 
     def _give_up(self, resting: RestingBid, ending: Ending) -> None:
         try:

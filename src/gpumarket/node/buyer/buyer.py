@@ -1,6 +1,5 @@
 """The buyer: turns a request into one running lease, going down the book until a seller says yes."""
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -13,9 +12,11 @@ from attrs import define
 
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.end import End, Reason
+from gpumarket.lease.intent import caller_intent, fingerprint, is_same_order, unkeyed_intent
 from gpumarket.lease.lease import Lease, Role, Sponsor
 from gpumarket.lease.messages import Code, Refusal, reserve_message
 from gpumarket.lease.meter import Stopwatch
+from gpumarket.lease.paying import Paying
 from gpumarket.lease.table import State
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.search.index import Match
@@ -25,6 +26,7 @@ from gpumarket.node.buyer.lease_client import TIMEOUT_MS, LeaseClient
 from gpumarket.node.buyer.payer import RETRY_MS, Payer
 from gpumarket.node.buyer.payer_pool import PayerPool
 from gpumarket.node.buyer.shortlist import Shortlist
+from gpumarket.node.core.faults import INTERNAL, INTERNAL_DETAIL
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.wallet import Wallet
 from gpumarket.ports.clock import Alarm, Clock
@@ -37,7 +39,6 @@ from gpumarket.store.store import Store
 log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 32
-_KEYED = "key:"
 _TRIES_PER_OFFER = 3
 _TRIES_PER_SELLER = 8
 _SHORTLIST = 64
@@ -69,7 +70,7 @@ class Buyer:
         self._unsaved: list[tuple[Lease, bool]] = []
         self._alarm = Alarm(self._clock)
         for lease in self._store.leases.open(Role.BUYER):
-            is_claimed = lease.sponsor.bid or (lease.intent or "").startswith(_KEYED)
+            is_claimed = not (lease.intent or "").startswith(unkeyed_intent())
             if lease.state is State.PROPOSED:
                 self._abandon(lease)
             elif lease.state is State.STARTING and not is_claimed and (payer := self.payer(lease.id)):
@@ -79,28 +80,26 @@ class Buyer:
         return self.payers.live()
 
     async def rent(
-        self,
-        request: Request,
-        limits: Limits,
-        key: str | None = None,
-        avoid: Collection[str] = (),
-        token: str | None = None,
+        self, request: Request, limits: Limits, key: str | None = None, token: str | None = None
     ) -> Lease:
-        """The running lease, or one that waits for its job. With the same `key` again it is the same lease."""
-        intent = _keyed(key, token) if key else f"rent:{self._nonce()}"
+        """The running lease. With the same Idempotency-Key again it is the same lease."""
+        intent = caller_intent(key, token) if key else unkeyed_intent(self._nonce())
+        return await self.rent_for(intent, request, limits, (), token)
+
+    async def rent_for(
+        self, intent: str, request: Request, limits: Limits, avoid: Collection[str], token: str | None
+    ) -> Lease:
+        """The intent's one lease, which runs or waits for its job."""
         lock = self._intents.setdefault(intent, trio.Lock())
         async with lock:
-            wish = _wish(request, limits)
-            if self._store.leases.wish_of(intent) not in (None, wish):
+            asked = self._store.leases.wish_of(intent)
+            if asked and intent.startswith(caller_intent()) and not is_same_order(asked, request, limits):
                 raise BadInput("this Idempotency-Key was used for another request.", "idempotency_mismatch")
             earlier = self._store.leases.of_intent(intent)
             if earlier and _is_of_use(lease := await self._outcome(earlier)):
                 return lease
-            request = replace(request, term_ms=limits.term_ms)
+            wish, request = fingerprint(request, limits), replace(request, term_ms=limits.term_ms)
             return await self._shop(request, limits, Sponsor(token), intent, wish, avoid)
-
-    def has_lease_for(self, key: str, token: str | None) -> bool:
-        return self._store.leases.of_intent(_keyed(key, token)) is not None
 
     def payer(self, lease_id: str) -> Payer | None:
         return self.payers.get(lease_id)
@@ -285,7 +284,9 @@ class Buyer:
         payer = self.payers.get(lease.id)
         if payer and payer.lease.state is State.STARTING:
             await payer.past_starting.wait()
-        if payer and payer.lease.state is State.STARTING and not payer.awaits_job:
+        if payer and payer.state is Paying.FAILED:
+            raise CannotDo(INTERNAL, INTERNAL_DETAIL)
+        if payer and payer.lease.state is State.STARTING and payer.state is Paying.ABANDONED:
             raise StoreError("the lease could not be saved, and is given up unpaid. Is the disk full?")
         return payer.lease if payer else lease
 
@@ -293,21 +294,5 @@ class Buyer:
         return self._random.randbytes(16).hex()
 
 
-def _keyed(key: str, token: str | None) -> str:
-    """Each token has keys of its own. No header holds a line break."""
-    return _KEYED + (f"{token}\n{key}" if token else key)
-
-
 def _is_of_use(lease: Lease) -> bool:
     return lease.started_ms is not None or not lease.ended
-
-
-def _wish(request: Request, limits: Limits) -> str:
-    """A digest of what was asked. It leaves out defaults, so that adding a field changes no stored one."""
-    asked = {
-        name: str(getattr(part, name))
-        for part, blank in ((request, Request()), (limits, Limits()))
-        for name in part.__slots__
-        if getattr(part, name) != getattr(blank, name)
-    }
-    return hashlib.sha256(repr(sorted(asked.items())).encode()).hexdigest()

@@ -12,6 +12,7 @@ from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.jobs.job import START_WITHIN_MS as JOB_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Code, Refusal, Report, update_message
+from gpumarket.lease.paying import ENDS_AS, Cue, Paying, after
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.node.buyer.budgets import Budgets
@@ -53,9 +54,8 @@ class Payer:
         self.gauges: tuple[Gauges, ...] = ()
         self.gauges_ms = 0  # When they were asked for, on the steady clock.
         self.stuck_since_ms: int | None = None
-        self._releasing = 0
-        self._unwanted = self._dismissed = False
-        self.awaits_job = False  # The seller has taken "start", and bills once the job's container runs.
+        self.state = Paying.ACTIVE
+        self._releases_under_way = 0
         self.moving_ms = 0  # In which its job's image or inputs were on their way.
         self._start_by_ms = self._clock.steady_ms() + JOB_WITHIN_MS + START_WITHIN_MS
         # Only the wall clock can tell how long a reboot took, and it may have been set meanwhile. No honest
@@ -80,6 +80,11 @@ class Payer:
     @property
     def _elapsed_ms(self) -> int:
         return self._clock.steady_ms() - self._stopwatch.origin_ms
+
+    @property
+    def _may_end(self) -> bool:
+        """A lease of a group that has not all started is owed this side's end, even after the seller's."""
+        return not self.lease.ended or (self.lease.gated and not self.lease.buyer_end)
 
     async def run(self) -> int | None:
         """Until it is settled. Once only a seller that is gone is left to find, it returns when to try again."""
@@ -112,13 +117,16 @@ class Payer:
 
     def give_up(self) -> None:
         """For a lease that is starting, and that nobody waits for any more. It ends as soon as that can be saved."""
-        self._unwanted, self.awaits_job = True, False
+        self._take(Cue.ABANDON)
+        self.past_starting.set()
+
+    def fail(self) -> None:
+        self._take(Cue.FAIL)
         self.past_starting.set()
 
     def dismiss(self) -> None:
         """As `release`, in its own time."""
-        if not self._dismissed:
-            self._dismissed = True
+        if self._take(Cue.DISMISS):
             self._alarm.ring()
 
     async def release(self) -> Lease:
@@ -128,23 +136,27 @@ class Payer:
             self._alarm.ring()
         elif not self.lease.ended:
             asked_ms = self._elapsed_ms
-            self._releasing += 1
+            self._releases_under_way += 1
             try:
                 report = await self._exchange(RELEASE_WAIT_MS)
                 # With a fresh report the bill is final. Without one, the seller may claim up to this moment.
                 self._end(Reason.RELEASED, self.lease.billed_ms if report else asked_ms)
             finally:
-                self._releasing -= 1
+                self._releases_under_way -= 1
             if report:
                 await self._exchange(RELEASE_WAIT_MS)
             self._alarm.ring()
         return self.lease
 
+    def _take(self, cue: Cue) -> bool:
+        before, self.state = self.state, after(self.state, cue)
+        return self.state is not before
+
     async def _round(self) -> int:
         """Learn the seller's total, sign for it and hand that over. Returns the time until the next round."""
-        if self._unwanted:
-            self._end(Reason.LOST, 0)
-        if self._dismissed and (not self.lease.ended or (self.lease.gated and not self.lease.buyer_end)):
+        if reason := ENDS_AS.get(self.state):
+            self._end(reason, self._elapsed_ms if self.state is Paying.FAILED else 0)
+        if self.state is Paying.LEAVING and self._may_end:
             await self.release()
             return 0
         clock, before, began_ms = self._clock, self.lease, self._clock.steady_ms()
@@ -159,7 +171,7 @@ class Payer:
             return 0
         is_preparing = (
             lease.state is State.STARTING
-            and self.awaits_job
+            and self.state is Paying.AWAITING_JOB
             and began_ms < self._start_by_ms + self.moving_ms
         )
         if report and is_preparing:
@@ -194,7 +206,7 @@ class Payer:
 
     async def _exchange(self, timeout_ms: int | None = None, *, only_paying: bool = False) -> Report | None:
         sent, sent_ms = self.lease, self._clock.steady_ms()
-        start = sent.state is State.STARTING and not self._releasing
+        start = sent.state is State.STARTING and not self._releases_under_way
         message = update_message(sent, start=start, with_voucher=sent.signed_ms > self._acknowledged_ms)
         try:
             report = await self._client.call(sent, message, timeout_ms)
@@ -210,11 +222,11 @@ class Payer:
         if (
             report.state is self.lease.state is State.STARTING
             and sent.agreement.limits.for_job
-            and not self._unwanted
+            and self.state not in ENDS_AS
         ):
             # No time before this can be billed.
             self._stopwatch = self._stopwatch._replace(origin_ms=sent_ms)
-            self.awaits_job = True
+            self._take(Cue.JOB_AWAITED)
             self.past_starting.set()
         if report.end or not only_paying:  # Or else each voucher would bring on one more, for a millisecond.
             self._commit(self._after(report))
@@ -257,7 +269,7 @@ class Payer:
 
     def _end(self, reason: Reason, most_ms: int) -> None:
         lease = self.lease
-        if not lease.ended or (lease.gated and not lease.buyer_end):
+        if self._may_end:
             # A lease that was never seen to run costs nothing, since the buyer may now rent elsewhere.
             is_free = lease.started_ms is None or lease.gated
             most_ms = 0 if is_free else max(lease.billed_ms, min(most_ms, self._allowed_ms))

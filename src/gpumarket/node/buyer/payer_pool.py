@@ -14,6 +14,7 @@ from gpumarket.lease.table import State
 from gpumarket.node.buyer.budgets import Budgets
 from gpumarket.node.buyer.lease_client import LeaseClient
 from gpumarket.node.buyer.payer import RETRY_MS, Payer
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.journal import Journal
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.keys import Identity
@@ -28,6 +29,7 @@ class PayerPool:
     _identity: Identity
     _clock: Clock
     _store: Store
+    _faults: Faults
     _journal: Journal
     _client: LeaseClient
     _budgets: Budgets
@@ -42,7 +44,8 @@ class PayerPool:
         self._budgets.watchers.append(self._nudge_all)
         for lease in self._store.leases.open(Role.BUYER):
             if lease.state is not State.PROPOSED:
-                self.drive(lease)
+                with self._faults.contain("lease", lease.id):
+                    self.drive(lease)
 
     def get(self, lease_id: str) -> Payer | None:
         return self._payers.get(lease_id)
@@ -72,9 +75,12 @@ class PayerPool:
                         self.drive(lease, stuck_since_ms)
                 except StoreError:
                     self._park(lease_id, RETRY_MS, stuck_since_ms)
+                except Exception as error:
+                    self._faults.note("lease", lease_id, error)
 
     async def _see_through(self, payer: Payer) -> None:
-        if (wait_ms := await payer.run()) is not None:
+        wait_ms = await self._faults.see_through("lease", payer.lease.id, payer.run, payer.fail)
+        if wait_ms is not None:
             self._park(payer.lease.id, wait_ms, payer.stuck_since_ms)
         del self._payers[payer.lease.id]
         payer.done.set()

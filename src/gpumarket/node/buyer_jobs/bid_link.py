@@ -75,6 +75,9 @@ class BidLink:
             ending = Ending(status.cause or Reason.RELEASED, who + (status.detail or "it was stopped."))
             self._bids.commit(replace(bid, ending=ending))
 
+    def fail(self, run: Run) -> None:
+        self._bids.fail(run.bid or "")
+
     def goes_again(self, run: Run, status: JobStatus) -> bool | None:
         """None until the bid has decided. A rank that has completed runs again if its group must."""
         bid = self.bid(run)

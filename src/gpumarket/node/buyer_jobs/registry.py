@@ -20,6 +20,7 @@ from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.node.buyer_jobs.job_client import JobClient, NewJobClient
 from gpumarket.node.buyer_jobs.runner import Runner
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.ids import digits_of, new_id, only
 from gpumarket.node.core.journal import Journal
 from gpumarket.ports.clock import Clock
@@ -41,6 +42,7 @@ class JobRegistry:
     _clock: Clock
     _random: Random
     _store: Store
+    _faults: Faults
     _job_folder: Path
     _is_private: bool
     _journal: Journal
@@ -103,6 +105,8 @@ class JobRegistry:
     def find(self, prefix: str, token: Token | None = None) -> Run:
         """By the start of its id, or of that of one of its leases or of its bid. That names its first rank."""
         store, digits = self._store, digits_of(prefix, "job")
+        if len(digits) == 24 and (exact := store.runs.starting_with(digits, token)):
+            return exact[0]  # A caller's key can give a job the id of a bid.
         on_leases = (
             store.runs.last_on(lease.id, token)
             for lease in store.leases.starting_with(f"sha256:{digits}", token)
@@ -150,9 +154,10 @@ class JobRegistry:
         while True:
             await self._clock.sleep(HOUR_MS)
             for folder in sorted(self._job_folder.glob("*")):
-                for run in self._store.runs.starting_with(folder.name):
-                    if run.finished and self._clock.now_ms() - run.events[-1].at_ms > KEEP_FILES_MS:
-                        await remove_tree(folder)
+                with self._faults.contain("job", folder.name):
+                    for run in self._store.runs.starting_with(folder.name):
+                        if run.finished and self._clock.now_ms() - run.events[-1].at_ms > KEEP_FILES_MS:
+                            await remove_tree(folder)
 
     def _wake(self, bid: Bid) -> None:
         for runner in filter(None, map(self.runners.get, bid.jobs)):
@@ -182,7 +187,7 @@ class JobRegistry:
         )
 
         async def drive() -> None:
-            await runner.drive()
+            await self._faults.see_through("job", run.id, runner.drive, runner.fail)
             del self.runners[run.id]
 
         self._nursery.start_soon(drive)

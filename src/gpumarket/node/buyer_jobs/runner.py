@@ -16,6 +16,7 @@ from gpumarket.jobs.checkpoint import Checkpoints
 from gpumarket.jobs.log import Log
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.end import Reason
+from gpumarket.lease.intent import job_intent
 from gpumarket.lease.jobs.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, JobState, JobStatus, status_after
 from gpumarket.lease.jobs.order import Happening, Run
 from gpumarket.lease.lease import Lease
@@ -24,6 +25,7 @@ from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer_jobs.attempt import RETRY_MS, Attempt
 from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.node.buyer_jobs.job_client import NewJobClient
+from gpumarket.node.core.faults import INTERNAL, INTERNAL_DETAIL
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
@@ -62,6 +64,7 @@ class Runner:
         self._folder = self._job_folder / self.run.id
         self._checkpoints = Checkpoints(self._folder / "checkpoint")
         self._alarm = Alarm(self._clock)
+        self._has_failed = False
 
     def notice(self) -> None:
         """Its lease has changed, or it has been cancelled."""
@@ -73,10 +76,19 @@ class Runner:
         self._save(cancelled=True)
         self.notice()
 
+    def fail(self) -> None:
+        self._has_failed = True
+        for lease in self._buyer.live():
+            is_its_own = (lease.intent or "").startswith(job_intent(self.run.id))
+            if is_its_own and (payer := self._buyer.payer(lease.id)):
+                payer.dismiss()
+
     async def drive(self) -> None:
         while not self.run.finished:
             try:
-                if self.run.state.is_final:
+                if self._has_failed:
+                    self._give_up()
+                elif self.run.state.is_final:
                     await self._collect()
                 elif self.run.allowance:
                     await (self._await_lease() if self.run.bid else self._rent())
@@ -86,18 +98,30 @@ class Runner:
                 log.warning("a job waits, since it cannot be saved: %s", error)
                 await self._clock.sleep(RETRY_MS)
 
+    def _give_up(self) -> None:
+        """A job that has ended keeps its outcome, and its seller keeps its results."""
+        if self.run.state.is_final:
+            return self._save(
+                INTERNAL_DETAIL,
+                finished=True,
+                results="left" if self.run.results == "waiting" else self.run.results,
+            )
+        if self.run.bid:
+            self._bid_link.fail(self.run)
+        return self._end(JobStatus.failure(INTERNAL, INTERNAL_DETAIL), finished=True)
+
     async def _rent(self) -> None:
         run, clock = self.run, self._clock
         term_ms, budget = run.allowance or (None, None)
         limits = Limits(term_ms, budget, for_job=True, prepay_ms=run.order.prepay_ms)
-        key, began_ms = f"job {run.id} {len(run.leases)}", clock.steady_ms()
+        intent, began_ms = f"{job_intent(run.id)}{len(run.leases)}", clock.steady_ms()
         dropped = [self._lease(lease_id).agreement.seller for lease_id in run.leases]
         # A lease that it got just before a crash must be found and ended, even if the job is no longer wanted.
-        while not self.run.cancelled or self._buyer.has_lease_for(key, run.token):
+        while not self.run.cancelled or self._store.leases.of_intent(intent):
             waited_ms = clock.steady_ms() - began_ms
             try:
-                lease = await self._buyer.rent(
-                    run.order.request, limits, key, dropped * (waited_ms < _AVOID_FOR_MS), run.token
+                lease = await self._buyer.rent_for(
+                    intent, run.order.request, limits, dropped * (waited_ms < _AVOID_FOR_MS), run.token
                 )
             except StoreError:
                 raise

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from attrs import define
 
-from gpumarket.lease.events import events_between
+from gpumarket.lease.events import Event, events_between
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.node.core.faults import Faults
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.keys import short_id
@@ -24,6 +25,7 @@ class Journal:
 
     _clock: Clock
     _store: Store
+    _faults: Faults
     _hooks: Mapping[str, Hook]
 
     def __attrs_post_init__(self) -> None:
@@ -54,12 +56,18 @@ class Journal:
                     store.outbox.add(outbox.name, event)
             if also:
                 also()
+        try:
+            self._announce(stamped, events)
+        except Exception as error:
+            self._faults.stop(error)
+        return [new for _, new in stamped]
+
+    def _announce(self, changes: list[tuple[Lease | None, Lease]], events: list[Event]) -> None:
         for outbox in self.outboxes:
             for event in events:
                 outbox.notice(event.subject)
-        for old, new in stamped:
+        for old, new in changes:
             for watcher in self.watchers:
                 watcher(old, new)
             if new.granted and (old is None or old.state is not new.state):
                 log.info("lease %s as %s: %s %s", short_id(new.id), new.role, new.state, new.reason or "")
-        return [new for _, new in stamped]

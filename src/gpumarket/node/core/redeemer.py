@@ -5,6 +5,8 @@ It works from the state of each lease and keeps no queue, so a crash loses nothi
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from random import Random
 
 import trio
@@ -16,6 +18,7 @@ from gpumarket.lease.hub.hold import Hold
 from gpumarket.lease.hub.receipt import Receipt, Status
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.meter import Stopwatch
+from gpumarket.node.core.faults import INTERNAL_DETAIL, Faults
 from gpumarket.node.core.journal import Journal
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.hub import MAX_BATCH, UNREACHABLE, Call, HubConnection
@@ -42,6 +45,7 @@ class Redeemer:
     _clock: Clock
     _random: Random
     _store: Store
+    _faults: Faults
     _hub: HubConnection | None
     _journal: Journal
 
@@ -112,26 +116,31 @@ class Redeemer:
         if not ready:
             self.last_error = self.last_error if self._refusals else None
             return min((resting[key] for key in due), default=float("inf")) - steady_ms
-        leases, asked = list(filter(None, map(store.leases.get, ready))), self._stopwatch()
+        leases, claims, covers, asked = [], [], {}, self._stopwatch()
+        for lease_id in ready:
+            with self._containing(lease_id):
+                if lease := store.leases.get(lease_id):
+                    claims.append(_claim(lease))
+                    leases.append(lease)
+        if not leases:
+            return 0
         for lease in leases:
             resting[lease.id] = steady_ms + lease.agreement.terms.voucher_every_ms // 2
         try:
-            answers = await hub.call(Call.REDEEM, [_claim(lease) for lease in leases], _REDEEM_WITHIN_MS)
+            answers = await hub.call(Call.REDEEM, claims, _REDEEM_WITHIN_MS)
             if not isinstance(answers, list) or len(answers) != len(leases):
                 raise CannotDo(UNREACHABLE, "the hub's answer is not one for each voucher.")
-            self._save(
-                {
-                    lease.id: self._after(lease, answer, asked)
-                    for lease, answer in zip(leases, answers, strict=True)
-                }
-            )
+            for lease, answer in zip(leases, answers, strict=True):
+                with self._containing(lease.id):
+                    covers[lease.id] = self._after(lease, answer, asked)
+            self._save(covers)
         except CannotDo as error:
             # Ever shorter lists find the one claim, if any, that the hub or a proxy before it will not take.
             self._batch = max(1, len(leases) // 2)
             for lease in leases:
                 resting.pop(lease.id, None)
             if len(leases) == 1 and error.code not in (UNREACHABLE, "storage"):
-                self._rest(leases[0], str(error))
+                self._rest(leases[0].id, str(error))
             raise
         self._batch = MAX_BATCH
         self.last_error = self.last_error if self._refusals else None
@@ -156,14 +165,20 @@ class Redeemer:
         if cover.cleared_ms >= lease.billed_ms and (cover.closed or not lease.seller_end):
             self._refusals.pop(lease.id, None)
         else:
-            self._rest(lease, "its hold lapsed, and the buyer has too little left." if is_unfunded else why)
+            self._rest(
+                lease.id, "its hold lapsed, and the buyer has too little left." if is_unfunded else why
+            )
         return cover
 
-    def _rest(self, lease: Lease, why: str) -> None:
-        self._refusals[lease.id] = count = self._refusals.get(lease.id, 0) + 1
+    def _containing(self, lease_id: str) -> AbstractContextManager[None]:
+        """Money is owed on it, so it is only put off."""
+        return self._faults.contain("lease", lease_id, partial(self._rest, lease_id, INTERNAL_DETAIL))
+
+    def _rest(self, lease_id: str, why: str) -> None:
+        self._refusals[lease_id] = count = self._refusals.get(lease_id, 0) + 1
         rest_ms = min(1000 * count, _LONGEST_REFUSED_MS)
-        self._resting_until_ms[lease.id] = self._clock.steady_ms() + rest_ms
-        self._note(f"the hub has not settled the lease {short_id(lease.id)}: {why}")
+        self._resting_until_ms[lease_id] = self._clock.steady_ms() + rest_ms
+        self._note(f"the hub has not settled the lease {short_id(lease_id)}: {why}")
 
     def _save(self, covers: dict[str, Cover]) -> None:
         store = self._store

@@ -2,22 +2,20 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from attrs import define
 
-from gpumarket.lease.agreement import MAX_TERM_MS
-from gpumarket.lease.end import End, Reason, cap_reason
+from gpumarket.lease.end import End, Reason
 from gpumarket.lease.hub.cover import Cover
-from gpumarket.lease.jobs.job import START_WITHIN_MS
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import RESERVATION_MS
-from gpumarket.lease.meter import Meter
+from gpumarket.lease.serving import GRACE_MS, Service, Serving
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.lease.why import Why
 from gpumarket.market.offers.pricing import Size
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.redeemer import Redeemer
 from gpumarket.node.seller.listings import Listings
@@ -30,26 +28,10 @@ from gpumarket.store.store import Store
 log = logging.getLogger(__name__)
 
 TICK_MS = 1000  # The meter is committed this often, so a crash forgets at most a second of service.
-GRACE_MS = 2000  # For a message that is on its way: the last voucher of a term, or the buyer's release.
 KEEP_IDLE_LEASES = 10_000
 
 _PRUNE_EVERY = 100
 _BUYER_REASONS = (Reason.RELEASED, Reason.LOST, Reason.FAILED, Reason.BUDGET)
-
-
-@dataclass
-class _Live:
-    lease: Lease
-    meter: Meter
-    # On the steady clock: when a lease that does not run yet lapses, or a finished term stops waiting.
-    deadline_ms: int | None
-    # How far the hub's hold reaches on the meter, and until when on the steady clock.
-    covered_ms: int = MAX_TERM_MS
-    covered_until_ms: float = float("inf")
-    start_by_ms: int | None = None  # For a job's container to run.
-    moving_ms: int = 0  # The part of that wait in which its image or inputs were on their way.
-    finished: Reason | None = None  # Its job is over, so the meter has stopped and it ends as soon as it can.
-    why: Why | None = None
 
 
 @define(eq=False, slots=False)
@@ -60,6 +42,7 @@ class LiveLeases:
     _identity: Identity
     _clock: Clock
     _store: Store
+    _faults: Faults
     _journal: Journal
     _redeemer: Redeemer
     _new_listings: Callable[[Callable[[str], list[Size]]], Listings]
@@ -67,15 +50,19 @@ class LiveLeases:
     def __attrs_post_init__(self) -> None:
         self._alarm = Alarm(self._clock)
         self._tick_ms: float = 0  # When the next is due, on the steady clock.
-        self._live: dict[str, _Live] = {}
+        self._live: dict[str, Service] = {}
         self._until_prune = 0
         self._occupied: dict[str, Lease] = {}
-        steady_ms = self._clock.steady_ms()
         for lease in self._store.leases.open(Role.SELLER):
-            waits_ms = {State.PROPOSED: 0, State.RESERVED: RESERVATION_MS, State.STARTING: _window_ms(lease)}
-            deadline_ms = steady_ms + waits_ms[lease.state] if lease.state in waits_ms else None
-            self._live[lease.id] = _Live(lease, Meter(lease.served_ms, steady_ms, in_doubt=True), deadline_ms)
-            self.cover(lease.id, self._store.covers.get(lease.id))
+            self._live[lease.id] = Service(lease, self._clock.steady_ms(), is_restart=True)
+            with self._faults.contain("lease", lease.id, partial(self._fail, lease.id)):
+                self.cover(lease.id, self._store.covers.get(lease.id))
+        # The offer of each card that is held by a lease whose row cannot be read. It stays off sale.
+        self._stranded = [
+            offer_id
+            for offer_id, *_, lease_id in self._store.leases.places()
+            if lease_id not in self._live and ("lease", lease_id) in self._faults.latest
+        ]
         self.listings = self._new_listings(self._leased)
         self._redeemer.watchers.append(self.cover)
 
@@ -98,8 +85,7 @@ class LiveLeases:
     def reserve(self, lease: Lease) -> Lease:
         """Set particular cards aside for a new lease."""
         lease = self._journal.commit(None, lease, partial(self._reserve_cards, lease))
-        steady_ms = self._clock.steady_ms()
-        self._live[lease.id] = _Live(lease, Meter(0, steady_ms), steady_ms + RESERVATION_MS)
+        self._live[lease.id] = Service(lease, self._clock.steady_ms())
         self.listings.note_reservation(lease.agreement.offer_id)
         self._tick_in_time_for(self._live[lease.id])
         return lease
@@ -108,7 +94,7 @@ class LiveLeases:
         """Take a hold that has been committed."""
         live, hold, clock = self._live.get(lease_id), cover.hold, self._clock
         if live and hold:
-            self._advance(live)
+            live.advance(self._clock.steady_ms())
             asked = cover.asked.resumed(
                 clock.boot, clock.steady_ms(), max(0, clock.now_ms() - hold.record.created_ms)
             )
@@ -122,26 +108,32 @@ class LiveLeases:
 
     def update(self, old: Lease, *, start: bool, voucher: Voucher | None, end: End | None) -> Lease:
         """Apply what the buyer sent. What is returned has been committed, so it may be reported."""
+        try:
+            return self._update(old, start, voucher, end)
+        except Exception as error:
+            self._faults.note("lease", old.id, error, partial(self._fail, old.id))
+            return self.find(old.id) or old
+
+    def _update(self, old: Lease, start: bool, voucher: Voucher | None, end: End | None) -> Lease:
         new, live, clock = old, self._live.get(old.id), self._clock
         if voucher and old.started_ms is not None:
             new = new.pay(voucher)
         if live is None:
             return self._commit(old, new.end(Role.BUYER, end) if end else new)
         if old.state is State.RUNNING:
-            self._advance(live)
+            live.advance(self._clock.steady_ms())
             if not (end and end.reason == Reason.LOST):
                 live.meter.confirm()
             new = new.serve(live.meter.served_ms)
         if end:
             return self._commit(old, self._ended_by_buyer(new, end))
-        if reason := self._due(live, new):
+        if reason := live.due(new, clock.steady_ms()):
             return self._commit(old, self._ended(new, reason))
         if start and old.state is State.RESERVED and not old.agreement.limits.for_job:
             return self._run(live, new.start())
         new = self._commit(old, new.start() if start and old.state is State.RESERVED else new)
-        # Nothing is billed yet, so the buyer must show that it is still there.
         if new.state is State.STARTING:
-            live.deadline_ms = clock.steady_ms() + _window_ms(new)
+            live.prepare(clock.steady_ms())
         return new
 
     def excuse(self, lease_id: str, moving_ms: int) -> None:
@@ -160,18 +152,14 @@ class LiveLeases:
         """Its job is over, or must be. The bill is fixed at once, even if the end cannot be saved yet.
 
         False if that had happened already."""
-        if not (live := self._live.get(lease_id)) or live.finished:
+        if not ((live := self._live.get(lease_id)) and live.finish(self._clock.steady_ms(), reason, why)):
             return False
-        self._advance(live)
-        live.finished, live.why = reason, why
         self.tick()
         return True
 
     def paid_until_ms(self, lease_id: str) -> int:
         """On the steady clock: when it ends if nothing more is paid."""
-        live, steady_ms = self._live[lease_id], self._clock.steady_ms()
-        left_ms = min(_limit_ms(live.lease), live.covered_ms) - live.meter.total_ms
-        return 0 if live.finished else int(min(steady_ms + left_ms, live.covered_until_ms))
+        return self._live[lease_id].paid_until_ms(self._clock.steady_ms())
 
     def set_occupied(self, lease: Lease, is_occupied: bool) -> None:
         """While a container of it may exist, its cards are not free, even if it has ended."""
@@ -185,7 +173,7 @@ class LiveLeases:
         live = self._live.get(old.id)
         if live is None:
             return old
-        self._advance(live)
+        live.advance(self._clock.steady_ms())
         return self._commit(old, self._ended(old.serve(live.meter.served_ms), reason))
 
     async def run(self) -> None:
@@ -198,13 +186,17 @@ class LiveLeases:
     def tick(self) -> float:
         """Commit every meter and end what is due, in one transaction. Returns the time until the next."""
         changes: list[tuple[Lease | None, Lease]] = []
+        steady_ms = self._clock.steady_ms()
         for live in self._live.values():
-            self._advance(live)
-            new = live.lease.serve(live.meter.served_ms)
-            if reason := self._due(live, new):
-                new = self._ended(new, reason)
-            if new is not live.lease:
-                changes.append((live.lease, new))
+            try:
+                live.advance(steady_ms)
+                new = live.lease.serve(live.meter.served_ms)
+                if reason := live.due(new, steady_ms):
+                    new = self._ended(new, reason)
+                if new is not live.lease:
+                    changes.append((live.lease, new))
+            except Exception as error:
+                self._faults.note("lease", live.lease.id, error, partial(self._fail, live.lease.id))
         try:
             for lease in self._journal.commit_all(changes) if changes else ():
                 self._believe(lease)
@@ -213,53 +205,26 @@ class LiveLeases:
             return TICK_MS
         return min((self._next_due_ms(live) for live in self._live.values()), default=float("inf"))
 
-    def _run(self, live: _Live, starting: Lease) -> Lease:
+    def _run(self, live: Service, starting: Lease) -> Lease:
         new = self._commit(live.lease, starting.run(self._clock.now_ms()))
-        live.meter, live.deadline_ms = Meter(0, self._clock.steady_ms()), None
+        live.run(self._clock.steady_ms())
         self._tick_in_time_for(live)
         return new
 
-    def _tick_in_time_for(self, live: _Live) -> None:
+    def _tick_in_time_for(self, live: Service) -> None:
         """Not at once: a tick writes every lease, so each new one would wait for all the others."""
         if (due_ms := self._clock.steady_ms() + self._next_due_ms(live)) < self._tick_ms:
             self._tick_ms = due_ms
             self._alarm.ring()
 
-    def _advance(self, live: _Live) -> None:
-        # By the committed lease: a voucher that then cannot be saved must not have extended the credit.
-        lease = live.lease
-        if lease.state is State.RUNNING and not live.finished:
-            live.meter.advance(self._clock.steady_ms(), min(_limit_ms(lease), live.covered_ms))
-            if lease.agreement.limits.prepay_ms and live.meter.total_ms <= lease.signed_ms:
-                live.meter.confirm()  # A buyer that prepaid may be asleep, and has not given up.
+    def _next_due_ms(self, live: Service) -> int:
+        if live.state is Serving.FINISHED:
+            return TICK_MS
+        return min(TICK_MS, live.next_due_ms(self._clock.steady_ms()))
 
-    def _due(self, live: _Live, lease: Lease) -> Reason | None:
-        steady_ms, agreement = self._clock.steady_ms(), lease.agreement
-        if live.finished:
-            return live.finished
-        if lease.state is State.STARTING:
-            live.start_by_ms = live.start_by_ms or steady_ms + START_WITHIN_MS
-            # A hold moves on only once vouchers come, so enough of it must be left for the first one.
-            if steady_ms >= min(
-                live.start_by_ms + live.moving_ms, live.covered_until_ms - _window_ms(lease) // 2
-            ):
-                return Reason.FAILED
-        if lease.state is not State.RUNNING:
-            return Reason.LOST if steady_ms >= (live.deadline_ms or 0) else None
-        if live.meter.total_ms < min(_limit_ms(lease), live.covered_ms) and steady_ms < live.covered_until_ms:
-            return None
-        if live.meter.total_ms < agreement.cap_ms:
-            return Reason.LOST if live.meter.in_doubt else Reason.UNPAID
-        # The meter has stopped. Waiting a moment for the last voucher lets "ended" be the hook's last event.
-        if live.deadline_ms is None:
-            live.deadline_ms = steady_ms + GRACE_MS
-        is_over = lease.signed_ms >= agreement.cap_ms or steady_ms >= live.deadline_ms
-        return cap_reason(agreement) if is_over else None
-
-    def _next_due_ms(self, live: _Live) -> int:
-        if live.deadline_ms is not None:
-            return min(TICK_MS, live.deadline_ms - self._clock.steady_ms())
-        return min(TICK_MS, min(_limit_ms(live.lease), live.covered_ms) - live.meter.total_ms)
+    def _fail(self, lease_id: str) -> None:
+        if live := self._live.get(lease_id):
+            live.finish(self._clock.steady_ms(), Reason.FAILED)
 
     def _ended_by_buyer(self, lease: Lease, end: End) -> Lease:
         reason = Reason(end.reason) if end.reason in _BUYER_REASONS else Reason.RELEASED
@@ -284,7 +249,8 @@ class LiveLeases:
         return lease
 
     def _leased(self, offer_id: str) -> list[Size]:
-        return [lease.agreement.size for lease in self.holders() if lease.agreement.offer_id == offer_id]
+        sizes = [lease.agreement.size for lease in self.holders() if lease.agreement.offer_id == offer_id]
+        return sizes + [Size(1)] * self._stranded.count(offer_id)
 
     def _reserve_cards(self, lease: Lease) -> None:
         self._store.leases.reserve_cards(lease, self.listings.open_devices(lease.agreement.offer_id))
@@ -292,12 +258,3 @@ class LiveLeases:
         if self._until_prune < 0:
             self._until_prune = _PRUNE_EVERY
             self._store.leases.prune_idle(KEEP_IDLE_LEASES)
-
-
-def _window_ms(lease: Lease) -> int:
-    return lease.agreement.terms.credit_window_ms
-
-
-def _limit_ms(lease: Lease) -> int:
-    """How far the meter may run: one credit window past the voucher, and never past the term or budget."""
-    return min(lease.signed_ms + _window_ms(lease), lease.agreement.cap_ms)

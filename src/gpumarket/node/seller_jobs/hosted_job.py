@@ -18,9 +18,10 @@ from gpumarket.lease.jobs.job import KEEP_RESULTS_MS, RAN_ITS_COURSE, Cause, Job
 from gpumarket.lease.jobs.order import Hosted
 from gpumarket.lease.jobs.pace import Pace
 from gpumarket.lease.lease import Lease
+from gpumarket.lease.serving import GRACE_MS
 from gpumarket.market.offers.resources import supplied
 from gpumarket.market.offers.terms import JobTerms
-from gpumarket.node.seller.live_leases import GRACE_MS, TICK_MS, LiveLeases
+from gpumarket.node.seller.live_leases import TICK_MS, LiveLeases
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit
 from gpumarket.node.seller_jobs.rank_links import RankLinks
 from gpumarket.ports.clock import Alarm, Clock
@@ -59,7 +60,7 @@ class HostedJob:
         self._fetched_ms = 0  # When more of its image last arrived.
         self._input_bytes = 0
         self._released_ms: int | None = None
-        self._has_image = False
+        self._has_image = self._has_failed = False
         # Whether its checkpoint may have been left half written. It is until its exit says not.
         self.torn = True
         self.streams: set[trio.CancelScope] = set()
@@ -110,6 +111,11 @@ class HostedJob:
         if self.status.state.is_final and self.job.occupying:
             await self._clock.sleep(_FREE_WITHIN_MS, self._freed)
 
+    def fail(self) -> None:
+        self._has_failed = True
+        if self.lease.agreement.limits.for_job:
+            self._live_leases.finish(self.lease.id, Reason.FAILED)
+
     async def run(self, on_gone: Callable[[], None]) -> None:
         """It lasts as long as its lease does, so that a late copy of its order cannot start it again."""
         async with trio.open_nursery() as self._nursery:
@@ -128,7 +134,7 @@ class HostedJob:
     async def _see_through(self) -> None:
         lease_id, clock = self.lease.id, self._clock
         if not self.status.state.is_final:
-            status = await self._work()
+            status = self._give_up() if self._has_failed else await self._work()
             if self.lease.agreement.limits.for_job:
                 self._live_leases.finish(lease_id, _reason_for(status))
             self.change(status=status)
@@ -152,6 +158,11 @@ class HostedJob:
             await self._alarm.sleep()
         with self._store.atomic():
             self._store.hosted.delete(lease_id)
+
+    def _give_up(self) -> JobStatus:
+        if self.job.occupying:
+            self._sandbox.set_deadline(self.lease.id, 0, self.terms.notice_ms)
+        return JobStatus.failure(Cause.SANDBOX, "the seller's gpumarket failed.")
 
     async def _work(self) -> JobStatus:
         try:

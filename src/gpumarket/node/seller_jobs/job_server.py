@@ -16,6 +16,7 @@ from gpumarket.lease.jobs.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState,
 from gpumarket.lease.jobs.order import Hosted
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.table import State
+from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit
@@ -46,6 +47,7 @@ class JobServer:
     _clock: Clock
     _network: Network
     _store: Store
+    _faults: Faults
     _is_private: bool
     _sandbox: Sandbox
     _journal: Journal
@@ -60,8 +62,9 @@ class JobServer:
         self._shells: list[str] = []
         self._journal.watchers.append(self._notice)
         for job in self._store.hosted.all():
-            if lease := self._live_leases.find(job.lease_id):
-                self._drive(job, lease)
+            with self._faults.contain("job", job.lease_id):
+                if lease := self._live_leases.find(job.lease_id):
+                    self._drive(job, lease)
 
     def running(self) -> int:
         return sum(not hosted.status.state.is_final for hosted in self._jobs.values())
@@ -193,7 +196,8 @@ class JobServer:
     def _drive(self, job: Hosted, lease: Lease) -> HostedJob:
         async def drive(scope: trio.CancelScope) -> None:
             with scope:
-                await hosted.run(partial(self._forget, lease.id))
+                task = partial(hosted.run, partial(self._forget, lease.id))
+                await self._faults.see_through("job", lease.id, task, hosted.fail)
 
         self._forget(lease.id)
         links = partial(RankLinks, self._clock, self._network, self._sandbox, self._addrs_of)
