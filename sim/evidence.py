@@ -160,6 +160,9 @@ class Look(NamedTuple):
     life: int  # How many times the node had started.
     its_clock_ms: int
     asks: dict[tuple[str, str], Listed]
+    expired: frozenset[str] = (
+        frozenset()
+    )  # The ids of those that it still kept, though their time had passed.
 
 
 class Happening(NamedTuple):
@@ -188,7 +191,7 @@ class Evidence:
     looks: list[Look] = field(default_factory=list)
     failures: list[tuple[int, str, str]] = field(default_factory=list)
     refusals: Counter[str] = field(default_factory=Counter)
-    peaks: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)  # The size, and when.
+    excesses: dict[tuple[str, str], tuple[int, int, int]] = field(default_factory=dict)  # The size, and when.
     story: list[Happening] = field(default_factory=list)
     containers: list[Container] = field(default_factory=list)
     job_budgets: dict[tuple[str, str], int] = field(default_factory=dict)  # By the node and the job's id.
@@ -223,9 +226,9 @@ class Evidence:
         final_ms = self.now_ms()
         self.now_ms = lambda: final_ms
 
-    def measure(self, node: str, what: str, size: int) -> None:
-        if size > self.peaks.get((node, what), (0, 0))[0]:
-            self.peaks[node, what] = (size, self.now_ms())
+    def measure(self, node: str, what: str, size: int, most: int) -> None:
+        if size > most:
+            self.excesses.setdefault((node, what), (size, most, self.now_ms()))
 
     def is_settled(self) -> bool:
         """Whether every lease between honest nodes is closed on both sides."""

@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from random import Random
 
 import trio
@@ -30,6 +31,7 @@ ALL_FOLLOW_UP_TO = 200
 _LARGE_GRAIN_MS = 10  # In a larger market, what happens within this time happens at once.
 _LINKS = 3  # That each node makes.
 _WATCHED = 12  # Books that are looked at all through the run. All of them are at the end.
+_SMALL_BOOK = 4
 _MOST_CHEATS = 16
 _LEAST_BUYERS = 8
 
@@ -138,6 +140,10 @@ def populate(market: Market, plan: Plan) -> list[Owner | Renter | Agent | Purse]
             market.evidence.names[machine.key] += f" ({type(machine.conduct).__name__.lower()})"
         elif follows:
             honest.append(machine)
+    if (
+        number not in buying
+    ):  # No other learns the book from the last one. Its own is so small that it fills up.
+        machine.max_asks = _SMALL_BOOK
     return people
 
 
@@ -166,14 +172,20 @@ def note_prices(machine: Machine) -> None:
 
 
 def measure(machine: Machine) -> None:
-    evidence, book = machine.evidence, machine.node.book
-    evidence.measure(machine.key, "keys in its book", len(book))
+    """Against the bounds of protocol/05-transport.md, as this machine has them."""
+    book, note = machine.node.book, partial(machine.evidence.measure, machine.key)
+    own = len(machine.store.offers.all())
+    note("keys in its book", len(book), machine.max_asks * 12 // 10 + own)
     sellers = Counter(ask.seller for ask in book)
-    evidence.measure(machine.key, "offers of one seller in its book", max(sellers.values(), default=0))
-    idle = machine.store.rows(
-        "SELECT count(*) FROM leases WHERE role = 'seller' AND state = 'ended' AND paid = 0"
+    note("offers of one seller in its book", max(sellers.values(), default=0), 256)
+    # It prunes as it takes a lease, so those that were live or had a job then come on top.
+    idle = machine.store.value(
+        """SELECT count(*) FROM leases WHERE role = 'seller' AND state = 'ended' AND paid = 0
+        AND id NOT IN (SELECT lease_id FROM hosted)"""
     )
-    evidence.measure(machine.key, "unpaid ended leases", idle[0][0])
+    cards = sum(offer.pricing.capacity.cards for offer in machine.node.listings.in_use())
+    machine.most_cards = max(cards, machine.most_cards)
+    note("unpaid ended leases", idle, 2 * machine.max_idle_leases + machine.most_cards)
 
 
 async def calm_down(market: Market) -> None:
@@ -252,7 +264,7 @@ def _books_agree(evidence: Evidence, honest: list[Machine]) -> bool:
     evidence.final_looks = looks
     for machine in honest:
         measure(machine)
-        if machine.large_market == 0:
+        if machine.large_market == 0 or machine.max_asks == _SMALL_BOOK:
             continue
         look = machine.look()
         # Only the first book and those that differ are kept, since a thousand of them take much memory.

@@ -48,6 +48,7 @@ _MOST_EVENTS = 40
 @dataclass(frozen=True)
 class Violation:
     promise: int
+    checker: str
     at_ms: int
     what: str
     events: list[str]  # What led to it.
@@ -60,14 +61,14 @@ class Violation:
 
 def check(evidence: Evidence) -> list[Violation]:
     return [
-        _explained(promise, finding, evidence)
+        _explained(promise, checker.__name__, finding, evidence)
         for promise, checkers in CHECKERS.items()
         for checker in checkers
         for _, finding in zip(range(_MOST_FINDINGS), checker(evidence), strict=False)
     ]
 
 
-def _explained(promise: int, finding: Finding, evidence: Evidence) -> Violation:
+def _explained(promise: int, checker: str, finding: Finding, evidence: Evidence) -> Violation:
     record = evidence.records.get(finding.lease or "", {})
     nodes = {finding.node, record.get("buyer"), record.get("seller")}
     related = [
@@ -88,4 +89,4 @@ def _explained(promise: int, finding: Finding, evidence: Evidence) -> Violation:
         events.append(f"{first.at_ms / 1000:9.3f} {evidence.names[node]} {told}")
     lease = f", lease {finding.lease[7:15]}" if finding.lease else ""
     what = f"{evidence.names[finding.node]}{lease}: {finding.what}"
-    return Violation(promise, finding.at_ms, what, events[-_MOST_EVENTS:])
+    return Violation(promise, checker, finding.at_ms, what, events[-_MOST_EVENTS:])

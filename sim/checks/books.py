@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from sim.checks.finding import Finding
 from sim.evidence import Evidence, Look
 
+_SWEPT_WITHIN_MS = 15_000  # A node sweeps its book every 10 s, and before it reads it.
+
 
 def old_asks_stay_gone_and_books_agree(evidence: Evidence) -> Iterator[Finding]:
     lives: defaultdict[tuple[str, int], list[Look]] = defaultdict(list)
@@ -13,6 +15,7 @@ def old_asks_stay_gone_and_books_agree(evidence: Evidence) -> Iterator[Finding]:
         lives[look.node, look.life].append(look)
     for looks in lives.values():
         yield from _returns(evidence, looks)
+        yield from _lingering(evidence, looks)
     if evidence.final_looks is not None:
         yield from disagreements(evidence, evidence.final_looks)
 
@@ -35,6 +38,18 @@ def _returns(evidence: Evidence, looks: list[Look]) -> Iterator[Finding]:
                 )
             highest[key] = ask.seq
         before = look
+
+
+def _lingering(evidence: Evidence, looks: list[Look]) -> Iterator[Finding]:
+    since_ms: dict[str, int] = {}
+    for look in looks:
+        since_ms = {ask: since_ms.get(ask, look.at_ms) for ask in look.expired}
+        first_ms = min(since_ms.values(), default=look.at_ms)
+        if look.at_ms - first_ms > _SWEPT_WITHIN_MS and not any(
+            each.kind in ("asleep", "clock") and each.end_ms >= first_ms and each.start_ms <= look.at_ms
+            for each in evidence.troubles[look.node]
+        ):
+            yield Finding(look.at_ms, look.node, None, "it keeps an ask that expired long ago")
 
 
 def disagreements(evidence: Evidence, looks: list[Look]) -> Iterator[Finding]:

@@ -44,7 +44,7 @@ def a_job_costs_only_its_running_time(evidence: Evidence) -> Iterator[Finding]:
     for _, history in honest_histories(evidence, "buyer"):
         last = history[-1]
         if (last.intent or "").startswith("job:"):
-            spent[job := (last.node, (last.intent or "").split()[0])] += last.paid
+            spent[job := (last.node, (last.intent or "").removeprefix("job:").split()[0])] += last.paid
             if spent[job] > evidence.job_budgets.get(job, spent[job]):
                 yield Finding.of(last, f"its job has cost {spent[job]} micro-dollars, past its one budget")
 

@@ -10,9 +10,6 @@ from sim.evidence import Container, Evidence, Json, Sighting
 _ORDER = ["proposed", "reserved", "starting", "running", "ended"]
 _ROUND_MS = 9000  # Enough to time out one attempt, and to make the next.
 
-# As protocol/05-transport.md states them.
-LIMITS = {"offers of one seller in its book": 256, "keys in its book": 100_000, "unpaid ended leases": 20_200}
-
 
 def what_was_acknowledged_survives(evidence: Evidence) -> Iterator[Finding]:
     for claim in evidence.claims:
@@ -124,6 +121,6 @@ def _disagreements(evidence: Evidence) -> Iterator[Finding]:
 def no_peer_crashes_or_swells_a_node(evidence: Evidence) -> Iterator[Finding]:
     for at_ms, node, trace in evidence.failures:
         yield Finding(at_ms, node, None, f"it failed:\n{trace}")
-    for (node, what), (size, at_ms) in evidence.peaks.items():
-        if size > LIMITS[what] and node not in evidence.dishonest:
-            yield Finding(at_ms, node, None, f"it kept {size} {what}")
+    for (node, what), (size, most, at_ms) in evidence.excesses.items():
+        if node not in evidence.dishonest:
+            yield Finding(at_ms, node, None, f"it kept {size} {what}, and may keep {most}")

@@ -13,7 +13,7 @@ from gpumarket.lease.events import Event
 from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.token import Scope
-from gpumarket.market.book import is_on_sale
+from gpumarket.market.book import MAX_ASKS, is_on_sale
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request
@@ -81,6 +81,9 @@ class Machine(Host):
         self.invite_code: str | None = None
         self.grant: Callable[[str, int, str], Awaitable[None]] | None = None
         self.ask_ttl_ms = 180_000
+        self.max_asks = MAX_ASKS
+        self.max_idle_leases = 10  # A real node's bound is past what any run reaches.
+        self.most_cards = 0  # That the observer has seen it sell at one time.
         self.conduct = Honest(self)
         evidence.hooked.add(self.key)
 
@@ -234,14 +237,15 @@ class Machine(Host):
         return self.store.leases.newest()[::-1]
 
     def look(self) -> Look:
-        self.node.book.expire(self.clock.now_ms())
-        on_sale = filter(is_on_sale, self.node.book)
+        """It only reads, so that a book that fails to expire its asks is seen as it is."""
+        on_sale, now_ms = filter(is_on_sale, self.node.book), self.clock.now_ms()
+        expired = frozenset(ask.id for ask in self.node.book if ask.expires_ms <= now_ms)
         asks = {
             ask.key: Listed(ask.seq, ask.expires_ms, ask.free.cards, ask.offer.text)
             for ask in on_sale
-            if ask.offer
+            if ask.offer and ask.id not in expired
         }
-        return Look(true_ms(), self.key, self.lives, self.clock.now_ms(), asks)
+        return Look(true_ms(), self.key, self.lives, now_ms, asks, expired)
 
     def _told(self, lease: Lease, text: str) -> Lease:
         self.evidence.claim(self.key, lease.id, 0, lease.signed_ms, lease.ended)
@@ -260,6 +264,8 @@ class Machine(Host):
                 self.invite_code,
                 self.grant,
                 self.large_market,
+                max_asks=self.max_asks,
+                max_idle_leases=self.max_idle_leases,
                 faults=self.faults,
                 read_message=self._fabric.read_message,
             )

@@ -13,7 +13,7 @@ from gpumarket.node.buyer.budgets import Budgets
 from gpumarket.node.buyer.payer import Payer
 from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.store.spending import Outstanding, SpendingRows
-from sim.checks import check
+from sim.checks import bids, check
 from sim.market import offer, open_market
 from sim.run import calm_down
 from tests.support.planting import assert_caught, wrap
@@ -100,15 +100,19 @@ def never_lets_go(patch):
 
 
 BUGS = {
-    "daily": (overlooks_what_is_set_aside, 3, "of daily"),
-    "bid": (never_counts_a_bids_leases, 3, "it signed for"),
-    "quota": (forgets(Budgets, "_check_token", None), 3, "quota"),
-    "gate": (has_no_gate, 3, "of 3 had started"),
-    "same": (mixes_labels, 3, "not the same"),
-    "images": (forgets(BidLink, "is_all_ready", True), 2, "every image"),
-    "price": (ignores_the_price, 2, "max_price"),
-    "keep": (always_keeps, 5, "more leases"),
-    "cancel": (never_lets_go, 6, "not finished"),
+    "daily": (overlooks_what_is_set_aside, bids.no_budget_is_passed, "of daily"),
+    "bid": (never_counts_a_bids_leases, bids.no_budget_is_passed, "it signed for"),
+    "quota": (forgets(Budgets, "_check_token", None), bids.no_quota_is_passed, "quota"),
+    "gate": (has_no_gate, bids.no_part_of_a_group_is_billed, "of 3 had started"),
+    "same": (mixes_labels, bids.no_part_of_a_group_is_billed, "not the same"),
+    "images": (
+        forgets(BidLink, "is_all_ready", True),
+        bids.no_container_starts_before_every_image,
+        "every image",
+    ),
+    "price": (ignores_the_price, bids.a_bid_gets_what_it_asked, "max_price"),
+    "keep": (always_keeps, bids.a_bid_is_filled_once_at_a_time, "more leases"),
+    "cancel": (never_lets_go, bids.every_bid_comes_to_an_end, "not finished"),
 }
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import trio
@@ -22,9 +23,9 @@ from gpumarket.records.packing import join_list
 from gpumarket.store.leases import LeaseRows
 from gpumarket.store.outbox import OutboxRows
 from sim.actors.cheats import Freeloader, Overstater, Vandal
-from sim.checks import check
+from sim.checks import CHECKERS, books, check, hooks, leases, money, survival
 from sim.market import offer, open_market
-from sim.run import calm_down, measure
+from sim.run import Plan, calm_down, measure, simulate
 from tests.support.planting import assert_caught, wrap
 
 
@@ -69,6 +70,26 @@ async def story():
         await trio.sleep(190)
         await attempt(buyer, gpu="L4", key="l", term_ms=200_000)
         await calm_down(market)
+        return check(market.evidence)
+
+
+async def flood():
+    """Fresh keys list an offer each and vanish. Before that, each takes a lease that it never pays."""
+    async with open_market() as market:
+        victim = market.machine("victim")
+        victim.max_asks, victim.max_idle_leases = 4, 1
+        await victim.start()
+        victim.sell(offer("T4"))
+        for _ in range(8):
+            stranger = await market.add(sells=offer())
+            await trio.sleep(1)
+            await stranger.rent(gpu="T4")
+            stranger.crash()
+            await victim.release(victim.leases()[-1])
+        for _ in range(25):
+            await trio.sleep(10)
+            market.evidence.looks.append(victim.look())
+            measure(victim)
         return check(market.evidence)
 
 
@@ -138,6 +159,18 @@ def never_announces_a_freed_card(patch):
     )
 
 
+def never_expires_an_ask(patch):
+    patch.setattr(Book, "expire", lambda *_: None)
+
+
+def lets_its_book_grow(patch):
+    patch.setattr(Book, "_has_room", lambda *_: True)
+
+
+def keeps_every_lapsed_reservation(patch):
+    patch.setattr(LeaseRows, "prune_idle", lambda *_: None)
+
+
 def delivers_the_newest_event_first(patch):
     def first(original, self, hook, lease_id):
         self._sql.connection.executescript("UPDATE outbox SET number = -number WHERE number > 0")
@@ -169,27 +202,55 @@ def has_no_limit_for_a_seller(patch):
 
 
 BUGS = {
-    sells_what_is_leased: (1, "cards hold"),
-    adds_a_micro_dollar_to_the_rate: (2, "is not the ask's"),
-    ignores_the_card_that_was_asked_for: (2, "does not meet gpu"),
-    believes_the_sellers_total: (3, "had passed"),
-    has_no_credit_window: (4, "unpaid"),
-    forgets_its_intents: (5, "two leases"),
-    sends_vouchers_without_saving_them: (6, "had not committed"),
-    gives_up_at_the_first_error: (6, "nothing was wrong"),
-    rounds_money_up: (7, "micro-dollars"),
-    takes_whatever_ask_comes_last: (8, "returned"),
-    never_announces_a_freed_card: (8, "still wrong"),
-    delivers_the_newest_event_first: (9, "was given"),
-    drops_the_last_event: (9, "never got"),
-    trusts_gossip_to_be_small: (10, "IndexError"),
-    has_no_limit_for_a_seller: (10, "offers of one seller"),
+    sells_what_is_leased: (leases.no_card_is_leased_twice, "cards hold"),
+    adds_a_micro_dollar_to_the_rate: (
+        leases.a_lease_is_what_was_asked_at_the_signed_price,
+        "is not the ask's",
+    ),
+    ignores_the_card_that_was_asked_for: (
+        leases.a_lease_is_what_was_asked_at_the_signed_price,
+        "does not meet gpu",
+    ),
+    believes_the_sellers_total: (money.a_buyer_signs_only_for_time_served, "had passed"),
+    has_no_credit_window: (money.a_seller_serves_one_window_unpaid, "unpaid"),
+    forgets_its_intents: (leases.a_retry_makes_no_second_lease, "two leases"),
+    sends_vouchers_without_saving_them: (survival.what_was_acknowledged_survives, "had not committed"),
+    gives_up_at_the_first_error: (survival.what_was_acknowledged_survives, "nothing was wrong"),
+    rounds_money_up: (money.money_is_conserved, "micro-dollars"),
+    takes_whatever_ask_comes_last: (books.old_asks_stay_gone_and_books_agree, "returned"),
+    never_announces_a_freed_card: (books.old_asks_stay_gone_and_books_agree, "still wrong"),
+    delivers_the_newest_event_first: (hooks.every_event_arrives_in_order, "was given"),
+    drops_the_last_event: (hooks.every_event_arrives_in_order, "never got"),
+    trusts_gossip_to_be_small: (survival.no_peer_crashes_or_swells_a_node, "IndexError"),
+    has_no_limit_for_a_seller: (survival.no_peer_crashes_or_swells_a_node, "offers of one seller"),
+}
+
+
+FLOOD_BUGS = {
+    never_expires_an_ask: (books.old_asks_stay_gone_and_books_agree, "expired long ago"),
+    lets_its_book_grow: (survival.no_peer_crashes_or_swells_a_node, "keys in its book"),
+    keeps_every_lapsed_reservation: (survival.no_peer_crashes_or_swells_a_node, "unpaid ended leases"),
 }
 
 
 def test_with_no_bug_the_story_breaks_no_promise():
-    assert trio.run(story) == []
-    assert {promise for promise, _ in BUGS.values()} == set(range(1, 11))
+    assert trio.run(story) == trio.run(flood) == []
+
+
+@pytest.mark.parametrize("plant", FLOOD_BUGS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_caught_in_a_flood(monkeypatch, plant):
+    plant(monkeypatch)
+    assert_caught(flood, *FLOOD_BUGS[plant])
+
+
+def test_an_ordinary_run_fills_a_book(monkeypatch):
+    lets_its_book_grow(monkeypatch)
+    assert "keys in its book" in check(simulate(Plan(seed=3, peers=20, minutes=0.5, faults=False)))[0].what
+
+
+def test_every_checker_has_a_planted_bug():
+    planted = "".join(path.read_text() for path in Path(__file__).parent.glob("test_planted_*.py"))
+    assert [each for some in CHECKERS.values() for each in some if each.__name__ not in planted] == []
 
 
 @pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)

@@ -17,6 +17,7 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.record import Record
 from sim.actors.cheats import Embezzler
 from sim.checks import check
+from sim.checks.hub import the_hub_pays_what_was_signed_and_funded
 from sim.fakes.chain import SimChain, address_of
 from sim.market import offer, open_market
 from sim.run import calm_down
@@ -128,4 +129,4 @@ def test_with_no_bug_the_story_breaks_no_promise():
 @pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_caught(monkeypatch, plant):
     plant(monkeypatch)
-    assert_caught(story, 7, BUGS[plant])
+    assert_caught(story, the_hub_pays_what_was_signed_and_funded, BUGS[plant])

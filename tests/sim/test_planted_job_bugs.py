@@ -8,7 +8,7 @@ from gpumarket.node.buyer_jobs.runner import Runner
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller_jobs.hosted_job import HostedJob
 from gpumarket.store.leases import LeaseRows
-from sim.checks import check
+from sim.checks import check, jobs
 from sim.fakes.sandbox import SimSandbox
 from sim.market import offer, open_market
 from sim.run import calm_down
@@ -73,12 +73,12 @@ def never_fetches_results(patch):
 
 
 BUGS = {
-    frees_a_card_during_the_notice: (1, "two containers"),
-    bills_for_the_pull: (3, "did not run so long"),
-    gives_each_try_the_whole_budget: (3, "one budget"),
-    sets_no_deadline: (4, "ran past"),
-    kills_a_stopped_job_at_once: (6, "of notice"),
-    never_fetches_results: (6, "still open"),
+    frees_a_card_during_the_notice: (jobs.no_device_is_in_two_containers, "two containers"),
+    bills_for_the_pull: (jobs.a_job_costs_only_its_running_time, "did not run so long"),
+    gives_each_try_the_whole_budget: (jobs.a_job_costs_only_its_running_time, "one budget"),
+    sets_no_deadline: (jobs.a_container_dies_at_its_paid_deadline, "ran past"),
+    kills_a_stopped_job_at_once: (jobs.a_stopped_job_gets_its_notice, "of notice"),
+    never_fetches_results: (jobs.every_job_comes_to_an_end, "still open"),
 }
 
 

@@ -27,7 +27,7 @@ async def story():
         for buyer in (capped, capped, revoked, outsider):
             with suppress(CannotDo):
                 await buyer.rent()
-        return [violation.what for violation in check(market.evidence)]
+        return check(market.evidence)
 
 
 def counts_no_other_sellers_cards(patch):
@@ -52,5 +52,7 @@ def test_with_no_bug_the_story_breaks_no_promise():
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, told):
     plant(monkeypatch)
-    found = " ".join(trio.run(story))
+    found = " ".join(
+        v.what for v in trio.run(story) if v.checker == "leases_go_to_members_within_their_share"
+    )
     assert all(words in found for words in told), found

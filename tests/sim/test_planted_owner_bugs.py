@@ -8,7 +8,7 @@ import trio
 from gpumarket.lease.why import Why
 from gpumarket.node.owner import card_watch, pricer
 from gpumarket.node.owner.availability import Availability
-from sim.checks import check
+from sim.checks import check, owners
 from sim.market import open_market
 from sim.run import Plan, calm_down, simulate
 from sim.scenario import DEFAULT, Scenario
@@ -52,10 +52,10 @@ def overruns_its_hours(patch):
 
 
 BUGS = {
-    is_slow_to_see_a_game: (3, "its card was: owner"),
-    takes_a_spike_for_a_game: (6, "never: owner"),
-    lets_a_card_cook: (3, "its card was: hot"),
-    overruns_its_hours: (2, "past its closing time"),
+    is_slow_to_see_a_game: (owners.a_card_that_is_wanted_or_ill_is_not_billed, "its card was: owner"),
+    takes_a_spike_for_a_game: (owners.a_lease_is_preempted_only_for_cause, "never: owner"),
+    lets_a_card_cook: (owners.a_card_that_is_wanted_or_ill_is_not_billed, "its card was: hot"),
+    overruns_its_hours: (owners.a_lease_keeps_to_its_closing_time, "past its closing time"),
 }
 
 
@@ -78,4 +78,10 @@ def test_sellers_that_undercut_each_other_would_spiral(monkeypatch, undercuts):
         monkeypatch.setattr(pricer, "next_rate", undercut)
     evidence = simulate(Plan(0, 12, 3, False, Scenario.load(DEFAULT.with_name("auto-price.toml"))))
     assert evidence.auto_prices
-    assert any("less than any person" in violation.what for violation in check(evidence)) == undercuts
+    assert (
+        any(
+            "less than any person" in each.what
+            for each in owners.an_automatic_price_does_not_spiral(evidence)
+        )
+        == undercuts
+    )

@@ -8,6 +8,8 @@ def wrap(monkeypatch, owner, name, wrapper):
     monkeypatch.setattr(owner, name, lambda *args, **more: wrapper(original, *args, **more))
 
 
-def assert_caught(story, promise, told):
+def assert_caught(story, checker, told):
     violations = trio.run(story)
-    assert [v for v in violations if v.promise == promise and told in v.what], [v.what for v in violations]
+    assert [v for v in violations if v.checker == checker.__name__ and told in v.what], [
+        v.what for v in violations
+    ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
+from gpumarket.market.book import MAX_ASKS
 from gpumarket.node.core.faults import Faults
 from gpumarket.node.gossip.feed import ReadMessage, read_message
 from gpumarket.ports.clock import Clock
@@ -39,6 +40,8 @@ class Context:
     grant: GrantCredit | None = None
     large_market: float = LARGE_MARKET  # From this many asks on, a node that only sells stops following them.
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
+    max_asks: int = MAX_ASKS  # In its book.
+    max_idle_leases: int = 10_000  # Sold ones that ended unpaid, of each kind: with a debt, and without.
     faults: Faults = field(default_factory=Faults)
     read_message: ReadMessage = read_message  # The simulator's nodes share one that remembers.
 

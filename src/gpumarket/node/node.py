@@ -90,7 +90,7 @@ class Node:
         self.redeemer = redeemer = Redeemer(clock, random, store, faults, hub, journal)
 
         # gossip/
-        self.book = book = Book(is_known=known.knows)
+        self.book = book = Book(context.max_asks, is_known=known.knows)
         self.feed = feed = Feed(market, clock, network, counts, book, context.read_message)
         self.sync = sync = Sync(market, clock, random, network, counts, feed, known.knows)
 
@@ -100,7 +100,9 @@ class Node:
             Listings, identity, market, clock, random, network, store, context.ask_ttl_ms, hub, sandbox,
             feed, known, availability.opening,
         )  # fmt: skip
-        self.live_leases = sold = LiveLeases(identity, clock, store, faults, journal, redeemer, new_listings)
+        self.live_leases = sold = LiveLeases(
+            identity, clock, store, faults, context.max_idle_leases, journal, redeemer, new_listings
+        )
         self.listings = listings = sold.listings
         self.preemption = Preemption(
             clock, store, context.job_folder.parent, rig, journal, sold, availability

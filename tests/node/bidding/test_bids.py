@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from gpumarket.lease.serving import ENDS, Serving
 from gpumarket.lease.end import Reason
 from gpumarket.records.errors import BadInput, CannotDo
 from sim.market import offer
@@ -192,10 +193,9 @@ async def test_a_bid_that_expires_while_it_reserves_rents_nothing(market, seller
 
 
 async def test_a_seller_that_ends_each_lease_at_once_as_unpaid_is_tried_ever_more_rarely(
-    market, seller, buyer
+    market, seller, buyer, monkeypatch
 ):
-    serving = seller.node.live_leases
-    serving._due = lambda _, lease: Reason.UNPAID if lease.started_ms else None
+    monkeypatch.setitem(ENDS, Serving.METERED, lambda *_: Reason.UNPAID)
     await buyer.bid(keep=True)
     await trio.sleep(100)
     assert 2 <= len(buyer.leases()) <= 8

@@ -71,10 +71,9 @@ async def test_an_old_voucher_changes_nothing(seller, buyer):
     assert (await send(buyer, seller, old))["signedMs"] == buyer.lease(lease).signed_ms
 
 
-async def test_reservations_are_bounded_at_once_and_on_the_disk(market, monkeypatch):
-    monkeypatch.setattr(live_leases, "KEEP_IDLE_LEASES", 10)
-    monkeypatch.setattr(live_leases, "_PRUNE_EVERY", 0)
+async def test_reservations_are_bounded_at_once_and_on_the_disk(market):
     seller, buyer = await market.add(sells=offer(cards=64)), await market.add()
+    assert seller.max_idle_leases == 10
     paid = await buyer.rent(term_ms=1000)
     debtor = await market.add()
     owed = await debtor.rent()

@@ -4,7 +4,7 @@ It hands its asks to two peers, which publish them with those of others, and now
 """
 
 import logging
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from random import Random
@@ -59,7 +59,7 @@ class LightMode:
         self._wanted_until_ms = self._check_ms = 0
         self._heard_ms = self._clock.steady_ms()
         self._is_behind = False  # Some ask has reached no carrier.
-        self.market_asks: int | None = None  # By its carriers' word.
+        self._market_sizes = deque[int](maxlen=CARRIERS + 1)  # One peer that has just started knows too few.
         has_left = self._store.notes.get("not_following") == self._market
         self._feed.is_following = not has_left or self._large_market == float("inf") or self._is_buying()
 
@@ -108,7 +108,7 @@ class LightMode:
             await self._check()
         if set(self._carriers) & set(self._network.peers()) or not self._listings.asks():
             self._heard_ms = self._clock.steady_ms()
-        is_small = self.market_asks is not None and self.market_asks < self._large_market / 2
+        is_small = max(self._market_sizes, default=self._large_market) < self._large_market / 2
         is_alone = self._clock.steady_ms() - self._heard_ms > ALONE_FOR_MS
         if not self._feed.is_following and (is_small or is_alone or self.stays()):
             await self._set(is_following=True)
@@ -152,7 +152,7 @@ class LightMode:
             head, *sample = split_list(reply, MAX_SAMPLE + 1) or [b""]
             if "refused" not in (answer := Fields(unpack(head))):
                 self._sync.clocks.note(peer, answer.integer("nowMs"))
-                self.market_asks = answer.integer("asks")
+                self._market_sizes.append(answer.integer("asks"))
                 if not self._feed.learn(sample):
                     self._network.strike(peer)
                 return answer

@@ -28,9 +28,7 @@ from gpumarket.store.store import Store
 log = logging.getLogger(__name__)
 
 TICK_MS = 1000  # The meter is committed this often, so a crash forgets at most a second of service.
-KEEP_IDLE_LEASES = 10_000
 
-_PRUNE_EVERY = 100
 _BUYER_REASONS = (Reason.RELEASED, Reason.LOST, Reason.FAILED, Reason.BUDGET)
 
 
@@ -43,6 +41,7 @@ class LiveLeases:
     _clock: Clock
     _store: Store
     _faults: Faults
+    _max_idle: int
     _journal: Journal
     _redeemer: Redeemer
     _new_listings: Callable[[Callable[[str], list[Size]]], Listings]
@@ -256,5 +255,5 @@ class LiveLeases:
         self._store.leases.reserve_cards(lease, self.listings.open_devices(lease.agreement.offer_id))
         self._until_prune -= 1
         if self._until_prune < 0:
-            self._until_prune = _PRUNE_EVERY
-            self._store.leases.prune_idle(KEEP_IDLE_LEASES)
+            self._until_prune = self._max_idle // 100
+            self._store.leases.prune_idle(self._max_idle)
