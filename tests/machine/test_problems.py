@@ -99,3 +99,7 @@ async def test_a_spec_that_podman_passes_over_is_explained_by_its_version(spec, 
 
 def test_podmans_error_is_kept_whole_and_its_warnings_are_not():
     assert last_words(b"WARN slow\nError: hook failed, stderr: one\ntwo\n") == "hook failed, stderr: one two"
+    assert (
+        last_words(b'Error: crun: {"msg":"no such hook","level":"error","time":"now"}')
+        == "crun: no such hook"
+    )

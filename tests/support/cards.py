@@ -8,10 +8,14 @@ import pytest
 from sim.fakes.nvml import Nvml, can_build
 
 
-@pytest.fixture
-def nvml(tmp_path):
+@pytest.fixture(scope="session")
+def compiler():
     if not can_build():
         pytest.skip("it needs a C compiler")
+
+
+@pytest.fixture
+def nvml(compiler, tmp_path):
     return lambda *cards: Nvml(tmp_path / "nvml", *cards)
 
 

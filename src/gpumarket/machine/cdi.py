@@ -26,6 +26,7 @@ class Device(NamedTuple):
     # With those that its spec gives every device. From a container's path to the host's.
     nodes: dict[str, str]
     files: tuple[str, ...]  # The host's libraries and hooks.
+    has_hooks: bool
 
 
 def read_device(text: str) -> str:
@@ -98,4 +99,5 @@ def _device(path: Path, spec: Any, own: Any) -> Device:
             *(m["hostPath"] for m in mounts if m["hostPath"].startswith("/")),
             *(hook["path"] for hook in hooks),
         ),
+        bool(hooks),
     )

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import trio
 
 from gpumarket.lease.jobs.job import Cause
+from gpumarket.machine import cdi
 from gpumarket.machine.confinement import Isolation, confinement
 from gpumarket.machine.job_options import Launch
-from gpumarket.machine.podman import last_words, podman
+from gpumarket.machine.podman import PASSABLE, last_words, podman
 from gpumarket.machine.proof import has_filter_in_store, missing_limits
 from gpumarket.ports.machine import Allotment
 from gpumarket.records.errors import CannotDo
@@ -52,6 +53,9 @@ async def set_up(
     with trio.move_on_after(_FOLDERS_WITHIN_S):
         for path in launch.folders:
             await _make_folder(name, PurePosixPath(path), folder)
+    specs = cdi.read_specs()
+    if isolation.has_namespace and any(each in specs and specs[each].has_hooks for each in allotment.devices):
+        await _open_to_hooks(name)
     try:
         await podman("init", name, cwd=folder)
     except CannotDo as error:
@@ -75,6 +79,14 @@ async def remove(name: str) -> None:
         await podman(*removal)
     except CannotDo:
         await podman(*removal)
+
+
+async def _open_to_hooks(name: str) -> None:
+    """A driver's hooks run as the job's root, in the container's bundle. podman 5 leaves the way to that closed."""
+    bundle = Path(await podman("container", "inspect", "--format={{.StaticDir}}", name))
+    for folder in (bundle, *bundle.parents[:3]):  # Up to podman's store. What is above that is the owner's.
+        with suppress(OSError):
+            folder.chmod(folder.stat().st_mode | PASSABLE)
 
 
 async def _make_folder(name: str, path: PurePosixPath, scratch: Path) -> None:

@@ -1,6 +1,7 @@
 """Calling podman."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,6 +13,7 @@ from gpumarket.records.errors import CannotDo, printable
 
 NODE_LABEL, LEASE_LABEL = "gpumarket.node", "gpumarket.lease"
 
+PASSABLE = 0o011  # Of a folder, for a job's root. One that keeps the seller's groups is judged as the group.
 _WITHIN_S = 120
 
 
@@ -67,6 +69,7 @@ async def podman(*arguments: str, cwd: Path | None = None, stdin: bytes = b"") -
 def last_words(stderr: bytes) -> str:
     """From podman's last "Error:" on, which takes several lines when it quotes a hook."""
     text = stderr.decode(errors="replace").strip() or "podman failed"
+    text = re.sub(r'\{\s*"msg":\s*"(.*)",\s*"level":[^{}]*\}', r"\1", text)  # As crun logs an error.
     _, found, error = f"\n{text}".rpartition("\nError: ")
     words = printable(" ".join((error if found else text.splitlines()[-1]).split()))
     return words if len(words) <= 600 else f"{words[:200]} ... {words[-395:]}"

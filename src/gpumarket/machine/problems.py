@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gpumarket.machine import cdi
 from gpumarket.machine.distribution import boot_with_cgroup_v2, family, install
 from gpumarket.machine.host import is_wsl
-from gpumarket.machine.podman import has_cgroup_v2, is_rootless, podman
+from gpumarket.machine.podman import PASSABLE, has_cgroup_v2, is_rootless, podman
 from gpumarket.records.errors import CannotDo, suggestion
 
 _SELINUX = Path("/sys/fs/selinux")
@@ -139,10 +139,8 @@ async def of_namespace(why: Problem) -> Problem:
     )
     if why.check == "cdi" or (why.check == "podman" and "denied" in why.found.lower()):
         store = Path(await podman("info", "--format={{.Store.GraphRoot}}"))
-        if closed := [
-            str(each) for each in reversed(store.parents) if not each.stat().st_mode & stat.S_IXOTH
-        ]:
-            mend = f"Let a job's root pass through to podman's store: chmod o+x {shlex.join(closed)}"
+        if closed := [str(each) for each in reversed(store.parents) if ~each.stat().st_mode & PASSABLE]:
+            mend = f"Let a job's root pass through to podman's store: chmod go+x {shlex.join(closed)}"
     return Problem("users", found, mend)
 
 

@@ -1,8 +1,8 @@
 import pytest
 import trio
 
-from gpumarket.lease.serving import ENDS, Serving
 from gpumarket.lease.end import Reason
+from gpumarket.lease.serving import ENDS, Serving
 from gpumarket.records.errors import BadInput, CannotDo
 from sim.market import offer
 

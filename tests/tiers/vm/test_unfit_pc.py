@@ -91,6 +91,6 @@ def test_cpu_is_not_delegated_as_on_ubuntu_22_04(guest, newcomer):
 def test_a_hook_that_cannot_reach_into_a_closed_home(newcomer):
     user = newcomer("closed")
     _, result, found, mend = faults(user, "hooked")["users"]
-    assert (result, "no capabilities" in found, "Permission denied" in found) == ("warning", True, True)
+    assert (result, "no capabilities" in found, "error executing hook" in found) == ("warning", True, True)
     user.run(mend.rpartition(": ")[2])
     assert faults(user, "hooked") == {}
