@@ -7,13 +7,13 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple, Self
 
-from gpumarket.market.offers.gpu import INTERCONNECTS
 from gpumarket.market.offers.terms import PaymentTerms
-from gpumarket.market.search.request import Request
+from gpumarket.records.bounds import INTERCONNECTS
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import decode_text
-from gpumarket.schema.market import RequestJson
+from gpumarket.schema.checks import check
+from gpumarket.schema.orders import RequestJson
 from sim.evidence import Json
 
 DEFAULT = Path(__file__).parent / "scenarios" / "default.toml"
@@ -95,7 +95,7 @@ class BuyerKind:
         )
         request = table.block("request")
         request.only(RequestJson.__annotations__)
-        Request.read(request)
+        check(RequestJson, request.raw)
         lease, idle = (Span.read(table, key) for key in ("lease_minutes", "idle_minutes"))
         job_share = float(table.number("job_share", 1)) if "job_share" in table else 0
         return cls(table.integer("weight", 1), dict(request.raw), lease, idle, job_share)

@@ -14,7 +14,7 @@ from typing import cast
 
 from gpumarket.client.home import Home
 from gpumarket.records.errors import CannotDo
-from gpumarket.schema.market import RentJson
+from gpumarket.schema.orders import RentJson
 from sim.actors.people import offer_of
 from sim.checks import books
 from sim.evidence import Evidence, Json, Rent

@@ -7,10 +7,9 @@ import time
 from contextlib import ExitStack, closing
 
 from gpumarket import Market
-from gpumarket.client.bids import BidClient
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
-from gpumarket.schema.bids import BidOrderJson
+from gpumarket.schema.orders import BidOrderJson
 from sim.bench.baselines import at
 from sim.bench.nodes import new_folder, start_node, until
 from sim.evidence import Json
@@ -24,7 +23,7 @@ def measure_bids(resting: int, rounds: int) -> Json:
         folder = new_folder(stack)
         seller = start_node(stack, folder / "seller", [])
         start_node(stack, folder / "buyer", seller.status()["addrs"])
-        buyer = stack.enter_context(closing(BidClient.of(Home(folder / "buyer"))))
+        buyer = stack.enter_context(closing(Client.of(Home(folder / "buyer"))))
         market = stack.enter_context(Market(home=folder / "buyer"))
         rents_ms = [_rent_ms(seller, buyer) for _ in range(rounds + 1)][1:]
         found: Json = {"resting": resting, "rent_ms": _spread(rents_ms)}
@@ -54,7 +53,7 @@ def _rent_ms(seller: Client, buyer: Client) -> float:
     return took_ms
 
 
-def _fill_ms(seller: Client, buyer: BidClient, market: Market, order: BidOrderJson) -> float:
+def _fill_ms(seller: Client, buyer: Client, market: Market, order: BidOrderJson) -> float:
     buyer.place(order)
     time.sleep(_CALM_S)
     with market.events("bid") as events:

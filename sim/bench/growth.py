@@ -17,9 +17,9 @@ from sim.evidence import Json
 from sim.market import offer
 
 _READS: dict[str, Callable[[Client], object]] = {
-    "status": Client.status,
+    "status": lambda node: node.status(),
     "search": lambda node: node.search({"vram_mb": 16_384, "limit": 10}),
-    "prices": Client.prices,
+    "prices": lambda node: node.prices(),
     "newest_leases": lambda node: node.leases(10),
     "ledger": lambda node: node.ledger(10),
 }

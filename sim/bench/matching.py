@@ -16,7 +16,6 @@ from gpumarket.market.offers.offer import parse_offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.search.request import Request
 from gpumarket.records.errors import CannotDo
-from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.money import typed_usd
 from sim.evidence import Json
@@ -64,7 +63,7 @@ def measure_matching(asks: int, requests: int) -> Json:
         _, our_s = _timed(partial(book.add, new, 0, own=True))
         updates.append((our_s, _timed(partial(_update, db, new.seller, _rows(new)))[1]))
         kind, asked = _request(random)
-        request, query = Request.read(Fields(asked)), _query(asked)
+        request, query = Request.of(asked), _query(asked)
         ours, our_s = _timed(partial(book.best, request, 0, 10))
         theirs, their_s = _timed(partial(_fetch, db, *query))
         if [(match.rate, match.ask.seller, match.size.cards) for match in ours] != theirs:
@@ -179,7 +178,7 @@ def _query(asked: Json) -> tuple[str, list[object]]:
     if "max_price" in asked:
         where.append("rate <= ?")
         values.append(typed_usd(asked["max_price"]))
-    for rule in Request.read(Fields(asked)).affinities:
+    for rule in Request.of(asked).affinities:
         where.append(f"{_COLUMNS[rule.key]} {rule.op} ?")
         values.append(rule.value if rule.key == "country" else int(rule.value))
     return (

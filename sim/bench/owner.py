@@ -56,7 +56,7 @@ def measure_preemption(rounds: int) -> Json:
             job = buyer.run({"image": rig.image, "command": _IGNORES_ITS_NOTICE})["id"]
             process = until(_job_process)
             time.sleep(1 + random.random())
-            started = datetime.fromisoformat(seller.live_leases()[0]["started_at"] or "")
+            started = datetime.fromisoformat(seller.leases(live=True)[0]["started_at"] or "")
             began, served_ms = time.perf_counter(), round(1000 * (time.time() - started.timestamp()))
             cards.use(0, (os.getpid(), 1000, 90)) if why == "owner" else seller.set_paused(True)
             until(lambda: not process.is_running(), 0.01)  # noqa: B023

@@ -42,10 +42,10 @@ def measure_relay(sellers: int, seconds: int) -> Json:
         relay.sell({"offers": offer("T4", "3.6", 16)})
         until(lambda: buyer.search({"gpu": ["T4"]}))
         direct_ms = median(_rent_ms(buyer, "T4") for _ in range(16))
-        for lease in buyer.live_leases():
+        for lease in buyer.leases(live=True):
             buyer.release(lease["id"])
         relayed_ms = median(_rent_ms(buyer, "4090") for _ in range(sellers))
-        before_s, before = processor_s(daemon := process_of(relay)), buyer.live_leases()
+        before_s, before = processor_s(daemon := process_of(relay)), buyer.leases(live=True)
         time.sleep(seconds)
         busy_s, paid_ms = (
             processor_s(daemon) - before_s,
@@ -55,7 +55,7 @@ def measure_relay(sellers: int, seconds: int) -> Json:
             "sellers": sellers,
             "leases_through_the_relay": sum(link["route"] == "relay" for link in buyer.status()["links"]),
             "of_those_paid_on": sum(
-                lease["billed_ms"] > paid_ms[lease["id"]] for lease in buyer.live_leases()
+                lease["billed_ms"] > paid_ms[lease["id"]] for lease in buyer.leases(live=True)
             ),
             "lease_with_a_new_circuit_median_ms": round(relayed_ms),
             "lease_from_a_connected_seller_median_ms": round(direct_ms),

@@ -12,7 +12,7 @@ import trio
 
 from gpumarket.client.client import Client
 from gpumarket.records.keys import Identity
-from gpumarket.schema.market import SearchJson
+from gpumarket.schema.orders import SearchJson
 from sim.bench.crowd import Gamer, publish, verify_s
 from sim.bench.hosts import joined
 from sim.bench.nodes import new_folder, process_of, processor_s, start_node, until

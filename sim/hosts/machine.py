@@ -26,9 +26,10 @@ from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import CannotDo
-from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json, load_json
 from gpumarket.records.money import typed_usd
+from gpumarket.schema.checks import check
+from gpumarket.schema.orders import BidChangeJson, BidOrderJson, RunJson
 from sim.evidence import Evidence, Json, Listed, Look, Rent
 from sim.fakes.clock import true_ms
 from sim.fakes.disk import SimStore
@@ -40,6 +41,11 @@ from sim.hosts.conduct import Honest
 from sim.hosts.host import Host
 
 MARKET = "sim"
+
+
+def _checked(shape: Any, order: Json) -> Json:
+    """As the API would take it. None is the same as leaving a keyword out."""
+    return {**check(shape, {name: value for name, value in order.items() if value is not None})}
 
 
 class SimHook(Hook):
@@ -134,13 +140,13 @@ class Machine(Host):
         self, allowed: Sequence[str] = (), terms: Mapping[str, int] | None = None, **order: Any
     ) -> None:
         """What `rig.install` has put in. It takes the price and the owner's rules as the API does."""
-        fields, choices = Fields(order), Choices(terms or {}, allowed=allowed)
-        wish = SellOrder(price=PriceOrder.read(fields), choices=choices, rules=OwnerRules.read(fields))
+        choices = Choices(terms or {}, allowed=allowed)
+        wish = SellOrder(price=PriceOrder.of(order), choices=choices, rules=OwnerRules.of(order))
         await self.call(lambda: self.node.sell_planner.sell(wish))
 
     def run_job(self, work_ms: int, pull_ms: int | str = 0, key: str | None = None, **order: Any) -> Run:
         run = self.node.jobs.submit(
-            Fields({"image": f"job:{pull_ms}", "command": [str(work_ms)], **order}), key=key
+            _checked(RunJson, {"image": f"job:{pull_ms}", "command": [str(work_ms)], **order}), key=key
         )
         if run.order.limits.budget:
             self.evidence.job_budgets[self.key, run.id] = typed_usd(order["budget"])
@@ -153,7 +159,7 @@ class Machine(Host):
         self.node.listings.unsell([offer.id for offer in self.node.listings.listed()])
 
     def search(self, **request: Any) -> list[Match]:
-        return self.node.book.best(Request.read(Fields(request)), self.clock.now_ms())
+        return self.node.book.best(Request.of(request), self.clock.now_ms())
 
     async def rent(
         self, *, key: str | None = None, term_ms: int | None = None, budget: str | None = None, **request: Any
@@ -164,7 +170,7 @@ class Machine(Host):
             {**request, "term_ms": term_ms, "budget": budget},
             true_ms(),
         )
-        wish = Request.read(Fields(request)), Limits(term_ms, None if budget is None else typed_usd(budget))
+        wish = Request.of(request), Limits(term_ms, None if budget is None else typed_usd(budget))
         self.evidence.rents.append(rent)
         try:
             lease = await self.call(lambda: self.node.buyer.rent(*wish, rent.key))
@@ -177,7 +183,7 @@ class Machine(Host):
     async def bid(self, *, key: str | None = None, token: str | None = None, **order: Any) -> Bid:
         async def place() -> Bid:
             bids = self.node.bids
-            bid = bids.place(Fields(order), key, token)
+            bid = bids.place(_checked(BidOrderJson, order), key, token)
             # Noted in the same step, since it may be filled, or the node may die, before the answer.
             self.evidence.bids.setdefault((self.key, bid.id), order)
             self._note_budget(bid.id, order.get("budget"))
@@ -194,7 +200,7 @@ class Machine(Host):
         )
         if "budget" in changes:
             self._note_budget(bid.id, changes["budget"])
-        return self.node.bids.change(bid, Fields(changes))
+        return self.node.bids.change(bid, {**check(BidChangeJson, changes)})
 
     async def cancel(self, bid: Bid, leave: bool = False) -> Bid:
         return await self.call(lambda: self.node.bids.cancel(bid, leave))

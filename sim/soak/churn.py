@@ -8,13 +8,11 @@ from pathlib import Path
 from random import Random
 from typing import cast
 
-from gpumarket.client.bids import BidClient
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
 from gpumarket.client.hub_client import HubClient
 from gpumarket.records.errors import CannotDo
-from gpumarket.schema.bids import BidOrderJson
-from gpumarket.schema.market import RentJson
+from gpumarket.schema.orders import BidOrderJson, RentJson
 from sim.market import offer
 from sim.soak.guest import guest
 from sim.soak.resident import NODE, Resident
@@ -53,7 +51,7 @@ class Churn:
         for resident in traders:
             resident.wait_until_ready()
         self.residents, self._nodes = [relay, hub, *traders], [relay, *traders]
-        *self._sellers, self._buyer = (stack.enter_context(closing(BidClient.of(t.home))) for t in traders)
+        *self._sellers, self._buyer = (stack.enter_context(closing(Client.of(t.home))) for t in traders)
         self._fund(self._buyer)
         for seller in self._sellers:
             _sell(seller, "RTX 4090", Random(0))
@@ -132,7 +130,7 @@ class Churn:
             http.post("/v1/search", json={"vram_mb": random.randrange(1, 24_000)}).raise_for_status()
 
     def has_live_leases(self) -> bool:
-        return any(node.live_leases() for node in (*self._sellers, self._buyer))
+        return any(node.leases(live=True) for node in (*self._sellers, self._buyer))
 
     def _fund(self, node: Client) -> None:
         key = node.status()["key"]

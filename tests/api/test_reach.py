@@ -9,7 +9,6 @@ from gpumarket.api.access import _CALLER
 from gpumarket.api.app import build_app
 from gpumarket.api.routes.job_sockets import _Session
 from gpumarket.lease.token import Scope
-from gpumarket.records.fields import Fields
 from sim.market import offer
 from sim.practice.api import _FixedLinks
 
@@ -23,7 +22,7 @@ async def test_a_bids_id_leads_a_token_to_no_job_of_the_owners(market):
     bid = await buyer.bid(jobs=True, token=token.name)
     await trio.sleep(5)
     (lease,) = node.buyer.live()
-    order = Fields({"image": "python", "lease": lease.id})
+    order = {"image": "python", "lease": lease.id}
     own = node.jobs.submit(order, lease, token=token.name)
     await node.jobs.cancel(own)
     await market.until(lambda: not node.jobs.runners)

@@ -56,7 +56,7 @@ def _nodes(chromium, shared_daemon, tmp_path_factory):
 def nodes(_nodes):
     """The gamer's one card is idle, and both nodes see all seven offers, whatever ran before."""
     gamer, stranger = _nodes.gamer.client, _nodes.stranger.client
-    for lease in stranger.live_leases():
+    for lease in stranger.leases(live=True):
         stranger.release(lease["id"])
     _nodes.nvml.install(geforce())
 

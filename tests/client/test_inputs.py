@@ -32,7 +32,7 @@ def test_the_command_warns_on_standard_error_and_hands_its_patterns_to_the_node(
     done = node.run("bid", "--json", "--image", "python", *options)
     assert "look like secrets: .env." in done.stderr and "add: --exclude /.env\n" in done.stderr
     assert "Sending 3 files, 14 bytes in all, and leaving out 2 names." in done.stderr
-    order = node.client._call("GET", "/v1/bids")[-1]["order"]
+    order = node.client.bids()[-1]["order"]
     assert (order["exclude"], order["gitignore"], order["user"]) == (["*.ckpt"], True, "root")
     assert done.stdout.startswith("{") and "Ctrl-C" not in done.stderr
     assert "needs inputs (--in)" in node.run("run", "--image", "python", "--gitignore", code=2).stderr

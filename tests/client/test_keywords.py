@@ -13,8 +13,7 @@ import gpumarket
 from gpumarket import AsyncMarket, BadInput, CannotDo, Market
 from gpumarket.client import keywords
 from gpumarket.client.transport.address import Address
-from gpumarket.schema.bids import BidChangeJson, BidOrderJson
-from gpumarket.schema.jobs import RunJson
+from gpumarket.schema.orders import BidChangeJson, BidOrderJson, RunJson
 
 
 def answered_by(handler, **more):

@@ -42,7 +42,7 @@ def test_a_token_names_only_its_own_stages(callers, data):
     stage(callers[0], data, "mine")
     with pytest.raises(BadInput, match="holds no whole upload"):
         bob.run({"image": "python", "inputs": "staged:mine"})
-    with pytest.raises(BadInput, match="not a stage's name"):
+    with pytest.raises(BadInput, match="staged:NAME with a NAME of up to 64 letters"):
         bob.run({"image": "python", "outputs": "staged:../mine"})
     with pytest.raises(CannotDo, match="only as staged:NAME"):
         bob.run({"image": "python", "inputs": str(data)})
@@ -83,12 +83,12 @@ def test_an_upload_takes_over_from_one_that_was_cut_off(callers, data):
 def test_only_a_repeat_may_name_inputs_that_are_gone(callers, data, route, more):
     ann, order = Client(callers[0]), {"image": "python", "inputs": "staged:once", **more}
     stage(callers[0], data, "once")
-    first = ann._call("POST", route, order, key="first")
+    first = ann.finish(ann.caller.call("POST", route, order, key="first"))
     wait_for(lambda: all(job["finished"] for job in ann.jobs()))
     stage(callers[0], data, "another")
-    assert ann._call("POST", route, order, key="first")["id"] == first["id"]
+    assert ann.finish(ann.caller.call("POST", route, order, key="first"))["id"] == first["id"]
     with pytest.raises(BadInput, match="holds no whole upload"):
-        ann._call("POST", route, order, key="second")
+        ann.finish(ann.caller.call("POST", route, order, key="second"))
 
 
 def test_what_no_order_needs_is_deleted(node, callers, data):

@@ -57,7 +57,7 @@ def test_rent_nodes_is_all_or_none_and_within_the_daily_budget(nodes):
         ("bid --same contry", "country"),
         ("bid --nodes 2 --port 80", "needs an image"),
         ("bid -- ls", "needs an image"),
-        ("run --image a --nodes 2 --port 61000", "ports"),
+        ("run --image a --nodes 2 --port 61000", "--port has 61000"),
         ("run --image a --nodes 2 --lease 3f", "--lease"),
         ("amend 3f --budget non", "--budget"),
         ("amend 3f", "say what to change"),

@@ -5,7 +5,6 @@ from gpumarket.market.book import Book
 from gpumarket.market.prices import Depth
 from gpumarket.market.search.matching import match
 from gpumarket.market.search.request import Request
-from gpumarket.records.fields import Fields
 from sim.market import offer
 from tests.support.records import BUYER, NOW, SELLER, STRANGER, ask
 
@@ -72,7 +71,7 @@ def test_the_book_answers_as_a_plain_scan_of_all_that_it_heard(steps):
 
         latest = {each.key: each for each in sorted(heard, key=lambda each: (each.seq, each.id))}
         current = [each for each in latest.values() if each.expires_ms > now]
-        for request in (Request.read(Fields(asked)), Request.read(Fields(dict(list(asked.items())[-1:])))):
+        for request in (Request.of(asked), Request.of(dict(list(asked.items())[-1:]))):
             quotes = [(match(each.offer, each.free, request), each) for each in current]
             expected = sorted((quote.rate, each.key, quote.size) for quote, each in quotes if quote)[:limit]
             assert [(m.rate, m.ask.key, m.size) for m in book.best(request, now, limit)] == expected

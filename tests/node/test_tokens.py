@@ -10,7 +10,6 @@ from gpumarket.lease.agreement import Limits
 from gpumarket.lease.token import Scope
 from gpumarket.market.search.request import Request
 from gpumarket.records.errors import CannotDo
-from gpumarket.records.fields import Fields
 from sim.market import offer
 
 BUY = frozenset([Scope.BUY])
@@ -58,7 +57,7 @@ async def test_a_revocation_is_finished_after_a_crash(market, buyer, seller):
     token, _ = buyer.node.tokens.create("agent", BUY)
     await seller.sell_jobs(offer("T4", "3.6"), [buyer.key])
     await trio.sleep(1)
-    run = buyer.node.jobs.submit(Fields({"image": "job:0", "command": ["900000"]}), token="agent")
+    run = buyer.node.jobs.submit({"image": "job:0", "command": ["900000"]}, token="agent")
     bids = [
         await buyer.bid(token="agent", **order)
         for order in ({"gpu": ["H100"]}, {"gpu": ["4090"], "keep": True})

@@ -45,7 +45,7 @@ def test_a_rank_that_fails_ends_the_group_with_its_code(pair, other):
     wait_for(lambda: len(pair.buyer.json("search", "--jobs")) == 2)
     jobs = pair.buyer.json(*pair.order("[ $GPUMARKET_RANK = 1 ] && exit 7; sleep 600", "--nodes", 2), code=7)
     assert [job["reason"] for job in jobs] == ["group", "exit"]
-    assert not pair.buyer.client.live_leases()
+    assert not pair.buyer.client.leases(live=True)
 
 
 def test_one_forwarded_port_outlives_a_replacement(pair, other):

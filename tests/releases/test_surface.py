@@ -50,6 +50,7 @@ def plain(value, whole, is_answer=False, is_names=False):
             continue
         if name in ("parameters", "anyOf"):
             parts = [plain(each, whole, is_answer) for each in inner]
+            parts = [one for each in parts for one in each.get("anyOf", {"": each}).values()]
             found[name] = {each.get("name") or each.get("type"): each for each in parts}
         elif name in ("enum", "x-scopes") or (name == "required" and is_answer):
             found["always" if name == "required" else name] = dict.fromkeys(inner)
@@ -100,7 +101,7 @@ async def test_routes_their_json_and_the_mcp_tools_are_kept(released, daemon, tm
         described.append({"api": plain(whole, whole), "mcp": await tools(node, folder)})
     assert "max_price" in described[0]["mcp"]["rent"]["properties"]
     assert described[0] != described[1], "the release did not run"
-    assert list(lost(*described)) == []
+    assert not (missing := list(lost(*described))), "\n".join(missing)
 
 
 def test_the_units_that_a_release_installed_start_todays_daemons(released, daemon, fake_command, tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gpumarket.client.bids import BidClient
+from gpumarket.client.client import Client
 from gpumarket.client.home import Home
 from gpumarket.daemon.lock import holder
 from gpumarket.records.jsontext import dump_json
@@ -68,7 +68,7 @@ class Daemon:
     def up(self, *args, peer=None, listen=LOOPBACK, **how):
         peers = ("--peer", peer.status["addrs"][0]) if peer else ()
         self.status = self.json("up", "--listen", listen, *peers, *args, **how)
-        self.client = BidClient.of(self.home)
+        self.client = Client.of(self.home)
         return self
 
     def hub_up(self, *args):

@@ -1,7 +1,7 @@
 """Who is calling, and what they may call. A route that states no scope is the owner's alone."""
 
 import hmac
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from fastapi import HTTPException
@@ -12,7 +12,6 @@ from starlette.types import Scope as Call
 from gpumarket.lease.token import Scope, Token
 from gpumarket.node.tokens import Tokens
 from gpumarket.records.errors import CannotDo
-from gpumarket.records.fields import Fields
 from gpumarket.web.bodies import problem
 from gpumarket.web.server import hang_up
 
@@ -71,9 +70,9 @@ async def permit(connection: HTTPConnection) -> None:
         raise HTTPException(403, f"this needs {needed}, and the token {token.name} has {has}.")
 
 
-def keep_to_owner(connection: HTTPConnection, fields: Fields, keys: Iterable[str]) -> None:
+def keep_to_owner(connection: HTTPConnection, body: Mapping[str, object], keys: Iterable[str]) -> None:
     """Refuse a named token the fields that reach into the node's own machine."""
-    given = [key for key in keys if key in fields and fields.raw[key] is not False and fields.raw[key] != []]
+    given = [key for key in keys if body.get(key) not in (None, []) and body[key] is not False]
     if given and caller_of(connection):
         raise CannotDo(
             "forbidden",

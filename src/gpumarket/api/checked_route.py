@@ -1,25 +1,33 @@
-"""What every route checks before it runs: the caller's scope, stray parameters, and an Idempotency-Key."""
+"""What every route checks before it runs: the caller's scope, stray parameters, its body and an Idempotency-Key."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from gpumarket.api.access import permit, scopes_of
 from gpumarket.api.idempotency import Repeats
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import Fields
+from gpumarket.schema.checks import check, json_schema
 from gpumarket.web.bodies import MAX_BODY_BYTES, read_json
 
 
 class CheckedRoute(APIRoute):
+    """A parameter named `body` gets the JSON, checked against its shape. FastAPI would read prices as floats."""
+
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
-        options["openapi_extra"] = {
-            **(options.get("openapi_extra") or {}),
-            "x-scopes": sorted(scopes_of(endpoint)),
-        }
-        super().__init__(path, endpoint, **options)
+        extra: dict[str, Any] = {"x-scopes": sorted(scopes_of(endpoint))}
+        if shape := vars(endpoint).setdefault("shape", endpoint.__annotations__.get("body")):
+
+            async def read(request: Request) -> object:
+                return check(shape, await read_json(request, MAX_BODY_BYTES))
+
+            endpoint.__annotations__["body"] = Annotated[Any, Depends(read)]
+            content = {"application/json": {"schema": json_schema(shape)}}
+            extra["requestBody"] = {"content": content, "required": bool(shape.__required_keys__)}
+        super().__init__(path, endpoint, **{**options, "openapi_extra": extra})
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -1,20 +1,19 @@
-"""/openapi.json: what FastAPI gathers from the routes, with all that it cannot see in their signatures."""
+"""/openapi.json: what FastAPI gathers from the routes, with the token and the errors that all share."""
 
+import json
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any
 
 from fastapi import FastAPI
 from pydantic import TypeAdapter
 
 from gpumarket.api.access import is_guarded
-from gpumarket.api.body_fields import FIELDS, Schema
 from gpumarket.api.idempotency import MAX_KEY_LENGTH
 from gpumarket.schema.events import AskJson, ResetJson
-from gpumarket.web.bodies import LIMITS, ProblemJson
+from gpumarket.schema.fields import Json
+from gpumarket.web.bodies import ProblemJson
 
 _SCHEMAS = "#/components/schemas/"
-_NULL = {"type": "null"}
 _PROBLEMS = {
     400: "bad_input or ambiguous_id: the request is wrong, and `detail` says where.",
     401: "unauthorized, or revoked.",
@@ -35,20 +34,25 @@ _KEY = {
     "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH},
 }
 _EVENTS = {"ask": "AskJson", "bid": "BidJson", "lease": "LeaseJson", "job": "JobJson", "reset": "ResetJson"}
-_ALSO_REQUIRED = {"RunJson": "image", "CapJson": "max_cards"}
 
 
 def describe(app: FastAPI) -> None:
     """It is worked out when it is first asked for."""
     gather = app.openapi
 
-    def openapi() -> Schema:
-        return app.openapi_schema or _completed(gather())
+    def openapi() -> Json:
+        app.openapi_schema = app.openapi_schema or _completed(_with_whole_numbers(gather()))
+        return app.openapi_schema
 
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _completed(whole: Schema) -> Schema:
+def _with_whole_numbers(whole: Json) -> Json:
+    """FastAPI makes every bound a float, which a generated client would then send for an integer."""
+    return dict(json.loads(json.dumps(whole), parse_float=lambda text: json.loads(text.removesuffix(".0"))))
+
+
+def _completed(whole: Json) -> Json:
     components = whole["components"]
     schemas = components["schemas"]
     for name in ("HTTPValidationError", "ValidationError"):
@@ -56,8 +60,6 @@ def _completed(whole: Schema) -> Schema:
     for shape in (ProblemJson, AskJson, ResetJson):
         schemas[shape.__name__] = TypeAdapter(shape).json_schema(ref_template=_SCHEMAS + "{model}")
         schemas[shape.__name__].pop("$defs", None)
-    for schema in schemas.values():
-        _narrow_answer(schema)
     components["securitySchemes"] = {
         "token": {
             "type": "http",
@@ -79,7 +81,7 @@ def _completed(whole: Schema) -> Schema:
     return whole
 
 
-def _complete(operation: Schema, method: str, path: str) -> None:
+def _complete(operation: Json, method: str, path: str) -> None:
     scopes = operation.setdefault("x-scopes", [])
     who = f"the scope {' or '.join(scopes)}" if scopes else "the owner's token"
     operation["description"] = f"{operation.get('description', '')}\n\nIt needs {who}."
@@ -88,9 +90,6 @@ def _complete(operation: Schema, method: str, path: str) -> None:
     for parameter in parameters:  # An absent one is None in Python, but cannot be null in a URL.
         parameter["schema"].update(parameter["schema"].pop("anyOf", [{}])[0])
     operation["parameters"] = parameters + [_KEY] * (method == "post")
-    if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
-        _complete_body(body["schema"])
-        operation["requestBody"]["required"] = "required" in body["schema"]
     answers = {status: each for status, each in operation["responses"].items() if status < "400"}
     problems = {
         str(n): {"$ref": f"#/components/responses/{HTTPStatus(n).name}"} for n in _statuses(method, path)
@@ -110,30 +109,3 @@ def _statuses(method: str, path: str) -> Iterator[int]:
         503: method != "get" or path == "/v1/wallet",
     }
     return (status for status in _PROBLEMS if applies.get(status, True))
-
-
-def _complete_body(body: Schema) -> None:
-    if name := _ALSO_REQUIRED.get(body["title"]):
-        body["required"] = [name]
-    for name, plain in body["properties"].items():
-        schema, about = FIELDS.get(f"{body['title']}.{name}") or FIELDS[name]
-        lifts = _NULL in plain.get("anyOf", ())
-        if lifts or not (name in LIMITS or name in body.get("required", ())):
-            schema = {"anyOf": [*schema.get("anyOf", [schema]), _NULL]}
-        body["properties"][name] = {**schema, "description": about + " Null means no limit." * lifts}
-
-
-def _narrow_answer(shape: Schema) -> None:
-    """Money and instants are known by their names."""
-    if shape["title"] == "BidOrderJson":  # As it was placed.
-        return _complete_body(shape)
-    for name, field in shape.get("properties", {}).items():
-        if name == "reliability":
-            field["anyOf"] = [{"type": "number", "minimum": 0, "maximum": 1}, _NULL]
-        more: dict[str, Any] = {}
-        if "usd" in name.split("_"):
-            more = {"pattern": r"^[0-9]+\.[0-9]{6}$"}
-        elif name.split("_")[-1] == "at":
-            more = {"format": "date-time"}
-        field.get("anyOf", [field])[0].update(more)
-    return None

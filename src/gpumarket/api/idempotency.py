@@ -50,7 +50,7 @@ class _Unkept(NamedTuple):
 
 class Repeats:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._locks: WeakValueDictionary[bytes, trio.Lock] = WeakValueDictionary()
         self._seen: OrderedDict[bytes, bytes] = OrderedDict()
 
@@ -77,18 +77,24 @@ class Repeats:
             return response
         async with self._locks.setdefault(key, trio.Lock()):
             box = SecretBox(derived("box"))
-            if earlier := self._store.answers.get(key):
+            if earlier := self.store.answers.get(key):
                 _require_same(earlier.asked, asked)
                 return Response(box.decrypt(earlier.sealed), media_type="application/json")
             request.scope[_UNKEPT] = _Unkept(key, asked, box)
             response = await handle(request)
             with suppress(StoreError):  # It has been done, and must not be said to have failed.
-                kept(self._store, request, response)
+                _kept(self.store, request, response)
             return response
 
 
-def kept(store: Store, request: Request, response: Response) -> Response:
-    """A route that would do harm if it ran twice calls this itself, in the transaction of what it does."""
+def once(request: Request, act: Callable[[], Response]) -> Response:
+    """For a route that would do harm if it ran twice. Its answer is kept in the transaction of what it does."""
+    store: Store = request.app.state.repeats.store
+    with store.atomic():
+        return _kept(store, request, act())
+
+
+def _kept(store: Store, request: Request, response: Response) -> Response:
     if (unkept := request.scope.pop(_UNKEPT, None)) and response.status_code == 200:
         sealed = bytes(unkept.box.encrypt(bytes(response.body)))
         with store.atomic():

@@ -37,7 +37,7 @@ class Frames:
     async def receive(self) -> bytes:
         with trio.move_on_after(self._patience_s):
             return await self._next()
-        raise CannotDo("no_answer", "the transfer has stood still for too long.")
+        raise CannotDo("no_answer", "the transfer has made no progress for too long.")
 
     async def while_it_stays(self, task: Callable[[], Awaitable[None]]) -> None:
         """For a task that mostly sends, since only reading shows that the client has left."""

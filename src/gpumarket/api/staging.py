@@ -11,10 +11,10 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
@@ -23,7 +23,7 @@ from gpumarket.jobs.folder import Folder
 from gpumarket.lease.jobs.order import FILTERS, Run
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, quoted
-from gpumarket.records.fields import Fields
+from gpumarket.schema.fields import Json
 
 log = logging.getLogger(__name__)
 
@@ -50,28 +50,26 @@ class Staging:
         self._root = node.context.staged_folder
         self._uploads: dict[Path, _Upload] = {}
 
-    async def placed(self, order: Fields, token: str | None, *, is_repeat: bool) -> Fields:
+    async def placed(self, order: Mapping[str, Any], token: str | None, *, is_repeat: bool) -> Json:
         """The order with paths for its stages. Only the owner may give a path itself.
 
         A repeat of an order that was taken needs none of its files, which may be gone by now."""
         paths = {}
         for key, part in (("inputs", "in"), ("outputs", "out")):
-            if key in order and (text := order.text(key, 4096)).startswith(_PREFIX):
+            if (text := order.get(key) or "").startswith(_PREFIX):
                 paths[key] = self._stage(token, text.removeprefix(_PREFIX)) / part
-            elif key in order and token:
+            elif text and token:
                 raise CannotDo("forbidden", f"a named token may give {key} only as {_PREFIX}NAME.")
-        if "inputs" in paths and (stray := [key for key in FILTERS if order.raw.get(key)]):
+        if "inputs" in paths and (stray := [key for key in FILTERS if order.get(key)]):
             raise BadInput(f"{stray[0]} cannot go with staged inputs. Leave the files out of the upload.")
         if not is_repeat:
             if outputs := paths.get("outputs"):
                 await self._room_for(outputs.parent, 0, token)
             if inputs := paths.get("inputs"):
                 if not inputs.is_dir() or (inputs.parent / _UNFINISHED).exists():
-                    raise BadInput(
-                        f"inputs: {quoted(order.raw['inputs'])} holds no whole upload. Send it first."
-                    )
+                    raise BadInput(f"inputs: {quoted(order['inputs'])} holds no whole upload. Send it first.")
                 (inputs.parent / _ORDERED).touch()
-        return Fields({**order.raw, **{key: str(path) for key, path in paths.items()}})
+        return {**order, **{key: str(path) for key, path in paths.items()}}
 
     @asynccontextmanager
     async def upload(self, token: str | None, name: str, size: int) -> AsyncIterator[tuple[Folder, int]]:

@@ -8,7 +8,7 @@ from typing import Self
 import httpx
 
 from gpumarket.client.calls import MarketCalls
-from gpumarket.client.keywords import Duration, seconds
+from gpumarket.client.conversions import Duration, seconds
 from gpumarket.client.transport.address import Address
 from gpumarket.client.transport.async_backend import AsyncBackend
 from gpumarket.client.transport.caller import Caller

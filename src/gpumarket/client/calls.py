@@ -3,21 +3,21 @@
 import base64
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
-from urllib.parse import urlencode
+from typing import TypeVar, Unpack
 
 from gpumarket.client import keywords
+from gpumarket.client.conversions import Duration, location, seconds
 from gpumarket.client.events import EventStream
 from gpumarket.client.files import Files
-from gpumarket.client.keywords import Duration, Location, location, order_of, seconds, translated
-from gpumarket.client.pending import Pending, route_of
-from gpumarket.client.transport.caller import Caller, segment
-from gpumarket.client.values import Bid, Cancellable, Job, Lease, Match, Output, Price, Value
+from gpumarket.client.keywords import Location, order_of, translated
+from gpumarket.client.pending import Pending
+from gpumarket.client.routes import AsyncClient
+from gpumarket.client.transport.caller import Caller
+from gpumarket.client.values import Bid, Cancellable, Job, Lease, Match, Output, Price
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.schema.events import KINDS
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Json
 
-V = TypeVar("V", bound=Value)
 H = TypeVar("H", bound=Cancellable)
 
 _LONGEST_NAP_S = 0.5
@@ -26,17 +26,17 @@ _LONGEST_NAP_S = 0.5
 class MarketCalls:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
+        self._api = AsyncClient(caller)
         self._files = Files(caller)
         self._outputs: dict[str, Path] = {}  # Where `wait` puts staged results, by job.
 
     async def status(self) -> Json:
         """The node, as `gpumarket status --json` shows it."""
-        found: Json = await self._caller.call("GET", "/v1/status")
-        return found
+        return {**await self._api.status()}
 
     async def search(self, **request: Unpack[keywords.Search]) -> list[Match]:
         """The asks that match, cheapest first."""
-        found = await self._caller.call("POST", "/v1/search", order_of(request, keywords.Search))
+        found = await self._api.search(order_of(request, keywords.Search))
         return [*map(Match._read, found)]
 
     async def prices(
@@ -44,24 +44,24 @@ class MarketCalls:
     ) -> list[Price]:
         """What each kind of card costs. With `history`, `json["history"]` goes back that far."""
         history_ms = None if history is None else int(1000 * seconds("history", history))
-        models = order_of({"gpu": gpu}, keywords.Wanted).get("gpu")
-        return await self._list(Price, "/v1/prices", gpu=models, history_ms=history_ms)
+        models = order_of({"gpu": gpu}, keywords.Wanted).get("gpu", ())
+        return [*map(Price._read, await self._api.prices(models, history_ms))]
 
     def rent(self, **order: Unpack[keywords.Rent]) -> Pending[Lease]:
         """Takes the best match, and gives the running lease. A `with` releases it on the way out."""
-        return Pending(self._caller, Lease, order_of(order, keywords.Rent))
+        return Pending(self._api, Lease, order_of(order, keywords.Rent))
 
     async def lease(self, lease: Lease | str) -> Lease:
         """The lease as it is now."""
-        return await self._one(Lease, "GET", lease)
+        return Lease._read(await self._api.lease(_id(Lease, lease)))
 
     async def leases(self, *, live: bool = False, limit: int | None = None) -> list[Lease]:
         """Oldest first. `limit` keeps the newest."""
-        return await self._list(Lease, "/v1/leases", live=live or None, limit=limit)
+        return [*map(Lease._read, await self._api.leases(limit, live))]
 
     async def release(self, lease: Lease | str) -> Lease:
         """Ends a lease. One that has ended is returned as it is."""
-        return await self._one(Lease, "DELETE", lease)
+        return Lease._read(await self._api.release(_id(Lease, lease)))
 
     def run(self, **order: Unpack[keywords.Run]) -> Pending[Job]:
         """Orders a job, and gives it at once. A `with` cancels it on the way out, if it has not ended."""
@@ -69,11 +69,11 @@ class MarketCalls:
 
     async def job(self, job: Job | str) -> Job:
         """The job as it is now."""
-        return await self._one(Job, "GET", job)
+        return Job._read(await self._api.job(_id(Job, job)))
 
     async def jobs(self, *, limit: int | None = None) -> list[Job]:
         """Oldest first. `limit` keeps the newest."""
-        return await self._list(Job, "/v1/jobs", limit=limit)
+        return [*map(Job._read, await self._api.jobs(limit))]
 
     async def wait(self, job: Job | str, *, timeout: Duration | None = None) -> Job:
         """Until the job has ended, well or not, and its results are in its `outputs`."""
@@ -102,7 +102,7 @@ class MarketCalls:
 
     async def cancel_job(self, job: Job | str) -> Job:
         """Stops a job, and ends the lease that was rented for it."""
-        return await self._one(Job, "DELETE", job)
+        return Job._read(await self._api.cancel_job(_id(Job, job)))
 
     def bid(self, **order: Unpack[keywords.Bid]) -> Pending[Bid]:
         """Leaves a standing bid with the node. A `with` cancels it, and ends its leases, on the way out."""
@@ -110,19 +110,19 @@ class MarketCalls:
 
     async def get_bid(self, bid: Bid | str) -> Bid:
         """The bid as it is now."""
-        return await self._one(Bid, "GET", bid)
+        return Bid._read(await self._api.bid(_id(Bid, bid)))
 
     async def bids(self, *, live: bool = False, limit: int | None = None) -> list[Bid]:
         """Oldest first. `limit` keeps the newest."""
-        return await self._list(Bid, "/v1/bids", live=live or None, limit=limit)
+        return [*map(Bid._read, await self._api.bids(limit, live))]
 
     async def change_bid(self, bid: Bid | str, **changes: Unpack[keywords.Change]) -> Bid:
         """Changes only what is named. None removes a limit."""
-        return await self._one(Bid, "PATCH", bid, translated(changes, keywords.Change))
+        return Bid._read(await self._api.change_bid(_id(Bid, bid), translated(changes, keywords.Change)))
 
     async def cancel_bid(self, bid: Bid | str, *, leave: bool = False) -> Bid:
         """Cancels a bid, and ends its leases unless it is to `leave` them."""
-        return await self._one(Bid, "DELETE", bid, query="?leave=true" * leave)
+        return Bid._read(await self._api.cancel_bid(_id(Bid, bid), leave))
 
     async def filled(self, bid: Bid | str, *, timeout: Duration | None = None) -> Bid:
         """Until the bid has its leases. It raises `CannotDo` if the bid expires or is cancelled first."""
@@ -153,16 +153,7 @@ class MarketCalls:
                 for rank, job_id in enumerate(jobs):
                     self._outputs[job_id] = Path(order["outputs"], f"rank-{rank}" if len(jobs) > 1 else "")
 
-        return Pending(self._caller, kind, order, self._files.staged, note)
-
-    async def _one(
-        self, kind: type[H], method: str, which: H | str, body: object = None, query: str = ""
-    ) -> H:
-        return kind._read(await self._caller.call(method, _path(kind, which) + query, body))
-
-    async def _list(self, kind: type[V], path: str, **query: Any) -> list[V]:
-        asked = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
-        return [*map(kind._read, await self._caller.call("GET", f"{path}?{asked}"))]
+        return Pending(self._api, kind, order, self._files.staged, note)
 
     async def _until(
         self, look: Callable[[], Awaitable[H]], is_there: Callable[[H], bool], timeout: Duration | None
@@ -179,7 +170,7 @@ class MarketCalls:
     async def _output(self, job: Job | str, follow: bool) -> AsyncIterator[Output]:
         cursor, is_last = "0.0", not follow
         while True:
-            log = await self._caller.call("GET", f"{_path(Job, job)}/log?from={cursor}")
+            log = await self._api.log(_id(Job, job), cursor)
             cursor = log["next"]
             for piece in log["output"]:
                 yield Output(channel=piece["channel"], data=base64.b64decode(piece["base64"]))
@@ -188,10 +179,6 @@ class MarketCalls:
                     return
                 if not (is_last := (await self.job(job)).finished):
                     await self._caller.backend.sleep(_LONGEST_NAP_S / 2)
-
-
-def _path(kind: type[H], which: H | str) -> str:
-    return f"{route_of(kind)}/{segment(_id(kind, which))}"
 
 
 def _id(kind: type[H], which: H | str) -> str:

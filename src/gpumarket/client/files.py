@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpumarket.client.routes import AsyncClient
 from gpumarket.client.transport.caller import LOST, Caller, segment
-from gpumarket.lease.jobs.order import FILTERS, read_filters
+from gpumarket.lease.jobs.order import FILTERS
 from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.fields import Fields
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Json
 
 if TYPE_CHECKING:
     from gpumarket.client.transport.transfers import Transfer
@@ -30,7 +30,7 @@ def preview_of(order: Json) -> "Preview | None":
         return None
     from gpumarket.jobs.preview import preview
 
-    return preview(Path(order["inputs"]), *read_filters(Fields(order)))
+    return preview(Path(order["inputs"]), order.get("exclude", ()), order.get("gitignore", False))
 
 
 def _log_preview(found: "Preview") -> None:
@@ -79,10 +79,10 @@ class Files:
     async def get(self, job: str, remote: str, local: Path) -> "Progress":
         """Once all of a finished job's /out is here, the copy that waited for it is given up."""
         path = f"/v1/jobs/{segment(job)}"
-        is_final = remote.strip("/") == "out" and (await self._caller.call("GET", path))["finished"]
+        is_final = remote.strip("/") == "out" and (await AsyncClient(self._caller).job(job))["finished"]
         progress = await self._move(local, lambda transfer: transfer.get(path, remote))
         if is_final:
-            await self._caller.call("DELETE", f"{path}/results")
+            await AsyncClient(self._caller).drop_results(job)
         return progress
 
     async def _move(self, local: Path, act: Callable[["Transfer"], None]) -> "Progress":

@@ -2,12 +2,15 @@
 
 from typing import cast
 
-from gpumarket.client.connection import Connection
+from gpumarket.client.transport.blocking import Blocking
 from gpumarket.schema.money import GrantJson, HubJson
 
 
-class HubClient(Connection):
+class HubClient(Blocking):
     _daemon = "hub"
+
+    def _call(self, method: str, path: str, body: object = None) -> object:
+        return self.finish(self.caller.call(method, path, body))
 
     def status(self) -> HubJson:
         return cast(HubJson, self._call("GET", "/status"))

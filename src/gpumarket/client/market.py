@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx
 
 from gpumarket.client.calls import MarketCalls
-from gpumarket.client.keywords import Duration, seconds
+from gpumarket.client.conversions import Duration, seconds
 from gpumarket.client.pending import Pending
 from gpumarket.client.transport.address import Address
 from gpumarket.client.transport.backend import BlockingBackend, blocking

@@ -5,17 +5,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
+from gpumarket.client.routes import AsyncClient
 from gpumarket.client.transport.backend import blocking
-from gpumarket.client.transport.caller import Caller, new_key, segment
-from gpumarket.client.values import Cancellable
+from gpumarket.client.transport.caller import new_key
+from gpumarket.client.values import Bid, Cancellable, Job, Lease
 from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Json
 
 H = TypeVar("H", bound=Cancellable)
 
-
-def route_of(kind: type[Cancellable]) -> str:
-    return f"/v1/{kind.__name__.lower()}s"
+# How each is ordered, and how it is ended.
+_ROUTES: dict[type, Callable[[AsyncClient], tuple[Any, Any]]] = {
+    Lease: lambda api: (api.rent, api.release),
+    Job: lambda api: (api.run, api.cancel_job),
+    Bid: lambda api: (api.place, api.cancel_bid),
+}
 
 
 class Pending(Generic[H]):
@@ -23,15 +27,15 @@ class Pending(Generic[H]):
 
     def __init__(
         self,
-        caller: Caller,
+        api: AsyncClient,
         kind: type[H],
         order: Json,
         prepare: Callable[[Json, str], Awaitable[Json]] | None = None,
         note: Callable[[H], None] = lambda _: None,
     ) -> None:
-        self._caller = caller
+        self._caller = api.caller
+        self._place, self._cancel = _ROUTES[kind](api)
         self._kind = kind
-        self._path = route_of(kind)
         self._key: str = order.pop("key", None) or new_key()
         self._order = order
         self._prepare = prepare
@@ -53,7 +57,10 @@ class Pending(Generic[H]):
     async def _take(self) -> H:
         if self._prepare:
             # A job and a bid may have one key.
-            self._order, self._prepare = await self._prepare(self._order, f"{self._path} {self._key}"), None
+            self._order, self._prepare = (
+                await self._prepare(self._order, f"/v1/{self._kind.__name__.lower()}s {self._key}"),
+                None,
+            )
         try:
             held = await self._post()
         except CannotDo as error:
@@ -73,8 +80,7 @@ class Pending(Generic[H]):
         return held
 
     async def _post(self) -> H:
-        # No time limit: the node ends the attempt itself, and giving up here would leave a lease unseen.
-        found = await self._caller.call("POST", self._path, self._order, key=self._key, timeout_s=None)
+        found = await self._place(self._order, self._key)
         self._id = found["id"]
         return self._kind._read(found)
 
@@ -91,4 +97,4 @@ class Pending(Generic[H]):
     async def _delete(self) -> None:
         with self._caller.backend.shield():
             held_id = self._id or (await self._post()).id  # The same key finds what the lost answer named.
-            await self._caller.call("DELETE", f"{self._path}/{segment(held_id)}")
+            await self._cancel(held_id)

@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Self, get_args
 
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Json
 
 
 @dataclass(frozen=True, kw_only=True)

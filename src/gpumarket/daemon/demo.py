@@ -24,7 +24,9 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import format_usd
 from gpumarket.records.record import Record
-from gpumarket.schema.market import Json, LeaseJson, MatchJson, RequestJson
+from gpumarket.schema.fields import Json
+from gpumarket.schema.market import LeaseJson, MatchJson
+from gpumarket.schema.orders import RequestJson
 
 T = TypeVar("T")
 

@@ -88,5 +88,5 @@ def _file(home: Home) -> SettingsFile:
 def _read_hold_ms(text: str) -> int:
     hold_ms = typed_duration_ms(text)
     if not 60_000 <= hold_ms <= DAY_MS:
-        raise BadInput(f"a hold may reach from 1m to 1d, not {text}.")
+        raise BadInput(f"--hold must be from 1m to 1d, not {text}.")
     return hold_ms

@@ -1,4 +1,4 @@
-"""Standing: counts of what the hub has seen of a key. They are advice, and docs/hub.md says how far they go."""
+"""Standing: counts of what the hub has seen of a key. They are advice, and docs/money.md says how far they go."""
 
 from gpumarket.store.database import Sql
 

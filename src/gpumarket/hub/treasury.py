@@ -61,7 +61,7 @@ class Treasury:
                 break
             if books.clock.steady_ms() >= until_ms:
                 raise CannotDo(
-                    "pending", "the chain has not confirmed the payment yet. Send it again to wait on."
+                    "pending", "the chain has not confirmed the payment yet. Send it again to keep waiting."
                 )
             await books.clock.sleep(until_ms - books.clock.steady_ms(), self._booked)
         raise CannotDo("payment_failed", "the payment expired or was cancelled, and nothing was taken.")

@@ -8,18 +8,18 @@ from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.terms import PaymentTerms
 from gpumarket.market.search.index import Match
+from gpumarket.records.bounds import MAX_TERM_MS
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity, read_key
 from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd
 from gpumarket.records.packing import pack
 from gpumarket.records.record import Record
-from gpumarket.records.units import DAY_MS, HOUR_MS, format_instant, read_instant
+from gpumarket.records.units import HOUR_MS, format_instant, read_instant
 
 LEASE_TYPE = "gpumarket.lease"
 ACCEPT_WITHIN_MS = 60_000
 MAX_OWN_BYTES = 2048
 MAX_OWN_DEPTH = 8
-MAX_TERM_MS = 10 * 365 * DAY_MS
 
 
 @dataclass(frozen=True, slots=True)

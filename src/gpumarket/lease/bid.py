@@ -4,24 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import PurePath
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from gpumarket.lease.agreement import MAX_TERM_MS, Limits
+from gpumarket.lease.agreement import Limits
 from gpumarket.lease.end import Reason
-from gpumarket.lease.jobs.group import MAX_NODES, read_ports
-from gpumarket.lease.jobs.order import FILTERS, JobOrder, read_limits
+from gpumarket.lease.jobs.order import JobOrder, limits_of
 from gpumarket.lease.lease import Lease
-from gpumarket.market.offers.labels import LABEL_KEY
-from gpumarket.market.search.request import OVERRIDES, Request
-from gpumarket.records.errors import BadInput, quoted
-from gpumarket.records.fields import Fields
+from gpumarket.market.search.request import Request
 
-MAX_PRIORITY = 10**6
 MAX_FALSE_STARTS = 3  # Of an order for now. They cost nothing.
 MAX_JOB_FILLS = 200
 LEAST_TERM_MS = 1000  # Less than this is not worth a replacement.
 
-_OF_A_JOB = ("command", "env", "inputs", "outputs", "prepay_ms", "ports", *FILTERS)
 _SELLERS_DOING = (Reason.RECLAIMED, Reason.LOST, Reason.UNPAID, "preempted", "stalled", "sandbox")
 
 
@@ -46,42 +40,31 @@ class BidOrder:
     ports: tuple[int, ...]
 
     @classmethod
-    def read(cls, fields: Fields) -> Self:
-        job = JobOrder.read(fields) if "image" in fields else None
-        stray = [key for key in _OF_A_JOB if fields.raw.get(key)] + [
-            key for key in OVERRIDES if key in fields
-        ]
-        if stray and not job:
-            raise BadInput(f"{stray[0]} is for a job, so it needs an image.")
-        nodes = fields.integer("nodes", 1, MAX_NODES) if "nodes" in fields else 1
-        same = tuple(key.strip().lower() for key in fields.texts("same", 4, 128))
-        for key in same:
-            if not LABEL_KEY.fullmatch(key):
-                raise BadInput(f"same: {quoted(key)} is not a label's name, such as country.")
-        if nodes == 1 and (stray := [key for key in ("same", "ports") if fields.raw.get(key)]):
-            raise BadInput(f"{stray[0]} is for a group, so it needs nodes of 2 or more.")
+    def of(cls, order: Mapping[str, Any]) -> Self:
+        """From the API's JSON, which has been checked."""
+        get = order.get
         return cls(
-            raw=fields.raw,
-            request=Request.read(fields),
-            limits=read_limits(fields),
-            priority=fields.integer("priority", -MAX_PRIORITY, MAX_PRIORITY) if "priority" in fields else 0,
-            keep=fields.flag("keep"),
-            now=fields.flag("now"),
-            nodes=nodes,
-            same=same,
-            job=job,
-            ports=read_ports(fields),
+            raw=order,
+            request=Request.of(order),
+            limits=limits_of(order),
+            priority=get("priority") or 0,
+            keep=bool(get("keep")),
+            now=bool(get("now")),
+            nodes=get("nodes") or 1,
+            same=tuple(key.strip().lower() for key in get("same") or ()),
+            job=JobOrder.of(order) if get("image") else None,
+            ports=tuple(dict.fromkeys(get("ports") or ())),
         )
 
-    def job_of(self, rank: int) -> Fields:
+    def job_of(self, rank: int) -> dict[str, object]:
         outputs = self.job and self.job.outputs
         if outputs and self.nodes > 1:
             outputs = str(PurePath(outputs) / f"rank-{rank}")
-        return Fields({**self.raw, "outputs": outputs})
+        return {**self.raw, "outputs": outputs}
 
 
-def read_expiry(fields: Fields, now_ms: int) -> int | None:
-    return now_ms + fields.integer("expires_in_ms", 1, MAX_TERM_MS) if "expires_in_ms" in fields else None
+def expiry_of(order: Mapping[str, Any], now_ms: int) -> int | None:
+    return now_ms + order["expires_in_ms"] if order.get("expires_in_ms") else None
 
 
 class Ending(NamedTuple):

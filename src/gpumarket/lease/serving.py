@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from enum import StrEnum
 
-from gpumarket.lease.agreement import MAX_TERM_MS
 from gpumarket.lease.end import Reason, cap_reason
 from gpumarket.lease.jobs.job import START_WITHIN_MS
 from gpumarket.lease.lease import Lease
@@ -11,6 +10,7 @@ from gpumarket.lease.messages import RESERVATION_MS
 from gpumarket.lease.meter import Meter
 from gpumarket.lease.table import State
 from gpumarket.lease.why import Why
+from gpumarket.records.bounds import MAX_TERM_MS
 
 GRACE_MS = 2000  # For a message that is on its way: the last voucher of a term, or the buyer's release.
 

@@ -5,9 +5,6 @@ from enum import StrEnum
 
 from gpumarket.lease.lease import Lease, Role
 
-NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
-MAX_QUOTA = 1_000_000
-
 
 class Scope(StrEnum):
     READ = "read"

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
     mend: str
 
     def __str__(self) -> str:
-        return f"{self.found} To mend it: {self.mend}"
+        return f"{self.found} To fix it: {self.mend}"
 
 
 def user_name() -> str:
@@ -99,7 +99,7 @@ async def of_error(words: str, devices: Sequence[str]) -> Problem:
     if re.search(r"cgroup|controller|(cpu|memory|pids)\.max|sd-bus", words):
         return _of_cgroups(found)
     return Problem(
-        "podman", f"podman cannot run a container: {found}", "See what `podman info` says, and mend that."
+        "podman", f"podman cannot run a container: {found}", "See what `podman info` says, and fix that."
     )
 
 

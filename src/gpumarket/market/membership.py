@@ -13,7 +13,6 @@ MEMBERSHIP_TYPE = "gpumarket.membership"
 REVOCATIONS_TYPE = "gpumarket.revocations"
 LIFE_MS = 7 * DAY_MS  # So long does a market go on without its operator.
 MAX_REVOKED = 2048
-MAX_CARDS = 1_000_000
 
 
 class Membership(NamedTuple):

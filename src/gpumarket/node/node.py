@@ -31,6 +31,7 @@ from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.node.buyer_jobs.job_client import JobClient
 from gpumarket.node.buyer_jobs.registry import JobRegistry
 from gpumarket.node.context import Context
+from gpumarket.node.core.history import History
 from gpumarket.node.core.ids import digits_of, only
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.known_peers import KnownPeers
@@ -85,6 +86,7 @@ class Node:
         # core/
         self.journal = journal = Journal(clock, store, faults, context.hooks)
         known = KnownPeers(identity, store, journal, lambda key: gate is not None and gate.admits(key))
+        self.history = History(store)
         self.wallet = Wallet(identity, clock, random, hub)
         self.standings = standings = Standings(clock, store, hub)
         self.redeemer = redeemer = Redeemer(clock, random, store, faults, hub, journal)

@@ -1,7 +1,6 @@
 """The API's named tokens: making them, changing them, and ending all that a revoked one has."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from random import Random
@@ -11,14 +10,14 @@ from attrs import define
 
 from gpumarket.lease.bid import CANCELLED, Bid, BidState
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.token import NAME, Scope, Token
+from gpumarket.lease.token import Scope, Token
 from gpumarket.node.bidding.bids import Bids
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer.payer import RELEASE_WAIT_MS, RETRY_MS
 from gpumarket.node.buyer_jobs.registry import JobRegistry
 from gpumarket.node.core.journal import Journal
 from gpumarket.ports.clock import Clock
-from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
+from gpumarket.records.errors import CannotDo, quoted, suggestion
 from gpumarket.store.database import StoreError
 from gpumarket.store.store import Store
 
@@ -49,8 +48,6 @@ class Tokens:
         self, name: str, scopes: frozenset[Scope], budget: int | None = None, max_cards: int | None = None
     ) -> tuple[Token, str]:
         """With its secret, which nothing can give again."""
-        if not re.fullmatch(NAME, name):
-            raise BadInput(f"{quoted(name)} is not a token's name: up to 64 letters, digits and '.-_'.")
         if taken := self._rows.get(name):
             fate = "was revoked, and its leases still name it" if taken.revoked else "exists"
             raise CannotDo("name_taken", f"the token {name} {fate}. Choose another name.")
@@ -59,6 +56,12 @@ class Tokens:
         with self._store.atomic():
             self._rows.save(token)
         return token, secret
+
+    def all(self) -> list[Token]:
+        return self._rows.all()
+
+    def cards_of(self, token: Token) -> int:
+        return self._store.spending.cards_of(token.name)
 
     def find(self, name: str) -> Token:
         if token := self._rows.get(name):

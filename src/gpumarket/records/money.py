@@ -1,6 +1,7 @@
 """Money: integer micro-dollars inside, a string with six decimals outside. No float ever holds it."""
 
 import re
+from decimal import Decimal
 
 from gpumarket.records.errors import BadInput, quoted
 
@@ -36,3 +37,12 @@ def typed_usd(text: str) -> int:
     if not found:
         raise BadInput(f"{quoted(text)} is not an amount in USD. Write it like 4, 0.35 or $0.35.")
     return int(found[1] or 0) * MICRO + int((found[2] or "").ljust(6, "0")[:6])
+
+
+def usd_of(value: object) -> int:
+    """From a string such as "$0.40", or a JSON number."""
+    return typed_usd(f"{value:f}" if isinstance(value, Decimal) else str(value))
+
+
+def maybe_usd(value: object) -> int | None:
+    return None if value is None else usd_of(value)

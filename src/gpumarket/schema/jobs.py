@@ -2,22 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from gpumarket.schema.market import RentJson
-
-
-class RunJson(RentJson, total=False):
-    command: list[str]
-    env: dict[str, str]
-    workdir: str
-    entrypoint: str
-    user: str
-    inputs: str  # Absolute paths on the node's machine, or staged:NAME.
-    outputs: str
-    exclude: list[str]
-    gitignore: bool
-    prepay_ms: int
-    retry: bool
-    lease: str
+from gpumarket.schema.fields import Instant, Usd
 
 
 class ProgressJson(TypedDict):
@@ -27,7 +12,7 @@ class ProgressJson(TypedDict):
 
 
 class HappeningJson(TypedDict):
-    at: str
+    at: Instant
     state: str
     detail: str
 
@@ -44,7 +29,7 @@ class JobJson(TypedDict):
     leases: list[str]
     capabilities: bool | None  # As in a match, of its last seller.
     billed_ms: int
-    paid_usd: str
+    paid_usd: Usd
     progress: ProgressJson | None
     trouble: str | None
     results: str | None

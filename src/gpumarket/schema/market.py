@@ -1,45 +1,10 @@
-"""The JSON that the API takes and gives, which is also what the commands print with `--json`.
+"""The JSON of the book and of leases. Fields are only ever added."""
 
-Money is a string with six decimals. Fields are only ever added. These are requests, the book and leases, and the
-modules beside this one have the rest.
-"""
-
-from decimal import Decimal
-from typing import Any, NotRequired
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-Json = dict[str, Any]
-Share = float | Decimal  # From 0 to 1.
-
-
-class RequestJson(TypedDict, total=False):
-    gpu: list[str]
-    count: int
-    vram_mb: int
-    interconnect: str
-    access: str
-    vcpu: int
-    ram_mb: int
-    disk_gb: int
-    cuda: str
-    max_price: str
-    in_stock: bool
-    affinities: list[str]
-    min_reliability: Share
-    jobs: bool
-    egress: bool
-    overrides: bool
-    image: str
-    term_ms: int
-
-
-class SearchJson(RequestJson, total=False):
-    limit: int
-
-
-class RentJson(RequestJson, total=False):
-    budget: str
+from gpumarket.schema.fields import Instant, Json, Share, Usd
 
 
 class CountsJson(TypedDict):
@@ -63,8 +28,8 @@ class MatchJson(TypedDict):
     count: int
     vcpu: int | None
     ram_mb: int | None
-    usd_per_hour: str | None
-    usd_per_gpu_hour: str | None
+    usd_per_hour: Usd | None
+    usd_per_gpu_hour: Usd | None
     stock: str
     free: int | None
     seller: str | None
@@ -72,11 +37,11 @@ class MatchJson(TypedDict):
     source: str | None  # The file or URL, for an offer that is not an ask and cannot be rented.
     age_s: int | None
     seq: int | None
-    expires_at: str | None
+    expires_at: Instant | None
     pays: str | None  # How this node would pay: usdc, credit or iou.
     standing: StandingJson | None
     detected: bool  # As its seller says.
-    closes_at: str | None
+    closes_at: Instant | None
     job_disk_mb: int | None
     # Whether a job has Docker's file and user capabilities, or none. Null if it runs no jobs.
     capabilities: bool | None
@@ -97,13 +62,13 @@ class MissesJson(TypedDict):
 class DepthJson(TypedDict):
     offers: int
     cards: int
-    low_usd: str | None
-    median_usd: str | None
-    high_usd: str | None
+    low_usd: Usd | None
+    median_usd: Usd | None
+    high_usd: Usd | None
 
 
 class PastJson(DepthJson):
-    at: str
+    at: Instant
 
 
 class PricesJson(DepthJson):
@@ -130,18 +95,18 @@ class LeaseJson(TypedDict):
     offer_id: str
     gpu: str
     count: int
-    usd_per_hour: str
-    started_at: str | None
+    usd_per_hour: Usd
+    started_at: Instant | None
     served_ms: int
     billed_ms: int
-    paid_usd: str
-    unpaid_usd: str
+    paid_usd: Usd
+    unpaid_usd: Usd
     settled: bool
     record: Json
     voucher: Json | None
     end: Json | None
     hub: str | None
-    redeemed_usd: str
+    redeemed_usd: Usd
     hold: Json | None
     receipt: Json | None
     cards: list[GaugesJson]  # While it runs, if the seller reads their sensors.

@@ -2,12 +2,12 @@
 
 from typing_extensions import TypedDict
 
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Instant, Json, Usd
 
 
 class DayJson(TypedDict):
-    at: str
-    earned_usd: str
+    at: Instant
+    earned_usd: Usd
 
 
 class EntryJson(TypedDict):
@@ -16,39 +16,39 @@ class EntryJson(TypedDict):
     counterparty: str
     gpu: str
     count: int
-    started_at: str
+    started_at: Instant
     state: str
     billed_ms: int
-    paid_usd: str
-    unpaid_usd: str
+    paid_usd: Usd
+    unpaid_usd: Usd
     hub: str | None
-    redeemed_usd: str
-    fee_usd: str
+    redeemed_usd: Usd
+    fee_usd: Usd
 
 
 class LedgerJson(TypedDict):
     settlement: str
     notice: str
-    earned_usd: str
-    spent_usd: str
-    unpaid_usd: str
+    earned_usd: Usd
+    spent_usd: Usd
+    unpaid_usd: Usd
     # Of what was earned: what no hub stands behind, what a hub has paid, and the part of that which it kept.
-    iou_usd: str
-    redeemed_usd: str
-    fees_usd: str
-    paid_out_usd: str | None  # None while the hub does not answer.
+    iou_usd: Usd
+    redeemed_usd: Usd
+    fees_usd: Usd
+    paid_out_usd: Usd | None  # None while the hub does not answer.
     entries: list[EntryJson]
 
 
 class HeldJson(TypedDict):
     lease: str
-    held_usd: str
+    held_usd: Usd
     redeem_by: str
 
 
 class WithdrawalJson(TypedDict):
     ref: str
-    usd: str
+    usd: Usd
     state: str
     address: str | None
     transaction: str | None
@@ -59,24 +59,16 @@ class WalletJson(TypedDict):
     hub: str
     hub_url: str
     kind: str
-    balance_usd: str
-    held_usd: str
-    arriving_usd: str
-    leaving_usd: str
+    balance_usd: Usd
+    held_usd: Usd
+    arriving_usd: Usd
+    leaving_usd: Usd
     frozen: bool
-    paid_out_usd: str
+    paid_out_usd: Usd
     address: str | None
-    address_usable_at: str | None
+    address_usable_at: Instant | None
     holds: list[HeldJson]
     withdrawals: list[WithdrawalJson]
-
-
-class AddressJson(TypedDict):
-    address: str
-
-
-class AmountJson(TypedDict, total=False):
-    usd: str
 
 
 class VaultJson(TypedDict):
@@ -112,6 +104,6 @@ class HubJson(TypedDict):
 
 class GrantJson(TypedDict):
     key: str
-    usd: str
-    balance_usd: str
+    usd: Usd
+    balance_usd: Usd
     record: Json

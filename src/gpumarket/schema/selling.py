@@ -2,29 +2,8 @@
 
 from typing_extensions import TypedDict
 
-from gpumarket.schema.market import GaugesJson, Json
-
-
-class SellJson(TypedDict, total=False):
-    offers: Json | list[Json]  # Without them, the cards are detected.
-    devices: list[str]
-    gpu: list[str]  # These four are for detected cards.
-    price: str
-    floor: str
-    electricity: str
-    hours: list[str]  # These four stay as they were in an offer that is replaced.
-    playing: list[str]
-    quiet_ms: int
-    max_temp_c: int
-    voucher_every_ms: int
-    credit_window_ms: int
-    labels: dict[str, str]
-    allow: list[str]
-    egress: bool
-    images: list[str]
-    registries: list[str]
-    notice_ms: int
-    job_disk_mb: int
+from gpumarket.schema.fields import Instant, Json, Usd
+from gpumarket.schema.market import GaugesJson
 
 
 class OfferJson(TypedDict):
@@ -35,19 +14,19 @@ class OfferJson(TypedDict):
     cards: int
     free: int
     count: int
-    usd_per_hour: str
+    usd_per_hour: Usd
     on_sale: bool
     jobs: bool
     devices: list[str]
     no_jobs: str | None  # Why it runs none, although it has devices.
     no_capabilities: str | None  # Why its jobs get none.
     detected: bool
-    floor_usd: str | None  # Of an automatic price.
+    floor_usd: Usd | None  # Of an automatic price.
     hours: list[str]
     playing: list[str]
     quiet_ms: int
     max_temp_c: int | None
-    closes_at: str | None
+    closes_at: Instant | None
 
 
 class PlannedJson(OfferJson):
@@ -72,7 +51,7 @@ class CardJson(GaugesJson):
     state: str  # idle, allocated, busy, degraded or failed.
     why: str | None
     detail: str | None
-    opens_at: str | None
+    opens_at: Instant | None
     lease: str | None
     sees_owner: bool
 
@@ -82,11 +61,11 @@ class PauseJson(TypedDict):
     reclaimed: list[str]  # The leases that this call ended.
 
 
-class MeasuredJson(TypedDict, total=False):
-    labels: dict[str, int]
-    gflops: dict[str, int]  # By a card's id.
-
-
 class SpeedJson(TypedDict):
     peer: str
     labels: dict[str, int]
+
+
+class MeasurementsJson(TypedDict):
+    labels: dict[str, int]
+    gflops: dict[str, int]

@@ -2,6 +2,8 @@
 
 from typing_extensions import TypedDict
 
+from gpumarket.schema.fields import Instant, Usd
+
 
 class PinnedHubJson(TypedDict):
     url: str
@@ -34,7 +36,7 @@ class MembershipJson(TypedDict):
     operator: str
     name: str | None
     max_cards: int | None
-    expires_at: str | None
+    expires_at: Instant | None
     trouble: str | None
 
 
@@ -44,17 +46,8 @@ class MemberJson(TypedDict):
     key: str | None
     cards: int  # That it rents now, by its sellers' word.
     max_cards: int | None
-    credit_usd: str
+    credit_usd: Usd
     credited: bool
-
-
-class CapJson(TypedDict, total=False):
-    max_cards: int | None
-
-
-class InviteOrderJson(CapJson, total=False):
-    name: str
-    credit: str
 
 
 class InviteJson(TypedDict):

@@ -19,10 +19,10 @@ from gpumarket.market.search.request import Request
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema.fields import Json
 from gpumarket.schema.market import (
     DepthJson,
     GaugesJson,
-    Json,
     LeaseJson,
     MatchJson,
     MissesJson,

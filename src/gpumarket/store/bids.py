@@ -4,9 +4,9 @@ import json
 
 from gpumarket.lease.bid import Bid, BidOrder, BidState, Ending
 from gpumarket.lease.token import Token
-from gpumarket.records.fields import Fields
-from gpumarket.records.jsontext import dump_json, load_json
+from gpumarket.records.jsontext import dump_json
 from gpumarket.store.database import Row, Sql, first
+from gpumarket.store.jobs import stored_order
 from gpumarket.store.tokens import reached_by
 
 _IN_TEXT = ("created_ms", "expires_ms", "wish", "jobs", "current", "ending", "fills", "starts", "used_ms")
@@ -60,6 +60,6 @@ def bid_of(row: Row) -> Bid:
     kept = json.loads(row["text"])
     kept |= {name: tuple(kept[name]) for name in ("jobs", "current")}
     kept["ending"] = kept["ending"] and Ending(*kept["ending"])
-    order = BidOrder.read(Fields(load_json(row["order"])))
+    order = BidOrder.of(stored_order(row))
     state, finished = BidState(row["state"]), bool(row["finished"])
     return Bid(row["number"], row["id"], order, row["token"], state=state, finished=finished, **kept)

@@ -1,6 +1,8 @@
 """Jobs: those that this node has ordered, and those that it runs for others."""
 
 import json
+from collections.abc import Mapping
+from typing import Any
 
 from gpumarket.lease.jobs.job import JobSpec, JobStatus
 from gpumarket.lease.jobs.order import Happening, Hosted, JobOrder, Run
@@ -65,8 +67,14 @@ class RunRows:
 
 def _hosted(row: Row) -> Hosted:
     kept = json.loads(row["text"])
-    kept |= {"spec": JobSpec.read(Fields(kept["spec"])), "status": JobStatus.read(Fields(kept["status"]))}
+    kept |= {"spec": JobSpec.of(kept["spec"]), "status": JobStatus.read(Fields(kept["status"]))}
     return Hosted(row["lease_id"], occupying=bool(row["occupying"]), **kept)
+
+
+def stored_order(row: Row) -> Mapping[str, Any]:
+    """Version 1 is the API's JSON, as it was checked when it was placed. It is not checked again."""
+    assert row["order_version"] == 1
+    return Fields(load_json(row["order"])).raw
 
 
 def run_of(row: Row) -> Run:
@@ -80,7 +88,7 @@ def run_of(row: Row) -> Run:
     return Run(
         row["number"],
         row["id"],
-        JobOrder.read(Fields(load_json(row["order"]))),
+        JobOrder.of(stored_order(row)),
         finished=bool(row["finished"]),
         token=row["token"],
         **kept,

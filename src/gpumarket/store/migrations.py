@@ -184,3 +184,9 @@ def m009_job_intents(db: Database) -> None:
         f"UPDATE intents SET id = {moved.format('id')} WHERE id IN (SELECT intent FROM leases WHERE {of_jobs})"
     )
     db.execute(f"UPDATE leases SET intent = {moved.format('intent')} WHERE {of_jobs}")
+
+
+@migrations()
+def m010_order_versions(db: Database) -> None:
+    for table in ("runs", "bids"):
+        db.execute(f"ALTER TABLE {table} ADD COLUMN order_version INTEGER NOT NULL DEFAULT 1")

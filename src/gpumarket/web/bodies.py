@@ -2,26 +2,19 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any, get_args
 
 import trio
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import TypeAdapter
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from gpumarket.records.errors import BadInput, CannotDo, within
-from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import decode_text, dump_json, load_json
 
 MAX_BODY_BYTES = 4 * 2**20
 
-# Null is taken for absent, but not for these: a variable that was never set must not lift a limit.
-LIMITS = frozenset(
-    "budget expires_in_ms floor limit max_cards max_price max_temp_c min_reliability price term_ms".split()
-)
 
 _READ = "gpumarket.body"
 _BODY_WITHIN_S = 30
@@ -57,24 +50,6 @@ async def read_json(request: Request, max_bytes: int) -> object:
         raise HTTPException(408, f"the body did not arrive within {_BODY_WITHIN_S} s.")
     with within("the body"):
         return request.scope.setdefault(_READ, load_json(decode_text(bytes(data))) if data else {})
-
-
-async def read_body(request: Request, shape: Any) -> Fields:
-    """The body as an object with only the keys of `shape`."""
-    value = await read_json(request, MAX_BODY_BYTES)
-    with within("the body"):
-        fields = Fields(value)
-    fields.only(shape.__annotations__)
-    for key in LIMITS.intersection(fields.raw):
-        if key not in fields and type(None) not in get_args(shape.__annotations__[key]):
-            raise BadInput(f"{key} is null. Give it a value, or leave it out if you mean no limit.")
-    return fields
-
-
-def takes(shape: Any) -> dict[str, Any]:
-    """OpenAPI's description of a body that `read_body` reads."""
-    schema = {**TypeAdapter(shape).json_schema(), "additionalProperties": False}
-    return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
 
 
 def answer(value: object, status: int = 200) -> Response:

@@ -1,9 +1,9 @@
 import pytest
 
-from gpumarket.lease.jobs.job import JobSpec
 from gpumarket.market.offers.images import Image, read_pattern
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
+from gpumarket.schema.checks import read_spec
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_name_is_made_whole(typed, whole):
 )
 def test_what_podman_could_read_as_something_else_is_refused(spec):
     with pytest.raises(BadInput):
-        JobSpec.read(Fields(spec))
+        read_spec(Fields(spec))
 
 
 def test_a_pattern_is_read_as_a_name_is():

@@ -6,7 +6,6 @@ from gpumarket.market.book import Book
 from gpumarket.market.search.matching import Quote
 from gpumarket.market.search.misses import explain
 from gpumarket.market.search.request import Request
-from gpumarket.records.fields import Fields
 from gpumarket.schema.views import quote_json
 from sim.market import offer
 from tests.support.records import NOW, ask, parsed
@@ -35,7 +34,7 @@ DETECTED = {**STATED, "gpumarket": {"jobs": TERMS, "source": "detected"}}
 )
 def test_a_request_gets_what_a_job_would(written, asked, gets):
     (book := Book()).add(ask(written), NOW)
-    matches = book.best(Request.read(Fields(asked)), NOW)
+    matches = book.best(Request.of(asked), NOW)
     rows = [quote_json(each.offer, Quote(each.size, each.rate), NOW) for each in matches]
     assert [(row["count"], row["vcpu"], row["ram_mb"]) for row in rows] == ([gets] if gets else [])
     assert all(each.offer.pricing.sells(each.size) for each in matches)
@@ -46,5 +45,5 @@ def test_a_request_gets_what_a_job_would(written, asked, gets):
     [({"ram_mb": 65_536}, "at most 3 cards and 48GB of memory"), ({"disk_gb": 21}, "at most 20GB of disk")],
 )
 def test_a_miss_says_what_the_terms_give(asked, told):
-    (nearest,) = explain([(parsed(UNSTATED), None)], Request.read(Fields(asked))).nearest
+    (nearest,) = explain([(parsed(UNSTATED), None)], Request.of(asked)).nearest
     assert told in nearest

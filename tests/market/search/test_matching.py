@@ -7,7 +7,6 @@ from gpumarket.market.search.affinity import Affinity
 from gpumarket.market.search.matching import match
 from gpumarket.market.search.request import Request
 from gpumarket.records.errors import BadInput
-from gpumarket.records.fields import Fields
 from sim.market import offer
 from tests.support.records import parsed
 
@@ -22,7 +21,7 @@ DESK = {
 
 
 def matches(written, free=None, **request):
-    return bool(match(parsed(written), free, Request.read(Fields(request))))
+    return bool(match(parsed(written), free, Request.of(request)))
 
 
 @pytest.mark.parametrize(

@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 import trio
 
-from gpumarket.lease.bid import BidOrder
 from gpumarket.lease.jobs.order import JobOrder
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.market.search.request import Request
 from gpumarket.node.seller import listings
 from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.fields import Fields
+from gpumarket.schema.checks import check
+from gpumarket.schema.orders import BidOrderJson
 from sim.market import offer
 
 
 def sent(**order):
-    spec = JobOrder.read(Fields({"image": "python", **order})).spec.to_json()
+    spec = JobOrder.of({"image": "python", **order}).spec.to_json()
     return {key: spec[key] for key in ("workdir", "entrypoint", "user") if key in spec}
 
 
@@ -37,11 +37,11 @@ def test_a_job_starts_in_its_inputs_or_else_where_its_image_says():
 )
 def test_a_bad_override_is_named(order, told):
     with pytest.raises(BadInput, match=told):
-        BidOrder.read(Fields(order))
+        check(BidOrderJson, order)
 
 
 def test_only_a_seller_without_capabilities_draws_a_warning():
-    order = JobOrder.read(Fields({"image": "python"}))
+    order = JobOrder.of({"image": "python"})
     assert order.warning_for(JobTerms(overrides=True, capabilities=True)) is None
     assert order.warning_for(JobTerms(overrides=True)).endswith("apt install fail.")
 
@@ -74,7 +74,7 @@ async def finished(market, buyer, run):
 @pytest.mark.parametrize("named", [{"workdir": "/app"}, {"entrypoint": ""}, {"user": "root"}])
 async def test_an_override_goes_only_to_a_seller_that_follows_it(market, buyer, old_seller, named):
     assert (await finished(market, buyer, buyer.run_job(1000, **named))).status.cause == "no_match"
-    misses = await buyer.node.shortlist.explain(Request.read(Fields({"overrides": True})))
+    misses = await buyer.node.shortlist.explain(Request.of({"overrides": True}))
     assert misses.removed == [("overrides", 1)] and "too old for --workdir" in misses.nearest[0]
 
     seller = await market.add()
@@ -95,4 +95,4 @@ async def test_an_old_seller_takes_a_plain_job_and_its_buyer_is_told_once(market
 async def test_a_held_lease_of_an_old_seller_refuses_an_override(buyer, old_seller):
     lease = await buyer.rent(jobs=True)
     with pytest.raises(CannotDo, match="too old for --workdir"):
-        buyer.node.jobs.submit(Fields({"image": "job:0", "lease": lease.id, "user": "root"}), lease)
+        buyer.node.jobs.submit({"image": "job:0", "lease": lease.id, "user": "root"}, lease)

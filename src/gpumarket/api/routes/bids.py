@@ -12,28 +12,28 @@ from gpumarket.api.routes.leases import IdempotencyKey, Limit
 from gpumarket.api.staging import Staging
 from gpumarket.lease.bid import Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
-from gpumarket.market.search.request import typed_amount
-from gpumarket.node.core.ids import new_id
 from gpumarket.node.node import Node
-from gpumarket.records.money import format_usd
+from gpumarket.records.money import format_usd, maybe_usd
 from gpumarket.records.units import format_instant
-from gpumarket.schema.bids import BidChangeJson, BidJson, BidOrderJson, BudgetJson, DailyJson
+from gpumarket.schema.bids import BidJson, BudgetJson
+from gpumarket.schema.orders import BidChangeJson, BidOrderJson
+from gpumarket.schema.settings import DailyJson
 from gpumarket.schema.views import instant
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.web.bodies import answer
 
 
 def bid_json(node: Node, bid: Bid) -> BidJson:
-    store, why = node.context.store, bid.ending or node.matcher.waiting(bid.id)
+    (leases, paid), why = node.bids.spending(bid), bid.ending or node.matcher.waiting(bid.id)
     return {
         "id": bid.id,
         "state": bid.state,
         "reason": why and why.reason,
         "detail": why and (why.detail or None),
         "order": cast(BidOrderJson, bid.order.raw),
-        "leases": store.bids.leases_of(bid.id) if bid.starts else [],
+        "leases": leases,
         "current": list(bid.current) if bid.state is not BidState.OPEN else [],
         "jobs": list(bid.jobs),
-        "paid_usd": format_usd(store.spending.of_bid(bid.id)[2]),
+        "paid_usd": format_usd(paid),
         "created_at": format_instant(bid.created_ms),
         "expires_at": instant(bid.expires_ms),
         "finished": bid.finished,
@@ -45,22 +45,21 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     bids, shown, budgets = node.bids, partial(bid_json, node), node.buyer.budgets
 
     def budget_json() -> BudgetJson:
-        signed = node.context.store.spending.signed_in_a_day(node.context.clock)
+        signed = budgets.spent_in_a_day()
         daily = None if budgets.daily is None else format_usd(budgets.daily)
         return {"daily_usd": daily, "spent_usd": format_usd(signed)}
 
-    @router.post("/bids", response_model=BidJson, openapi_extra=takes(BidOrderJson))
+    @router.post("/bids", response_model=BidJson)
     @open_to(Scope.BUY)
     @repeated(Repeat.BY_ITSELF)
-    async def place(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+    async def place(request: Request, body: BidOrderJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
-        body, token = await read_body(request, BidOrderJson), name_of(request)
-        bid_id = idempotency_key and new_id(node.context.random, f"bid {idempotency_key}", token)
-        is_repeat = bool(bid_id and node.context.store.bids.get(bid_id))
-        body = await staging.placed(body, token, is_repeat=is_repeat)
-        if (job := BidOrder.read(body).job) and not is_repeat:
+        token = name_of(request)
+        is_repeat = bool(idempotency_key and bids.has_key(idempotency_key, token))
+        order = await staging.placed(body, token, is_repeat=is_repeat)
+        if (job := BidOrder.of(order).job) and not is_repeat:
             require_folders(job)
-        bid = bids.place(body, idempotency_key, token)
+        bid = bids.place(order, idempotency_key, token)
         return answer(shown(await bids.outcome(bid) if bid.order.now else bid))
 
     @router.get("/bids", response_model=list[BidJson])
@@ -71,7 +70,7 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         if live:
             found = [bid for bid in bids.live() if not token or bid.token == token.name][-(limit or 0) :]
         else:
-            found = node.context.store.bids.newest(limit, token)[::-1]
+            found = bids.newest(limit, token)[::-1]
         return answer(list(map(shown, found)))
 
     @router.get("/bids/{id}", response_model=BidJson)
@@ -80,12 +79,11 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         """One bid, named by its id or a unique prefix of it."""
         return answer(shown(bids.find(id, caller_of(request))))
 
-    @router.patch("/bids/{id}", response_model=BidJson, openapi_extra=takes(BidChangeJson))
+    @router.patch("/bids/{id}", response_model=BidJson)
     @open_to(Scope.BUY)
-    async def change_bid(id: str, request: Request) -> Response:
-        """Change a bid. It keeps its age. A price applies to its next lease, and a budget at once."""
-        changes = await read_body(request, BidChangeJson)
-        bid = bids.change(bids.find(id, caller_of(request)), changes)
+    async def change_bid(id: str, request: Request, body: BidChangeJson) -> Response:
+        """Change a bid, without placing it anew. A price applies to its next lease, and a budget at once."""
+        bid = bids.change(bids.find(id, caller_of(request)), {**body})
         return answer(shown(bid))
 
     @router.delete("/bids/{id}", response_model=BidJson)
@@ -99,11 +97,8 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         """The node's budget for any 24 hours, and what it has signed for in the last."""
         return answer(budget_json())
 
-    @router.put("/budget", response_model=BudgetJson, openapi_extra=takes(DailyJson))
-    async def set_budget(request: Request) -> Response:
+    @router.put("/budget", response_model=BudgetJson)
+    async def set_budget(body: DailyJson) -> Response:
         """Set the node's budget for any 24 hours. Null removes it."""
-        body = await read_body(request, DailyJson)
-        if "daily_usd" not in body.raw:
-            body.refuse("daily_usd", "an amount, or null for no limit")
-        budgets.set_daily(typed_amount(body, "daily_usd"))
+        budgets.set_daily(maybe_usd(body.get("daily_usd")))
         return answer(budget_json())

@@ -1,6 +1,6 @@
 """Routes for the owner's cards: their state, taking them back, and what was measured of them."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from gpumarket.api.access import open_to
 from gpumarket.api.idempotency import Repeat, repeated
@@ -11,10 +11,11 @@ from gpumarket.market.offers.labels import STANDARD_KEYS
 from gpumarket.node.core.speed_test import measure_network
 from gpumarket.node.node import Node
 from gpumarket.node.owner.preemption import CardView
-from gpumarket.records.errors import BadInput
+from gpumarket.records.fields import Fields
 from gpumarket.schema import views
-from gpumarket.schema.selling import CardJson, MeasuredJson, PauseJson, SpeedJson
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.schema.selling import CardJson, MeasurementsJson, PauseJson, SpeedJson
+from gpumarket.schema.settings import MeasuredJson
+from gpumarket.web.bodies import answer
 
 _MEASURED_KEYS = [key for key in STANDARD_KEYS if key.startswith(("network.", "storage."))]
 
@@ -62,7 +63,7 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
     @router.post("/resume", response_model=PauseJson)
     @open_to(Scope.SELL)
     async def resume() -> Response:
-        """List the cards again, without waiting for a quiet spell."""
+        """List the cards again, without waiting until they have been unused for a while."""
         return set_paused(False)
 
     @router.post("/speed", response_model=SpeedJson)
@@ -72,16 +73,11 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         peer, labels = await measure_network(node.context.network)
         return answer({"peer": peer, "labels": labels})
 
-    @router.put("/measured", response_model=MeasuredJson, openapi_extra=takes(MeasuredJson))
-    async def measured(request: Request) -> Response:
+    @router.put("/measured", response_model=MeasurementsJson)
+    async def measured(body: MeasuredJson) -> Response:
         """Add measured labels to this node's offers, now and in future."""
-        body = await read_body(request, MeasuredJson)
-        body.block("labels").only(_MEASURED_KEYS)
-        if len(body.block("gflops").raw) > 1024:
-            raise BadInput("gflops may name 1024 cards.")
-        labels, gflops = (
-            {key: block.integer(key) for key in block.raw} for block in map(body.block, ("labels", "gflops"))
-        )
+        labels, gflops = body.get("labels") or {}, body.get("gflops") or {}
+        Fields(labels, "labels").only(_MEASURED_KEYS)
         node.listings.set_measured(labels, gflops)
         if gflops:  # The benchmark itself was taken for the owner.
             node.availability.end_quiet_spells()

@@ -38,7 +38,7 @@ class Events:
         self.node = node
         self.news = trio.Event()  # Set at the next change.
         self.asks = AskRing(node.book, node.context.clock, self._wake)
-        node.context.store.changes.watchers.append(self._wake)
+        node.history.changes.watchers.append(self._wake)
         self.shown: dict[str, Callable[[Mapping[str, Any]], object]] = {
             "bid": lambda row: bid_json(node, bid_of(row)),
             "lease": lambda row: lease_json(node, lease_of(row)),
@@ -75,7 +75,7 @@ class Reader:
         afresh: bool,
     ) -> None:
         self._events = events
-        self._changes = events.node.context.store.changes
+        self._changes = events.node.history.changes
         self._token = token
         self._stored = [kind for kind in events.shown if kind in kinds]
         self.wants_asks = "ask" in kinds

@@ -18,7 +18,7 @@ from gpumarket.jobs.relay import read_terminal, relay
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import CHUNK_BYTES, Wire
-from gpumarket.lease.jobs.job import JobState, read_command
+from gpumarket.lease.jobs.job import JobState
 from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.buyer_jobs.job_client import PASSING, JobClient
@@ -27,6 +27,7 @@ from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
+from gpumarket.schema.checks import read_command
 from gpumarket.web.server import bind
 
 # Connections at a time. Further ones wait, so that logs and checkpoints still get streams.
@@ -42,16 +43,14 @@ class _Session:
         self._socket = socket
         run = node.jobs.find(job, caller_of(socket))
         # A bid with no job of its own leads to whichever is on its lease at the moment.
-        named = (
-            [] if run.bid else node.context.store.bids.starting_with(job.strip().lower(), caller_of(socket))
-        )
+        named = [] if run.bid else node.bids.starting_with(job.strip().lower(), caller_of(socket))
         self._bid = named[0].id if named else None
         self._job = self._bid or run.id
         self._forwarded = forwarded
 
     async def copy(self, order: Fields) -> None:
         order.only(("local", "remote", "put"))
-        keep_to_owner(self._socket, order, ["local"])
+        keep_to_owner(self._socket, order.raw, ["local"])
         local, remote, progress = Path(order.text("local", 4096)), order.text("remote", 4096), Progress()
         if not local.is_absolute() or "\0" in str(local):
             order.refuse("local", "an absolute path")
@@ -125,7 +124,7 @@ class _Session:
 
     async def forward(self, order: Fields) -> None:
         order.only(("port", "local_port"))
-        keep_to_owner(self._socket, order, ["local_port"])
+        keep_to_owner(self._socket, order.raw, ["local_port"])
         port = order.integer("port", 1, 65_535)
 
         async def carry(connection: trio.SocketStream) -> None:

@@ -16,13 +16,13 @@ from gpumarket.jobs.ignoring import exclude_spec
 from gpumarket.lease.jobs.order import JobOrder, Run
 from gpumarket.lease.token import Scope
 from gpumarket.node.buyer_jobs.attempt import Attempt
-from gpumarket.node.core.ids import new_id
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
-from gpumarket.schema.jobs import JobJson, LogJson, OutputJson, ProgressJson, RunJson
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.schema.jobs import JobJson, LogJson, OutputJson, ProgressJson
+from gpumarket.schema.orders import RunJson
+from gpumarket.web.bodies import answer
 
 _From = Annotated[
     str, Query(alias="from", pattern=r"^[0-9]{1,3}\.[0-9]{1,16}$", description="An earlier `next`.")
@@ -30,8 +30,8 @@ _From = Annotated[
 
 
 def job_json(node: Node, run: Run) -> JobJson:
-    runs, store = node.jobs, node.context.store
-    leases = list(filter(None, map(store.leases.get, run.leases)))
+    runs = node.jobs
+    leases = list(filter(None, map(node.history.lease, run.leases)))
     attempt = runner.attempt if (runner := runs.runners.get(run.id)) else None
     status, checkpoint = run.status, runs.checkpoint(run)
     offer = leases[-1].agreement.offer if leases else None
@@ -60,30 +60,28 @@ def job_json(node: Node, run: Run) -> JobJson:
 
 
 def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
-    runs, store = node.jobs, node.context.store
+    runs = node.jobs
 
     shown = partial(job_json, node)
 
-    @router.post("/jobs", response_model=JobJson, openapi_extra=takes(RunJson))
+    @router.post("/jobs", response_model=JobJson)
     @open_to(Scope.BUY)
     @repeated(Repeat.BY_ITSELF)
-    async def submit(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+    async def submit(request: Request, body: RunJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes at once, and the node rents, runs and brings the results home."""
-        body, token = await read_body(request, RunJson), name_of(request)
-        is_repeat = bool(
-            idempotency_key and store.runs.starting_with(new_id(node.context.random, idempotency_key, token))
-        )
-        order = JobOrder.read(body := await staging.placed(body, token, is_repeat=is_repeat))
+        token = name_of(request)
+        is_repeat = bool(idempotency_key and runs.has_key(idempotency_key, token))
+        order = JobOrder.of(given := await staging.placed(body, token, is_repeat=is_repeat))
         if not is_repeat:
             require_folders(order)
         held = node.lease(order.lease, caller_of(request)) if order.lease else None
-        return answer(shown(runs.submit(body, held, idempotency_key, token)))
+        return answer(shown(runs.submit(given, held, idempotency_key, token)))
 
     @router.get("/jobs", response_model=list[JobJson])
     @open_to_all
     async def jobs(request: Request, limit: Limit = None) -> Response:
         """The jobs that this node has ordered, oldest first."""
-        return answer([shown(run) for run in reversed(store.runs.newest(limit, caller_of(request)))])
+        return answer([shown(run) for run in reversed(runs.newest(limit, caller_of(request)))])
 
     @router.get("/jobs/{id}", response_model=JobJson)
     @open_to_all

@@ -9,7 +9,7 @@ from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.lease.earnings import by_day
 from gpumarket.lease.jobs.job import runs_jobs_for
-from gpumarket.lease.jobs.order import read_limits
+from gpumarket.lease.jobs.order import limits_of
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.token import Scope
 from gpumarket.market.search.request import Request as MarketRequest
@@ -18,11 +18,12 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import DAY_MS
 from gpumarket.schema import views
-from gpumarket.schema.market import LeaseJson, RentJson
+from gpumarket.schema.market import LeaseJson
 from gpumarket.schema.money import DayJson, LedgerJson
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.schema.orders import RentJson
+from gpumarket.web.bodies import answer
 
-Limit = Annotated[int | None, Query(ge=1, le=2**53, description="Only the newest so many.")]
+Limit = Annotated[int | None, Query(ge=1, le=2**53, description="Show only the newest N.")]
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 
 _NOTICES = {
@@ -33,7 +34,7 @@ _NOTICES = {
 
 
 def lease_json(node: Node, lease: Lease) -> LeaseJson:
-    cover, payer = node.context.store.covers.get(lease.id), node.buyer.payer(lease.id)
+    cover, payer = node.history.cover(lease.id), node.buyer.payer(lease.id)
     if lease.ended:
         return views.lease_json(lease, cover)
     offer = lease.agreement.offer
@@ -45,7 +46,7 @@ def lease_json(node: Node, lease: Lease) -> LeaseJson:
 
 
 def add_lease_routes(router: APIRouter, node: Node) -> None:
-    rows, covers, hub = node.context.store.leases, node.context.store.covers, node.context.hub
+    history, hub = node.history, node.context.hub
 
     shown = partial(lease_json, node)
 
@@ -57,14 +58,13 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
         except CannotDo:
             return None
 
-    @router.post("/leases", response_model=LeaseJson, openapi_extra=takes(RentJson))
+    @router.post("/leases", response_model=LeaseJson)
     @open_to(Scope.BUY)
     @repeated(Repeat.BY_ITSELF)
-    async def rent(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+    async def rent(request: Request, body: RentJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Rent the best match. With the same Idempotency-Key again, the answer is the same lease."""
-        body = await read_body(request, RentJson)
         lease = await node.buyer.rent(
-            MarketRequest.read(body), read_limits(body), idempotency_key, token=name_of(request)
+            MarketRequest.of(body), limits_of(body), idempotency_key, token=name_of(request)
         )
         return answer(shown(lease))
 
@@ -78,7 +78,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
             return answer(
                 [shown(lease) for lease in found if not token or token.reaches(lease)][-(limit or 0) :]
             )
-        return answer([shown(lease) for lease in reversed(rows.newest(limit, token=token))])
+        return answer([shown(lease) for lease in reversed(history.leases(limit, token=token))])
 
     @router.get("/leases/{id}", response_model=LeaseJson)
     @open_to_all
@@ -97,8 +97,8 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
     async def ledger(request: Request, limit: Limit = None) -> Response:
         """What was earned and spent. The totals cover every lease, whatever the limit."""
         paid_out_usd = None if (token := caller_of(request)) else await paid_out()
-        sold, bought = rows.totals(Role.SELLER, token), rows.totals(Role.BUYER, token)
-        leases = reversed(rows.newest(limit, only_started=True, token=token))
+        sold, bought = history.totals(Role.SELLER, token), history.totals(Role.BUYER, token)
+        leases = reversed(history.leases(limit, only_started=True, token=token))
         shape: LedgerJson = {
             "settlement": "hub" if hub else "direct",
             "notice": _NOTICES[hub.kind if hub else "iou"],
@@ -109,7 +109,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
             "redeemed_usd": format_usd(sold.redeemed),
             "fees_usd": format_usd(sold.fees),
             "paid_out_usd": paid_out_usd,
-            "entries": [views.entry_json(lease, covers.get(lease.id)) for lease in leases],
+            "entries": [views.entry_json(lease, history.cover(lease.id)) for lease in leases],
         }
         return answer(shape)
 
@@ -120,7 +120,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
         now_ms, rig = node.context.clock.now_ms(), node.context.rig
         midnight_ms = now_ms - (now_ms + 1000 * (rig.utc_offset_s(now_ms) if rig else 0)) % DAY_MS
         first_ms = midnight_ms - (days - 1) * DAY_MS
-        amounts = by_day(rows.earnings_since(first_ms), first_ms, days)
+        amounts = by_day(history.earnings_since(first_ms), first_ms, days)
         return answer(
             [
                 {"at": views.instant(first_ms + n * DAY_MS), "earned_usd": format_usd(usd)}

@@ -2,17 +2,18 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 
 from gpumarket.api.access import open_to_all
 from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
-from gpumarket.records.fields import Fields
 from gpumarket.schema import views
-from gpumarket.schema.market import MatchJson, MissesJson, PricesJson, RequestJson, SearchJson
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.schema.checks import check
+from gpumarket.schema.market import MatchJson, MissesJson, PricesJson
+from gpumarket.schema.orders import RequestJson, SearchJson
+from gpumarket.web.bodies import answer
 
 _Models = Annotated[list[str] | None, Query(description="Only these cards.")]
 _HistoryMs = Annotated[int | None, Query(ge=1, le=2**53, description="Also the past, this far back.")]
@@ -27,23 +28,21 @@ def match_json(node: Node, match: Match) -> MatchJson:
 def add_market_routes(router: APIRouter, node: Node) -> None:
     context = node.context
 
-    @router.post("/search", response_model=list[MatchJson], openapi_extra=takes(SearchJson))
+    @router.post("/search", response_model=list[MatchJson])
     @open_to_all
     @repeated(Repeat.AFRESH)
-    async def search(request: Request) -> Response:
+    async def search(body: SearchJson) -> Response:
         """Matching asks that this node can pay and has not blocked, cheapest first."""
-        body = await read_body(request, SearchJson)
-        limit = body.integer("limit", 1) if "limit" in body else None
-        matches = await node.shortlist.best(MarketRequest.read(body), limit)
+        matches = await node.shortlist.best(MarketRequest.of(body), body.get("limit"))
         await node.standings.refresh(match.ask.seller for match in matches)
         return answer([match_json(node, match) for match in matches])
 
-    @router.post("/explain", response_model=MissesJson, openapi_extra=takes(RequestJson))
+    @router.post("/explain", response_model=MissesJson)
     @open_to_all
     @repeated(Repeat.AFRESH)
-    async def why(request: Request) -> Response:
+    async def why(body: RequestJson) -> Response:
         """How many asks each rule of a request removes, and the nearest misses."""
-        asked = MarketRequest.read(await read_body(request, RequestJson))
+        asked = MarketRequest.of(body)
         return answer(views.misses_json(await node.shortlist.explain(asked)))
 
     @router.get("/prices", response_model=list[PricesJson])
@@ -51,6 +50,6 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
     async def prices(gpu: _Models = None, history_ms: _HistoryMs = None) -> Response:
         """Each card's depth and its prices for one GPU-hour, the deepest first."""
         await node.light_mode.wake()
-        only, now_ms = MarketRequest.read(Fields({"gpu": gpu})), context.clock.now_ms()
-        history = context.store.prices.history(now_ms, history_ms) if history_ms else {}
+        only, now_ms = MarketRequest.of(check(RequestJson, {"gpu": gpu})), context.clock.now_ms()
+        history = node.history.prices(now_ms, history_ms) if history_ms else {}
         return answer(views.prices_json(node.book.depth(now_ms), history, only))

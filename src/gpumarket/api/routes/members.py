@@ -4,19 +4,17 @@ from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.idempotency import kept
+from gpumarket.api.idempotency import once
 from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.market.invite import Invite
-from gpumarket.market.membership import MAX_CARDS
-from gpumarket.market.search.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.node.private.operator import Operator
 from gpumarket.records.errors import CannotDo
-from gpumarket.records.fields import Fields
-from gpumarket.records.money import format_usd
-from gpumarket.schema.status import CapJson, InviteJson, InviteOrderJson, MemberJson
+from gpumarket.records.money import format_usd, maybe_usd
+from gpumarket.schema.settings import CapJson, InviteOrderJson
+from gpumarket.schema.status import InviteJson, MemberJson
 from gpumarket.store.members import MemberRow
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.web.bodies import answer
 
 
 def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[], list[str]]) -> None:
@@ -51,22 +49,23 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
             )
         await context.grant("", 0, "")
 
-    @router.post("/invites", response_model=InviteJson, openapi_extra=takes(InviteOrderJson))
-    async def invite(request: Request) -> Response:
+    @router.post("/invites", response_model=InviteJson)
+    async def invite(request: Request, body: InviteOrderJson) -> Response:
         """The string with which another node joins. In a private market each admits one node."""
-        body = await read_body(request, InviteOrderJson)
         if not (peers := meeting_points()):
             raise CannotDo(
-                "unreachable", "nobody could use it: this node cannot be dialled, and knows none that can."
+                "unreachable",
+                "nobody could use an invite: this node cannot be dialled, and knows none that can.",
             )
-        if not (context.is_private or any(key in body for key in body.raw)):
+        if not (context.is_private or any(value is not None for value in body.values())):
             return invite_answer(peers, None)
-        admitter, credit = operator(), typed_amount(body, "credit")
+        admitter, credit = operator(), maybe_usd(body.get("credit"))
         if credit:
             await check_credit()
-        with context.store.atomic():
-            row = admitter.invite(body.maybe("name", body.text), credit, _max_cards(body))
-            return kept(context.store, request, invite_answer(peers, row))
+        return once(
+            request,
+            lambda: invite_answer(peers, admitter.invite(body.get("name"), credit, body.get("max_cards"))),
+        )
 
     def invite_answer(peers: list[str], row: MemberRow | None) -> Response:
         hub = context.hub
@@ -84,22 +83,14 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
     @router.get("/members", response_model=list[MemberJson])
     async def members() -> Response:
         """Every invite of a private market, and who has taken it."""
-        operator()
-        return answer([shown(row) for row in context.store.members.all()])
+        return answer([shown(row) for row in operator().members()])
 
-    @router.put("/members/{name}/cap", response_model=MemberJson, openapi_extra=takes(CapJson))
-    async def cap(name: str, request: Request) -> Response:
+    @router.put("/members/{name}/cap", response_model=MemberJson)
+    async def cap(name: str, body: CapJson) -> Response:
         """The most cards that a member may rent at one time. Its running leases go on."""
-        if "max_cards" not in (body := await read_body(request, CapJson)).raw:
-            body.refuse("max_cards", "a whole number, or null for no cap")
-        max_cards = _max_cards(body)
-        return answer(shown(operator().set_cap(operator().find(name), max_cards)))
+        return answer(shown(operator().set_cap(operator().find(name), body["max_cards"])))
 
     @router.delete("/members/{name}", response_model=MemberJson)
     async def revoke(name: str) -> Response:
         """Revoke an invite, and the membership that it gave."""
         return answer(shown(operator().revoke(operator().find(name))))
-
-
-def _max_cards(body: Fields) -> int | None:
-    return body.integer("max_cards", 0, MAX_CARDS) if "max_cards" in body else None

@@ -48,7 +48,7 @@ class _NodeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         node, context = self._node, self._node.context
         node.book.expire(context.clock.now_ms())
-        sold, bought = context.store.leases.totals(Role.SELLER), context.store.leases.totals(Role.BUYER)
+        sold, bought = node.history.totals(Role.SELLER), node.history.totals(Role.BUYER)
         for name, about, value in (
             ("peers", "Connected peers of its market.", len(context.network.peers())),
             ("asks", "Asks in the book that have a free card.", node.book.on_sale),
@@ -63,7 +63,7 @@ class _NodeCollector(Collector):
             (
                 "hub_waiting",
                 "Leases of which a hub has yet to hear.",
-                sum(context.store.covers.due_counts().values()),
+                sum(node.history.waiting_for_hubs().values()),
             ),
         ):
             yield _gauge(name, about, [], [((), value)])
@@ -75,7 +75,7 @@ class _NodeCollector(Collector):
             yield CounterMetricFamily(f"gpumarket_{name}", about, amount / MICRO)
         live = Counter(lease.role for lease in (*node.live_leases.live(), *node.buyer.live()))
         yield _gauge("leases", "Live leases.", ["role"], (([role], live[role]) for role in Role))
-        waiting = context.store.outbox.counts().items()
+        waiting = node.history.waiting_for_hooks().items()
         yield _gauge(
             "hook_waiting", "Events that a hook has yet to take.", ["kind"], (([k], n) for k, n in waiting)
         )

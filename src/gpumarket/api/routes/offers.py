@@ -7,9 +7,9 @@ from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.lease.token import Scope
 from gpumarket.market.listing import Choices
 from gpumarket.market.offers.images import read_pattern, read_registry
-from gpumarket.market.offers.offer import MAX_ALLOWED, Offer
+from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
-from gpumarket.market.offers.terms import MAX_NOTICE_MS, MAX_PATTERNS, JobTerms
+from gpumarket.market.offers.terms import JobTerms
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.node.owner.pricer import PriceOrder
@@ -17,12 +17,13 @@ from gpumarket.node.owner.sell_plan import Planned, SellOrder
 from gpumarket.node.seller.listings import Backing
 from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
-from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
 from gpumarket.records.money import format_usd
 from gpumarket.schema import views
-from gpumarket.schema.selling import OfferJson, PlanJson, PlannedJson, SellJson
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.schema.fields import Json
+from gpumarket.schema.selling import OfferJson, PlanJson, PlannedJson
+from gpumarket.schema.settings import SellJson
+from gpumarket.web.bodies import answer
 
 
 def add_sell_routes(router: APIRouter, node: Node) -> None:
@@ -34,8 +35,9 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
             [_offer_json(published[o.id], listings.free(o.id), listings.backing(o.id)) for o in offers]
         )
 
-    async def order_of(request: Request) -> SellOrder:
-        order = await _read_order(request)
+    async def order_of(request: Request, body: SellJson) -> SellOrder:
+        keep_to_owner(request, body, ("devices", "registries", "egress"))
+        order = _sell_order({name: value for name, value in body.items() if value is not None})
         if order.document is None and order.price.fixed is None:  # It starts from what others ask.
             await node.light_mode.wake()
         return order
@@ -46,12 +48,12 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         """What this node sells."""
         return offers_answer(listings.listed())
 
-    @router.post("/plan", response_model=PlanJson, openapi_extra=takes(SellJson))
+    @router.post("/plan", response_model=PlanJson)
     @open_to(Scope.SELL)
     @repeated(Repeat.AFRESH)
-    async def plan(request: Request) -> Response:
+    async def plan(request: Request, body: SellJson) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
-        (items, survey), rig = await node.sell_planner.plan(await order_of(request)), node.context.rig
+        (items, survey), rig = await node.sell_planner.plan(await order_of(request, body)), node.context.rig
         shape: PlanJson = {
             "offers": [_planned_json(item) for item in items],
             "wsl": bool(survey and survey.host.is_wsl),
@@ -60,11 +62,11 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         }
         return answer(shape)
 
-    @router.post("/offers", response_model=list[OfferJson], openapi_extra=takes(SellJson))
+    @router.post("/offers", response_model=list[OfferJson])
     @open_to(Scope.SELL)
-    async def sell(request: Request) -> Response:
+    async def sell(request: Request, body: SellJson) -> Response:
         """List the offers given, or else the detected cards: all or none. An id that is listed is replaced."""
-        return offers_answer(await node.sell_planner.sell(await order_of(request)))
+        return offers_answer(await node.sell_planner.sell(await order_of(request, body)))
 
     @router.delete("/offers", response_model=list[OfferJson])
     @open_to(Scope.SELL)
@@ -89,35 +91,29 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         return offers_answer(found)
 
 
-async def _read_order(request: Request) -> SellOrder:
-    body = await read_body(request, SellJson)
-    keep_to_owner(request, body, ("devices", "registries", "egress"))
+def _sell_order(body: Json) -> SellOrder:
     if "offers" in body and (
         stray := [key for key in ("price", "floor", "electricity", "gpu") if key in body]
     ):
         raise BadInput(f"--{stray[0]} is for detected cards. A declared offer states its own card and price.")
-    if "offers" not in body and body.raw.get("devices"):
+    if "offers" not in body and body.get("devices"):
         raise BadInput("--device is for declared offers. Detected cards find their own.")
-    terms = {key: body.integer(key) for key in ("voucher_every_ms", "credit_window_ms") if key in body}
-    return SellOrder(
-        document=body.raw.get("offers"),
-        devices=body.texts("devices", 1024),
-        only=MarketRequest.read(Fields({"gpu": body.raw.get("gpu")})),
-        price=PriceOrder.read(body),
-        choices=Choices(terms, body.block("labels").raw, [*map(typed_key, body.texts("allow", MAX_ALLOWED))]),
-        terms=_job_terms(body),
-        registries=[*map(read_registry, body.texts("registries", 32))],
-        rules=OwnerRules.read(body),
-    )
-
-
-def _job_terms(body: Fields) -> JobTerms:
+    terms = {key: value for key, value in body.items() if key in ("voucher_every_ms", "credit_window_ms")}
     usual = JobTerms()
-    return JobTerms(
-        disk_mb=body.integer("job_disk_mb", 1, 2**30) if "job_disk_mb" in body else usual.disk_mb,
-        notice_ms=body.integer("notice_ms", 0, MAX_NOTICE_MS) if "notice_ms" in body else usual.notice_ms,
-        egress=body.flag("egress"),
-        images=tuple(map(read_pattern, body.texts("images", MAX_PATTERNS))),
+    return SellOrder(
+        document=body.get("offers"),
+        devices=body.get("devices", ()),
+        only=MarketRequest.of({"gpu": body.get("gpu")}),
+        price=PriceOrder.of(body),
+        choices=Choices(terms, body.get("labels", {}), [*map(typed_key, body.get("allow", ()))]),
+        terms=JobTerms(
+            disk_mb=body.get("job_disk_mb", usual.disk_mb),
+            notice_ms=body.get("notice_ms", usual.notice_ms),
+            egress=body.get("egress", False),
+            images=tuple(map(read_pattern, body.get("images", ()))),
+        ),
+        registries=[*map(read_registry, body.get("registries", ()))],
+        rules=OwnerRules.of(body),
     )
 
 

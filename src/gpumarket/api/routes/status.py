@@ -52,9 +52,9 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         """The node, its peers, its book and its hooks."""
         context = node.context
         node.book.expire(context.clock.now_ms())
-        hub, due = context.hub, context.store.covers.due_counts()
+        hub, due = context.hub, node.history.waiting_for_hubs()
         ahead_ms, clocks = node.sync.clocks.ahead_ms()
-        waiting = context.store.outbox.counts()
+        waiting = node.history.waiting_for_hooks()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
         token = caller_of(request)
         # It may name a sold lease.

@@ -5,20 +5,19 @@ from dataclasses import replace
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
-from gpumarket.api.idempotency import kept
-from gpumarket.lease.token import MAX_QUOTA, Scope, Token
-from gpumarket.market.search.request import typed_amount
+from gpumarket.api.idempotency import once
+from gpumarket.lease.token import Scope, Token
 from gpumarket.node.node import Node
-from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
-from gpumarket.records.fields import Fields
-from gpumarket.records.money import format_usd
+from gpumarket.records.errors import CannotDo
+from gpumarket.records.money import format_usd, maybe_usd
 from gpumarket.records.units import format_instant
-from gpumarket.schema.tokens import NewTokenJson, TokenChangeJson, TokenJson, TokenOrderJson
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.schema.settings import TokenChangeJson, TokenOrderJson
+from gpumarket.schema.tokens import NewTokenJson, TokenJson
+from gpumarket.web.bodies import answer
 
 
 def add_token_routes(router: APIRouter, node: Node) -> None:
-    tokens, store = node.tokens, node.context.store
+    tokens = node.tokens
 
     def shown(token: Token) -> TokenJson:
         return {
@@ -28,40 +27,41 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
             "spent_usd": format_usd(token.paid),
             "left_usd": None if token.budget is None else format_usd(max(0, token.budget - token.claimed)),
             "max_cards": token.max_cards,
-            "cards": store.spending.cards_of(token.name),
+            "cards": tokens.cards_of(token),
             "created_at": format_instant(token.created_ms),
             "revoked": token.revoked,
         }
 
-    @router.post("/tokens", response_model=NewTokenJson, openapi_extra=takes(TokenOrderJson))
-    async def create_token(request: Request) -> Response:
+    @router.post("/tokens", response_model=NewTokenJson)
+    async def create_token(request: Request, body: TokenOrderJson) -> Response:
         """Make a named token. Only this answer holds its secret."""
-        body = await read_body(request, TokenOrderJson)
-        order = body.text("name"), _scopes(body), typed_amount(body, "budget"), _max_cards(body)
-        with store.atomic():
-            token, secret = tokens.create(*order)
-            return kept(store, request, answer({**shown(token), "token": secret}))
+
+        def create() -> Response:
+            scopes, budget = frozenset(map(Scope, body["scopes"])), maybe_usd(body.get("budget"))
+            token, secret = tokens.create(body["name"], scopes, budget, body.get("max_cards"))
+            return answer({**shown(token), "token": secret})
+
+        return once(request, create)
 
     @router.get("/tokens", response_model=list[TokenJson])
     async def list_tokens() -> Response:
         """Every named token, revoked ones too, oldest first."""
-        return answer([shown(token) for token in store.tokens.all()])
+        return answer([shown(token) for token in tokens.all()])
 
     @router.get("/tokens/{name}", response_model=TokenJson)
     async def one_token(name: str) -> Response:
         """One token, by its whole name."""
         return answer(shown(tokens.find(name)))
 
-    @router.patch("/tokens/{name}", response_model=TokenJson, openapi_extra=takes(TokenChangeJson))
-    async def change_token(name: str, request: Request) -> Response:
+    @router.patch("/tokens/{name}", response_model=TokenJson)
+    async def change_token(name: str, body: TokenChangeJson) -> Response:
         """Change what is given, and leave the rest. A lower budget binds its running leases too."""
-        body = await read_body(request, TokenChangeJson)
         token = tokens.find(name)
         changed = replace(
             token,
-            scopes=_scopes(body) if "scopes" in body.raw else token.scopes,
-            budget=typed_amount(body, "budget") if "budget" in body.raw else token.budget,
-            max_cards=_max_cards(body) if "max_cards" in body.raw else token.max_cards,
+            scopes=frozenset(map(Scope, body.get("scopes") or token.scopes)),
+            budget=maybe_usd(body.get("budget")) if "budget" in body else token.budget,
+            max_cards=body.get("max_cards", token.max_cards),
         )
         return answer(shown(tokens.change(changed)))
 
@@ -77,16 +77,3 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
         if (token := caller_of(request)) is None:
             raise CannotDo("not_found", "this is the owner's token, which has no name and no limits.")
         return answer(shown(token))
-
-
-def _scopes(body: Fields) -> frozenset[Scope]:
-    if not (names := body.texts("scopes", 8)):
-        body.refuse("scopes", "a list of at least one of read, buy and sell")
-    for name in names:
-        if name not in list(Scope):
-            raise BadInput(f"{quoted(name)} is not a scope: read, buy or sell.{suggestion(name, Scope)}")
-    return frozenset(map(Scope, names))
-
-
-def _max_cards(body: Fields) -> int | None:
-    return body.integer("max_cards", 0, MAX_QUOTA) if "max_cards" in body else None

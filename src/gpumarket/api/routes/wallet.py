@@ -1,19 +1,20 @@
 """Routes for this node's money at its hub."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.api.routes.leases import IdempotencyKey
 from gpumarket.lease.hub.account import Statement, Withdrawal
 from gpumarket.lease.hub.payout import pass_path, sign_pass_request
-from gpumarket.market.search.request import typed_amount
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.money import format_usd
+from gpumarket.records.fields import Fields
+from gpumarket.records.money import format_usd, maybe_usd
 from gpumarket.records.units import format_instant
-from gpumarket.schema.money import AddressJson, AmountJson, PassOrderJson, WalletJson, WithdrawalJson
+from gpumarket.schema.money import PassOrderJson, WalletJson, WithdrawalJson
+from gpumarket.schema.settings import AddressJson, AmountJson
 from gpumarket.settlement.evm_address import checksummed, typed_address
-from gpumarket.web.bodies import answer, read_body, takes
+from gpumarket.web.bodies import answer
 
 
 def add_wallet_routes(router: APIRouter, node: Node) -> None:
@@ -46,24 +47,23 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
         """This node's balance and holds, as the hub states them now."""
         return wallet_answer(await wallet.statement())
 
-    @router.put("/wallet/address", response_model=WalletJson, openapi_extra=takes(AddressJson))
-    async def set_address(request: Request) -> Response:
+    @router.put("/wallet/address", response_model=WalletJson)
+    async def set_address(body: AddressJson) -> Response:
         """Where payouts and refunds go. After a change they wait for 24 hours."""
-        body = await read_body(request, AddressJson)
-        return wallet_answer(await wallet.register(body.parsed("address", typed_address)))
+        return wallet_answer(await wallet.register(Fields(body).parsed("address", typed_address)))
 
-    @router.post("/wallet/withdrawals", response_model=WithdrawalJson, openapi_extra=takes(AmountJson))
+    @router.post("/wallet/withdrawals", response_model=WithdrawalJson)
     @repeated(Repeat.BY_ITSELF)
-    async def withdraw(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+    async def withdraw(body: AmountJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Have this amount paid out, or without one all that is free."""
-        amount = typed_amount(await read_body(request, AmountJson), "usd")
+        amount = maybe_usd(body.get("usd"))
         return answer(_withdrawal_json(await wallet.withdraw(amount, idempotency_key)))
 
-    @router.post("/wallet/pass-orders", response_model=PassOrderJson, openapi_extra=takes(AmountJson))
+    @router.post("/wallet/pass-orders", response_model=PassOrderJson)
     @repeated(Repeat.AFRESH)
-    async def order_pass(request: Request) -> Response:
+    async def order_pass(body: AmountJson) -> Response:
         """A signed URL at which any x402 client can pay this amount into the node's balance. It moves nothing."""
-        if not (amount := typed_amount(await read_body(request, AmountJson), "usd")):
+        if not (amount := maybe_usd(body.get("usd"))):
             raise BadInput("usd must be above 0.")
         terms, path = await wallet.terms(), pass_path(identity.key, amount)
         if terms.vault is None:

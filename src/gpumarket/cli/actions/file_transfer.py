@@ -11,12 +11,11 @@ import typer
 
 from gpumarket.cli.display.job import Meter
 from gpumarket.cli.display.output import advise
+from gpumarket.schema.fields import Json
 from gpumarket.schema.jobs import JobJson
-from gpumarket.schema.market import Json
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
-    from gpumarket.client.connection import Connection
     from gpumarket.client.files import Files
     from gpumarket.jobs.preview import Preview
     from gpumarket.jobs.transfer import Progress
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 _PAUSE_S = 5
 
 
-def with_files_sent(client: "Connection", order: Json, key: str | None = None) -> Json:
+def with_files_sent(client: "Client", order: Json, key: str | None = None) -> Json:
     """The order of a job or a bid, as its node can take it."""
     from gpumarket.client.transport.backend import blocking
     from gpumarket.client.transport.caller import new_key
@@ -61,7 +60,7 @@ def copy(client: "Client", job: str, local: Path, remote: str, *, put: bool) -> 
 
 
 @contextmanager
-def _files(client: "Connection", what: str) -> Iterator["Files"]:
+def _files(client: "Client", what: str) -> Iterator["Files"]:
     from gpumarket.client.files import Files
 
     left_out: set[str] = set()

@@ -79,7 +79,7 @@ def stop_job(client: "Client", job_id: str, screen: JobScreen | None = None) -> 
             if job["state"] != "running" or job["trouble"]:
                 return job
             if not turn:
-                advise("It is still using its notice, to save. To leave that to the node, press Ctrl-C.")
+                advise("It is still saving, within its notice. To stop waiting for it, press Ctrl-C.")
     return client.job(job_id)
 
 

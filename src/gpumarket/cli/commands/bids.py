@@ -5,39 +5,21 @@ from typing import Annotated, cast
 
 import typer
 
-from gpumarket.cli.commands.groups import bidder_of, place
+from gpumarket.cli.commands.groups import place
 from gpumarket.cli.commands.leases import Newest
 from gpumarket.cli.commands.search import explain_book
 from gpumarket.cli.display.output import advise, counted, print_json, print_note, print_table, say, usd
-from gpumarket.cli.options.common import AsJson, exact_usd, given, text_option, typed
-from gpumarket.cli.options.order import (
-    Budget,
-    Egress,
-    Entrypoint,
-    Env,
-    Exclude,
-    Gitignore,
-    Inputs,
-    Nodes,
-    Outputs,
-    Ports,
-    Prepay,
-    Same,
-    Term,
-    User,
-    Workdir,
-    flag,
-    group_of,
-    job_of,
-    limits_of,
-    request_of,
-)
-from gpumarket.cli.options.request import takes_request
+from gpumarket.cli.options.common import AsJson, client_of, exact_usd, given, text_option, typed
+from gpumarket.cli.options.order import request_of, takes_order
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import typed_duration_ms
-from gpumarket.schema.bids import BidChangeJson, BidJson
-from gpumarket.schema.market import RequestJson
+from gpumarket.schema.bids import BidJson
+from gpumarket.schema.fields import Json
+from gpumarket.schema.orders import (
+    BidChangeJson,
+    BidOrderJson,
+)
 
 Which = Annotated[str, typer.Argument(metavar="BID", help="The start of its id.", show_default=False)]
 Priority = Annotated[int | None, text_option("--priority", "N", "Among your bids, the highest goes first.")]
@@ -47,64 +29,38 @@ _KEEP = "Replace a lease that is lost or reclaimed."
 _MOST_NOTES = 8
 
 
-@takes_request
-def bid(
-    context: typer.Context,
-    request: RequestJson,
-    term: Term = None,
-    budget: Budget = None,
-    priority: Priority = None,
-    expires: Expires = None,
-    keep: Annotated[bool, flag("--keep", _KEEP)] = False,
-    nodes: Nodes = None,
-    same: Same = None,
-    image: Annotated[str | None, text_option("--image", "IMAGE", "Run the command after -- in it.")] = None,
-    inputs: Inputs = None,
-    exclude: Exclude = None,
-    gitignore: Gitignore = False,
-    outputs: Outputs = None,
-    env: Env = None,
-    workdir: Workdir = None,
-    entrypoint: Entrypoint = None,
-    user: User = None,
-    prepay: Prepay = None,
-    egress: Egress = False,
-    ports: Ports = None,
-    as_json: AsJson = False,
-) -> None:
+@takes_order(BidOrderJson)
+def bid(context: typer.Context, order: Json, as_json: AsJson = False) -> None:
     """Leave a request with the node, which rents the moment an ask matches it.
 
     --for and --budget are for all of its leases together.
 
     Example: gpumarket bid --gpu 4090 --max-price 0.25 --budget 10 --expires 12h
     """
-    order = {**request, **limits_of(term, budget), **group_of(nodes, same, ports)}
-    order |= job_of(context, inputs, outputs, env, prepay)
-    order |= given(workdir=workdir, entrypoint=entrypoint, user=user)
-    order |= given(exclude=exclude or None, gitignore=gitignore or None)
-    order |= given(image=image, egress=egress or None, keep=keep or None, priority=priority)
-    order |= given(expires_in_ms=typed("--expires", expires, typed_duration_ms))
     client, placed = place(context, order)
     _show(placed, as_json)
-    wanted = request_of(request, order)
     # So that a mistyped card is not waited for in silence.
-    if not client.search({**wanted, "limit": 1}) and not client.bid(placed["id"])["leases"]:
-        explain_book(client, wanted, order)
+    if not client.search({**request_of(order), "limit": 1}) and not client.bid(placed["id"])["leases"]:
+        explain_book(client, order)
     name = placed["id"][:8]
     if not ({"max_price", "budget"} & order.keys() or placed["token"]):
         advise(f"It has no --max-price and no --budget. To add one: gpumarket amend {name} --max-price USD")
-    advise(f"To follow its job: gpumarket logs -f {name}" if image else "To see it fill: gpumarket bids")
-    if outputs and not client.caller.address.home:
+    advise(
+        f"To follow its job: gpumarket logs -f {name}"
+        if "image" in order
+        else "To see it fill: gpumarket bids"
+    )
+    if "outputs" in order and not client.caller.address.home:
         advise(f"Its results will wait on the node for a week: gpumarket cp {name}:/out DIR")
     advise(f"To end it and its leases: gpumarket cancel {name}")
 
 
 def bids(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:
-    """Show all bids, finished ones too, and why those that wait do.
+    """Show all bids, finished ones too, and why the open ones are waiting.
 
     Example: gpumarket bids --limit 10
     """
-    found = bidder_of(context).bids(limit)
+    found = client_of(context).bids(limit)
     if as_json:
         print_json(found)
     elif found:
@@ -117,13 +73,13 @@ def amend(
     context: typer.Context,
     which: Which,
     max_price: Annotated[str | None, text_option("--max-price", "USD", "For its next lease.")] = None,
-    budget: Budget = None,
+    budget: Annotated[str | None, text_option("--budget", "USD", "For all of its leases together.")] = None,
     priority: Priority = None,
     expires: Expires = None,
     keep: Annotated[bool | None, typer.Option("--keep/--no-keep", help=_KEEP, show_default=False)] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change a bid. It keeps its age. The value `none` removes a limit.
+    """Change a bid, without placing it anew. The value `none` removes a limit.
 
     Example: gpumarket amend 3f9a --max-price 0.30
     """
@@ -137,20 +93,20 @@ def amend(
             changes[name] = None if text == "none" else typed(option, text, parse)
     if not changes:
         raise BadInput("say what to change: --max-price, --budget, --priority, --expires or --keep.")
-    _show(bidder_of(context).change_bid(which, cast(BidChangeJson, changes)), as_json)
+    _show(client_of(context).change_bid(which, cast(BidChangeJson, changes)), as_json)
 
 
 def cancel(
     context: typer.Context,
     which: Which,
-    leave: Annotated[bool, flag("--leave", "Let the leases that run go on.")] = False,
+    leave: Annotated[bool, typer.Option("--leave", help="Let its running leases go on.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Cancel a bid, and end its leases and its jobs.
 
     Example: gpumarket cancel 3f9a
     """
-    found = bidder_of(context).cancel_bid(which, leave)
+    found = client_of(context).cancel_bid(which, leave)
     _show(found, as_json)
     if found["current"] and leave:
         advise(f"To stop paying later: gpumarket cancel {found['id'][:8]}")
@@ -167,7 +123,7 @@ def budget(
 
     Example: gpumarket budget --daily 20
     """
-    amount, client = None if daily == "none" else typed("--daily", daily, exact_usd), bidder_of(context)
+    amount, client = None if daily == "none" else typed("--daily", daily, exact_usd), client_of(context)
     found = client.budget() if daily is None else client.set_budget(amount)
     if as_json:
         print_json(found)

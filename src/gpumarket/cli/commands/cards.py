@@ -16,7 +16,7 @@ def cards(context: typer.Context, as_json: AsJson = False) -> None:
     Example: gpumarket cards
     """
     client = client_of(context)
-    own, rented = client.cards(), [lease for lease in client.live_leases() if lease["role"] == "buyer"]
+    own, rented = client.cards(), [lease for lease in client.leases(live=True) if lease["role"] == "buyer"]
     if as_json:
         rows = [
             {"lease": lease["id"], "gpu": lease["gpu"], **card} for lease in rented for card in lease["cards"]
@@ -47,7 +47,7 @@ def pause(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 def resume(context: typer.Context, as_json: AsJson = False) -> None:
-    """List your cards again, without waiting for a quiet spell.
+    """List your cards again, without waiting until they have been unused for a while.
 
     Example: gpumarket resume
     """

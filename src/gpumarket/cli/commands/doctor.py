@@ -8,7 +8,7 @@ from gpumarket.schema.status import CheckJson
 
 
 def doctor(context: typer.Context, as_json: AsJson = False) -> None:
-    """Check the driver, podman, CDI, limits, clock, reachability and hub, and say how to mend each.
+    """Check the driver, podman, CDI, limits, clock, reachability and hub, and say how to fix each.
 
     Example: gpumarket doctor
     """
@@ -23,7 +23,7 @@ def doctor(context: typer.Context, as_json: AsJson = False) -> None:
                 result = check["result"].upper() if check["result"] == "failed" else check["result"]
                 say(hanging(f"{result:<8} {check['check']:<13}", check["found"]))
                 if check["mend"]:
-                    say(hanging(f"{'':<9}{'mend':<13}", check["mend"]))
+                    say(hanging(f"{'':<9}{'fix':<13}", check["mend"]))
 
     checks: list[CheckJson] = []
     trio.run(collect)

@@ -28,7 +28,7 @@ def events(
     current: Annotated[
         bool, typer.Option("--current", help="Begin with all that is on sale or unfinished.")
     ] = False,
-    limit: Annotated[int | None, limit_option("Stop after so many.")] = None,
+    limit: Annotated[int | None, limit_option("Stop after N events.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each as one line of JSON.")] = False,
 ) -> None:
     """Print changes of asks, bids, leases and jobs as they happen, until Ctrl-C.
@@ -64,7 +64,7 @@ def _follow(stream: "EventStream") -> Iterator["Event"]:
             if error.code not in ("no_answer", "no_node"):
                 raise
             if not is_away:
-                advise("The node has hung up. Waiting for it.")
+                advise("The node closed the connection. Waiting for it to come back.")
             is_away = True
             time.sleep(0.5)
 

@@ -12,38 +12,29 @@ from gpumarket.cli.actions.follow_jobs import conclude, exit_code_of, follow_job
 from gpumarket.cli.commands.search import explain_book
 from gpumarket.cli.display.job import RankScreen
 from gpumarket.cli.display.output import advise, print_json, print_result
-from gpumarket.cli.options.common import address_of, client_of
+from gpumarket.cli.options.common import client_of
+from gpumarket.cli.options.order import request_of
 from gpumarket.records.errors import CannotDo
-from gpumarket.schema.bids import BidJson, BidOrderJson
-from gpumarket.schema.market import Json, RequestJson
+from gpumarket.schema.bids import BidJson
+from gpumarket.schema.fields import Json
+from gpumarket.schema.orders import BidOrderJson
 
 if TYPE_CHECKING:
-    from gpumarket.client.bids import BidClient
+    from gpumarket.client.client import Client
 
 
-def bidder_of(context: typer.Context) -> "BidClient":
-    from gpumarket.client.bids import BidClient
-
-    return BidClient(address_of(context))
-
-
-def place(context: typer.Context, order: Json) -> tuple["BidClient", BidJson]:
-    from gpumarket.lease.bid import BidOrder, read_expiry
-    from gpumarket.records.fields import Fields
-
-    BidOrder.read(Fields(order))  # A bad order is bad input even when no node is running.
-    read_expiry(Fields(order), 0)
-    client = bidder_of(context)
+def place(context: typer.Context, order: Json) -> tuple["Client", BidJson]:
+    client = client_of(context)
     return client, client.place(cast(BidOrderJson, with_files_sent(client, order)))
 
 
-def place_now(context: typer.Context, wanted: RequestJson, order: Json) -> tuple["BidClient", BidJson]:
+def place_now(context: typer.Context, order: Json) -> tuple["Client", BidJson]:
     try:
         return place(context, {**order, "now": True})
     except (KeyboardInterrupt, CannotDo) as error:
         code = getattr(error, "code", "no_answer")
-        if code == "no_match" and not (client := client_of(context)).search(wanted):
-            explain_book(client, wanted, order)
+        if code == "no_match" and not (client := client_of(context)).search(request_of(order)):
+            explain_book(client, order)
         elif code == "no_answer":
             advise(
                 "The node may have got the leases all the same. Look at `gpumarket bids` before renting again."
@@ -51,11 +42,9 @@ def place_now(context: typer.Context, wanted: RequestJson, order: Json) -> tuple
         raise
 
 
-def run_group(
-    context: typer.Context, wanted: RequestJson, order: Json, *, detach: bool, as_json: bool
-) -> None:
+def run_group(context: typer.Context, order: Json, *, detach: bool, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    client, bid = place_now(context, wanted, order)
+    client, bid = place_now(context, order)
     code = 0
     with ExitStack() as stack:
         screens = {

@@ -55,22 +55,22 @@ def _usdc(name: str, metavar: str, about: str) -> Any:
 def up(
     context: typer.Context,
     api: Annotated[
-        str | None, text_option("--api", "HOST:PORT", "Where it listens. At first, loopback.")
+        str | None, text_option("--api", "HOST:PORT", "Where it listens. Default: loopback.")
     ] = None,
     url: Annotated[
         str | None, text_option("--url", "URL", "Where nodes reach it, as behind a proxy.")
     ] = None,
-    name: Annotated[str | None, text_option("--name", "TEXT", "What its record calls it.")] = None,
-    fee_bps: Annotated[int | None, text_option("--fee-bps", "N", "Its fee: 100 is 1%. At first, 0.")] = None,
+    name: Annotated[str | None, text_option("--name", "TEXT", "The name in its signed record.")] = None,
+    fee_bps: Annotated[int | None, text_option("--fee-bps", "N", "Its fee: 100 is 1%. Default: 0.")] = None,
     hold: Annotated[
-        str | None, text_option("--hold", "DURATION", "The rent to hold ahead. At first, 1h.")
+        str | None, text_option("--hold", "DURATION", "The rent to hold ahead. Default: 1h.")
     ] = None,
     webhook: Annotated[str | None, text_option("--webhook", "URL", "Post each event here, signed.")] = None,
     tls_cert: Annotated[
         str | None, text_option("--tls-cert", "FILE", "Serve HTTPS with this certificate.")
     ] = None,
     tls_key: Annotated[
-        str | None, text_option("--tls-key", "FILE", "Its key, if that is a file apart.")
+        str | None, text_option("--tls-key", "FILE", "Its key, if that is in a separate file.")
     ] = None,
     rpc: Annotated[str | None, _usdc("--rpc", "URL", "A node of the chain.")] = None,
     token: Annotated[str | None, _usdc("--token", "ADDRESS", "The USDC contract.")] = None,
@@ -78,9 +78,11 @@ def up(
         str | None, _usdc("--gas-key", "FILE", "The key that pays gas, and keeps the USDC.")
     ] = None,
     confirmations: Annotated[
-        int | None, _usdc("--confirmations", "N", "Blocks to wait for. At first, 1.")
+        int | None, _usdc("--confirmations", "N", "Blocks to wait for. Default: 1.")
     ] = None,
-    min_transfer: Annotated[str | None, _usdc("--min-transfer", "USD", "In or out. At first, 0.01.")] = None,
+    min_transfer: Annotated[
+        str | None, _usdc("--min-transfer", "USD", "The smallest deposit or withdrawal. Default: 0.01.")
+    ] = None,
     foreground: Foreground = False,
     as_json: AsJson = False,
 ) -> None:
@@ -112,7 +114,7 @@ def up(
 
 @hub.command()
 def down(context: typer.Context, as_json: AsJson = False) -> None:
-    """Stop the hub. Running leases go on for as long as their holds reach.
+    """Stop the hub. Running leases go on until their holds run out.
 
     Example: gpumarket hub down
     """
@@ -121,7 +123,7 @@ def down(context: typer.Context, as_json: AsJson = False) -> None:
 
 @hub.command()
 def status(context: typer.Context, as_json: AsJson = False) -> None:
-    """Show the hub: its URL, key, terms and troubles.
+    """Show the hub: its URL, key, terms and problems.
 
     Example: gpumarket hub status
     """
@@ -170,7 +172,7 @@ def _grant(call: Callable[[str], GrantJson], ref: str | None, as_json: bool) -> 
 
 @hub.command()
 def unfreeze(context: typer.Context, as_json: AsJson = False) -> None:
-    """Open payouts again, taking whatever the vault has too much to be nobody's.
+    """Resume frozen payouts. Any surplus in the vault is credited to nobody.
 
     Example: gpumarket hub unfreeze
     """

@@ -34,10 +34,10 @@ def execute(
     ] = None,
     terminal: Annotated[
         bool | None,
-        typer.Option("--tty/--no-tty", "-t/-T", help="A terminal. By default, if you are at one."),
+        typer.Option("--tty/--no-tty", "-t/-T", help="Give it a terminal. Default: if you have one."),
     ] = None,
 ) -> None:
-    """Run a further command in a running job, and exit with its code.
+    """Run another command in a running job, and exit with its code.
 
     Example: gpumarket exec 3f9a -- nvidia-smi
     """
@@ -74,9 +74,9 @@ def cp(
     target: Annotated[str, typer.Argument(help="The same, on the other side.", show_default=False)],
     as_json: AsJson = False,
 ) -> None:
-    """Copy to or from a job's /in, /out or /checkpoint. Run again, it goes on where it was cut off.
+    """Copy to or from a job's /in, /out or /checkpoint. An interrupted copy resumes when you run it again.
 
-    What a folder holds goes into the target. Every file is verified.
+    A folder's contents go into the target. Every file is verified.
 
     Example: gpumarket cp 3f9a:/out/model.pt .
     """
@@ -103,7 +103,7 @@ def forward(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Make a port of a job one on this machine's loopback, until Ctrl-C or the job's end.
+    """Open a job's port on this machine's loopback, until Ctrl-C or the job's end.
 
     Example: gpumarket forward 3f9a 8888
     """

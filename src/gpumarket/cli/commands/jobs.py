@@ -13,61 +13,26 @@ from gpumarket.cli.commands.leases import Newest
 from gpumarket.cli.commands.search import explain_book
 from gpumarket.cli.display.job import JobScreen, Transcript
 from gpumarket.cli.display.output import advise, print_json, print_result, print_table
-from gpumarket.cli.options.common import AsJson, Job, client_of, given, text_option
-from gpumarket.cli.options.order import (
-    Budget,
-    Egress,
-    Entrypoint,
-    Env,
-    Exclude,
-    Gitignore,
-    Inputs,
-    Nodes,
-    Outputs,
-    Ports,
-    Prepay,
-    Same,
-    Term,
-    User,
-    Workdir,
-    flag,
-    group_of,
-    job_of,
-    limits_of,
-    request_of,
-)
-from gpumarket.cli.options.request import takes_request
+from gpumarket.cli.options.common import AsJson, Job, client_of
+from gpumarket.cli.options.order import takes_order
 from gpumarket.records.errors import BadInput
 from gpumarket.records.units import format_duration
-from gpumarket.schema.jobs import JobJson, RunJson
-from gpumarket.schema.market import RequestJson
+from gpumarket.schema.fields import Json
+from gpumarket.schema.jobs import JobJson
+from gpumarket.schema.orders import GroupJson, RunJson
 
 
-@takes_request
+class _RunOptions(RunJson, GroupJson):
+    pass
+
+
+@takes_order(_RunOptions)
 def run(
     context: typer.Context,
-    request: RequestJson,
-    image: Annotated[str, text_option("--image", "IMAGE", "Such as pytorch/pytorch:latest.")],
-    inputs: Inputs = None,
-    exclude: Exclude = None,
-    gitignore: Gitignore = False,
-    outputs: Outputs = None,
-    env: Env = None,
-    workdir: Workdir = None,
-    entrypoint: Entrypoint = None,
-    user: User = None,
-    term: Term = None,
-    budget: Budget = None,
-    prepay: Prepay = None,
-    lease: Annotated[str | None, text_option("--lease", "LEASE", "Run on this one, which you hold.")] = None,
-    egress: Egress = False,
-    retry: Annotated[
-        bool, flag("--retry", "If the seller drops it, go on elsewhere from /checkpoint.")
+    order: Json,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return once it runs, and leave it to the node.")
     ] = False,
-    detach: Annotated[bool, flag("--detach", "Return once it runs, and leave it to the node.")] = False,
-    nodes: Nodes = None,
-    same: Same = None,
-    ports: Ports = None,
     as_json: AsJson = False,
 ) -> None:
     """Rent the best match, run the command after `--` in a container on it, and stop paying.
@@ -76,20 +41,12 @@ def run(
 
     Example: gpumarket run --gpu 4090 --image python:3.12 --in ./data --out ./results -- python train.py
     """
-    from gpumarket.lease.jobs.order import JobOrder
-    from gpumarket.records.fields import Fields
-
-    order = {**request, "image": image, "egress": egress, **limits_of(term, budget)}
-    order |= job_of(context, inputs, outputs, env, prepay)
-    order |= given(workdir=workdir, entrypoint=entrypoint, user=user)
-    order |= given(exclude=exclude or None, gitignore=gitignore or None)
-    wanted = request_of(request, order)
-    if group := group_of(nodes, same, ports):
+    lease, outputs = order.get("lease"), order.get("outputs")
+    if order.keys() & GroupJson.__annotations__:
         if lease:
             raise BadInput("--lease is one machine, so it cannot go with --nodes.")
-        return run_group(context, wanted, {**order, **group, "keep": retry}, detach=detach, as_json=as_json)
-    order |= {"retry": retry, **given(lease=lease)}
-    JobOrder.read(Fields(order))
+        as_a_bid = {"keep" if name == "retry" else name: value for name, value in order.items()}
+        return run_group(context, as_a_bid, detach=detach, as_json=as_json)
     client = client_of(context)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job = client.run(cast(RunJson, with_files_sent(client, order)))
@@ -102,7 +59,7 @@ def run(
             conclude(job, as_json, is_held=bool(lease))
             raise typer.Exit(130) from None
     if job["reason"] == "no_match":
-        explain_book(client, wanted, order)
+        explain_book(client, order)
     if detach and job["state"] == "running":
         print_result(job, job["id"], as_json)
         if outputs and not client.caller.address.home:

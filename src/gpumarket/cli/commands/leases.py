@@ -11,47 +11,43 @@ from gpumarket.cli.display.money import print_ledger, print_ledger_csv
 from gpumarket.cli.display.output import advise, print_json
 from gpumarket.cli.display.tables import print_leases
 from gpumarket.cli.options.common import AsJson, client_of, limit_option
-from gpumarket.cli.options.order import Budget, Nodes, Same, Term, group_of, limits_of
-from gpumarket.cli.options.request import takes_request
+from gpumarket.cli.options.order import takes_order
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
-from gpumarket.schema.market import LeaseJson, RentJson, RequestJson
+from gpumarket.schema.fields import Json
+from gpumarket.schema.market import LeaseJson
+from gpumarket.schema.orders import GroupJson, LimitsJson, MachineJson, RentJson
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
 
-Newest = Annotated[int | None, limit_option("Only the newest so many.")]
+Newest = Annotated[int | None, limit_option("Show only the newest N.")]
 
 
-@takes_request
-def rent(
-    context: typer.Context,
-    request: RequestJson,
-    term: Term = None,
-    budget: Budget = None,
-    nodes: Nodes = None,
-    same: Same = None,
-    as_json: AsJson = False,
-) -> None:
+class _RentOptions(MachineJson, LimitsJson, GroupJson):
+    pass
+
+
+@takes_order(_RentOptions, without=["ports"])
+def rent(context: typer.Context, order: Json, as_json: AsJson = False) -> None:
     """Take the best match, and return the running lease. The node pays for it until it ends.
 
     With --nodes it returns a list of leases, and --max-price is for each of them.
 
     Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
     """
-    limits = limits_of(term, budget)
-    if group := group_of(nodes, same):
-        bidder, bid = place_now(context, request, {**request, **limits, **group})
+    if order.keys() & GroupJson.__annotations__:
+        bidder, bid = place_now(context, order)
         held = [bidder.lease(each) for each in bid["leases"]]
         print_json(held) if as_json else print_leases(held)
         return advise(f"To stop paying for all of them: gpumarket cancel {bid['id'][:8]}")
     client = client_of(context)
     try:
-        lease = client.rent(cast(RentJson, {**request, **limits}))
+        lease = client.rent(cast(RentJson, order))
     except (KeyboardInterrupt, CannotDo) as error:
         code = getattr(error, "code", "no_answer")
         if code == "no_match":
-            explain_book(client, request, limits)
+            explain_book(client, order)
         elif code == "no_answer":
             advise(
                 "The node may have got the lease all the same. Look at `gpumarket leases` before renting again."

@@ -20,7 +20,7 @@ def mcp(
         text_option(
             "--budget",
             "USD",
-            "What the agent may spend in all, over every restart. Without it, it only reads.",
+            "What the agent may spend in total, across restarts. Without it, it only reads.",
         ),
     ] = None,
     name: Annotated[
@@ -30,7 +30,7 @@ def mcp(
     max_term: Annotated[
         str,
         typer.Option(
-            "--max-term", metavar="DURATION", help="The longest that a lease may run, or a bid rest."
+            "--max-term", metavar="DURATION", help="The longest that a lease may run, or a bid may wait."
         ),
     ] = "8h",
     folder: Annotated[
@@ -41,14 +41,13 @@ def mcp(
 
     Example: gpumarket mcp --budget 5
     """
-    from gpumarket.lease.agreement import MAX_TERM_MS
-    from gpumarket.lease.token import NAME
+    from gpumarket.records.bounds import MAX_TERM_MS, TOKEN_NAME
 
     if (micro_usd := typed("--budget", budget, typed_usd)) == 0:
         raise BadInput("--budget must be above 0. Leave it out for an agent that only reads.")
     if not 1000 <= (max_term_ms := typed("--max-term", max_term, typed_duration_ms) or 0) <= MAX_TERM_MS:
         raise BadInput("--max-term must be from 1s to 3650d.")
-    if name is not None and not re.fullmatch(NAME, name):
+    if name is not None and not re.fullmatch(TOKEN_NAME, name):
         raise BadInput(f"--name: {quoted(name)} is not a token's name: up to 64 letters, digits and '.-_'.")
     shared = None if folder is None else Path(folder).expanduser().resolve()
     if shared and not (folder and shared.is_dir()):

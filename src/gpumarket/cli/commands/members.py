@@ -13,7 +13,8 @@ from gpumarket.cli.options.common import AsJson, client_of, exact_usd, given, te
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
-from gpumarket.schema.status import InviteOrderJson, MemberJson
+from gpumarket.schema.settings import InviteOrderJson
+from gpumarket.schema.status import MemberJson
 
 members = typer.Typer()
 

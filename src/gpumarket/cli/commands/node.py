@@ -23,10 +23,14 @@ from gpumarket.records.errors import BadInput, CannotDo, within
 
 def up(
     context: typer.Context,
-    join: Annotated[str | None, text_option("--join", "INVITE", "Join the market that this is for.")] = None,
+    join: Annotated[
+        str | None, text_option("--join", "INVITE", "Join the market that this invite is for.")
+    ] = None,
     relay: Annotated[
         bool | None,
-        typer.Option("--relay/--no-relay", help="Be a meeting point, and relay for sellers behind routers."),
+        typer.Option(
+            "--relay/--no-relay", help="Help nodes find each other, and relay for those behind routers."
+        ),
     ] = None,
     private: Annotated[
         bool | None,
@@ -41,24 +45,24 @@ def up(
     ] = None,
     listen: Annotated[
         str | None,
-        text_option("--listen", "MULTIADDR", "Where peers dial it, or none. At first, every interface."),
+        text_option("--listen", "MULTIADDR", "Where peers dial it, or none. Default: every interface."),
     ] = None,
     peer: Annotated[
         list[str] | None,
         text_option("--peer", "MULTIADDR", "A node to stay connected to. Repeat for several."),
     ] = None,
     market: Annotated[
-        str | None, text_option("--market", "NAME", "The market to join. At first, public.")
+        str | None, text_option("--market", "NAME", "The market to join. Default: public.")
     ] = None,
     api: Annotated[
-        str | None, text_option("--api", "HOST:PORT", "Where the API listens. At first, loopback.")
+        str | None, text_option("--api", "HOST:PORT", "Where the API listens. Default: loopback.")
     ] = None,
     publish: Annotated[
         str | None, text_option("--publish", "HOST:PORT", "Serve the book, and only that, to the public.")
     ] = None,
     hub: Annotated[str | None, text_option("--hub", "URL", "Pay and be paid through this hub.")] = None,
     hub_key: Annotated[
-        str | None, text_option("--hub-key", "KEY", "The key that it must have. At first, the one it shows.")
+        str | None, text_option("--hub-key", "KEY", "The key that it must have. Default: the one it shows.")
     ] = None,
     hub_ca: Annotated[
         str | None, text_option("--hub-ca", "FILE", "Trust this certificate for its TLS.")
@@ -68,13 +72,14 @@ def up(
         str | None, text_option("--webhook", "URL", "Post each lease event here, signed.")
     ] = None,
     settle: Annotated[
-        list[str] | None, text_option("--settle", "KIND[=ARG]", "A kind of settlement from another package.")
+        list[str] | None,
+        text_option("--settle", "KIND[=ARG]", "Use a settlement plug-in from another package."),
     ] = None,
     ask_ttl: Annotated[
-        str | None, text_option("--ask-ttl", "DURATION", "How long an ask lives. At first, 3m.")
+        str | None, text_option("--ask-ttl", "DURATION", "How long an ask lives. Default: 3m.")
     ] = None,
     image_cache: Annotated[
-        str | None, text_option("--image-cache", "SIZE", "For the images of buyers' jobs. At first, 50GB.")
+        str | None, text_option("--image-cache", "SIZE", "For the images of buyers' jobs. Default: 50GB.")
     ] = None,
     foreground: Foreground = False,
     as_json: AsJson = False,
@@ -182,7 +187,7 @@ def ui(
     ticket["url"] = client.caller.address.url + "".join(ticket["url"].partition("/ui/")[1:])
     print_result(ticket, ticket["url"], as_json)
     if as_json or no_browser or not open_in_browser(ticket["url"]):
-        advise("Open this address within two minutes. It works once, and then that browser stays let in.")
+        advise("Open this address within two minutes. It works once, and then that browser stays logged in.")
 
 
 def demo(as_json: AsJson = False) -> None:

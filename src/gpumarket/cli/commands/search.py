@@ -1,7 +1,6 @@
 """Commands that look at the market."""
 
 import time
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
@@ -9,12 +8,17 @@ import typer
 from gpumarket.cli.display.output import advise, counted, print_json
 from gpumarket.cli.display.tables import print_matches, print_prices
 from gpumarket.cli.options.common import AsJson, client_of, given, limit_option, text_option, typed
-from gpumarket.cli.options.request import takes_request
+from gpumarket.cli.options.order import check_here, request_of, takes_order
 from gpumarket.records.errors import BadInput
-from gpumarket.records.fields import Fields
 from gpumarket.records.money import read_usd
 from gpumarket.records.units import typed_duration_ms
-from gpumarket.schema.market import MatchJson, MissesJson, RequestJson, SearchJson
+from gpumarket.schema.fields import Json
+from gpumarket.schema.market import MatchJson, MissesJson
+from gpumarket.schema.orders import (
+    MachineJson,
+    RequestJson,
+    SearchJson,
+)
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
@@ -28,10 +32,10 @@ _Sources = Annotated[
 ]
 
 
-@takes_request
+@takes_order(MachineJson)
 def search(
     context: typer.Context,
-    request: RequestJson,
+    order: Json,
     sources: _Sources = None,
     term: Annotated[
         str | None, text_option("--for", "DURATION", "Only sellers that stay open so long.")
@@ -40,7 +44,7 @@ def search(
         bool, typer.Option("--with-market", help="With --from, show the book too.")
     ] = False,
     limit: Annotated[
-        int | None, limit_option(f"Only the cheapest so many. A table has {_TABLE_ROWS}.")
+        int | None, limit_option(f"Show only the cheapest N. A table has {_TABLE_ROWS}.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -48,17 +52,19 @@ def search(
 
     Example: gpumarket search --count 2 --vram 80GB --interconnect nvlink --max-price 4
     """
-    if sources and (request.get("min_reliability") or request.get("jobs")):
+    if sources and (order.get("min_reliability") or order.get("jobs")):
         raise BadInput(
             "a descriptor cannot be rented from, so --min-reliability and --jobs cannot go with --from."
         )
     if term_ms := typed("--for", term, typed_duration_ms):
-        request["term_ms"] = term_ms
+        order["term_ms"] = term_ms
+    if sources:
+        check_here(RequestJson, order)
     most = limit or (None if as_json else _TABLE_ROWS + 1)
     client = client_of(context) if with_market or not sources else None
     catalogs = _catalogs(sources)
-    matches = client.search(cast(SearchJson, {**request, **given(limit=most)})) if client else []
-    matches = sorted(matches + _matches_in(catalogs, request), key=_by_price)[:most]
+    matches = client.search(cast(SearchJson, {**order, **given(limit=most)})) if client else []
+    matches = sorted(matches + _matches_in(catalogs, order), key=_by_price)[:most]
     if as_json:
         print_json(matches)
     elif matches:
@@ -66,24 +72,26 @@ def search(
         if len(matches) > (limit or _TABLE_ROWS):
             advise(f"These are the cheapest {_TABLE_ROWS}. --limit shows more.")
     if not matches and client:
-        explain_book(client, request, request)
+        explain_book(client, order)
     if not matches and catalogs:
         from gpumarket.market.search.misses import explain
         from gpumarket.market.search.request import Request
         from gpumarket.schema.views import misses_json
 
         offers = [(offer, None) for catalog in catalogs for offer in catalog.offers]
-        _print_misses(misses_json(explain(offers, Request.read(Fields(request)))), ", ".join(sources or ()))
+        _print_misses(misses_json(explain(offers, Request.of(order))), ", ".join(sources or ()))
 
 
 def prices(
     context: typer.Context,
     gpu: Annotated[list[str] | None, text_option("--gpu", "MODEL", "Only this card. Repeatable.")] = None,
-    history: Annotated[str | None, text_option("--history", "DURATION", "Also the past: 24h, 30d.")] = None,
+    history: Annotated[
+        str | None, text_option("--history", "DURATION", "Also show past prices, such as for 24h or 30d.")
+    ] = None,
     sources: _Sources = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each card's depth, and its low, median and high price for one GPU-hour.
+    """Show how many of each card are on sale, and its low, median and high price for one GPU-hour.
 
     Example: gpumarket prices --gpu 4090 --history 24h
     """
@@ -96,7 +104,8 @@ def prices(
         from gpumarket.schema.views import prices_json
 
         offers = [(offer, None) for catalog in _catalogs(sources) for offer in catalog.offers]
-        rows = prices_json(Depth(offers), {}, Request.read(Fields({"gpu": gpu})))
+        check_here(RequestJson, {"gpu": gpu})
+        rows = prices_json(Depth(offers), {}, Request.of({"gpu": gpu}))
     else:
         rows = client_of(context).prices(gpu or (), history_ms)
     if as_json:
@@ -109,8 +118,8 @@ def prices(
         advise("No such card is on sale." if gpu else "Nothing is on sale.")
 
 
-def explain_book(client: "Client", request: RequestJson, limits: Mapping[str, object]) -> None:
-    misses = client.explain(cast(RequestJson, {**request, **given(term_ms=limits.get("term_ms"))}))
+def explain_book(client: "Client", order: Json) -> None:
+    misses = client.explain(request_of(order))
     if (node := client.status())["clock_warning"]:
         advise(f"Check the time: {node['clock_warning']}")
     if misses["considered"]:
@@ -139,12 +148,14 @@ def _catalogs(sources: list[str] | None) -> list["Catalog"]:
     return read_catalogs(sources)
 
 
-def _matches_in(catalogs: list["Catalog"], asked: RequestJson) -> list[MatchJson]:
+def _matches_in(catalogs: list["Catalog"], asked: Json) -> list[MatchJson]:
+    if not catalogs:
+        return []
     from gpumarket.market.search.matching import match
     from gpumarket.market.search.request import Request
     from gpumarket.schema.views import quote_json
 
-    request, now_ms = Request.read(Fields(asked)), time.time_ns() // 10**6
+    request, now_ms = Request.of(asked), time.time_ns() // 10**6
     return [
         {**quote_json(offer, quote, now_ms), "seller": catalog.provider, "source": catalog.source}
         for catalog in catalogs

@@ -21,11 +21,12 @@ from gpumarket.cli.options.common import (
     typed,
 )
 from gpumarket.market.offers.hours import Hours
-from gpumarket.market.offers.terms import MAX_NOTICE_MS
+from gpumarket.records.bounds import MAX_NOTICE_MS
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.keys import typed_key
 from gpumarket.records.units import HOUR_MS, format_duration, typed_duration_ms, typed_size_mb
-from gpumarket.schema.selling import OfferJson, SellJson
+from gpumarket.schema.selling import OfferJson
+from gpumarket.schema.settings import SellJson
 
 _MAX_FILE_BYTES = 2**21
 
@@ -48,14 +49,16 @@ def _say_why_no_jobs(listed: list[OfferJson]) -> None:
 def sell(
     context: typer.Context,
     price: Annotated[
-        str | None, text_option("--price", "USD", "For one card for an hour. The default is auto.", "Price")
+        str | None, text_option("--price", "USD", "USD an hour for one card. Default: auto.", "Price")
     ] = None,
     floor: Annotated[
-        str | None, text_option("--floor", "USD", "The least that auto may ask.", "Price")
+        str | None, text_option("--floor", "USD", "The lowest that an automatic price may go.", "Price")
     ] = None,
     electricity: Annotated[
         str | None,
-        text_option("--electricity", "USD", "For a kWh. Never ask less than the power costs.", "Price"),
+        text_option(
+            "--electricity", "USD", "USD for a kWh. The price then covers the card's power.", "Price"
+        ),
     ] = None,
     hours: Annotated[
         list[str] | None,
@@ -63,17 +66,23 @@ def sell(
     ] = None,
     playing: Annotated[
         list[str] | None,
-        _for_owner("--playing", "PROGRAM", "While it or a Steam game runs, the cards are yours. Or none."),
+        _for_owner(
+            "--playing",
+            "PROGRAM",
+            "Take the cards back while this runs. Steam games count too, unless you give none.",
+        ),
     ] = None,
     quiet: Annotated[
         str | None,
-        _for_owner("--quiet-for", "DURATION", "Sell again after this long unused. The default is 5m."),
+        _for_owner(
+            "--quiet-for", "DURATION", "List a card again after it has been unused this long. Default: 5m."
+        ),
     ] = None,
     max_temp: Annotated[
         int | None, _for_owner("--max-temp", "CELSIUS", "Stop selling a card above this.")
     ] = None,
     gpu: Annotated[
-        list[str] | None, text_option("--gpu", "MODEL", "Only these of the cards. Repeatable.")
+        list[str] | None, text_option("--gpu", "MODEL", "Sell only cards of this model. Repeatable.")
     ] = None,
     offer: Annotated[
         str | None, text_option("--offer", "FILE", "Declare cards in JSON, in place of detecting them.")
@@ -86,25 +95,30 @@ def sell(
         text_option("--allow", "KEY", "Take IOUs and jobs from this buyer. Repeatable."),
     ] = None,
     voucher_every: Annotated[
-        str | None, text_option("--voucher-every", "DURATION", "How often a buyer pays. The default is 10s.")
+        str | None, text_option("--voucher-every", "DURATION", "How often a buyer pays. Default: 10s.")
     ] = None,
     credit_window: Annotated[
-        str | None, text_option("--credit-window", "DURATION", "The most to serve unpaid. The default is 2m.")
+        str | None,
+        text_option("--credit-window", "DURATION", "How long a running lease may go unpaid. Default: 2m."),
     ] = None,
     device: Annotated[
-        list[str] | None, _for_jobs("--device", "CDI_NAME", "One for each card, in order: nvidia.com/gpu=0.")
+        list[str] | None,
+        _for_jobs(
+            "--device", "CDI_NAME", "For declared cards that run jobs, one for each: nvidia.com/gpu=0."
+        ),
     ] = None,
     image: Annotated[
-        list[str] | None, _for_jobs("--image", "PATTERN", "Run only these: 'pytorch/*'.")
+        list[str] | None, _for_jobs("--image", "PATTERN", "Run only these images, such as 'pytorch/*'.")
     ] = None,
     registry: Annotated[
-        list[str] | None, _for_jobs("--registry", "HOST:PORT", "A private one that images may come from.")
+        list[str] | None,
+        _for_jobs("--registry", "HOST:PORT", "A private registry that images may come from."),
     ] = None,
     job_disk: Annotated[
-        str | None, _for_jobs("--job-disk", "SIZE", "For each job. The default is 20GB.")
+        str | None, _for_jobs("--job-disk", "SIZE", "The disk for each job. Default: 20GB.")
     ] = None,
     notice: Annotated[
-        str | None, _for_jobs("--notice", "DURATION", "From SIGTERM to the kill. The default is 10s.")
+        str | None, _for_jobs("--notice", "DURATION", "From SIGTERM to the kill. Default: 10s.")
     ] = None,
     egress: Annotated[
         bool,
@@ -115,7 +129,7 @@ def sell(
 ) -> None:
     """List this machine's cards, or those that a file declares. Listing them again replaces their offers.
 
-    Your hours, programs, quiet spell and temperature stay until you give them again.
+    --hours, --playing, --quiet-for and --max-temp keep their values unless you give them again.
 
     Example: gpumarket sell --price auto --electricity 0.30 --hours 23:00-08:00
     """

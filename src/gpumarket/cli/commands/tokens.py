@@ -1,6 +1,6 @@
 """Commands for the API's named tokens."""
 
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated, cast
 
 import typer
 
@@ -8,7 +8,7 @@ from gpumarket.cli.display.output import advise, counted, print_json, print_resu
 from gpumarket.cli.options.common import (
     AsJson,
     Ref,
-    address_of,
+    client_of,
     exact_usd,
     given,
     text_option,
@@ -16,10 +16,8 @@ from gpumarket.cli.options.common import (
     wants_json,
 )
 from gpumarket.records.errors import BadInput, CannotDo, quoted
-from gpumarket.schema.tokens import TokenChangeJson, TokenJson, TokenOrderJson
-
-if TYPE_CHECKING:
-    from gpumarket.client.tokens import TokenClient
+from gpumarket.schema.settings import TokenChangeJson, TokenOrderJson
+from gpumarket.schema.tokens import TokenJson
 
 token = typer.Typer()
 
@@ -49,13 +47,13 @@ def list_tokens(context: typer.Context, as_json: AsJson = False) -> None:
 
     Example: gpumarket token list
     """
-    client = _client(context)
+    client = client_of(context)
     try:
-        found = client.all()
+        found = client.tokens()
     except CannotDo as error:
         if error.code != "forbidden":
             raise
-        found = [client.own()]
+        found = [client.own_token()]
     if wants_json(context, as_json) if context.info_name == "list" else as_json:
         print_json(found)
     elif found:
@@ -83,7 +81,7 @@ def create(
     if limits and "buy" not in _split(scopes):
         raise BadInput("--budget and --max-cards limit what a token rents, so they need --scope buy.")
     order = {"name": name, "scopes": _split(scopes) or ["read"], **limits}
-    made = _client(context).create(cast(TokenOrderJson, order), ref)
+    made = client_of(context).create_token(cast(TokenOrderJson, order), ref)
     print_json(made) if wants_json(context, as_json) else print(made["token"])
     advise(f"{_in_words(made)} Keep its secret now: it is not shown again.")
 
@@ -103,7 +101,7 @@ def change(
     """
     if not (changes := given(scopes=_split(scopes) if scopes else None) | _limits(budget, max_cards)):
         raise BadInput("say what to change: --scope, --budget or --max-cards.")
-    changed = _client(context).change(name, cast(TokenChangeJson, changes))
+    changed = client_of(context).change_token(name, cast(TokenChangeJson, changes))
     print_result(changed, _in_words(changed), wants_json(context, as_json))
 
 
@@ -113,18 +111,12 @@ def revoke(context: typer.Context, name: _Name, as_json: AsJson = False) -> None
 
     Example: gpumarket token revoke agent
     """
-    gone = _client(context).revoke(name)
+    gone = client_of(context).revoke_token(name)
     print_result(
         gone,
         f"{gone['name']} is revoked. It has spent ${usd(gone['spent_usd'])}.",
         wants_json(context, as_json),
     )
-
-
-def _client(context: typer.Context) -> "TokenClient":
-    from gpumarket.client.tokens import TokenClient
-
-    return TokenClient(address_of(context))
 
 
 def _split(scopes: list[str] | None) -> list[str]:

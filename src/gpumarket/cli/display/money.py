@@ -3,6 +3,7 @@
 import csv
 import sys
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from gpumarket.cli.display.output import counted, print_note, print_pairs, print_table, say
 from gpumarket.cli.display.tables import MONEY
@@ -23,7 +24,8 @@ def print_ledger(ledger: LedgerJson) -> None:
             short_id(entry["counterparty"]),
             f"{entry['count']} x {entry['gpu']}",
             format_duration(entry["billed_ms"]),
-            ("+" if entry["role"] == "seller" else "-") + entry["paid_usd"],
+            ("+" if entry["role"] == "seller" else "-") * bool(Decimal(entry["paid_usd"]))
+            + entry["paid_usd"],
             _how_far(entry),
         )
         for entry in ledger["entries"]

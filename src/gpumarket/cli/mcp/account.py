@@ -1,8 +1,9 @@
 """The agent's named token. The node holds it to its budget and to its own leases, whatever this process does."""
 
 import json
+from collections.abc import Awaitable
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import trio
 from filelock import FileLock
@@ -24,12 +25,7 @@ _NOT_THERE = ("no_node", "unauthorized")  # After a crash, another node may have
 class AgentMarket(AsyncMarket):
     def __init__(self, url: str, token: str) -> None:
         super().__init__(url, token, patience="10s")  # Hosts give a tool about a minute.
-
-    async def call(self, method: str, path: str, body: object = None) -> Any:
-        return await self._caller.call(method, f"/v1/{path}", body)
-
-    async def own_token(self) -> TokenJson:
-        return cast(TokenJson, await self.call("GET", "token"))
+        self.api = self._api
 
 
 class _Kept(NamedTuple):
@@ -44,7 +40,7 @@ async def open_account(grant: Grant) -> AgentMarket:
     address = Address.find(grant.url, grant.token, grant.home)
     async with AgentMarket(address.url, address.token) as given:
         try:
-            token = await _unless_missing(given, "token")
+            token = await _unless_missing(given.api.own_token())
         except CannotDo as error:
             raise address.not_running() if address.home and error.code in _NOT_THERE else error from None
         if token:
@@ -83,12 +79,12 @@ def _check_named(token: TokenJson, grant: Grant) -> None:
 
 
 async def _secret_of(owner: AgentMarket, name: str, budget: int | None, path: Path) -> str:
-    token, kept = await _unless_missing(owner, f"tokens/{name}"), _read(path)
-    rights = (
+    token, kept = await _unless_missing(owner.api.token(name)), _read(path)
+    rights: Any = (
         {"scopes": ["read"]} if budget is None else {"scopes": ["read", "buy"], "budget": format_usd(budget)}
     )
     if token is None:
-        kept = _Kept((await owner.call("POST", "tokens", {"name": name, **rights}))["token"], budget)
+        kept = _Kept((await owner.api.create_token(rights | {"name": name}))["token"], budget)
     elif token["revoked"]:
         raise CannotDo(
             "revoked", f"the token {name} has been revoked. For a new budget, give another --name."
@@ -100,18 +96,18 @@ async def _secret_of(owner: AgentMarket, name: str, budget: int | None, path: Pa
             "Put that in GPUMARKET_TOKEN, or give another --name.",
         )
     elif budget is not None and budget != kept.budget:  # The user has written another figure.
-        await owner.call("PATCH", f"tokens/{name}", rights)
+        await owner.api.change_token(name, rights)
         kept = kept._replace(budget=budget)
     elif budget is not None and (token["budget_usd"] is None or read_usd(token["budget_usd"]) > budget):
         # A mere restart may lower the token's budget, but never undoes what the owner took away.
-        await owner.call("PATCH", f"tokens/{name}", {"budget": format_usd(budget)})
+        await owner.api.change_token(name, {"budget": format_usd(budget)})
     write_private(path, json.dumps(kept._asdict()).encode())
     return kept.secret
 
 
-async def _unless_missing(market: AgentMarket, path: str) -> TokenJson | None:
+async def _unless_missing(call: Awaitable[TokenJson]) -> TokenJson | None:
     try:
-        return cast(TokenJson, await market.call("GET", path))
+        return await call
     except CannotDo as error:
         if error.code == "not_found":
             return None

@@ -17,7 +17,7 @@ from gpumarket.client.files import preview_of
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.units import format_duration
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Json
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Actions:
         request.pop("limit", None)
         if found := await self._market.search(**request, limit=limit + 1):
             return _rows("offers", found, results.match_json, limit)
-        misses = await self._market.call("POST", "explain", keywords.order_of(request, keywords.Wanted))
+        misses = await self._market.api.explain(keywords.order_of(request, keywords.Wanted))
         return {"offers": [], **results.misses_json(misses)}
 
     async def prices(self, given: Fields) -> Json:
@@ -45,7 +45,7 @@ class Actions:
         )
 
     async def budget(self, _: Fields) -> Json:
-        shown = results.budget_json(await self._market.own_token())
+        shown = results.budget_json(await self._market.api.own_token())
         if self._grant.budget is None:
             return {**shown, "may_spend": False}
         return {**shown, "may_spend": True, "max_term": format_duration(self._grant.max_term_ms)}
@@ -87,7 +87,7 @@ class Actions:
         lease = await self._market.rent(**self._order(given, "term"))
         shown = results.lease_json(lease)
         with suppress(CannotDo):  # The agent must learn of its lease, whatever happens next.
-            token = await self._market.own_token()
+            token = await self._market.api.own_token()
             shown["budget_left_usd"] = token["left_usd"]
             if warning := results.cut_short(lease, token):
                 shown["warning"] = warning

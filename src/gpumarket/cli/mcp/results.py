@@ -11,11 +11,12 @@ from gpumarket.jobs.preview import Preview
 from gpumarket.lease.end import Reason
 from gpumarket.lease.jobs.job import Cause
 from gpumarket.lease.why import Why
-from gpumarket.market.offers.gpu import INTERCONNECTS
+from gpumarket.records.bounds import INTERCONNECTS
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import format_duration, format_instant, read_instant
-from gpumarket.schema.market import Json, MissesJson
+from gpumarket.schema.fields import Json
+from gpumarket.schema.market import MissesJson
 from gpumarket.schema.tokens import TokenJson
 
 _ADVICE = {

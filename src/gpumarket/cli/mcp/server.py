@@ -19,7 +19,7 @@ from gpumarket.cli.mcp.strangers import NOTICE, OPENING
 from gpumarket.cli.mcp.tools import Effect, Tool, tools_for
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Json
 
 _ABOUT = "A spot market for GPUs, which strangers sell by the hour. Amounts are strings, in USD."
 _READING = "You can only look. To let you rent, the user must start this server with --budget."

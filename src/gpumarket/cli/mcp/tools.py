@@ -7,10 +7,22 @@ from pathlib import Path
 
 from gpumarket.cli.mcp import arguments
 from gpumarket.cli.mcp.actions import Actions
-from gpumarket.cli.mcp.arguments import FOR_JOBS, GPU, LIMIT, REQUEST, WORK, an_id, flag, text, texts, whole
+from gpumarket.cli.mcp.arguments import (
+    FOR_JOBS,
+    GPU,
+    LIMIT,
+    REQUEST,
+    WORK,
+    an_id,
+    flag,
+    of_shape,
+    text,
+    whole,
+)
 from gpumarket.cli.mcp.grant import Grant
 from gpumarket.records.fields import Fields
-from gpumarket.schema.market import Json
+from gpumarket.schema.fields import Json
+from gpumarket.schema.orders import BidOrderJson, RunJson
 
 
 class Effect(Enum):
@@ -123,18 +135,7 @@ def _spending(grant: Grant) -> list[Tool]:
             "Run a container",
             "Rent the cheapest match, run a container on it, and release it when that exits. It returns at once: "
             "follow it with jobs and logs. Only the time that the container runs is billed.",
-            WORK
-            | REQUEST
-            | limits
-            | arguments.inputs(grant)
-            | {
-                "retry": flag(
-                    "If the seller takes its cards back, start again elsewhere with the job's /checkpoint."
-                ),
-                "lease": text(
-                    "Run on this lease of yours, which then stays. It takes no request and no limits."
-                ),
-            },
+            WORK | REQUEST | limits | arguments.inputs(grant) | of_shape(RunJson, "retry", "lease"),
             ("image",),
         ),
         Tool(
@@ -157,13 +158,8 @@ def _spending(grant: Grant) -> list[Tool]:
             | limits
             | WORK
             | arguments.inputs(grant)
-            | {
-                "max_price": text('The most USD an hour for the whole lease, such as "0.50".'),
-                "expires_in": arguments.duration("It rents no more after this time", grant),
-                "keep": flag("Replace a lease that is lost or taken back."),
-                "nodes": whole("Rent this many machines, all or none."),
-                "same": texts('Labels on which those machines must agree, such as ["country"].'),
-            },
+            | of_shape(BidOrderJson, "keep", "nodes", "same")
+            | {"expires_in": arguments.duration("It rents no more after this time", grant)},
             ("max_price",),
         ),
         Tool(

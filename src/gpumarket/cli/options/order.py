@@ -1,85 +1,102 @@
-"""The options that `rent`, `run` and `bid` share: limits, a group, and a job."""
+"""Gives a command one option for each field of an order's shape."""
 
+import inspect
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from functools import wraps
 from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand
 
 from gpumarket.cli.display.output import advise
-from gpumarket.cli.options.common import absolute, exact_usd, given, text_option, typed
-from gpumarket.records.errors import BadInput, quoted, suggestion
-from gpumarket.records.units import typed_duration_ms
-from gpumarket.schema.market import RequestJson
+from gpumarket.cli.options.common import given, split_pair, text_option
+from gpumarket.client.conversions import converted, unit_example
+from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion, within
+from gpumarket.schema.fields import Field, Json, fields_of, keyword_of
+from gpumarket.schema.orders import GroupJson, MachineJson, RequestJson
+
+Command = Callable[..., None]
+
+_NO_OPTION = ("command", "overrides", "now")
+_PANELS = dict.fromkeys(MachineJson.__annotations__, "Request") | dict.fromkeys(
+    GroupJson.__annotations__, "Group"
+)
+_Use = Annotated[list[str] | None, text_option("--use", "K=V", "The label K must equal V.", "Request")]
 
 
-def flag(name: str, about: str) -> Any:
-    return typer.Option(name, help=about)
+def takes_order(shape: Any, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """The command gets them together, as the JSON of its parameter `order`."""
+    fields = {name: each for name, each in fields_of(shape).items() if name not in (*_NO_OPTION, *without)}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_order(context: typer.Context, use: list[str] | None, **values: Any) -> None:
+            typed = {name: values.pop(name) for name in fields}
+            typed["affinities"] = [
+                *(typed["affinities"] or ()),
+                *("=".join(split_pair("--use", x)) for x in use or ()),
+            ]
+            order = given(command=context.meta.get("command") or None)
+            for name, value in typed.items():
+                if value not in (None, []) and value is not False:
+                    with within(_flag(name, fields[name][1])):
+                        order[name] = _PARSERS[name](value) if name in _PARSERS else converted(name, value)
+                        if name.endswith("_ms") and not order[name]:
+                            raise BadInput("it must be above 0.")
+            with _naming_options(fields):
+                if order.keys() & {"inputs", "outputs"}:  # Before any file is sent.
+                    check_here(shape, order)
+                try:
+                    command(context, order, **values)
+                except CannotDo as error:
+                    if error.code == "no_node":  # A bad order is bad input even then.
+                        check_here(shape, order)
+                    raise
+
+        context, _, *own = inspect.signature(command).parameters.values()
+        kind = inspect.Parameter.KEYWORD_ONLY
+        options = [_option(name, *each, name in shape.__required_keys__) for name, each in fields.items()]
+        use = inspect.Parameter("use", kind, default=None, annotation=_Use)
+        parameters = [each.replace(kind=kind) for each in (context, *options, use, *own)]
+        with_order.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_order.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_order
+
+    return decorate
 
 
-Inputs = Annotated[str | None, text_option("--in", "DIR", "It appears at /in, where the job starts.")]
-Exclude = Annotated[
-    list[str] | None, text_option("--exclude", "PATTERN", "Leave this out of --in, as a line of .gitignore.")
-]
-Gitignore = Annotated[bool, flag("--gitignore", "Leave .git, and what git ignores, out of --in.")]
-Outputs = Annotated[str | None, text_option("--out", "DIR", "The job's /out comes back here.")]
-Env = Annotated[list[str] | None, text_option("--env", "K=V", "A variable. K alone passes on your own.")]
-Workdir = Annotated[
-    str | None, text_option("--workdir", "DIR", "Start here, and not in /in or the image's WORKDIR.")
-]
-Entrypoint = Annotated[str | None, text_option("--entrypoint", "PROGRAM", "In place of the image's own.")]
-User = Annotated[str | None, text_option("--user", "USER[:GROUP]", "In place of the image's own.")]
-Prepay = Annotated[str | None, text_option("--prepay", "DURATION", "Pay this far ahead, to be offline.")]
-Egress = Annotated[bool, flag("--egress", "Let it reach the web, through the seller's proxy.")]
-Nodes = Annotated[int | None, text_option("--nodes", "N", "So many machines, all or none.", "Group")]
-Same = Annotated[list[str] | None, text_option("--same", "LABEL", "All share its value: country.", "Group")]
-Ports = Annotated[list[int] | None, text_option("--port", "PORT", "Open to the other ranks.", "Group")]
-Term = Annotated[str | None, text_option("--for", "DURATION", "End after this much time: 2h.")]
-Budget = Annotated[str | None, text_option("--budget", "USD", "End when this much is spent.")]
+@contextmanager
+def _naming_options(fields: Mapping[str, tuple[Any, Field]]) -> Iterator[None]:
+    """The API's complaints begin with the name of a field, where the user typed an option."""
+    try:
+        yield
+    except BadInput as error:
+        name = re.split("[ :]", str(error))[0]
+        if name not in fields or name == "affinities":
+            raise
+        raise BadInput(_flag(name, fields[name][1]) + str(error).removeprefix(name), error.code) from None
 
 
-def limits_of(term: str | None, budget: str | None) -> dict[str, Any]:
-    from gpumarket.lease.agreement import MAX_TERM_MS
+def check_here(shape: Any, order: Json) -> None:
+    """Usually the node does this, since importing pydantic takes as long as the rest of a command."""
+    from gpumarket.schema.checks import check
 
-    limits = given(
-        term_ms=typed("--for", term, typed_duration_ms), budget=typed("--budget", budget, exact_usd)
+    check(
+        shape,
+        {name: value for name, value in order.items() if name in shape.__annotations__ or name == "command"},
     )
-    if not 0 < limits.get("term_ms", 1) <= MAX_TERM_MS:
-        raise BadInput("--for must be above 0, and at most 10 years.")
-    if limits.get("budget") == exact_usd("0"):
-        raise BadInput("--budget must be above 0.")
-    return limits
 
 
-def group_of(nodes: int | None, same: list[str] | None, ports: list[int] | None = None) -> dict[str, Any]:
-    from gpumarket.market.offers.labels import STANDARD_KEYS
-
-    for key in same or ():  # Sellers may have labels of their own, so this is no error.
-        if key.lower() not in STANDARD_KEYS and (meant := suggestion(key, STANDARD_KEYS)):
-            advise(f"--same: {quoted(key)} is not a standard label.{meant}")
-    return given(nodes=nodes, same=same or None, ports=ports or None)
-
-
-def job_of(
-    context: typer.Context, inputs: str | None, outputs: str | None, env: list[str] | None, prepay: str | None
-) -> dict[str, Any]:
-    return given(
-        command=context.meta["command"] or None,
-        inputs=absolute(inputs),
-        outputs=absolute(outputs),
-        env=dict(map(_variable, env or ())) or None,
-        prepay_ms=typed("--prepay", prepay, typed_duration_ms),
-    )
-
-
-def request_of(request: RequestJson, order: Mapping[str, object]) -> RequestJson:
+def request_of(order: Mapping[str, object]) -> RequestJson:
     """With all that the order's job asks of a seller, so that a search finds what the order would."""
     from gpumarket.market.search.request import OVERRIDES
 
-    needs = given(image=order.get("image"), egress=order.get("egress"))
-    needs |= {"overrides": True} if order.keys() & OVERRIDES else {}
-    return cast(RequestJson, {**request, **needs})
+    request = {name: value for name, value in order.items() if name in RequestJson.__annotations__}
+    return cast(RequestJson, request | ({"overrides": True} if order.keys() & OVERRIDES else {}))
 
 
 class RunCommand(TyperCommand):
@@ -99,8 +116,55 @@ class RunCommand(TyperCommand):
             raise BadInput(f"{error} If it is the command to run, put -- before it.") from None
 
 
+def _flag(name: str, field: Field) -> str:
+    return field.flag or "--" + keyword_of(name).replace("_", "-")
+
+
+def _option(name: str, hint: Any, field: Field, is_required: bool) -> inspect.Parameter:
+    flag, about, panel = _flag(name, field), field.about + unit_example(name), _PANELS.get(name)
+    is_list = re.search(r"\b(list|Mapping)\[", repr(hint))
+    value: Any = int if field.metavar in ("N", "PORT") else str
+    default: Any = inspect.Parameter.empty if is_required else None
+    if name == "affinities":
+        option = typer.Argument(metavar="RULE", help=about)
+    elif field.metavar:
+        option = text_option(flag, field.metavar, about + " Repeat it for several." * bool(is_list), panel)
+    else:
+        value, default, option = bool, False, typer.Option(flag, help=about, rich_help_panel=panel)
+    annotation = Annotated[(list[value] if is_list else value) | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _share(text: str) -> Decimal:
+    """From 90%, 90 or 0.9."""
+    found = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,6})?|\.[0-9]{1,6}) ?(%?)", text.strip())
+    if not found or (number := Decimal(found[1])) > 100:
+        raise BadInput(f"{quoted(text)} is not a share. Write it like 90% or 0.9.")
+    return number / 100 if found[2] or number > 1 else number
+
+
 def _variable(text: str) -> tuple[str, str]:
+    """K alone passes on your own."""
     name, is_set, value = text.partition("=")
     if not is_set and name not in os.environ:
-        raise BadInput(f"--env: {name} has no value, and is not set here. Write it like {name}=VALUE.")
+        raise BadInput(f"{name} has no value, and is not set here. Write it like {name}=VALUE.")
     return name, value if is_set else os.environ[name]
+
+
+def _labels(keys: list[str]) -> list[str]:
+    from gpumarket.market.offers.labels import STANDARD_KEYS
+
+    for key in keys:  # Sellers may have labels of their own, so this is no error.
+        if key.lower() not in STANDARD_KEYS and (meant := suggestion(key, STANDARD_KEYS)):
+            advise(f"--same: {quoted(key)} is not a standard label.{meant}")
+    return keys
+
+
+# Where a shell's user writes a value otherwise than a program does.
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "interconnect": str.lower,
+    "access": str.lower,
+    "min_reliability": _share,
+    "env": lambda pairs: dict(map(_variable, pairs)),
+    "same": _labels,
+}

@@ -2,16 +2,12 @@
 
 from typing import NamedTuple, Self
 
+from gpumarket.records.bounds import FIRST_LINK_PORT, MAX_NODES, MAX_PORTS
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import read_key
 from gpumarket.records.record import read_id
 
-MAX_NODES = 32
-MAX_PORTS = 16
 MAX_ADDRS = 4  # Of each member.
-# A job may listen on every address, so the others cannot have the same port there. These are past the
-# range from which Linux picks ports.
-FIRST_LINK_PORT = 61_000
 
 
 class Member(NamedTuple):
@@ -37,7 +33,7 @@ class Group(NamedTuple):
             )
             for each in map(Fields, fields.items("members", MAX_NODES))
         )
-        return cls(fields.integer("rank", 0, len(members) - 1), members, read_ports(fields))
+        return cls(fields.integer("rank", 0, len(members) - 1), members, _read_ports(fields))
 
     def to_json(self) -> dict[str, object]:
         members = [member._asdict() | {"addrs": list(member.addrs)} for member in self.members]
@@ -59,7 +55,7 @@ class Group(NamedTuple):
         return {"GPUMARKET_RANK": str(self.rank), "GPUMARKET_NODES": str(len(self.members)), **ports}
 
 
-def read_ports(fields: Fields) -> tuple[int, ...]:
+def _read_ports(fields: Fields) -> tuple[int, ...]:
     given = fields.items("ports", MAX_PORTS)
     ports = [port for port in given if type(port) is int and 0 < port < FIRST_LINK_PORT]
     if len(ports) < len(given):

@@ -1,9 +1,10 @@
 """A job as the two sides speak of it: what is to run, and how it stands."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import Reason
@@ -11,9 +12,8 @@ from gpumarket.lease.jobs.group import Group
 from gpumarket.lease.why import WHY_IN_WORDS
 from gpumarket.market.offers.images import Image
 from gpumarket.market.offers.offer import Offer
-from gpumarket.records.errors import BadInput, printable, quoted
+from gpumarket.records.errors import printable
 from gpumarket.records.fields import Fields
-from gpumarket.records.packing import pack
 from gpumarket.records.units import DAY_MS
 
 JOB_PROTOCOL = "/gpumarket/job/1.0.0"
@@ -26,8 +26,6 @@ START_WITHIN_MS = (
 KEEP_RESULTS_MS = DAY_MS
 MAX_SPEC_BYTES = 65_536
 NO_JOBS = "the offer runs no jobs, or only for buyers who pay through its hub or whom it allows."
-
-_USER = r"\w[\w.-]{0,31}(:\w[\w.-]{0,31})?"
 
 
 class JobState(StrEnum):
@@ -80,27 +78,19 @@ class JobSpec:
     user: str | None = None
 
     @classmethod
-    def read(cls, fields: Fields) -> Self:
-        env = fields.block("env").raw
-        for name in env:
-            if not (isinstance(name, str) and re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,127}", name)):
-                raise BadInput(f"env: {quoted(name)} is not a variable's name.")
-        values = _words(list(env.values()), "env")
-        command = read_command(fields)
-        spec = cls(
-            fields.parsed("image", Image.parse),
-            command,
-            tuple(zip(env, values, strict=True)),
-            fields.flag("egress"),
-            workdir=_matching(fields, "workdir", "(/.*)?", "an absolute path")
-            if "workdir" in fields
-            else INPUTS,
-            entrypoint=fields.maybe("entrypoint", lambda key: _matching(fields, key, ".*", "one program")),
-            user=fields.maybe("user", lambda key: _matching(fields, key, _USER, "USER or USER:GROUP")),
+    def of(cls, order: Mapping[str, Any]) -> Self:
+        """From an order, a `submit` or a stored row, which has been checked."""
+        get = order.get
+        return cls(
+            Image.of(order["image"]),
+            tuple(get("command") or ()),
+            tuple((get("env") or {}).items()),
+            bool(get("egress")),
+            Group.read(Fields(order["group"], "group")) if get("group") is not None else None,
+            workdir=INPUTS if get("workdir") is None else order["workdir"],
+            entrypoint=get("entrypoint"),
+            user=get("user"),
         )
-        if len(pack(spec.to_json())) > MAX_SPEC_BYTES:
-            raise BadInput(f"the command and the environment may have {MAX_SPEC_BYTES} bytes together.")
-        return replace(spec, group=Group.read(fields.block("group"))) if "group" in fields else spec
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -175,21 +165,3 @@ def runs_jobs_for(offer: Offer, agreement: Agreement, is_private: bool) -> bool:
     return offer.jobs is not None and (
         is_private or agreement.hub is not None or agreement.buyer in offer.allowed
     )
-
-
-def read_command(fields: Fields) -> tuple[str, ...]:
-    return _words(fields.items("command", 4096), "command")
-
-
-def _matching(fields: Fields, key: str, pattern: str, wanted: str) -> str:
-    (text,) = _words([fields.raw[key]], key)
-    if len(text) > 4096 or not re.fullmatch(pattern, text, re.ASCII):
-        fields.refuse(key, wanted)
-    return text
-
-
-def _words(values: list[object], name: str) -> tuple[str, ...]:
-    for value in values:
-        if not isinstance(value, str) or re.search("[\\x00\\ud800-\\udfff]", value):
-            raise BadInput(f"{name}: {quoted(value)} must be text, with no NUL.")
-    return tuple(map(str, values))

@@ -1,32 +1,20 @@
 """What each side keeps of a job: the buyer across all of its leases, and a seller for one of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import PurePath
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from gpumarket.lease.agreement import MAX_TERM_MS, Limits
+from gpumarket.lease.agreement import Limits
 from gpumarket.lease.jobs.job import JobSpec, JobState, JobStatus
 from gpumarket.market.offers.terms import JobTerms
-from gpumarket.market.search.request import OVERRIDES, Request, typed_amount
-from gpumarket.records.errors import BadInput
-from gpumarket.records.fields import Fields
+from gpumarket.market.search.request import Request
+from gpumarket.records.money import maybe_usd
 
-MAX_EXCLUDES = 256
 FILTERS = ("exclude", "gitignore")  # Of the inputs.
 
-_ON_A_HELD_LEASE = ("lease", "image", "command", "env", "egress", "inputs", "outputs", *OVERRIDES, *FILTERS)
 
-
-def read_limits(fields: Fields) -> Limits:
-    if (budget := typed_amount(fields, "budget")) == 0:
-        fields.refuse("budget", "above 0")
-    return Limits(fields.integer("term_ms", 1, MAX_TERM_MS) if "term_ms" in fields else None, budget)
-
-
-def read_filters(fields: Fields) -> tuple[tuple[str, ...], bool]:
-    if "inputs" not in fields and (stray := [key for key in FILTERS if fields.raw.get(key)]):
-        raise BadInput(f"{stray[0]} leaves files out of the inputs, so it needs inputs (--in).")
-    return fields.texts("exclude", MAX_EXCLUDES, 1024), fields.flag("gitignore")
+def limits_of(order: Mapping[str, Any]) -> Limits:
+    return Limits(order.get("term_ms"), maybe_usd(order.get("budget")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,31 +33,21 @@ class JobOrder:
     gitignore: bool = False
 
     @classmethod
-    def read(cls, fields: Fields) -> Self:
-        def folder(key: str) -> str:
-            if not PurePath(path := fields.text(key, 4096)).is_absolute() or "\0" in path:
-                fields.refuse(key, "an absolute path")
-            return path
-
-        if "lease" in fields and (
-            more := [key for key, value in fields.raw.items() if value and key not in _ON_A_HELD_LEASE]
-        ):
-            raise BadInput(
-                f"a lease that is held has its cards and its limits, so {more[0]} cannot go with it."
-            )
-        spec, (exclude, gitignore) = JobSpec.read(fields), read_filters(fields)
+    def of(cls, order: Mapping[str, Any]) -> Self:
+        """From the API's JSON, which has been checked."""
+        get, spec = order.get, JobSpec.of(order)
         return cls(
             # With nothing in /in, the job starts where its image says.
-            spec=spec if "workdir" in fields or "inputs" in fields else replace(spec, workdir=""),
-            request=Request.read(fields),
-            limits=read_limits(fields),
-            prepay_ms=fields.integer("prepay_ms", 1, MAX_TERM_MS) if "prepay_ms" in fields else 0,
-            inputs=fields.maybe("inputs", folder),
-            outputs=fields.maybe("outputs", folder),
-            retry=fields.flag("retry"),
-            lease=fields.maybe("lease", fields.text),
-            exclude=exclude,
-            gitignore=gitignore,
+            spec=spec if get("workdir") is not None or get("inputs") else replace(spec, workdir=""),
+            request=Request.of(order),
+            limits=limits_of(order),
+            prepay_ms=get("prepay_ms") or 0,
+            inputs=get("inputs"),
+            outputs=get("outputs"),
+            retry=bool(get("retry")),
+            lease=get("lease"),
+            exclude=tuple(get("exclude") or ()),
+            gitignore=bool(get("gitignore")),
         )
 
     def warning_for(self, terms: JobTerms) -> str | None:

@@ -7,10 +7,8 @@ from typing import Self
 from gpumarket.market.offers.card_table import VENDOR_OF_WORD
 from gpumarket.market.offers.names import CardName, boxed_vram_mb, parse_name
 from gpumarket.market.offers.price_blocks import read_mb
+from gpumarket.records.bounds import ACCESS_MODES, INTERCONNECTS
 from gpumarket.records.fields import Fields
-
-INTERCONNECTS = ("nvlink", "nvswitch", "infinity-fabric", "pcie", "none")
-ACCESS_MODES = ("passthrough", "mig", "vgpu", "shared")
 
 MAX_VRAM_MB = 2**24
 _RUNTIME = re.compile(r"(cuda|rocm)[^0-9]{0,12}([0-9]+(?:\.[0-9]+)*)")

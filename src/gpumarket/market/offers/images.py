@@ -18,14 +18,21 @@ class Image(NamedTuple):
     version: str  # A tag with its colon, or a digest with its at sign.
 
     @classmethod
+    def of(cls, text: str) -> Self:
+        """A name that has passed `parse`, in this release or an earlier one."""
+        registry, rest = _split(text)
+        name, at, digest = rest.partition("@")
+        path, colon, tag = name.partition(":")
+        return cls(registry, path, at + digest or colon + tag or ":latest")
+
+    @classmethod
     def parse(cls, text: str) -> Self:
         registry, rest = _split(text)
-        found = _NAME.fullmatch(rest)
-        if not found or not re.fullmatch(_HOST, registry) or len(text) > 256:
+        if not _NAME.fullmatch(rest) or not re.fullmatch(_HOST, registry) or len(text) > 256:
             raise BadInput(
                 f"{quoted(text)} is not an image's name. Write it like python:3.12 or ghcr.io/org/app:v1."
             )
-        return cls(registry, found[1], found[3] or found[2] or ":latest")
+        return cls.of(text)
 
     def __str__(self) -> str:
         return f"{self.registry}/{self.path}{self.version}"

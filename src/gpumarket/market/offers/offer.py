@@ -10,6 +10,7 @@ from gpumarket.market.offers.labels import Labels, derived_labels, slug, typed_l
 from gpumarket.market.offers.price_blocks import read_pricing
 from gpumarket.market.offers.pricing import Pricing
 from gpumarket.market.offers.terms import TERMS_KEY, JobTerms, PaymentTerms
+from gpumarket.records.bounds import MAX_ALLOWED
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
@@ -17,7 +18,6 @@ from gpumarket.records.keys import read_key
 from gpumarket.records.units import read_iso
 
 MAX_OFFER_DEPTH = 16
-MAX_ALLOWED = 32
 STOCKS = ("in_stock", "out_of_stock", "preorder", "unknown")
 
 T = TypeVar("T")

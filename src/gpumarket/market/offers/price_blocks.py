@@ -4,11 +4,11 @@ from fractions import Fraction
 from functools import lru_cache
 
 from gpumarket.market.offers.pricing import Axis, Pricing
+from gpumarket.records.bounds import MAX_CARDS
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import MAX_MICRO_USD, MICRO
 
-MAX_CARDS = 1024
 MAX_VCPU = 2**20
 MAX_RAM_MB = 2**32
 INTERVALS = ("hour", "month", "year", "once")

@@ -5,13 +5,12 @@ from functools import lru_cache
 from typing import Self
 
 from gpumarket.market.offers.images import read_pattern
+from gpumarket.records.bounds import MAX_NOTICE_MS, MAX_PATTERNS
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.units import DAY_MS, HOUR_MS, format_duration
 
 TERMS_KEY = "gpumarket"
-MAX_NOTICE_MS = 600_000
-MAX_PATTERNS = 32
 
 
 @dataclass(frozen=True, slots=True)

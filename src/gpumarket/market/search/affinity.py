@@ -46,6 +46,16 @@ class Affinity:
     value: str
 
     @classmethod
+    def of(cls, text: str) -> Self:
+        """A rule that has passed `parse`, in this release or an earlier one."""
+        found = _RULE.fullmatch(text)
+        assert found
+        key, op, value = found.groups()
+        key, op = key.lower(), op.lower().replace("==", "=", 1)
+        # A fragment such as "x86" is not respelt as a whole value would be.
+        return cls(key, op, value.lower() if op == ":in:" and key == "arch" else plain_value(key, value))
+
+    @classmethod
     def parse(cls, text: str) -> Self:
         found = _RULE.fullmatch(text) if len(text) <= 400 else None
         if not found:
@@ -55,8 +65,7 @@ class Affinity:
             raise BadInput(f"{quoted(text)}: {quoted(found[2])} is not an operator. Use {_OPERATORS}.")
         if not LABEL_KEY.fullmatch(key) or not value:
             raise BadInput(f"{quoted(text)} needs a label before {op} and a value after it.")
-        # A fragment such as "x86" is not respelt as a whole value would be.
-        rule = cls(key, op, value.lower() if op == ":in:" and key == "arch" else plain_value(key, value))
+        rule = cls.of(text)
         if op in ORDERS and rule._comparable(rule.value) is None:
             raise BadInput(
                 f"{quoted(text)}: {op} needs a number or a version, and {quoted(value)} is neither."

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from attrs import define
 
-from gpumarket.lease.bid import CANCELLED, Bid, BidOrder, BidState, read_expiry
+from gpumarket.lease.bid import CANCELLED, Bid, BidOrder, BidState, expiry_of
 from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.token import Token
 from gpumarket.node.bidding.live_bids import LiveBids
@@ -16,8 +16,8 @@ from gpumarket.node.buyer.budgets import Budgets
 from gpumarket.node.core.ids import digits_of, new_id, only
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
+from gpumarket.schema.fields import Json
 from gpumarket.store.database import StoreError
 from gpumarket.store.store import Store
 
@@ -27,7 +27,7 @@ CANCEL_WAIT_MS = 5000
 
 
 class Jobs(Protocol):
-    def add_for_bid(self, fields: Fields, bid_id: str, rank: int, token: str | None) -> Run: ...
+    def add_for_bid(self, given: Json, bid_id: str, rank: int, token: str | None) -> Run: ...
 
     def drive(self, run: Run) -> None: ...
 
@@ -56,14 +56,26 @@ class Bids:
     def live(self) -> list[Bid]:
         return list(self._bids)
 
-    def place(self, fields: Fields, key: str | None = None, token: str | None = None) -> Bid:
+    def newest(self, limit: int | None, token: Token | None) -> list[Bid]:
+        return self._store.bids.newest(limit, token)
+
+    def starting_with(self, digits: str, token: Token | None) -> list[Bid]:
+        return self._store.bids.starting_with(digits, token)
+
+    def has_key(self, key: str, token: str | None) -> bool:
+        return self._store.bids.get(self._id_for(key, token)) is not None
+
+    def spending(self, bid: Bid) -> tuple[list[str], int]:
+        """The leases that it was filled with, and what they have cost."""
+        return self._store.bids.leases_of(bid.id) if bid.starts else [], self._store.spending.of_bid(bid.id)[
+            2
+        ]
+
+    def place(self, given: Json, key: str | None = None, token: str | None = None) -> Bid:
         """With the same `key` again it is the same bid."""
-        order, now_ms = BidOrder.read(fields), self._clock.now_ms()
-        bid_id = new_id(self._random, key and f"bid {key}", token)
-        wish = (
-            key
-            and hashlib.sha256(dump_json(sorted(fields.raw.items()), ascii_only=True).encode()).hexdigest()
-        )
+        order, now_ms = BidOrder.of(given), self._clock.now_ms()
+        bid_id = self._id_for(key, token)
+        wish = key and hashlib.sha256(dump_json(sorted(given.items()), ascii_only=True).encode()).hexdigest()
         if earlier := self._store.bids.get(bid_id):
             if earlier.wish != wish:
                 raise BadInput("this Idempotency-Key was used for another bid.", "idempotency_mismatch")
@@ -75,7 +87,7 @@ class Bids:
             raise CannotDo("too_many", f"a node may have {MAX_BIDS} bids that are not finished.")
         if token and sum(bid.token == token for bid in self._bids) >= MAX_BIDS_OF_A_TOKEN:
             raise CannotDo("too_many", f"a token may have {MAX_BIDS_OF_A_TOKEN} bids that are not finished.")
-        expires_ms = read_expiry(fields, now_ms)
+        expires_ms = expiry_of(given, now_ms)
         with self._store.atomic():
             ranks = range(order.nodes if order.job else 0)
             runs = [self._jobs.add_for_bid(order.job_of(rank), bid_id, rank, token) for rank in ranks]
@@ -99,15 +111,15 @@ class Bids:
     def find(self, prefix: str, token: Token | None = None) -> Bid:
         return only(self._store.bids.starting_with(digits_of(prefix, "bid"), token), prefix, "bid")
 
-    def change(self, bid: Bid, changes: Fields) -> Bid:
+    def change(self, bid: Bid, changes: Json) -> Bid:
         """A price applies to its next lease, and a budget at once."""
         bid = self._bids.latest(bid.id)
         if bid.finished or bid.state is BidState.CANCELLED:
             raise CannotDo("finished", f"the bid is {bid.state}, and will rent no more. Place a new one.")
-        raw = {name: value for name, value in {**bid.order.raw, **changes.raw}.items() if value is not None}
-        if "expires_in_ms" in changes.raw:
-            bid = replace(bid, expires_ms=read_expiry(changes, self._clock.now_ms()))
-        bid = self._bids.commit(replace(bid, order=BidOrder.read(Fields(raw))))
+        raw = {name: value for name, value in {**bid.order.raw, **changes}.items() if value is not None}
+        if "expires_in_ms" in changes:
+            bid = replace(bid, expires_ms=expiry_of(changes, self._clock.now_ms()))
+        bid = self._bids.commit(replace(bid, order=BidOrder.of(raw)))
         self._budgets.note_change()
         return bid
 
@@ -129,6 +141,9 @@ class Bids:
             await self._wait(bid, until_ms - clock.steady_ms())
             bid = self._bids.latest(bid.id)
         return bid
+
+    def _id_for(self, key: str | None, token: str | None) -> str:
+        return new_id(self._random, key and f"bid {key}", token)
 
     async def _wait(self, bid: Bid, duration_ms: float) -> None:
         self._waiters.append(waiter := (bid.id, Alarm(self._clock)))

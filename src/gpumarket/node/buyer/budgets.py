@@ -52,6 +52,9 @@ class Budgets:
         self.daily = budget
         self.note_change()
 
+    def spent_in_a_day(self) -> int:
+        return self._store.spending.signed_in_a_day(self._clock)
+
     def note_change(self) -> None:
         for watcher in self.watchers:
             watcher()
@@ -118,5 +121,5 @@ class Budgets:
             yield _Room(f"the token {token.name}'s budget", token.budget, free, free + ahead, rate)
         if self.daily is not None:
             ahead, rate = spending.outstanding("role", Role.BUYER)
-            unspent = self.daily - spending.signed_in_a_day(self._clock)
+            unspent = self.daily - self.spent_in_a_day()
             yield _Room("the node's daily budget", self.daily, unspent - ahead, unspent, rate)

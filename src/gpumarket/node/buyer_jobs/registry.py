@@ -26,10 +26,10 @@ from gpumarket.node.core.journal import Journal
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import DAY_MS, HOUR_MS
+from gpumarket.schema.fields import Json
 from gpumarket.store.store import Store
 
 KEEP_FILES_MS = 7 * DAY_MS  # The copies of a finished job's log and checkpoint.
@@ -64,11 +64,17 @@ class JobRegistry:
             if runner.run.leases[-1:] == (new.id,):
                 runner.notice()
 
+    def newest(self, limit: int | None, token: Token | None) -> list[Run]:
+        return self._store.runs.newest(limit, token)
+
+    def has_key(self, key: str, token: str | None) -> bool:
+        return bool(self._store.runs.starting_with(new_id(self._random, key, token)))
+
     def submit(
-        self, fields: Fields, held: Lease | None = None, key: str | None = None, token: str | None = None
+        self, given: Json, held: Lease | None = None, key: str | None = None, token: str | None = None
     ) -> Run:
         """With the same `key` again it is the same job."""
-        order = JobOrder.read(fields)
+        order = JobOrder.of(given)
         run_id = new_id(self._random, key, token)
         for earlier in self._store.runs.starting_with(run_id):
             if earlier.order != order:
@@ -79,7 +85,7 @@ class JobRegistry:
         events = (Happening(self._clock.now_ms(), JobState.PENDING, ""),)
         allowance = None if held else (order.limits.term_ms, order.limits.budget)
         with self._store.atomic():
-            number = self._store.runs.add(run_id, dump_json(fields.raw), token)
+            number = self._store.runs.add(run_id, dump_json(given), token)
             run = Run(
                 number,
                 run_id,
@@ -93,12 +99,12 @@ class JobRegistry:
         self.drive(run)
         return run
 
-    def add_for_bid(self, fields: Fields, bid_id: str, rank: int, token: str | None) -> Run:
+    def add_for_bid(self, given: Json, bid_id: str, rank: int, token: str | None) -> Run:
         """Inside the transaction that saves the bid. The caller drives it after that."""
         run_id = new_id(self._random, None, token)
-        number = self._store.runs.add(run_id, dump_json(fields.raw), token)
+        number = self._store.runs.add(run_id, dump_json(given), token)
         events = (Happening(self._clock.now_ms(), JobState.PENDING, ""),)
-        run = Run(number, run_id, JobOrder.read(fields), allowance=(None, None), events=events, token=token)
+        run = Run(number, run_id, JobOrder.of(given), allowance=(None, None), events=events, token=token)
         self._store.runs.save(run := replace(run, bid=bid_id, rank=rank))
         return run
 

@@ -11,15 +11,14 @@ from gpumarket.market.auto_price import Going, electricity_rate, next_rate, yiel
 from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.prices import rate_per_card
-from gpumarket.market.search.request import typed_amount
 from gpumarket.node.seller.listings import Listings
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.rig import Card
 from gpumarket.records.errors import BadInput
-from gpumarket.records.fields import Fields
 from gpumarket.records.keys import Identity
-from gpumarket.records.money import MICRO, short_usd
+from gpumarket.records.money import MICRO, maybe_usd, short_usd
+from gpumarket.schema.fields import Json
 from gpumarket.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -35,10 +34,10 @@ class PriceOrder(NamedTuple):
     electricity: int | None = None  # For a kWh.
 
     @classmethod
-    def read(cls, order: Fields) -> Self:
-        is_auto = str(order.raw.get("price")).strip().lower() == "auto"
-        fixed = None if is_auto else typed_amount(order, "price")
-        electricity = typed_amount(order, "electricity")
+    def of(cls, order: Json) -> Self:
+        is_auto = str(order.get("price")).strip().lower() == "auto"
+        fixed = None if is_auto else maybe_usd(order.get("price"))
+        electricity = maybe_usd(order.get("electricity"))
         if electricity == 0:
             raise BadInput(
                 "--electricity: free power sets no floor. Leave it out, and give --floor or --price."
@@ -48,7 +47,7 @@ class PriceOrder(NamedTuple):
             raise BadInput(
                 f"--electricity: it is in USD for a kWh, and nobody pays {short_usd(electricity)}.{cents}"
             )
-        return cls(fixed, typed_amount(order, "floor"), electricity)
+        return cls(fixed, maybe_usd(order.get("floor")), electricity)
 
     @property
     def has_floor(self) -> bool:

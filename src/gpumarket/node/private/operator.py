@@ -68,6 +68,9 @@ class Operator:
         self._rows.save(row)
         return row
 
+    def members(self) -> list[MemberRow]:
+        return self._rows.all()
+
     def find(self, name: str) -> MemberRow:
         """By its name, or by the start of its key."""
         rows, start = self._rows.all(), KEY_PREFIX + name.strip().lower().removeprefix(KEY_PREFIX)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from attrs import define
 
 from gpumarket.lease.messages import Code
-from gpumarket.market.membership import MAX_CARDS
 from gpumarket.ports.clock import Clock
+from gpumarket.records.bounds import MAX_QUOTA
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import Identity, read_key
@@ -43,7 +43,7 @@ class Tally:
         clock, seq, block = self._clock, fields.integer("seq"), fields.block("held")
         if len(block.raw) > MAX_BUYERS or not all(isinstance(key, str) for key in block.raw):
             raise BadInput(f"held may name {MAX_BUYERS} keys.")
-        held = Counter({read_key(key): block.integer(key, 0, MAX_CARDS) for key in block.raw})
+        held = Counter({read_key(key): block.integer(key, 0, MAX_QUOTA) for key in block.raw})
         last = self._reports.get(seller)
         if last and last.seq > seq and last.until_ms > clock.steady_ms():
             return {"refused": "stale"}
@@ -51,7 +51,7 @@ class Tally:
         if "wants" not in fields:
             return {}
         wants = fields.block("wants")
-        buyer, cards = wants.parsed("buyer", read_key), wants.integer("cards", 1, MAX_CARDS)
+        buyer, cards = wants.parsed("buyer", read_key), wants.integer("cards", 1, MAX_QUOTA)
         row = self._store.members.with_key(buyer)
         if buyer != self._identity.key and (row is None or row.revoked):
             return {"refused": Code.NOT_A_MEMBER.value}

@@ -7,8 +7,7 @@ from typing import Self
 
 from gpumarket.market.offers.hours import Hours
 from gpumarket.records.errors import BadInput, quoted, within
-from gpumarket.records.fields import Fields
-from gpumarket.records.units import DAY_MS
+from gpumarket.schema.fields import Json
 
 STEAM_GAME = "steamlaunch"  # Steam for Linux starts every game under a process with this word.
 
@@ -36,21 +35,21 @@ class OwnerRules:
     given: tuple[str, ...] = ()  # Of an order, the keys of `_KEPT` that it has.
 
     @classmethod
-    def read(cls, order: Fields) -> Self:
+    def of(cls, order: Json) -> Self:
         """The part that is typed."""
-        hours, usual = order.texts("hours", 32), cls()
+        hours, usual = tuple(order.get("hours") or ()), cls()
         with within("hours"):
             is_always = Hours(hours).is_always
         programs = {
-            _program(name) for text in order.texts("playing", 64) for name in text.strip(", ").split(",")
+            _program(name) for text in order.get("playing") or () for name in text.strip(", ").split(",")
         }
         return cls(
             hours=() if is_always else hours,
             programs=tuple(sorted(programs - {"none"})),
             minds_steam="none" not in programs,
-            quiet_ms=order.integer("quiet_ms", 1000, DAY_MS) if "quiet_ms" in order else usual.quiet_ms,
-            max_temperature_c=order.integer("max_temp_c", 40, 110) if "max_temp_c" in order else None,
-            given=tuple(key for key in _KEPT if key in order),
+            quiet_ms=order.get("quiet_ms") or usual.quiet_ms,
+            max_temperature_c=order.get("max_temp_c"),
+            given=tuple(key for key in _KEPT if order.get(key) is not None),
         )
 
     def keeping(self, old: "OwnerRules") -> Self:

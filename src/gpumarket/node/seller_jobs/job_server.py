@@ -12,7 +12,7 @@ from gpumarket.jobs.log import Log
 from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
 from gpumarket.jobs.transfer import naming_the_file
 from gpumarket.jobs.wire import Wire, refusal_of
-from gpumarket.lease.jobs.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, read_command, runs_jobs_for
+from gpumarket.lease.jobs.job import FOLDERS, NO_JOBS, Cause, JobSpec, JobState, runs_jobs_for
 from gpumarket.lease.jobs.order import Hosted
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.table import State
@@ -29,6 +29,7 @@ from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import read_id
+from gpumarket.schema.checks import read_command, read_spec
 from gpumarket.store.database import StoreError
 from gpumarket.store.store import Store
 
@@ -166,7 +167,7 @@ class JobServer:
             raise _no_such_job()
         if old and (old.job.number >= number or lease.agreement.limits.for_job):
             return self._find(peer, fields)
-        spec = self._admitted(lease, JobSpec.read(fields))
+        spec = self._admitted(lease, read_spec(fields))
         if old and not old.erased.is_set():
             if not old.status.state.is_final:
                 raise CannotDo("occupied", "another job is running on this lease.")

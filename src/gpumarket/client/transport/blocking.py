@@ -1,18 +1,16 @@
-"""Blocking calls to a daemon that take and give its JSON, which is what the commands print."""
+"""A connection to a daemon, on which each call blocks."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from gpumarket.client.home import Daemon, Home
 from gpumarket.client.transport.address import Address
 from gpumarket.client.transport.backend import BlockingBackend, blocking
-from gpumarket.client.transport.caller import TIMEOUT_S, Caller
-
-__all__ = ["TIMEOUT_S", "Connection"]
+from gpumarket.client.transport.caller import Caller
 
 _PATIENCE_S = 30.0  # With a node elsewhere. One on this machine that hangs up has died.
 
 
-class Connection:
+class Blocking:
     _daemon: ClassVar[Daemon] = "node"
 
     def __init__(self, address: Address) -> None:
@@ -26,13 +24,4 @@ class Connection:
     def close(self) -> None:
         self._backend.http.close()
 
-    def _call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        key: str | None = None,
-        timeout_s: float | None = TIMEOUT_S,
-    ) -> Any:
-        return blocking(self.caller.call(method, path, body, key=key, timeout_s=timeout_s))
+    finish = staticmethod(blocking)

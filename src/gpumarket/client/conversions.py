@@ -1,0 +1,110 @@
+"""From a value as a person or a program gives it, with a unit of its own, to the API's JSON."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import NoReturn
+
+from gpumarket.records.errors import BadInput, quoted, within
+from gpumarket.records.money import format_usd, usd_of
+from gpumarket.records.units import typed_duration_ms, typed_size_mb
+
+Duration = str | timedelta
+
+
+def converted(name: str, value: object) -> object:
+    """For the field of this name, whose ending says its unit."""
+    return (_BY_NAME.get(name) or _BY_UNIT.get(name[-3:], _plain))(value)
+
+
+def unit_example(name: str) -> str:
+    return {"_mb": " With a unit: 24GB.", "_gb": " With a unit: 500GB.", "_ms": " With a unit: 2h."}.get(
+        name[-3:], ""
+    )
+
+
+def usd(value: object) -> str:
+    if isinstance(value, float):
+        raise BadInput(f'{value} is a float, which cannot hold money exactly. Write "{value}", or a Decimal.')
+    return format_usd(usd_of(value))
+
+
+def duration_ms(value: object) -> int:
+    if isinstance(value, timedelta):
+        return value // timedelta(milliseconds=1)
+    return typed_duration_ms(str(value))
+
+
+def seconds(name: str, value: Duration) -> float:
+    with within(name):
+        return max(0, duration_ms(value)) / 1000
+
+
+def location(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)) or "\0" in text:
+        _refuse(value, "a path")
+    return str(Path(text).expanduser().absolute())
+
+
+def _size_mb(value: object) -> int:
+    return typed_size_mb(str(value))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [*map(_plain, value)]
+    return value if isinstance(value, str | int) else _refuse(value, "text, a whole number, a bool or a list")
+
+
+def _list(value: object) -> list[object]:
+    if isinstance(value, str | bytes) or not isinstance(value, Sequence):
+        _refuse(value, "a list")
+    return [_plain(item) for item in value]
+
+
+def _some(value: object) -> list[object]:
+    return [value] if isinstance(value, str) else _list(value)
+
+
+def _models(value: object) -> list[object]:
+    return _some(value) or _refuse(value, "at least one model. Leave it out to take any")
+
+
+def _share(value: object) -> Decimal:
+    if type(value) not in (int, float, Decimal) or not (share := Decimal(str(value))).is_finite():
+        _refuse(value, "a number from 0 to 1")
+    return share
+
+
+def _variables(value: object) -> dict[str, object]:
+    if not isinstance(value, Mapping):
+        _refuse(value, "a dict of texts")
+    return {str(name): _plain(text) for name, text in value.items()}
+
+
+def idempotency_key(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch("[!-~]{1,255}", value):
+        _refuse(value, "1 to 255 ASCII letters, digits or signs, with no space")
+    return value
+
+
+def _refuse(value: object, wanted: str) -> NoReturn:
+    raise BadInput(f"it is {quoted(value)}, but must be {wanted}.")
+
+
+_BY_UNIT: dict[str, Callable[[object], object]] = {
+    "_mb": _size_mb,
+    "_gb": lambda value: -(-_size_mb(value) // 1024),
+    "_ms": duration_ms,
+}
+_BY_NAME: dict[str, Callable[[object], object]] = {
+    "gpu": _models,
+    "min_reliability": _share,
+    "env": _variables,
+    **dict.fromkeys(("max_price", "budget"), usd),
+    **dict.fromkeys(("affinities", "same", "exclude"), _some),
+    **dict.fromkeys(("inputs", "outputs"), location),
+}

@@ -1,0 +1,19 @@
+"""Bounds that both the protocol and the API state. It imports little, so that every command can start with it."""
+
+from gpumarket.records.units import DAY_MS
+
+MAX_TERM_MS = 10 * 365 * DAY_MS
+MAX_CARDS = 1024  # In one offer.
+MAX_QUOTA = 1_000_000  # Of cards, for a token or a member.
+MAX_ALLOWED = 32  # Keys that one offer names.
+MAX_PATTERNS = 32  # Of images.
+MAX_NOTICE_MS = 600_000
+MAX_NODES = 32  # In a group.
+MAX_PORTS = 16
+# A job may listen on every address, so the other ranks cannot have the same port there. These are past the
+# range from which Linux picks ports.
+FIRST_LINK_PORT = 61_000
+
+INTERCONNECTS = ("nvlink", "nvswitch", "infinity-fabric", "pcie", "none")
+ACCESS_MODES = ("passthrough", "mig", "vgpu", "shared")
+TOKEN_NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,63}"

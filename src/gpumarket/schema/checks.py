@@ -1,0 +1,150 @@
+"""Validation of an order: by its shape, and then by the rules that join fields. Stored orders are not checked."""
+
+from functools import cache
+from typing import Any, NoReturn, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from gpumarket.lease.jobs.job import MAX_SPEC_BYTES, JobSpec
+from gpumarket.lease.jobs.order import FILTERS
+from gpumarket.market.offers.images import Image
+from gpumarket.market.offers.labels import LABEL_KEY
+from gpumarket.market.offers.names import parse_name
+from gpumarket.market.search.affinity import Affinity
+from gpumarket.market.search.request import OVERRIDES, cuda_rule, models_of
+from gpumarket.records.errors import BadInput, quoted, suggestion, within
+from gpumarket.records.fields import MAX_INTEGER, Fields
+from gpumarket.records.money import usd_of
+from gpumarket.records.packing import pack
+from gpumarket.schema.fields import Json, fields_of
+from gpumarket.schema.orders import ContainerJson, RunJson, WorkJson
+
+T = TypeVar("T")
+
+_ON_A_HELD_LEASE = {"lease", "image", "egress", *WorkJson.__annotations__} - {"prepay_ms"}
+
+
+def check(shape: type[T], value: object) -> T:
+    """The same value. A complaint names the field and what it must be."""
+    with within("the body"):
+        fields = Fields(value)
+    fields.only(known := shape.__annotations__)
+    try:
+        _adapter(cast(Any, shape)).validate_python(value)
+    except ValidationError as error:
+        _refuse(shape, fields, error.errors()[0])
+    order: Json = {name: each for name, each in fields.raw.items() if each is not None}
+    _check_request(order)
+    if "budget" in order and "scopes" not in known and not usd_of(order["budget"]):
+        fields.refuse("budget", "above 0")
+    if "image" in known and "command" in known:
+        _check_job(order)
+    _check_group(order)
+    return value  # type: ignore[return-value]
+
+
+def read_spec(message: Fields) -> JobSpec:
+    """From a buyer's `submit`, which a later release may have added to."""
+    check(
+        RunJson, {name: message.raw.get(name) for name in ("image", "egress", *ContainerJson.__annotations__)}
+    )
+    return JobSpec.of(message.raw)
+
+
+def read_command(message: Fields) -> tuple[str, ...]:
+    return tuple(check(ContainerJson, {"command": message.raw.get("command")}).get("command") or ())
+
+
+def json_schema(shape: Any) -> Json:
+    return _adapter(shape).json_schema()
+
+
+@cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
+
+
+def _refuse(shape: Any, fields: Fields, error: Any) -> NoReturn:
+    name, cause = error["loc"][0], error.get("ctx", {}).get("error")
+    if name in fields.raw and name not in fields and name not in shape.__required_keys__:
+        raise BadInput(f"{name} is null. Give it a value, or leave it out if you mean no limit.")
+    if isinstance(cause, BadInput):
+        raise BadInput(f"{name}: {cause}")
+    schema = json_schema(shape)["properties"][name]
+    wanted = fields_of(shape)[name][1].wanted or _in_words(schema)
+    if error["input"] is fields.raw.get(name) or name not in fields:
+        fields.refuse(name, wanted)
+    meant = suggestion(str(error["input"]), schema.get("items", {}).get("enum", ()))
+    raise BadInput(f"{name} has {quoted(error['input'])}, but must be {wanted}.{meant}")
+
+
+def _in_words(schema: Json) -> str:
+    schema = schema.get("anyOf", [schema])[0]
+    least, most = schema.get("minimum", 0), schema.get("maximum", MAX_INTEGER)
+    span = f"of at least {least}" if most == MAX_INTEGER else f"from {least} to {most}"
+    match schema["type"]:
+        case "array":
+            return f"a list of at most {schema['maxItems']} items, each {_in_words(schema['items'])}"
+        case "string" if "enum" in schema:
+            return "one of " + ", ".join(schema["enum"])
+        case "string":
+            return (
+                f"text of 1 to {schema['maxLength']} characters"
+                if "maxLength" in schema
+                else "text, with no NUL"
+            )
+        case "integer" | "number":
+            return f"a {'whole ' * (schema['type'] == 'integer')}number {span}"
+    return "true or false" if schema["type"] == "boolean" else "an object"
+
+
+def _check_request(order: Json) -> None:
+    for model in models_of(order):
+        if parse_name(model) == parse_name(""):
+            raise BadInput(f"gpu: {quoted(model)} names no card. Write it like 4090 or H100.")
+    for rule in order.get("affinities", ()):
+        Affinity.parse(rule)
+    if "image" in order:
+        Fields(order).parsed("image", Image.parse)
+    try:
+        Affinity.parse(cuda_rule(order.get("cuda", "0")))
+    except BadInput:
+        raise BadInput(f"cuda: {quoted(order['cuda'])} is not a version. Write it like 12.4.") from None
+
+
+def _check_job(order: Json) -> None:
+    given = [name for name, value in order.items() if value or name in OVERRIDES]
+    if "image" not in order:
+        _refuse_any(
+            [name for name in given if name in (*WorkJson.__annotations__, "ports")],
+            "is for a job, so it needs an image",
+        )
+        return
+    if "lease" in order and (more := [name for name in given if name not in _ON_A_HELD_LEASE]):
+        raise BadInput(
+            f"a lease that is held already has its cards and its limits, so {more[0]} cannot go with it."
+        )
+    if "inputs" not in order:
+        _refuse_any(
+            [name for name in given if name in FILTERS],
+            "leaves files out of the inputs, so it needs inputs (--in)",
+        )
+    _refuse_any([name for name in ("inputs", "outputs") if "\0" in order.get(name, "")], "may hold no NUL")
+    if len(pack(JobSpec.of(order).to_json())) > MAX_SPEC_BYTES:
+        raise BadInput(f"the command and the environment may have {MAX_SPEC_BYTES} bytes together.")
+
+
+def _check_group(order: Json) -> None:
+    for key in order.get("same", ()):
+        if not LABEL_KEY.fullmatch(key.strip().lower()):
+            raise BadInput(f"same: {quoted(key)} is not a label's name, such as country.")
+    if order.get("nodes", 1) == 1:
+        _refuse_any(
+            [name for name in ("same", "ports") if order.get(name)],
+            "is for a group, so it needs nodes of 2 or more",
+        )
+
+
+def _refuse_any(names: list[str], cause: str) -> None:
+    if names:
+        raise BadInput(f"{names[0]} {cause}.")

@@ -1,0 +1,183 @@
+"""What a buyer may order. A field here is a key of the API, a keyword of the client, an option and an MCP argument."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Required
+
+from gpumarket.records import bounds
+from gpumarket.schema.fields import Amount, Body, Checked, Field, Share, Text, Word, text, whole
+
+_Name = Annotated[str, text(128)]
+_Folder = Annotated[str, text(4096, "^(/|staged:[A-Za-z0-9_-]{1,64}$)")]
+_FOLDER = "an absolute path, or staged:NAME with a NAME of up to 64 letters, digits, - or _"
+_USER = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}"
+_VARIABLE = "^[A-Za-z_][A-Za-z0-9_]{0,127}$"
+_Variables = Annotated[
+    Mapping[Annotated[str, Checked(lambda name: bool(re.fullmatch(_VARIABLE, name)))], Word],
+    Field(json_schema_extra={"propertyNames": {"pattern": _VARIABLE}}),
+]
+_IMAGE = Field("A container image, such as python:3.12.", "IMAGE")
+_PRIORITY = whole("Among your bids, the highest is served first. Default: 0.", -(10**6), 10**6)
+_KEEP = Field("Replace a lease that is lost or taken back.")
+_EXPIRES = whole("It rents no more after this time.", 1, bounds.MAX_TERM_MS, "DURATION", "--expires")
+
+
+def _one_of(choices: tuple[str, ...]) -> Checked:
+    return Checked(choices.__contains__, type="string", enum=list(choices))
+
+
+_Interconnect = Annotated[str, _one_of(bounds.INTERCONNECTS)]
+_Access = Annotated[str, _one_of(bounds.ACCESS_MODES)]
+
+
+class MachineJson(Body, total=False):
+    gpu: Annotated[
+        Annotated[list[_Name], Field(max_length=32)] | _Name | None,
+        Field(
+            "Any of these cards, such as 4090 or H100.",
+            "MODEL",
+            wanted="a card's name, or a list of up to 32",
+        ),
+    ]
+    count: Annotated[int | None, whole("At least this many cards, in one machine.", 1, bounds.MAX_CARDS)]
+    vram_mb: Annotated[int | None, whole("At least this much memory on each card.", metavar="SIZE")]
+    interconnect: Annotated[
+        _Interconnect | None, Field("The link between the cards, such as nvlink.", "KIND")
+    ]
+    access: Annotated[_Access | None, Field("passthrough (a whole card), mig, vgpu or shared.", "MODE")]
+    vcpu: Annotated[int | None, whole("At least this many processors.")]
+    ram_mb: Annotated[int | None, whole("At least this much main memory.", metavar="SIZE")]
+    disk_gb: Annotated[int | None, whole("At least this much disk.", metavar="SIZE")]
+    cuda: Annotated[Text | None, Field("At least this version of CUDA, such as 12.4.", "VERSION")]
+    max_price: Annotated[Amount, Field("The most USD an hour for the whole lease.", "USD")]
+    in_stock: Annotated[bool | None, Field("Leave out offers whose stock is unknown.")]
+    min_reliability: Annotated[
+        Share, Field("The seller finished at least this share of its leases.", "SHARE")
+    ]
+    jobs: Annotated[bool | None, Field("Only sellers that run jobs for you.")]
+    affinities: Annotated[
+        list[Annotated[str, text(400)]] | None,
+        Field("Rules on labels, such as country=de or compute.gflops>1000.", max_length=32),
+    ]
+
+
+class _NeedsJson(Body, total=False):
+    egress: Annotated[bool | None, Field("Let a job reach the web, through the seller's proxy.")]
+    overrides: Annotated[bool | None, Field("Only sellers that follow a job's workdir, entrypoint and user.")]
+
+
+class RequestJson(MachineJson, _NeedsJson, total=False):
+    image: Annotated[Text | None, _IMAGE]
+    term_ms: Annotated[int, whole("Only sellers that stay open so long.")]
+
+
+class SearchJson(RequestJson, total=False):
+    limit: Annotated[int, whole("Show only the cheapest N.")]
+
+
+class LimitsJson(Body, total=False):
+    term_ms: Annotated[
+        int, whole("End after this much rented time.", 1, bounds.MAX_TERM_MS, "DURATION", "--for")
+    ]
+    budget: Annotated[Amount, Field("End when this many USD are spent.", "USD")]
+
+
+class RentJson(MachineJson, _NeedsJson, LimitsJson, total=False):
+    image: Annotated[Text | None, _IMAGE]
+
+
+class ContainerJson(Body, total=False):
+    """How a job's container is run. A seller is sent these, and holds them to the same rules."""
+
+    command: Annotated[
+        Sequence[Word] | None,
+        Field("Its arguments, in place of the image's own. No shell reads them.", max_length=4096),
+    ]
+    env: Annotated[
+        _Variables | None,
+        Field(
+            "Variables, which the seller can read.",
+            "K=V",
+            wanted="variables' names, each with text that has no NUL",
+        ),
+    ]
+    workdir: Annotated[
+        Annotated[str, Field(max_length=4096, pattern=r"^(/[^\x00\n]*)?$")] | None,
+        Field(
+            "Where it starts. Default: /in with inputs, and else the image's own.",
+            "DIR",
+            wanted="an absolute path",
+        ),
+    ]
+    entrypoint: Annotated[
+        Annotated[str, Field(max_length=4096, pattern=r"^[^\x00\n]*$")] | None,
+        Field("One program, in place of the image's own. Empty for none.", "PROGRAM", wanted="one program"),
+    ]
+    user: Annotated[
+        Annotated[str, Field(min_length=1, max_length=256, pattern=f"^{_USER}(:{_USER})?$")] | None,
+        Field(
+            "In place of the image's own, such as root or 1000:1000.",
+            "USER[:GROUP]",
+            wanted="USER or USER:GROUP",
+        ),
+    ]
+
+
+class WorkJson(ContainerJson, total=False):
+    """All that only an order with an image may have."""
+
+    inputs: Annotated[
+        _Folder | None, Field("A folder or file, which the job finds in /in.", "DIR", "--in", _FOLDER)
+    ]
+    exclude: Annotated[
+        list[Annotated[str, text(1024)]] | None,
+        Field("Leave this out of the inputs, as a line of .gitignore does.", "PATTERN", max_length=256),
+    ]
+    gitignore: Annotated[bool | None, Field("Leave .git, and what git ignores, out of the inputs.")]
+    outputs: Annotated[_Folder | None, Field("The job's /out comes back here.", "DIR", "--out", _FOLDER)]
+    prepay_ms: Annotated[
+        int | None,
+        whole("Pay this far ahead, so that the node may go offline.", 1, bounds.MAX_TERM_MS, "DURATION"),
+    ]
+
+
+class RunJson(MachineJson, _NeedsJson, LimitsJson, WorkJson, total=False):
+    image: Required[Annotated[Text, _IMAGE]]
+    retry: Annotated[bool | None, Field("If the seller drops the job, go on elsewhere from its /checkpoint.")]
+    lease: Annotated[
+        Text | None, Field("Run on this lease, which you hold. It takes no request or limit.", "LEASE")
+    ]
+
+
+class GroupJson(Body, total=False):
+    nodes: Annotated[int | None, whole("Rent this many machines, all or none.", 1, bounds.MAX_NODES)]
+    same: Annotated[
+        list[_Name] | None, Field("Labels on which they must agree, such as country.", "LABEL", max_length=4)
+    ]
+    ports: Annotated[
+        list[Annotated[int, whole("", 1, bounds.FIRST_LINK_PORT - 1)]] | None,
+        Field(
+            "The ports at which their jobs reach each other.", "PORT", "--port", max_length=bounds.MAX_PORTS
+        ),
+    ]
+
+
+class BidOrderJson(RentJson, WorkJson, GroupJson, total=False):
+    """`budget` and `term_ms` are for all of its leases together. With an `image` it carries a job."""
+
+    priority: Annotated[int | None, _PRIORITY]
+    keep: Annotated[bool | None, _KEEP]
+    expires_in_ms: Annotated[int, _EXPIRES]
+    now: Annotated[
+        bool | None, Field("Fill it from the book as that stands, or fail. The answer waits for that.")
+    ]
+
+
+class BidChangeJson(Body, total=False):
+    """Null removes a limit."""
+
+    max_price: Annotated[Amount | None, Field("For its next lease.")]
+    budget: Annotated[Amount | None, Field("For all of its leases together.")]
+    priority: Annotated[int | None, _PRIORITY]
+    keep: Annotated[bool | None, _KEEP]
+    expires_in_ms: Annotated[int | None, _EXPIRES]
