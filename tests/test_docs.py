@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from decimal import Decimal
 from pathlib import Path
 
@@ -20,12 +21,14 @@ from gpumarket.ports.hub import Call
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.jsontext import load_json
 from gpumarket.settlement import Veto
+from tests.support import reference
 from tests.support.daemons import wait_for
 from tests.support.forked import run_forked
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("protocol/*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+SOURCE = ROOT / "src/gpumarket"
+PAGES = [page for pages in ("*.md", "docs/**/*.md", "protocol/*.md") for page in sorted(ROOT.glob(pages))]
+MANUAL = "\n".join(page.read_text() for page in PAGES if page != reference.PAGE)
 CLI = typer.main.get_command(build_app())
 COMMANDS = dict(CLI.commands)
 for group, parent in CLI.commands.items():
@@ -105,7 +108,7 @@ def test_every_websocket_is_documented():
     assert 0 < len(names) == source.count(".websocket(")
     rows = re.findall(
         r"^\| (.*?) \|",
-        "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "client.md")),
+        "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "remote.md")),
         re.MULTILINE,
     )
     shown = {
@@ -193,13 +196,39 @@ def test_bash_completes_commands_and_options(tmp_path):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"](docs/{page.name}) |" not in readme] == []
+    assert [
+        page for page in ROOT.glob("docs/**/*.md") if f"]({page.relative_to(ROOT)}) |" not in readme
+    ] == []
+
+
+def test_the_command_reference_is_current():
+    assert reference.PAGE.read_text() == reference.reference(), "run: python -m tests.support.reference"
+
+
+def test_the_files_that_the_manual_names_exist():
+    named = re.findall(r"`((?:\w+/)+\w+\.py)`", MANUAL)
+    assert len(named) > 30
+    assert [name for name in named if not any((top / name).exists() for top in (ROOT, SOURCE))] == []
+
+
+def test_the_picture_of_the_folders_is_the_tree_in_the_order_of_its_imports():
+    (picture,) = blocks((ROOT / "docs/architecture.md").read_text(), "text")
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    assert re.findall(r"^(\w+)/", picture, re.MULTILINE) == contracts[0]["layers"]
+    roles = {path.parent.name for path in SOURCE.glob("node/*/__init__.py")}
+    assert set(re.findall(r"^  (\w+)/", picture, re.MULTILINE)) == roles
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    targets = re.findall(r"]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / (target or page.name)
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                target
+            )
 
 
 def test_every_example_offer_can_be_sold():
