@@ -51,6 +51,7 @@ def test_rent_nodes_is_all_or_none_and_within_the_daily_budget(nodes):
         ("bid --max-prize 1", "--max-price"),
         ("bid --expires 2fortnights", "--expires"),
         ("bid --expires 0s", "expires"),
+        ("bid --for 9999d", "--for: it must be above 0, and at most 10 years"),
         ("bid --budget 0", "--budget"),
         ("bid --nodes 0", "from 1 to 32"),
         ("bid --same country", "nodes of 2 or more"),
@@ -66,3 +67,10 @@ def test_rent_nodes_is_all_or_none_and_within_the_daily_budget(nodes):
 )
 def test_a_bad_order_is_named_before_any_node_is_asked(daemon, words, told):
     assert told in daemon().run(*words.split(), code=2).stderr
+
+
+def test_the_empty_values_that_a_script_passes_are_no_bad_input(daemon):
+    node = daemon().up()
+    assert node.json("prices", "--history", "0s") == []
+    assert node.json("bid", "--prepay", "0s")["state"] == "open"
+    assert "lease" not in node.run("run", "--image", "a", "--lease", "", "--nodes", 2, code=1).stderr

@@ -57,7 +57,7 @@ class MarketCalls:
 
     async def leases(self, *, live: bool = False, limit: int | None = None) -> list[Lease]:
         """Oldest first. `limit` keeps the newest."""
-        return [*map(Lease._read, await self._api.leases(limit, live))]
+        return [*map(Lease._read, await self._api.leases(limit, bool(live)))]
 
     async def release(self, lease: Lease | str) -> Lease:
         """Ends a lease. One that has ended is returned as it is."""
@@ -114,7 +114,7 @@ class MarketCalls:
 
     async def bids(self, *, live: bool = False, limit: int | None = None) -> list[Bid]:
         """Oldest first. `limit` keeps the newest."""
-        return [*map(Bid._read, await self._api.bids(limit, live))]
+        return [*map(Bid._read, await self._api.bids(limit, bool(live)))]
 
     async def change_bid(self, bid: Bid | str, **changes: Unpack[keywords.Change]) -> Bid:
         """Changes only what is named. None removes a limit."""

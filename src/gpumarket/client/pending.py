@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from gpumarket.client.routes import AsyncClient
@@ -17,7 +18,7 @@ H = TypeVar("H", bound=Cancellable)
 # How each is ordered, and how it is ended.
 _ROUTES: dict[type, Callable[[AsyncClient], tuple[Any, Any]]] = {
     Lease: lambda api: (api.rent, api.release),
-    Job: lambda api: (api.run, api.cancel_job),
+    Job: lambda api: (partial(api.run, timeout_s=None), api.cancel_job),
     Bid: lambda api: (api.place, api.cancel_bid),
 }
 

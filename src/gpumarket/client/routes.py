@@ -113,8 +113,10 @@ class Routes:
         return self._call("GET", "ledger", limit=limit)
 
     @route
-    def run(self, order: RunJson, key: str | None = None) -> Awaitable[JobJson]:
-        return self._call("POST", "jobs", order, key, None)
+    def run(
+        self, order: RunJson, key: str | None = None, timeout_s: float | None = TIMEOUT_S
+    ) -> Awaitable[JobJson]:
+        return self._call("POST", "jobs", order, key, timeout_s)
 
     @route
     def jobs(self, limit: int | None = None) -> Awaitable[list[JobJson]]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import trio
+from attrs import define
 
 from gpumarket.net.addresses import Route
 from gpumarket.net.discovery.neighbours import Neighbours
@@ -26,33 +27,26 @@ SAVE_EVERY_S = 10.0
 _LEAST_BETWEEN_S = 0.02
 
 
+@define(eq=False, slots=False)
 class Upkeep:
-    def __init__(
-        self,
-        swarm: QuietSwarm,
-        dialer: Dialer,
-        requests: Requests,
-        member_check: MemberCheck,
-        neighbours: Neighbours,
-        presence: Presence,
-        puncher: Puncher,
-    ) -> None:
-        self._swarm = swarm
-        self._dialer = dialer
-        self._requests = requests
-        self._member_check = member_check
-        self._neighbours = neighbours
-        self._presence = presence
-        self._puncher = puncher
+    _swarm: QuietSwarm
+    _dialer: Dialer
+    _requests: Requests
+    _member_check: MemberCheck
+    _neighbours: Neighbours
+    _presence: Presence
+    _puncher: Puncher
+
+    def __attrs_post_init__(self) -> None:
         self.addr_watchers: list[Callable[[], None]] = []
         self._routes: list[Route] = []
         self._punch_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
         self._woken, self._done = trio.Event(), trio.Event()
         self._look_at = self._save_at = 0.0
         self._connected_at = -HEAD_START_S
-        swarm.connection_watchers.append(self._note_connection)
-        neighbours.watchers.append(self.wake)
-        presence.watchers.append(self.wake)
+        self._swarm.connection_watchers.append(self._note_connection)
+        self._neighbours.watchers.append(self.wake)
+        self._presence.watchers.append(self.wake)
 
     def wake(self) -> None:
         self._woken.set()

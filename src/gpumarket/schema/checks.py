@@ -21,6 +21,8 @@ from gpumarket.schema.orders import ContainerJson, RunJson, WorkJson
 
 T = TypeVar("T")
 
+_MAX_ITEMS = MAX_SPEC_BYTES // 4  # More variables than these cannot fit in a job.
+_EMPTY_WITHOUT_AN_IMAGE = ("command", "env", "prepay_ms")  # In a bid, these may then be 0, "" or the like.
 _ON_A_HELD_LEASE = {"lease", "image", "egress", *WorkJson.__annotations__} - {"prepay_ms"}
 
 
@@ -29,11 +31,21 @@ def check(shape: type[T], value: object) -> T:
     with within("the body"):
         fields = Fields(value)
     fields.only(known := shape.__annotations__)
+    for name, each in fields.raw.items():
+        if (
+            isinstance(each, list | dict) and len(each) > _MAX_ITEMS
+        ):  # Or pydantic would complain of every one.
+            raise BadInput(f"{name} has {len(each)} items, which is too many.")
+    unread = () if "image" in fields or "now" not in known else _EMPTY_WITHOUT_AN_IMAGE
     try:
-        _adapter(cast(Any, shape)).validate_python(value)
+        _adapter(cast(Any, shape)).validate_python(
+            {name: each for name, each in fields.raw.items() if each or name not in unread}
+        )
     except ValidationError as error:
         _refuse(shape, fields, error.errors()[0])
     order: Json = {name: each for name, each in fields.raw.items() if each is not None}
+    if fields.raw.get("scopes", ()) is None:
+        raise BadInput("scopes is null. Give at least one, or leave it out.")
     _check_request(order)
     if "budget" in order and "scopes" not in known and not usd_of(order["budget"]):
         fields.refuse("budget", "above 0")
@@ -74,7 +86,13 @@ def _refuse(shape: Any, fields: Fields, error: Any) -> NoReturn:
     wanted = fields_of(shape)[name][1].wanted or _in_words(schema)
     if error["input"] is fields.raw.get(name) or name not in fields:
         fields.refuse(name, wanted)
-    meant = suggestion(str(error["input"]), schema.get("items", {}).get("enum", ()))
+    if (
+        isinstance(inner := schema.get("anyOf", [schema])[0].get("additionalProperties"), dict)
+        and name != "env"
+    ):
+        Fields(fields.raw[name], name).refuse(error["loc"][1], _in_words(inner))
+    choices = schema.get("anyOf", [schema])[0].get("items", {}).get("enum", ())
+    meant = suggestion(str(error["input"]), choices)
     raise BadInput(f"{name} has {quoted(error['input'])}, but must be {wanted}.{meant}")
 
 

@@ -13,7 +13,9 @@ _FOLDER = "an absolute path, or staged:NAME with a NAME of up to 64 letters, dig
 _USER = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}"
 _VARIABLE = "^[A-Za-z_][A-Za-z0-9_]{0,127}$"
 _Variables = Annotated[
-    Mapping[Annotated[str, Checked(lambda name: bool(re.fullmatch(_VARIABLE, name)))], Word],
+    Mapping[
+        Annotated[str, Checked(lambda name: type(name) is str and bool(re.fullmatch(_VARIABLE, name)))], Word
+    ],
     Field(json_schema_extra={"propertyNames": {"pattern": _VARIABLE}}),
 ]
 _IMAGE = Field("A container image, such as python:3.12.", "IMAGE")

@@ -14,6 +14,7 @@ _SCOPES = Field(
     "What it may do.", wanted="a list of at least one of read, buy and sell", min_length=1, max_length=8
 )
 _QUOTA = whole("The most cards that it may rent at one time.", 0, bounds.MAX_QUOTA)
+_CAP = Field(_QUOTA.about, wanted="a number of cards, or null for no cap", ge=0, le=bounds.MAX_QUOTA)
 
 
 class SellJson(Body, total=False):
@@ -77,7 +78,7 @@ class AmountJson(Body, total=False):
 
 
 class CapJson(Body):
-    max_cards: Annotated[int | None, _QUOTA]
+    max_cards: Annotated[int | None, _CAP]
 
 
 class InviteOrderJson(Body, total=False):
@@ -101,7 +102,7 @@ class TokenOrderJson(Body):
 
 
 class TokenChangeJson(Body, total=False):
-    """Null removes a limit."""
+    """Null removes a limit. It is refused for `scopes`."""
 
     scopes: Annotated[_Scopes | None, _SCOPES]
     budget: Annotated[Amount | None, Field("The most USD over its whole life.")]

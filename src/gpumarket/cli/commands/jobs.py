@@ -45,7 +45,9 @@ def run(
     if order.keys() & GroupJson.__annotations__:
         if lease:
             raise BadInput("--lease is one machine, so it cannot go with --nodes.")
-        as_a_bid = {"keep" if name == "retry" else name: value for name, value in order.items()}
+        as_a_bid = {
+            "keep" if name == "retry" else name: value for name, value in order.items() if name != "lease"
+        }
         return run_group(context, as_a_bid, detach=detach, as_json=as_json)
     client = client_of(context)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -107,7 +107,7 @@ def prices(
         check_here(RequestJson, {"gpu": gpu})
         rows = prices_json(Depth(offers), {}, Request.of({"gpu": gpu}))
     else:
-        rows = client_of(context).prices(gpu or (), history_ms)
+        rows = client_of(context).prices(gpu or (), history_ms or None)
     if as_json:
         print_json(rows)
     elif rows:

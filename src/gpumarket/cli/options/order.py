@@ -15,6 +15,7 @@ from typer.core import TyperCommand
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import given, split_pair, text_option
 from gpumarket.client.conversions import converted, unit_example
+from gpumarket.records.bounds import MAX_TERM_MS
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion, within
 from gpumarket.schema.fields import Field, Json, fields_of, keyword_of
 from gpumarket.schema.orders import GroupJson, MachineJson, RequestJson
@@ -45,15 +46,16 @@ def takes_order(shape: Any, without: Collection[str] = ()) -> Callable[[Command]
                 if value not in (None, []) and value is not False:
                     with within(_flag(name, fields[name][1])):
                         order[name] = _PARSERS[name](value) if name in _PARSERS else converted(name, value)
-                        if name.endswith("_ms") and not order[name]:
-                            raise BadInput("it must be above 0.")
+                        if name in ("term_ms", "expires_in_ms") and not 0 < order[name] <= MAX_TERM_MS:
+                            raise BadInput("it must be above 0, and at most 10 years.")
             with _naming_options(fields):
                 if order.keys() & {"inputs", "outputs"}:  # Before any file is sent.
                     check_here(shape, order)
                 try:
                     command(context, order, **values)
-                except CannotDo as error:
-                    if error.code == "no_node":  # A bad order is bad input even then.
+                except (BadInput, CannotDo) as error:
+                    # A bad order is bad input even with no node, and a node names no field in text that is no JSON.
+                    if error.code == "no_node" or str(error).startswith("the body:"):
                         check_here(shape, order)
                     raise
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import trio
+from attrs import define
 
 from gpumarket.net.addresses import Endpoint, read_listen
 from gpumarket.net.discovery.address_book import AddressBook, Entry, read_entry
@@ -45,26 +46,18 @@ class Neighbour:
     told: object = None  # What it last heard of this node.
 
 
+@define(eq=False, slots=False)
 class Neighbours:
-    def __init__(
-        self,
-        market: str,
-        swarm: QuietSwarm,
-        dialer: Dialer,
-        requests: Requests,
-        member_check: MemberCheck,
-        address_book: AddressBook,
-        own: Callable[[], Entry],
-        follows: Callable[[Connection], bool],
-    ) -> None:
-        self._market = market
-        self._swarm = swarm
-        self._dialer = dialer
-        self._requests = requests
-        self._member_check = member_check
-        self.address_book = address_book
-        self._own = own
-        self._follows = follows
+    _market: str
+    _swarm: QuietSwarm
+    _dialer: Dialer
+    _requests: Requests
+    _member_check: MemberCheck
+    address_book: AddressBook
+    _own: Callable[[], Entry]
+    _follows: Callable[[Connection], bool]
+
+    def __attrs_post_init__(self) -> None:
         self.watchers: list[Callable[[], None]] = []
         self._neighbours: WeakKeyDictionary[Connection, Neighbour] = WeakKeyDictionary()
         self._dialling: set[str] = set()
@@ -72,7 +65,7 @@ class Neighbours:
         self._ask_at = 0.0
         self._pause_s = 1.0
         self._had = 0
-        requests.serve(PEERS_PROTOCOL, self._answer)
+        self._requests.serve(PEERS_PROTOCOL, self._answer)
 
     def of(self, key: str) -> Neighbour | None:
         return self._neighbours.get(conn) if (conn := self._swarm.direct(key)) else None

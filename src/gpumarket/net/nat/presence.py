@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import trio
+from attrs import define
 
 from gpumarket.net.addresses import Endpoint, Route, endpoint_at, reachable_at
 from gpumarket.net.discovery.address_book import Entry
@@ -38,20 +39,15 @@ class _RelayState:
     reached_at: Endpoint | None = None  # Where it has dialled this node back.
 
 
+@define(eq=False, slots=False)
 class Presence:
-    def __init__(
-        self,
-        swarm: QuietSwarm,
-        neighbours: Neighbours,
-        circuits: Circuits,
-        reach: Reach,
-        announced: Sequence[Endpoint],
-    ) -> None:
-        self._swarm = swarm
-        self._neighbours = neighbours
-        self._circuits = circuits
-        self._reach = reach
-        self._announced = announced
+    _swarm: QuietSwarm
+    _neighbours: Neighbours
+    _circuits: Circuits
+    _reach: Reach
+    _announced: Sequence[Endpoint]
+
+    def __attrs_post_init__(self) -> None:
         self._relay_states: WeakKeyDictionary[Connection, _RelayState] = WeakKeyDictionary()
         self._interfaces: list[Endpoint] = []
         self._is_hidden = False  # By the last relay that tried to dial it.

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 import trio
+from attrs import define
 from libp2p.io.trio import TrioTCPStream
 
 from gpumarket.net.addresses import read_listen, routes_in
@@ -29,25 +30,19 @@ TRIES = 2
 _ANSWER_WITHIN_MS = 5000
 
 
+@define(eq=False, slots=False)
 class Puncher:
-    def __init__(
-        self,
-        swarm: QuietSwarm,
-        dialer: Dialer,
-        requests: Requests,
-        nursery: trio.Nursery,
-        neighbours: Neighbours,
-        presence: Presence,
-    ) -> None:
-        self._swarm = swarm
-        self._dialer = dialer
-        self._requests = requests
-        self._nursery = nursery
-        self._neighbours = neighbours
-        self._presence = presence
+    _swarm: QuietSwarm
+    _dialer: Dialer
+    _requests: Requests
+    _nursery: trio.Nursery
+    _neighbours: Neighbours
+    _presence: Presence
+
+    def __attrs_post_init__(self) -> None:
         self._answering: set[str] = set()
         self._turns = trio.Semaphore(MAX_AT_ONCE)
-        requests.serve(PUNCH_PROTOCOL, self._answer)
+        self._requests.serve(PUNCH_PROTOCOL, self._answer)
 
     async def go_direct(self, key: str) -> None:
         """For the end that dialled the circuit."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import trio
+from attrs import define
 from libp2p.io.trio import TrioTCPStream
 
 from gpumarket.net.addresses import Endpoint, Route
@@ -39,22 +40,17 @@ async def open_socket(endpoint: Endpoint, local: Endpoint | None = None) -> trio
         raise
 
 
+@define(eq=False, slots=False)
 class Dialer:
-    def __init__(
-        self,
-        swarm: QuietSwarm,
-        circuits: Circuits,
-        named: dict[str, list[Route]],
-        heard_of: Callable[[str], Sequence[Route]],
-        introduce: Callable[[str], Awaitable[None]],
-    ) -> None:
-        self._swarm = swarm
-        self._circuits = circuits
+    _swarm: QuietSwarm
+    _circuits: Circuits
+    named: dict[str, list[Route]]  # By the user, so they may be anywhere.
+    _heard_of: Callable[[str], Sequence[Route]]  # Where one of those may have moved.
+    _introduce: Callable[[str], Awaitable[None]]  # To a relay, before it is used.
+
+    def __attrs_post_init__(self) -> None:
         self._locks: WeakValueDictionary[tuple[str, bool], trio.Lock] = WeakValueDictionary()
-        self.named = named  # By the user, so they may be anywhere.
-        self._heard_of = heard_of  # Where one of those may have moved.
         self.zones = Zones()
-        self._introduce = introduce  # To a relay, before it is used.
         self.trouble: dict[str, str] = {}  # For each named peer that is out of reach, why.
 
     async def connect(self, key: str, routes: Sequence[Route] = (), *, directly: bool = False) -> None:

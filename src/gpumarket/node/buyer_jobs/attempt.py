@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import trio
+from attrs import define
 
 from gpumarket.jobs.checkpoint import Checkpoints
 from gpumarket.jobs.log import Log
@@ -29,28 +30,21 @@ _PENDING_POLL_MS = 100
 _RUNNING_POLL_MS = 5000  # The end of its log says sooner that it has stopped.
 
 
+@define(eq=False, slots=False)
 class Attempt:
     """Owns one try of a job on one lease: its transfers, its copy of the log, and the seller's last status."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        client: JobClient,
-        order: JobOrder,
-        log: Log,
-        checkpoints: Checkpoints,
-        tell: Callable[[str], None],
-        is_all_ready: Callable[[], bool],
-    ) -> None:
-        self._clock = clock
-        self.client = client
-        self._order = order
-        self._log = log
-        self._checkpoints = checkpoints
-        self._tell = tell
-        self._alarm = Alarm(clock)
-        self._group_alarm = Alarm(clock)
-        self._is_all_ready = is_all_ready  # Asked only for a job in a group.
+    _clock: Clock
+    client: JobClient
+    _order: JobOrder
+    _log: Log
+    _checkpoints: Checkpoints
+    _tell: Callable[[str], None]
+    _is_all_ready: Callable[[], bool]  # Asked only for a job in a group.
+
+    def __attrs_post_init__(self) -> None:
+        self._alarm = Alarm(self._clock)
+        self._group_alarm = Alarm(self._clock)
         self.status = JobStatus()
         self.pace = Pace()
         self.transfer: tuple[str, Progress] | None = None
