@@ -1,5 +1,6 @@
 """Whom a job can reach, and who can reach it."""
 
+import os
 import secrets
 import subprocess
 import sys
@@ -50,6 +51,8 @@ async def test_a_third_node_can_reach_none_of_a_jobs_streams(pair, nursery):
 @pytest.fixture
 def home_network(rig, tmp_path):
     """A home behind a router, and beyond that the world. A web server answers at every address of both."""
+    if os.geteuid():
+        pytest.skip("it needs root, for network namespaces")
     home, world = (f"gm{secrets.token_hex(4)}" for _ in range(2))
     (tmp_path / "page").write_text("hello\n")
     with ExitStack() as stack:

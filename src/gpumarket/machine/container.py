@@ -59,7 +59,7 @@ async def set_up(
     try:
         await podman("init", name, cwd=folder)
     except CannotDo as error:
-        if words := said.read_bytes().strip():
+        if words := b" ".join(said.read_bytes().split()):
             raise CannotDo(Cause.SANDBOX, f"{error}. The hook said: {last_words(words)}") from None
         raise
     (found,) = json.loads(await podman("container", "inspect", name))

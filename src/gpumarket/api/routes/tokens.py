@@ -59,7 +59,7 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
         token = tokens.find(name)
         changed = replace(
             token,
-            scopes=frozenset(map(Scope, body.get("scopes", token.scopes))),
+            scopes=frozenset(map(Scope, body.get("scopes") or token.scopes)),
             budget=maybe_usd(body.get("budget")) if "budget" in body else token.budget,
             max_cards=body.get("max_cards", token.max_cards),
         )
