@@ -21,8 +21,6 @@ from libp2p.security.noise import transport as noise
 from libp2p.tools.anyio_service import background_trio_service
 from multiaddr import Multiaddr
 
-import gpumarket.net  # noqa: F401  # isort: split  # libp2p fails to import where resolv.conf is empty.
-
 _ECHO, _ZEROS = TProtocol("/bench/echo/1"), TProtocol("/bench/zeros/1")
 _CHUNK = bytes(2**18)
 _TOPIC = "bench"
