@@ -2,7 +2,9 @@
 
 import os
 import secrets
+import stat
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -133,7 +135,9 @@ def test_where_a_user_namespace_fails_jobs_run_with_no_capabilities_and_both_sid
     hook = {"hookName": "createContainer", "path": "/bin/sh", "args": words, "env": ["PATH=/usr/bin:/bin"]}
     pair.sell(pair.seller, "3.6", [card(hooks=[hook])])
     (listed,) = pair.seller.json("offers")
-    assert "config.json: permission denied" in listed["no_capabilities"]
+    # Below a closed home, crun cannot enter the hook's folder, so the hook never runs and says nothing.
+    is_closed = os.geteuid() and not Path.home().stat().st_mode & stat.S_IXOTH
+    assert ("chmod go+x" if is_closed else "config.json: permission denied") in listed["no_capabilities"]
     assert {check["check"]: check["result"] for check in pair.seller.json("doctor")}["users"] == "warning"
     wait_for(lambda: pair.buyer.client.search({})[0]["capabilities"] is False)
     done = pair.buyer.run(*pair.order("grep CapBnd /proc/1/status; id -u; touch /out/x", "--user", "1000"))
