@@ -4,6 +4,7 @@ import os
 from datetime import datetime, timedelta
 
 import httpx
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -75,6 +76,20 @@ def test_from_one_command_to_sell_to_the_card_back(daemon, nvml, program, fake_c
     assert preempted(lambda: program("mygame")) == "owner"
     cards.set(0, all=UNKNOWN_ERROR)
     wait_for(lambda: seller.client.cards()[0]["state"] == "failed")
+
+
+def test_a_paused_seller_lets_go_of_the_driver_and_looks_before_it_sells_again(daemon, nvml, program):
+    cards = nvml(geforce())
+    seller = daemon("seller").up(env=cards.env)
+    seller.run("sell", "--price", "1")
+    node = psutil.Process(seller.status["pid"])
+    assert node.children()
+    seller.run("pause")
+    wait_for(lambda: not [child for child in node.children() if child.status() != psutil.STATUS_ZOMBIE])
+    cards.use(0, (program("cs2").pid, 3000, 95))
+    seller.run("resume")
+    assert seller.client.offers()[0]["free"] == 0
+    wait_for(lambda: "cs2 is using it" in words(seller.run("cards").stdout))
 
 
 def test_sell_says_what_it_keeps_what_it_cannot_see_and_what_is_still_on_sale(daemon, nvml):

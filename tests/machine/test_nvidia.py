@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import psutil
 import pytest
 import trio
 
@@ -98,6 +99,19 @@ async def test_a_link_counts_only_if_it_joins_every_pair(install, rig, ends, nam
     assert (await gpu_blocks(rig))["a100-sxm4-80gb"]["interconnect"] == named
 
 
+async def test_a_vgpu_is_not_listed_as_a_whole_card(install, rig):
+    install(geforce(name="NVIDIA A10-4Q", total_mb=4096))
+    assert (await gpu_blocks(rig))["a10-4q"]["access"] == "vgpu"
+
+
+async def test_only_a_card_that_shares_the_hosts_memory_is_listed_with_that(install, rig):
+    install(geforce(name="NVIDIA GB10", total_mb=None), geforce(total_mb=None))
+    assert [card.vram_mb for card in (await survey(rig)).cards] == [
+        psutil.virtual_memory().total // 2**20,
+        None,
+    ]
+
+
 async def test_a_card_in_mig_mode_is_sold_as_its_slices(install, rig):
     sizes = {"1g.10gb": 9728, "3g.40gb": 40_192}
     slices = [
@@ -116,9 +130,9 @@ async def test_a_card_in_mig_mode_is_sold_as_its_slices(install, rig):
 
 
 async def test_what_a_driver_does_not_support_is_left_out_and_never_guessed(install, rig):
-    install({"name": "NVIDIA GB10"}).set(-1, driver=None, cuda=None)
+    install({"name": "NVIDIA X1"}).set(-1, driver=None, cuda=None)
     assert await gpu_blocks(rig) == {
-        "gb10": {"model": "NVIDIA GB10", "vendor": "NVIDIA", "count": 1, "access": "passthrough"}
+        "x1": {"model": "NVIDIA X1", "vendor": "NVIDIA", "count": 1, "access": "passthrough"}
     }
     (reading,) = await look_until(rig, 1, all)
     assert (set(reading.gauges), reading.users, reading.error) == ({None}, None, None)

@@ -1,5 +1,6 @@
 """NVIDIA's cards, through NVML. Any field may be unsupported, and any call may hang."""
 
+import os
 import re
 import time
 from collections.abc import Callable
@@ -68,7 +69,7 @@ def _described(handle: Any, index: int) -> Card:
         vendor="NVIDIA",
         name=name,
         devices=tuple(f"{_KIND}={each}" for each in (uuid, str(index)) if each),
-        vram_mb=_memory_mb(handle)[1],
+        vram_mb=_memory_mb(handle)[1] or _unified_mb(name),
         power_limit_w=-(-limit_mw // 1000) if limit_mw else None,
         bus=pci.busId if pci else None,
         links=tuple(sorted(_links(handle))),
@@ -186,6 +187,13 @@ def _memory_mb(handle: Any) -> tuple[int | None, int | None]:
     found = _maybe(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
     found = found or _maybe(nvml.nvmlDeviceGetMemoryInfo, handle)
     return (found.used // 2**20, found.total // 2**20) if found else (None, None)
+
+
+def _unified_mb(name: str) -> int | None:
+    """A GB10 has no memory of its own for the driver to report, and uses the host's."""
+    return (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20 if "GB10" in name.split() else None
+    )
 
 
 def _maybe(call: Callable[..., Any], *arguments: object) -> Any:

@@ -30,9 +30,10 @@ class CardPrices(NamedTuple):
 def card_title(gpu: Gpu) -> str:
     """One name for all the spellings of a card. A slice, or another amount of memory, is another card."""
     vram_mb = gpu.vram_mb or (gpu.card.memory_gb or 0) * 1024
-    is_slice = gpu.access in ("mig", "vgpu", "shared") or gpu.vram_mb != gpu.card_vram_mb
     return (
-        gpu.card.title[:64] + (f" {vram_mb / 1024:.4g}GB" if vram_mb else "") + (" slice" if is_slice else "")
+        gpu.card.title[:64]
+        + (f" {vram_mb / 1024:.4g}GB" if vram_mb else "")
+        + (" slice" if gpu.is_slice else "")
     )
 
 
@@ -58,7 +59,7 @@ class Depth:
         if (rate := rate_per_card(offer, free)) is None:
             return
         kind, capacity = (
-            (card_title(offer.gpu), offer.gpu.card, offer.gpu.card_vram_mb),
+            (card_title(offer.gpu), offer.gpu.card, offer.gpu.vram_mb),
             offer.pricing.capacity,
         )
         rates = self._rates[kind]

@@ -30,7 +30,7 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
             "id": node.listings.rules(card.offer.id).cards.get(card.device or ""),
             "offer_id": card.offer.id,
             "position": card.position,
-            "gpu": card.offer.gpu.model,
+            "gpu": card.offer.gpu.title,
             "device": card.device,
             "state": card.state,
             "why": hindrance.why if hindrance else None,
@@ -64,7 +64,9 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
     @open_to(Scope.SELL)
     async def resume() -> Response:
         """List the cards again, without waiting until they have been unused for a while."""
-        return set_paused(False)
+        done = set_paused(False)
+        await preemption.settle()
+        return done
 
     @router.post("/speed", response_model=SpeedJson)
     @repeated(Repeat.AFRESH)

@@ -134,7 +134,7 @@ def _offer_json(offer: Offer, free: Size, backing: Backing) -> OfferJson:
     return {
         "id": offer.id,
         "offer": views.written(offer),
-        "gpu": offer.gpu.model,
+        "gpu": offer.gpu.title,
         "vram_mb": offer.gpu.vram_mb,
         "cards": pricing.capacity.cards,
         "free": free.cards,

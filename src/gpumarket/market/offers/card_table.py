@@ -35,6 +35,9 @@ SIZES_GB: dict[str, dict[str, tuple[int, ...]]] = {
     },
 }  # fmt: skip
 
+# The driver and most lists name only the other forms of these, such as the H200 NVL.
+USUAL_FORM = dict.fromkeys(("h20", "h200", "b200", "b300"), "sxm")
+
 # Spellings that stand for other words.
 ALIASES = {
     "a100d": "a100",  # The 80 GB card, in vGPU profiles
@@ -42,6 +45,9 @@ ALIASES = {
     "h100xm": "h100 sxm",
     **{f"a{number} ada": f"{number} ada" for number in (2000, 4000, 4500, 5000, 6000)},  # A common slip
     "tis": "ti super",
+    "dgx spark": "gb10",
+    "dgx": "sxm",
+    "hgx": "sxm",
     "hl 225": "gaudi2",
     "hl225": "gaudi2",
     "hl325l": "gaudi3",

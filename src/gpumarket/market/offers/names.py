@@ -9,9 +9,10 @@ import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gpumarket.market.offers.card_table import ALIASES, SIZES_GB, VENDOR_OF_SUFFIX, VENDOR_OF_WORD
+from gpumarket.market.offers.card_table import ALIASES, SIZES_GB, USUAL_FORM, VENDOR_OF_SUFFIX, VENDOR_OF_WORD
+from gpumarket.market.offers.slices import MIG_PROFILE, VGPU_PROFILE
 
-_SUFFIXES = ("ti", "super", "xtx", "xt", "gre", "laptop", "ada", "pro", "d")
+_SUFFIXES = ("ti", "super", "xtx", "xt", "gre", "laptop", "ada", "pro", "d", "v2", "embedded")
 _FORMS = ("sxm", "pcie", "nvl", "oam", "sff", "maxq", "server", "workstation")
 _SERIES = ("titan", "vega", "gaudi", "flex", "max")  # These are part of the chip: Vega 64, Gaudi 2.
 _FILLER = frozenset(
@@ -23,10 +24,12 @@ _VENDOR_OF_CHIP = {chip: vendor for vendor, chips in SIZES_GB.items() for chip i
 _ALIAS = re.compile(r"\b(" + "|".join(ALIASES) + r")\b")
 # Marks, MIG and vGPU profiles, counts, memory technology and bus generations say nothing of the model.
 _NOISE = re.compile(
-    r"\((?:r|tm|rev \w+)\)|\b\d+g\.\d+gb\S*|-\d{1,2}[qcab]$|\b[1-9]\d? ?[x\xd7]|\bx\d{1,2}\b"
+    f"{MIG_PROFILE}|{VGPU_PROFILE}"
+    r"|\((?:r|tm|rev \w+)\)|\b[1-9]\d? ?[x\xd7]|\bx\d{1,2}\b"
     r"|\bg?ddr\d\w?\b|(?<=pcie) ?(?:gen ?)?[345](?:\.0)?\b|(?<=\d)x[1-9]\d?\b"
-    # Nor do the machine types of Azure, AWS and Google.
-    r"|\b(?:standard )?n[cdv]\d+[a-z]*\b|\bv\d\b|\b[a-z]\d[a-z]*\.\d*xlarge\b|\b[a-z]\d-[a-z]+gpu-\d+g\b"
+    # Nor do the machine types of Azure, AWS and Google. After a D, though, V2 is another card.
+    r"|\b(?:standard )?n[cdv]\d+[a-z]*\b|(?<![\d -]d[ -])\bv\d\b"
+    r"|\b[a-z]\d[a-z]*\.\d*xlarge\b|\b[a-z]\d-[a-z]+gpu-\d+g\b"
 )
 _MEMORY = re.compile(
     r"(?<![a-z0-9])(\d{1,3}) ?(?:gib|gb|g)\b|(?:(?<=[ah]\d00)|(?<=x\d{4})|(?<=ti))([1-9]\d?)gb\b"
@@ -59,7 +62,9 @@ class CardName:
         has_memory = (
             memory_gb is None or memory_gb == offered.memory_gb or memory_gb * 1024 == offered_vram_mb
         )
-        return agrees and has_memory and self.form in (None, offered.form)
+        return (
+            agrees and has_memory and self.form in (None, offered.form or USUAL_FORM.get(offered.chip or ""))
+        )
 
     @property
     def sizes_gb(self) -> tuple[int, ...]:
@@ -81,7 +86,14 @@ class CardName:
             series = "rtx" if int(self.chip) >= 2000 else "gtx"
         suffixes = [suffix for suffix in _SUFFIXES if suffix in self.suffixes - {"pro"}]
         parts = [series, "pro" if "pro" in self.suffixes else "", chip, *suffixes, self.form or ""]
-        cased = {"ti": "Ti", "ada": "Ada", "laptop": "Laptop", "pcie": "PCIe", "maxq": "Max-Q"}
+        cased = {
+            "ti": "Ti",
+            "ada": "Ada",
+            "laptop": "Laptop",
+            "pcie": "PCIe",
+            "maxq": "Max-Q",
+            "embedded": "Embedded",
+        }
         return " ".join(cased.get(part, part.upper()) for part in parts if part)
 
 
@@ -89,7 +101,7 @@ class CardName:
 def parse_name(name: str) -> CardName:
     text = unicodedata.normalize("NFKC", re.sub("[®™]", " ", name)).lower().replace("_", " ")
     # lspci: "VGA controller [0300]: AD102 [GeForce RTX 4090] [10de:2684]". Of "XT/7900 XTX" the lesser is taken.
-    if listed := re.search(r"\[(?![0-9a-f:]+])([^]/]*\d[^]/]*)[]/]", text):
+    if listed := re.search(r"\[(?![01]\d{3}]|\w{4}:\w{4}])([^]/]*\d[^]/]*)[]/]", text):
         text = listed[1]
     text = " ".join(re.findall(r"[^\W_]+", _NOISE.sub(" ", text)))
     text = _ALIAS.sub(lambda found: ALIASES[found[1]], text)
@@ -98,11 +110,11 @@ def parse_name(name: str) -> CardName:
     chip, rest = _take_chip(words)
     vendor = next((VENDOR_OF_WORD[word] for word in words if word in VENDOR_OF_WORD), None)
     rest = _spelt_out(chip or "", rest)
-    suffixes = frozenset(rest).intersection(_SUFFIXES)
-    vendor = vendor or next((VENDOR_OF_SUFFIX[word] for word in rest if word in VENDOR_OF_SUFFIX), None)
-    memory_gb = int(memory[1] or memory[2]) if memory else None
+    memory_gb = int(memory[1] or memory[2]) if memory else _take_bare_size(chip or "", rest)
     if (chip, memory_gb) == ("gh200", 480):  # That is its processor's memory.
         memory_gb = None
+    suffixes = frozenset(rest).intersection(_SUFFIXES) or _generation_with(chip or "", memory_gb, rest)
+    vendor = vendor or next((VENDOR_OF_SUFFIX[word] for word in rest if word in VENDOR_OF_SUFFIX), None)
     return CardName(
         chip=chip,
         suffixes=suffixes,
@@ -111,6 +123,26 @@ def parse_name(name: str) -> CardName:
         memory_gb=memory_gb,
         words=frozenset(rest).difference(_SUFFIXES, _FORMS, _FILLER, SIZES_GB),
     )
+
+
+def _sizes_gb(chip: str) -> tuple[int, ...]:
+    return SIZES_GB[_VENDOR_OF_CHIP[chip]][chip] if chip in _VENDOR_OF_CHIP else ()
+
+
+def _take_bare_size(chip: str, words: list[str]) -> int | None:
+    """A number with no unit is the memory only if the card comes in that size, as in `A100-80`."""
+    for size_gb in _sizes_gb(chip):
+        if str(size_gb) in words:
+            words.remove(str(size_gb))
+            return size_gb
+    return None
+
+
+def _generation_with(chip: str, memory_gb: int | None, words: list[str]) -> frozenset[str]:
+    """Three cards are an RTX 6000. One that leaves out Ada or PRO may still be known by its memory."""
+    later = [suffix for suffix in ("ada", "pro") if memory_gb in _sizes_gb(f"{chip} {suffix}")]
+    is_later = len(later) == 1 and memory_gb not in _sizes_gb(chip) and "quadro" not in words
+    return frozenset(later if is_later else ())
 
 
 def _unglued(words: list[str]) -> list[str]:
@@ -122,7 +154,7 @@ def _unglued(words: list[str]) -> list[str]:
         ):
             apart.append(found[1])
             word = found[2]
-        if found := re.fullmatch(rf"({'|'.join(_SERIES)})(\d+|v|xp?)", word):
+        if found := re.fullmatch(rf"({'|'.join(_SERIES)})(\d+|v|xp?|rtx)", word):
             apart += found.groups()
         elif found := re.fullmatch(r"(sxm|nvl|pcie|hbm)\d+e?", word):
             apart.append("hbm3" if word == "hbm3" else found[1])

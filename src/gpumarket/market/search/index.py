@@ -177,7 +177,7 @@ def _add_rung(ladder: Ladder, count: int, slot: int, ask: Ask, offer: Offer) -> 
 @lru_cache(1024)
 def _kind(gpu: Gpu) -> Gpu:
     """Without the spelling and the versions, which would split one kind of card into many."""
-    return Gpu("", gpu.card, gpu.card_vram_mb, gpu.vram_mb, gpu.interconnect, gpu.access, None, None)
+    return Gpu("", gpu.card, gpu.vram_mb, gpu.interconnect, gpu.access, None, None)
 
 
 def _card_test(request: Request) -> Callable[[Gpu], bool]:

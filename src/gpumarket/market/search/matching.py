@@ -51,7 +51,7 @@ def card_rules(request: Request) -> Iterator[tuple[str, str, Callable[[Gpu], boo
     """The conditions that depend on the card alone."""
     if cards := request.cards:
         name = " ".join(f"--gpu {model}" for model in request.models)
-        yield "model", name, lambda gpu: any(card.accepts(gpu.card, gpu.card_vram_mb) for card in cards)
+        yield "model", name, lambda gpu: any(card.accepts(gpu.card, gpu.vram_mb) for card in cards)
     if (vram_mb := request.vram_mb) is not None:
         yield "vram", f"--vram {vram_mb / 1024:g}GB", lambda gpu: (gpu.vram_mb or 0) >= vram_mb
     if request.access is not None:

@@ -80,7 +80,7 @@ def _nearest(rule: Rule, near: list[Candidate], request: Request) -> str:
 def _model_slips(request: Request, offers: list[Offer]) -> Iterator[str]:
     cards = list(dict.fromkeys(offer.gpu.card for offer in offers))[:_MAX_SUGGESTED_FROM]
     for model, asked in zip(request.models, request.cards, strict=True):
-        if any(asked.accepts(offer.gpu.card, offer.gpu.card_vram_mb) for offer in offers):
+        if any(asked.accepts(offer.gpu.card, offer.gpu.vram_mb) for offer in offers):
             continue
         # Relatives on sale are the best guess. A real card that nobody sells is no slip.
         guesses = sorted({card.title for card in cards if asked.chip and card.chip == asked.chip})

@@ -89,7 +89,7 @@ class FillAttempt:
         return Lease(
             Role.BUYER,
             agreement,
-            match.offer.gpu.model,
+            match.offer.gpu.title,
             intent=bid_intent(bid.id, bid.fills, match.ask.seller),
             sponsor=Sponsor(bid.token, bid.id),
             gated=bid.order.nodes > 1,

@@ -165,7 +165,7 @@ class Buyer:
             tried_asks.add(match.ask.id)
             try:
                 return await self._lease(
-                    Lease(Role.BUYER, agreement, match.offer.gpu.model, intent=intent, sponsor=sponsor), wish
+                    Lease(Role.BUYER, agreement, match.offer.gpu.title, intent=intent, sponsor=sponsor), wish
                 )
             except Refusal as refusal:
                 if (

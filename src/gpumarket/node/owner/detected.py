@@ -6,6 +6,7 @@ from itertools import permutations
 from typing import Any
 
 from gpumarket.market.offers.labels import slug
+from gpumarket.market.offers.slices import slice_in
 from gpumarket.ports.rig import Card, Host
 from gpumarket.records.money import short_usd
 
@@ -35,7 +36,7 @@ def written_offer(
         "vendor": first.vendor,
         "count": 1,
         "vram_mb": vram_mb if vram_mb >= _LEAST_MB else None,
-        "access": "mig" if first.profile else "passthrough",
+        "access": "mig" if first.profile else "vgpu" if slice_in(first.name) else "passthrough",
         "profile": first.profile,
         "interconnect": _interconnect(cards),
         "driver": first.driver,

@@ -100,13 +100,15 @@ class Preemption:
                     )
 
     async def settle(self) -> None:
-        """After offers have changed: returns when their cards have been looked at."""
+        """After offers have changed, or on resuming: returns when their cards have been looked at."""
         clock = self._clock
         until_ms = clock.steady_ms() + _FIRST_LOOK_WITHIN_MS
         self._alarm.ring()
         await self._look()
-        while clock.steady_ms() < until_ms and not all(
-            w.is_known or w.hindrance for w in self._watches.values()
+        while (
+            clock.steady_ms() < until_ms
+            and not self._is_resting()
+            and not all(w.is_known or w.hindrance for w in self._watches.values())
         ):
             await clock.sleep(LEASED_LOOK_MS)
             await self._look()
@@ -128,16 +130,23 @@ class Preemption:
             except StoreError as error:
                 log.warning("the cards cannot be watched: %s", error)
 
+    def _is_resting(self) -> bool:
+        return self._availability.is_paused and not any(self._live_leases.holders())
+
     async def _read_rig(self) -> None:
         rig, leases = self._rig, self._store.leases
         rules = {offer.id: self._listings.rules(offer.id) for offer in self._listings.in_use()}
         cards = {device: card for each in rules.values() for device, card in each.cards.items()}
         programs = {program for each in rules.values() for program in each.programs}
+        # Reading a card keeps it awake, which drains a laptop. What was last seen of it goes stale, so it is forgotten.
+        is_resting = bool(cards) and self._is_resting()
+        if is_resting:
+            self._availability.watch(())
         self._availability.watch(cards)
         others = rig.lock_cards(cards.values(), str(self._home)) if rig else {}
         for device, watch in self._watches.items():
             watch.other_home = others.get(cards[device])
-        if not (rig and (cards or programs)):
+        if is_resting or not (rig and (cards or programs)):
             self._availability.note_programs((), {})
             return rig.rest() if rig else None
         look, steady_ms = await rig.look(cards, programs), self._clock.steady_ms()

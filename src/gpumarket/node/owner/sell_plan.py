@@ -129,7 +129,7 @@ class SellPlanner:
                 gpu_block(Fields(written_offer(offer_id, cards, survey.host, share, 0))) or Fields({})
             )
             if order.only.models and not any(
-                card.accepts(gpu.card, gpu.card_vram_mb) for card in order.only.cards
+                card.accepts(gpu.card, gpu.vram_mb) for card in order.only.cards
             ):
                 continue
             price = self._pricer.first_price(order.price, gpu, cards)

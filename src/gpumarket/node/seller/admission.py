@@ -114,7 +114,7 @@ class Admission:
             await pending.wait()
         lease = self._live_leases.find(agreement.id)
         if lease is None:
-            lease = Lease(Role.SELLER, agreement, self._check(agreement).gpu.model)
+            lease = Lease(Role.SELLER, agreement, self._check(agreement).gpu.title)
             if self._share_check or self._hooks or agreement.hub:
                 lease = await self._grant(self._live_leases.reserve(lease))
             else:  # Nobody is to be asked, so one commit does.
