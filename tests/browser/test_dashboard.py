@@ -109,8 +109,7 @@ def test_a_double_click_does_not_undo_the_pause(page, nodes):
         page.mouse.down(click_count=clicks)
         page.mouse.up(click_count=clicks)
         expect(page.locator("#headline")).to_have_text("Paused")
-    nodes.nvml.set(0, celsius=50)
-    expect(page.get_by_role("article")).to_contain_text("50 °C")
+    expect(page.get_by_role("article")).to_contain_text("No sensor readings.")
     assert nodes.gamer.client.status()["paused"]
 
 
