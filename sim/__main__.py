@@ -42,6 +42,7 @@ class Bench(StrEnum):
     SPREAD = "spread"
     STARTUP = "startup"
     GROWTH = "growth"
+    HISTORY = "history"
     MATCHING = "matching"
     REDEMPTION = "redemption"
     BIDS = "bids"
@@ -164,6 +165,7 @@ def bench(
         bids,
         fuzz,
         growth,
+        history,
         intake,
         jobs,
         leasing,
@@ -187,6 +189,7 @@ def bench(
         Bench.SPREAD: (spread.measure_spread, None, (2, 2), (20, 100)),
         Bench.STARTUP: (startup.measure_startup, None, (1,), (21,)),
         Bench.GROWTH: (growth.measure_growth, None, (20, 1, 100, 1), (1000, 10, 10_000, 21)),
+        Bench.HISTORY: (history.measure_history, None, (100,), (30_000, 300_000)),
         Bench.MATCHING: (matching.measure_matching, None, (2000, 200), (100_000, 3000)),
         Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
         Bench.BIDS: (bids.measure_bids, None, (10, 1), (1000, 30)),

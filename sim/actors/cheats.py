@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from contextlib import suppress
+from itertools import chain
 from random import Random
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, read_usd
 from gpumarket.records.packing import join_list, pack, unpack
 from gpumarket.records.record import Record
+from gpumarket.store.pages import Listing
 from sim.evidence import Json
 from sim.hosts.conduct import Honest
 from sim.hosts.machine import Machine
@@ -144,7 +146,7 @@ class Embezzler(Cheat):
 
     async def act(self) -> None:
         hub, random = self.machine.hub, self._random
-        for lease in self.machine.store.leases.newest(3):
+        for lease in chain(*self.machine.store.leases.pages(Listing(limit=3))):
             if hub and lease.voucher:
                 voucher, more_ms = lease.voucher.record.to_json(), lease.signed_ms + 60_000
                 more = {"ms": more_ms, "usd": format_usd(lease.agreement.value(more_ms))}

@@ -45,7 +45,7 @@ def _buyer(stack: ExitStack, folder: Path, asks: int, leases: int, rows: int) ->
     seller.sell({"offers": offer("T4", "3.6", leases + 1)})
     with ExitStack() as first:
         rent_ms(start_node(first, folder / "buyer", seller.status()["addrs"]), "T4")
-    _copy_lease(folder / "buyer/node.db", rows)
+    copy_lease(folder / "buyer/node.db", rows)
     buyer = start_node(stack, folder / "buyer", seller.status()["addrs"])
     for _ in range(leases):
         until(lambda: buyer.search({"gpu": ["T4"]}))
@@ -57,7 +57,7 @@ def _buyer(stack: ExitStack, folder: Path, asks: int, leases: int, rows: int) ->
     return buyer
 
 
-def _copy_lease(path: Path, rows: int) -> None:
+def copy_lease(path: Path, rows: int) -> None:
     """Each copy has an id of its own, and one of a thousand sellers."""
     with closing(Store(path)) as store, store.atomic():
         names = [row["name"] for row in store.rows("PRAGMA table_info(leases)") if row["name"] != "number"]

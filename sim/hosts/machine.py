@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import trio
@@ -240,7 +241,10 @@ class Machine(Host):
         return found
 
     def leases(self) -> list[Lease]:
-        return self.store.leases.newest()[::-1]
+        return [*chain(*self.store.leases.pages())]
+
+    def jobs(self) -> list[Run]:
+        return [*chain(*self.store.runs.pages())]
 
     def look(self) -> Look:
         """It only reads, so that a book that fails to expire its asks is seen as it is."""

@@ -43,7 +43,7 @@ def score(buyer: Machine, machines: list[Machine], span: Span) -> Json:
     own = _by_card(leases := _bought(buyer))
     others = _by_card([lease for other in machines if other is not buyer for lease in _bought(other)])
     held = sorted(_span_of(buyer, lease, span) for lease in leases)
-    jobs = buyer.store.runs.newest(None)
+    jobs = buyer.jobs()
     return {
         "market_ms": span.end_ms - span.start_ms,
         "leases": len(leases),

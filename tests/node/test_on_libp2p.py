@@ -42,7 +42,7 @@ async def test_twenty_buyers_racing_for_one_card_make_one_lease(nursery):
             racers.start_soon(race, buyer)
     assert [lease.state for lease in won] == ["running"]
     assert len(lost) == 19 and "refused" in lost
-    assert [lease.id for lease in seller.node.context.store.leases.newest()] == [won[0].id]
+    assert [lease.id for page in seller.node.history.leases() for lease in page] == [won[0].id]
 
 
 async def test_a_late_joiner_syncs_a_book_of_several_pages(nursery):

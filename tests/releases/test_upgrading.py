@@ -65,6 +65,6 @@ def test_a_home_that_one_order_had_killed_for_good_opens(released, daemon):
 def test_a_jobs_lease_is_still_found_by_its_intent_and_a_callers_by_its_key(tmp_path):
     restore(RELEASES / "0.1.0/buyer", tmp_path / "buyer")
     with closing(Store(tmp_path / "buyer/node.db")) as store:
-        (job,) = store.runs.newest()
+        ((job,),) = store.runs.pages()
         assert store.leases.of_intent(f"job:{job.id} 0").id == job.leases[0]
-        assert sum(lease.intent.startswith("key:") for lease in store.leases.newest()) == 3
+        assert sum(lease.intent.startswith("key:") for page in store.leases.pages() for lease in page) == 3

@@ -153,7 +153,7 @@ def never_announces_a_freed_card(patch):
         "free",
         lambda free, self, key: (
             free(self, key)._replace(cards=0)
-            if self._store.leases.newest(1) and key == "t4"
+            if any(self._store.leases.pages()) and key == "t4"
             else free(self, key)
         ),
     )

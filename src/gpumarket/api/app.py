@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+import trio
 from fastapi import APIRouter, Depends, FastAPI
 
 from gpumarket.api.access import Gate, permit
@@ -17,6 +18,7 @@ from gpumarket.api.routes.files import add_file_routes
 from gpumarket.api.routes.job_sockets import add_job_sockets
 from gpumarket.api.routes.jobs import add_job_routes
 from gpumarket.api.routes.leases import add_lease_routes
+from gpumarket.api.routes.ledger import add_ledger_routes
 from gpumarket.api.routes.market import add_market_routes
 from gpumarket.api.routes.members import add_member_routes
 from gpumarket.api.routes.metrics import add_metrics
@@ -36,6 +38,7 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     dashboard = Dashboard(url, token, node.context.clock)
     app.add_middleware(Gate, node.tokens, token, dashboard.token_for)
     app.state.repeats = Repeats(node.context.store)
+    app.state.list_turn = trio.StrictFIFOLock()
     router = APIRouter(
         prefix="/v1",
         route_class=CheckedRoute,
@@ -49,6 +52,7 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     add_sell_routes(router, node)
     add_card_routes(router, node)
     add_lease_routes(router, node)
+    add_ledger_routes(router, node)
     add_bid_routes(router, node, staging)
     add_wallet_routes(router, node)
     add_block_routes(router, node)

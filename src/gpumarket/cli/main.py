@@ -33,7 +33,7 @@ _COMMANDS = {
         "tokens": "token",
     },
     "Money": {"wallet": "wallet", "hub": "hub"},
-    "Records": {"leases": "leases ledger", "events": "events", "verify": "verify"},
+    "Records": {"leases": "leases", "ledger": "ledger", "events": "events", "verify": "verify"},
 }
 _PLACES = {
     name: (panel, module)

@@ -55,9 +55,15 @@ class MarketCalls:
         """The lease as it is now."""
         return Lease._read(await self._api.lease(_id(Lease, lease)))
 
-    async def leases(self, *, live: bool = False, limit: int | None = None) -> list[Lease]:
-        """Oldest first. `limit` keeps the newest."""
-        return [*map(Lease._read, await self._api.leases(limit, bool(live)))]
+    async def leases(
+        self, *, live: bool = False, limit: int | None = None, before: Lease | str | None = None
+    ) -> list[Lease]:
+        """Oldest first. `limit` keeps the newest, and `before` only those that are older than that one."""
+        return [
+            *map(
+                Lease._read, await self._api.leases(limit, bool(live), _id(Lease, before) if before else None)
+            )
+        ]
 
     async def release(self, lease: Lease | str) -> Lease:
         """Ends a lease. One that has ended is returned as it is."""
@@ -71,9 +77,13 @@ class MarketCalls:
         """The job as it is now."""
         return Job._read(await self._api.job(_id(Job, job)))
 
-    async def jobs(self, *, limit: int | None = None) -> list[Job]:
-        """Oldest first. `limit` keeps the newest."""
-        return [*map(Job._read, await self._api.jobs(limit))]
+    async def jobs(
+        self, *, live: bool = False, limit: int | None = None, before: Job | str | None = None
+    ) -> list[Job]:
+        """Oldest first. `limit` keeps the newest, and `before` only those that are older than that one."""
+        return [
+            *map(Job._read, await self._api.jobs(limit, bool(live), _id(Job, before) if before else None))
+        ]
 
     async def wait(self, job: Job | str, *, timeout: Duration | None = None) -> Job:
         """Until the job has ended, well or not, and its results are in its `outputs`."""
@@ -112,9 +122,13 @@ class MarketCalls:
         """The bid as it is now."""
         return Bid._read(await self._api.bid(_id(Bid, bid)))
 
-    async def bids(self, *, live: bool = False, limit: int | None = None) -> list[Bid]:
-        """Oldest first. `limit` keeps the newest."""
-        return [*map(Bid._read, await self._api.bids(limit, bool(live)))]
+    async def bids(
+        self, *, live: bool = False, limit: int | None = None, before: Bid | str | None = None
+    ) -> list[Bid]:
+        """Oldest first. `limit` keeps the newest, and `before` only those that are older than that one."""
+        return [
+            *map(Bid._read, await self._api.bids(limit, bool(live), _id(Bid, before) if before else None))
+        ]
 
     async def change_bid(self, bid: Bid | str, **changes: Unpack[keywords.Change]) -> Bid:
         """Changes only what is named. None removes a limit."""

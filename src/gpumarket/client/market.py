@@ -2,8 +2,7 @@
 
 import time
 import warnings
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -14,38 +13,13 @@ from gpumarket.client.calls import MarketCalls
 from gpumarket.client.conversions import Duration, seconds
 from gpumarket.client.pending import Pending
 from gpumarket.client.transport.address import Address
-from gpumarket.client.transport.backend import BlockingBackend, blocking
+from gpumarket.client.transport.backend import BlockingBackend, Stream, blocking
 from gpumarket.client.transport.caller import Caller
 from gpumarket.client.values import Cancellable
 
 P = ParamSpec("P")
 T = TypeVar("T")
 H = TypeVar("H", bound=Cancellable)
-
-
-class Stream(Iterator[T]):
-    """An iterator. In a `with` it begins at once, and its connection is closed on the way out."""
-
-    def __init__(self, source: AsyncIterator[T]) -> None:
-        self._source = source
-
-    def __next__(self) -> T:
-        async def step() -> T:
-            return await anext(self._source)
-
-        try:
-            return blocking(step())
-        except StopAsyncIteration:
-            raise StopIteration from None
-
-    def __enter__(self) -> Self:
-        if isinstance(self._source, AbstractAsyncContextManager):
-            blocking(self._source.__aenter__())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if isinstance(self._source, AbstractAsyncContextManager):
-            blocking(self._source.__aexit__(None, None, None))
 
 
 def _adapted(call: Callable[..., Any], finish: Callable[[Any], Any]) -> Any:

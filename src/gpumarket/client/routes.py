@@ -37,6 +37,14 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def path_with(path: str, **query: object) -> str:
+    given = {
+        name: "true" if it is True else it for name, it in query.items() if it is not None and it is not False
+    }
+    asked = urlencode(given, doseq=True, errors="replace")
+    return f"/v1/{path}{asked and '?'}{asked}"
+
+
 class route(Generic[P, T]):
     """A method that blocks on a `Client`, and is awaited on an `AsyncClient`."""
 
@@ -65,15 +73,7 @@ class Routes:
         timeout_s: float | None = TIMEOUT_S,
         **query: object,
     ) -> Awaitable[Any]:
-        given = {
-            name: "true" if it is True else it
-            for name, it in query.items()
-            if it is not None and it is not False
-        }
-        asked = urlencode(given, doseq=True, errors="replace")
-        return self.caller.call(
-            method, f"/v1/{path}{asked and '?'}{asked}", body, key=key, timeout_s=timeout_s
-        )
+        return self.caller.call(method, path_with(path, **query), body, key=key, timeout_s=timeout_s)
 
     @route
     def status(self, timeout_s: float = TIMEOUT_S) -> Awaitable[StatusJson]:
@@ -97,8 +97,10 @@ class Routes:
         return self._call("POST", "leases", order, key, None)
 
     @route
-    def leases(self, limit: int | None = None, live: bool = False) -> Awaitable[list[LeaseJson]]:
-        return self._call("GET", "leases", limit=limit, live=live)
+    def leases(
+        self, limit: int | None = None, live: bool = False, before: str | None = None
+    ) -> Awaitable[list[LeaseJson]]:
+        return self._call("GET", "leases", limit=limit, live=live, before=before)
 
     @route
     def lease(self, name: str) -> Awaitable[LeaseJson]:
@@ -119,8 +121,10 @@ class Routes:
         return self._call("POST", "jobs", order, key, timeout_s)
 
     @route
-    def jobs(self, limit: int | None = None) -> Awaitable[list[JobJson]]:
-        return self._call("GET", "jobs", limit=limit)
+    def jobs(
+        self, limit: int | None = None, live: bool = False, before: str | None = None
+    ) -> Awaitable[list[JobJson]]:
+        return self._call("GET", "jobs", limit=limit, live=live, before=before)
 
     @route
     def job(self, name: str) -> Awaitable[JobJson]:
@@ -143,8 +147,10 @@ class Routes:
         return self._call("POST", "bids", order, key, None)
 
     @route
-    def bids(self, limit: int | None = None, live: bool = False) -> Awaitable[list[BidJson]]:
-        return self._call("GET", "bids", limit=limit, live=live)
+    def bids(
+        self, limit: int | None = None, live: bool = False, before: str | None = None
+    ) -> Awaitable[list[BidJson]]:
+        return self._call("GET", "bids", limit=limit, live=live, before=before)
 
     @route
     def bid(self, name: str) -> Awaitable[BidJson]:

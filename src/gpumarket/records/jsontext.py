@@ -11,6 +11,8 @@ import simplejson
 from gpumarket.records.canonical import MAX_DEPTH
 from gpumarket.records.errors import BadInput, quoted
 
+JSON_LINES = "application/jsonl"
+
 _MAX_DIGITS = 64
 _TOO_DEEP = "it is nested more than {} deep."
 

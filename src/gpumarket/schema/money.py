@@ -36,7 +36,7 @@ class LedgerJson(TypedDict):
     iou_usd: Usd
     redeemed_usd: Usd
     fees_usd: Usd
-    paid_out_usd: Usd | None  # None while the hub does not answer.
+    paid_out_usd: Usd | None  # None for a period, and while the hub does not answer.
     entries: list[EntryJson]
 
 

@@ -6,6 +6,7 @@ from typing import cast
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.hub.cover import Cover
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.ledger import Entry
 from gpumarket.lease.standing import Standing
 from gpumarket.market.ask import MAX_EARLY_MS
 from gpumarket.market.offers.names import CardName, parse_name
@@ -172,21 +173,21 @@ def lease_json(
     }
 
 
-def entry_json(lease: Lease, cover: Cover) -> EntryJson:
+def entry_json(entry: Entry) -> EntryJson:
     return {
-        "lease": lease.id,
-        "role": lease.role,
-        "counterparty": lease.counterparty,
-        "gpu": lease.gpu,
-        "count": lease.agreement.size.cards,
-        "started_at": format_instant(lease.started_ms or 0),
-        "state": lease.state,
-        "billed_ms": lease.billed_ms,
-        "paid_usd": format_usd(lease.paid),
-        "unpaid_usd": format_usd(lease.unpaid),
-        "hub": lease.agreement.hub,
-        "redeemed_usd": format_usd(cover.receipt.total if cover.receipt else 0),
-        "fee_usd": format_usd(cover.receipt.fee if cover.receipt else 0),
+        "lease": entry.lease,
+        "role": entry.role,
+        "counterparty": entry.counterparty,
+        "gpu": entry.gpu,
+        "count": entry.cards,
+        "started_at": format_instant(entry.started_ms),
+        "state": entry.state,
+        "billed_ms": entry.billed_ms,
+        "paid_usd": format_usd(entry.paid),
+        "unpaid_usd": format_usd(entry.unpaid),
+        "hub": entry.hub,
+        "redeemed_usd": format_usd(entry.redeemed),
+        "fee_usd": format_usd(entry.fee),
     }
 
 

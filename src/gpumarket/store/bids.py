@@ -1,12 +1,14 @@
 """Standing bids."""
 
 import json
+from collections.abc import Iterator
 
 from gpumarket.lease.bid import Bid, BidOrder, BidState, Ending
 from gpumarket.lease.token import Token
 from gpumarket.records.jsontext import dump_json
 from gpumarket.store.database import Row, Sql, first
 from gpumarket.store.jobs import stored_order
+from gpumarket.store.pages import EVERYTHING, ON_PAGE, Listing, page_numbers
 from gpumarket.store.tokens import reached_by
 
 _IN_TEXT = ("created_ms", "expires_ms", "wish", "jobs", "current", "ending", "fills", "starts", "used_ms")
@@ -38,9 +40,9 @@ class BidRows:
     def unfinished(self) -> list[Bid]:
         return self._list("NOT finished ORDER BY number")
 
-    def newest(self, limit: int | None = None, token: Token | None = None) -> list[Bid]:
-        own, names = reached_by(token)
-        return self._list(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
+    def pages(self, listing: Listing = EVERYTHING) -> Iterator[list[Bid]]:
+        for numbers in page_numbers(self._sql, "bids", *reached_by(listing.token), listing):
+            yield self._list(ON_PAGE, numbers)
 
     def leases_of(self, bid_id: str) -> list[str]:
         """Those that it was filled with, oldest first."""

@@ -1,7 +1,7 @@
 """Jobs: those that this node has ordered, and those that it runs for others."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpumarket.lease.jobs.job import JobSpec, JobStatus
@@ -10,6 +10,7 @@ from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
 from gpumarket.store.database import Row, Sql, first
+from gpumarket.store.pages import EVERYTHING, ON_PAGE, Listing, page_numbers
 from gpumarket.store.tokens import reached_by
 
 
@@ -54,9 +55,9 @@ class RunRows:
     def unfinished(self) -> list[Run]:
         return self._list("NOT finished ORDER BY number")
 
-    def newest(self, limit: int | None = None, token: Token | None = None) -> list[Run]:
-        own, names = reached_by(token)
-        return self._list(f"{own} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
+    def pages(self, listing: Listing = EVERYTHING) -> Iterator[list[Run]]:
+        for numbers in page_numbers(self._sql, "runs", *reached_by(listing.token), listing):
+            yield self._list(ON_PAGE, numbers)
 
     def _list(self, condition: str, *parameters: object) -> list[Run]:
         return self._sql.readable("job", run_of, f"SELECT * FROM runs WHERE {condition}", *parameters)

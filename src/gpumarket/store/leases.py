@@ -1,7 +1,6 @@
 """Leases, the cards that they hold, and the intents that they serve."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
@@ -9,21 +8,12 @@ from gpumarket.lease.lease import Lease, Role, Sponsor
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.standing import outcome_for_buyer
 from gpumarket.lease.table import State
-from gpumarket.lease.token import Token
+from gpumarket.lease.token import Scope, Token
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
 from gpumarket.store.database import Row, Sql, first
+from gpumarket.store.pages import EVERYTHING, ON_PAGE, Listing, page_numbers
 from gpumarket.store.tokens import reached_by
-
-
-class Totals(NamedTuple):
-    leases: int = 0
-    billed_ms: int = 0
-    paid: int = 0
-    unpaid: int = 0
-    ious: int = 0  # The part of `paid` that no hub stands behind.
-    redeemed: int = 0
-    fees: int = 0
 
 
 class LeaseRows:
@@ -38,12 +28,12 @@ class LeaseRows:
         own, names = reached_by(token, or_sold=True)
         return self._select(f"{own} AND id >= ? AND id < ? LIMIT 2", *names, prefix, prefix + "~")
 
-    def newest(
-        self, limit: int | None = None, *, only_started: bool = False, token: Token | None = None
-    ) -> list[Lease]:
-        own, names = reached_by(token, or_sold=True)
-        condition = f"{own} AND started_ms IS NOT NULL" if only_started else own
-        return self._list(f"{condition} ORDER BY number DESC LIMIT ?", *names, -1 if limit is None else limit)
+    def pages(self, listing: Listing = EVERYTHING) -> Iterator[list[Lease]]:
+        for numbers in page_numbers(self._sql, *leases_reached_by(listing.token), listing):
+            yield self._list(ON_PAGE, numbers)
+
+    def number_of(self, lease_id: str) -> int:
+        return int(self._sql.value("SELECT number FROM leases WHERE id = ?", [lease_id]))
 
     def open(self, role: Role) -> list[Lease]:
         """Those that this node still has to drive."""
@@ -56,23 +46,6 @@ class LeaseRows:
 
     def wish_of(self, intent: str) -> str | None:
         return first(self._sql.column("SELECT wish FROM intents WHERE id = ?", [intent]))
-
-    def totals(self, role: Role, token: Token | None = None) -> Totals:
-        if token is None:
-            return Totals(*self._sql.rows("SELECT * FROM totals WHERE role = ?", [role])[0][1:])
-        own, names = reached_by(token, or_sold=True)
-        sums = "count(*), sum(billed_ms), sum(paid), sum(unpaid), sum(paid * (hub IS NULL)), sum(redeemed), sum(fee)"
-        (row,) = self._sql.rows(
-            f"SELECT {sums} FROM leases WHERE {own} AND role = ? AND started_ms IS NOT NULL", [*names, role]
-        )
-        return Totals(*(value or 0 for value in row))
-
-    def earnings_since(self, since_ms: int) -> list[tuple[int, int, int]]:
-        statement = (
-            "SELECT started_ms, billed_ms, paid FROM leases "
-            "WHERE role = 'seller' AND paid > 0 AND started_ms + billed_ms > ?"
-        )
-        return [tuple(row) for row in self._sql.rows(statement, [since_ms])]
 
     def add_intent(self, intent: str, wish: str, now_ms: int) -> None:
         self._sql.write("INSERT OR IGNORE INTO intents VALUES (?, ?, ?)", [intent, wish, now_ms])
@@ -88,6 +61,8 @@ class LeaseRows:
             row |= {"hub": new.agreement.hub, "rate": new.agreement.rate, **new.sponsor._asdict()}
             self._sql.insert("leases", row)
         else:
+            if new.started_ms == old.started_ms:
+                del row["started_ms"]  # Or each voucher would write a page of the index that holds it.
             changes = ", ".join(f"{name} = :{name}" for name in row if name != "id")
             self._sql.write(f"UPDATE leases SET {changes} WHERE id = :id", row)
         if new.ended:
@@ -154,6 +129,12 @@ class LeaseRows:
         return [
             lease_of(row) for row in self._sql.rows(f"SELECT * FROM leases WHERE {condition}", parameters)
         ]
+
+
+def leases_reached_by(token: Token | None) -> tuple[str, str, list[object]]:
+    """Where to look, the condition and its parameters. A scan of the table would read every record."""
+    is_narrow = token is not None and Scope.SELL not in token.scopes
+    return f"leases INDEXED BY leases_{'token' if is_narrow else 'listed'}", *reached_by(token, or_sold=True)
 
 
 def is_open(lease: Lease) -> bool:

@@ -190,3 +190,37 @@ def m009_job_intents(db: Database) -> None:
 def m010_order_versions(db: Database) -> None:
     for table in ("runs", "bids"):
         db.execute(f"ALTER TABLE {table} ADD COLUMN order_version INTEGER NOT NULL DEFAULT 1")
+
+
+@migrations()
+def m011_long_lists(db: Database) -> None:
+    """Narrow indexes to page through, and each token's totals, as m008 keeps each role's."""
+    db.execute("CREATE INDEX leases_listed ON leases (number, role, token, started_ms, counterparty)")
+    for table in ("runs", "bids"):
+        db.execute(f"CREATE INDEX {table}_token ON {table} (token) WHERE token IS NOT NULL")
+    terms = {"leases": "1", "billed_ms": "@billed_ms", "paid": "@paid", "unpaid": "@unpaid"}
+    terms |= {"ious": "@paid * (@hub IS NULL)", "redeemed": "@redeemed", "fees": "@fee"}
+    terms = {name: f"(@started_ms IS NOT NULL) * {term}" for name, term in terms.items()}
+    columns = ", ".join(f"{name} INTEGER DEFAULT 0" for name in terms)
+    db.execute(f"CREATE TABLE token_totals (token TEXT PRIMARY KEY, {columns}) WITHOUT ROWID")
+    sums = ", ".join(f"sum({term.replace('@', '')})" for term in terms.values())
+    db.execute(
+        f"INSERT INTO token_totals SELECT token, {sums} FROM leases WHERE token IS NOT NULL GROUP BY 1"
+    )
+    for change, signs in (
+        ("INSERT", {"new": "+"}),
+        ("UPDATE", {"old": "-", "new": "+"}),
+        ("DELETE", {"old": "-"}),
+    ):
+        row = [*signs][-1]
+        sets = ", ".join(
+            f"{name} = {name} "
+            + " ".join(f"{sign} {term.replace('@', f'{of}.')}" for of, sign in signs.items())
+            for name, term in terms.items()
+        )
+        db.execute(
+            f"CREATE TRIGGER token_totals_{change.lower()} AFTER {change} ON leases "
+            f"WHEN {row}.token IS NOT NULL AND {row}.started_ms IS NOT NULL BEGIN "
+            f"INSERT INTO token_totals (token) VALUES ({row}.token) ON CONFLICT DO NOTHING; "
+            f"UPDATE token_totals SET {sets} WHERE token = {row}.token; END"
+        )

@@ -24,7 +24,8 @@ class PartyRows:
 
     def starting_with(self, prefix: str) -> list[str]:
         statement = (
-            "SELECT DISTINCT counterparty FROM leases WHERE counterparty >= ? AND counterparty < ? LIMIT 2"
+            "SELECT DISTINCT counterparty FROM leases INDEXED BY leases_listed "
+            "WHERE counterparty >= ? AND counterparty < ? LIMIT 2"
         )
         return self._sql.column(statement, [prefix, prefix + "~"])
 

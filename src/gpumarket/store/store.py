@@ -10,6 +10,7 @@ from gpumarket.store.covers import CoverRows
 from gpumarket.store.database import Contain, Sql
 from gpumarket.store.jobs import HostedRows, RunRows
 from gpumarket.store.leases import LeaseRows
+from gpumarket.store.ledger import LedgerRows
 from gpumarket.store.members import MemberRows
 from gpumarket.store.migrations import migrations
 from gpumarket.store.notes import NoteRows
@@ -25,6 +26,7 @@ class Store(Sql):
     def __init__(self, path: Path | None, contain: Contain = lambda *_: nullcontext()) -> None:
         super().__init__(path, migrations, contain)
         self.leases = LeaseRows(self)
+        self.ledger = LedgerRows(self)
         self.covers = CoverRows(self)
         self.parties = PartyRows(self)
         self.members = MemberRows(self)

@@ -111,7 +111,7 @@ async def test_an_ordered_job_fails_alone_and_leaves_no_lease(market, pair, plan
         await market.until(lambda: buyer.latest(bid).finished)
     else:
         buyer.run_job(5000)
-    (run,) = await market.until(lambda: [run for run in buyer.store.runs.newest() if run.finished])
+    (run,) = await market.until(lambda: [run for run in buyer.jobs() if run.finished])
     await trio.sleep(15)
     assert (run.status.cause, noted(buyer)) == ("internal", [("job", "ZeroDivisionError")])
     assert seller.node.listings.free("rtx-4090").cards == 3

@@ -225,7 +225,7 @@ async def test_the_ledgers_running_totals_are_the_sums_of_its_rows(market, hub, 
     await trio.sleep(35)
     buyer.crash()
     await trio.sleep(200)
-    leases, totals = seller.leases(), seller.store.leases.totals(Role.SELLER)
+    leases, totals = seller.leases(), seller.store.ledger.totals(Role.SELLER)
     sums = [sum(getattr(lease, name) for lease in leases) for name in ("billed_ms", "paid", "unpaid")]
     assert all(sums) and totals[:5] == (2, *sums, 0)
     assert totals.redeemed == sum(seller.store.covers.get(lease.id).receipt.total for lease in leases)

@@ -1,14 +1,16 @@
 """Routes for standing bids, groups and the node's daily budget."""
 
 from functools import partial
+from operator import attrgetter
 from typing import cast
 
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
 from gpumarket.api.routes.jobs import require_folders
-from gpumarket.api.routes.leases import IdempotencyKey, Limit
+from gpumarket.api.routes.leases import IdempotencyKey
 from gpumarket.api.staging import Staging
 from gpumarket.lease.bid import Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
@@ -19,6 +21,7 @@ from gpumarket.schema.bids import BidJson, BudgetJson
 from gpumarket.schema.orders import BidChangeJson, BidOrderJson
 from gpumarket.schema.settings import DailyJson
 from gpumarket.schema.views import instant
+from gpumarket.store.pages import Listing
 from gpumarket.web.bodies import answer
 
 
@@ -62,16 +65,18 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         bid = bids.place(order, idempotency_key, token)
         return answer(shown(await bids.outcome(bid) if bid.order.now else bid))
 
-    @router.get("/bids", response_model=list[BidJson])
+    @router.get("/bids", response_model=list[BidJson], responses=AS_LINES)
     @open_to_all
-    async def all_bids(request: Request, limit: Limit = None, live: bool = False) -> Response:
+    async def all_bids(
+        request: Request, limit: Limit = None, live: bool = False, before: Before = None
+    ) -> Response:
         """All bids, finished ones too unless `live` is set, oldest first."""
         token = caller_of(request)
-        if live:
-            found = [bid for bid in bids.live() if not token or bid.token == token.name][-(limit or 0) :]
-        else:
-            found = bids.newest(limit, token)[::-1]
-        return answer(list(map(shown, found)))
+        listing = Listing(token, limit, None if before is None else bids.find(before, token).number)
+        if not live:
+            return answer_list(request, node.history.bids(listing), shown)
+        own = (bid for bid in bids.live() if not token or bid.token == token.name)
+        return answer_list(request, in_pages(listing.of(own, attrgetter("number"))), shown)
 
     @router.get("/bids/{id}", response_model=BidJson)
     @open_to_all

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.idempotency import Repeat, repeated
-from gpumarket.api.routes.leases import IdempotencyKey, Limit
+from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
+from gpumarket.api.routes.leases import IdempotencyKey
 from gpumarket.api.staging import Staging, staged_results
 from gpumarket.jobs.ignoring import exclude_spec
 from gpumarket.lease.jobs.order import JobOrder, Run
@@ -22,6 +24,7 @@ from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
 from gpumarket.schema.jobs import JobJson, LogJson, OutputJson, ProgressJson
 from gpumarket.schema.orders import RunJson
+from gpumarket.store.pages import Listing
 from gpumarket.web.bodies import answer
 
 _From = Annotated[
@@ -77,11 +80,18 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
         held = node.lease(order.lease, caller_of(request)) if order.lease else None
         return answer(shown(runs.submit(given, held, idempotency_key, token)))
 
-    @router.get("/jobs", response_model=list[JobJson])
+    @router.get("/jobs", response_model=list[JobJson], responses=AS_LINES)
     @open_to_all
-    async def jobs(request: Request, limit: Limit = None) -> Response:
-        """The jobs that this node has ordered, oldest first."""
-        return answer([shown(run) for run in reversed(runs.newest(limit, caller_of(request)))])
+    async def jobs(
+        request: Request, limit: Limit = None, live: bool = False, before: Before = None
+    ) -> Response:
+        """The jobs that this node has ordered, finished ones too unless `live` is set, oldest first."""
+        token = caller_of(request)
+        listing = Listing(token, limit, None if before is None else runs.find(before, token).number)
+        if not live:
+            return answer_list(request, node.history.jobs(listing), shown)
+        own = (each.run for each in runs.runners.values() if not token or each.run.token == token.name)
+        return answer_list(request, in_pages(listing.of(own, attrgetter("number"))), shown)
 
     @router.get("/jobs/{id}", response_model=JobJson)
     @open_to_all

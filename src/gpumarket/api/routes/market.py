@@ -1,11 +1,13 @@
 """Routes for searching the book."""
 
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import open_to_all
 from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.lists import AS_LINES, answer_list, in_pages
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
@@ -28,14 +30,14 @@ def match_json(node: Node, match: Match) -> MatchJson:
 def add_market_routes(router: APIRouter, node: Node) -> None:
     context = node.context
 
-    @router.post("/search", response_model=list[MatchJson])
+    @router.post("/search", response_model=list[MatchJson], responses=AS_LINES)
     @open_to_all
     @repeated(Repeat.AFRESH)
-    async def search(body: SearchJson) -> Response:
+    async def search(request: Request, body: SearchJson) -> Response:
         """Matching asks that this node can pay and has not blocked, cheapest first."""
         matches = await node.shortlist.best(MarketRequest.of(body), body.get("limit"))
         await node.standings.refresh(match.ask.seller for match in matches)
-        return answer([match_json(node, match) for match in matches])
+        return answer_list(request, in_pages(matches), partial(match_json, node))
 
     @router.post("/explain", response_model=MissesJson)
     @open_to_all

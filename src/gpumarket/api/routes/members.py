@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.idempotency import once
+from gpumarket.api.lists import AS_LINES, answer_list, in_pages
 from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.market.invite import Invite
 from gpumarket.node.node import Node
@@ -80,10 +81,10 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         }
         return answer(shape)
 
-    @router.get("/members", response_model=list[MemberJson])
-    async def members() -> Response:
+    @router.get("/members", response_model=list[MemberJson], responses=AS_LINES)
+    async def members(request: Request) -> Response:
         """Every invite of a private market, and who has taken it."""
-        return answer([shown(row) for row in operator().members()])
+        return answer_list(request, in_pages(operator().members()), shown)
 
     @router.put("/members/{name}/cap", response_model=MemberJson)
     async def cap(name: str, body: CapJson) -> Response:

@@ -48,7 +48,7 @@ class _NodeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         node, context = self._node, self._node.context
         node.book.expire(context.clock.now_ms())
-        sold, bought = node.history.totals(Role.SELLER), node.history.totals(Role.BUYER)
+        sold, bought = map(node.history.ledger.totals, (Role.SELLER, Role.BUYER))
         for name, about, value in (
             ("peers", "Connected peers of its market.", len(context.network.peers())),
             ("asks", "Asks in the book that have a free card.", node.book.on_sale),

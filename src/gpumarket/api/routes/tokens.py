@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
 from gpumarket.api.idempotency import once
+from gpumarket.api.lists import AS_LINES, answer_list, in_pages
 from gpumarket.lease.token import Scope, Token
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
@@ -43,10 +44,10 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
 
         return once(request, create)
 
-    @router.get("/tokens", response_model=list[TokenJson])
-    async def list_tokens() -> Response:
+    @router.get("/tokens", response_model=list[TokenJson], responses=AS_LINES)
+    async def list_tokens(request: Request) -> Response:
         """Every named token, revoked ones too, oldest first."""
-        return answer([shown(token) for token in tokens.all()])
+        return answer_list(request, in_pages(tokens.all()), shown)
 
     @router.get("/tokens/{name}", response_model=TokenJson)
     async def one_token(name: str) -> Response:

@@ -1,15 +1,33 @@
 """Commands for standing bids, and for the node's daily budget."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable
 from typing import Annotated, cast
 
 import typer
 
 from gpumarket.cli.commands.groups import place
-from gpumarket.cli.commands.leases import Newest
 from gpumarket.cli.commands.search import explain_book
-from gpumarket.cli.display.output import advise, counted, print_json, print_note, print_table, say, usd
-from gpumarket.cli.options.common import AsJson, client_of, exact_usd, given, text_option, typed
+from gpumarket.cli.display.output import (
+    advise,
+    counted,
+    print_json,
+    print_list,
+    print_note,
+    print_table,
+    say,
+    usd,
+)
+from gpumarket.cli.options.common import (
+    AsJson,
+    Before,
+    Newest,
+    client_of,
+    exact_usd,
+    given,
+    text_option,
+    typed,
+)
 from gpumarket.cli.options.order import request_of, takes_order
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import short_id
@@ -55,18 +73,14 @@ def bid(context: typer.Context, order: Json, as_json: AsJson = False) -> None:
     advise(f"To end it and its leases: gpumarket cancel {name}")
 
 
-def bids(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:
+def bids(
+    context: typer.Context, limit: Newest = None, before: Before = None, as_json: AsJson = False
+) -> None:
     """Show all bids, finished ones too, and why the open ones are waiting.
 
     Example: gpumarket bids --limit 10
     """
-    found = client_of(context).bids(limit)
-    if as_json:
-        print_json(found)
-    elif found:
-        _print_bids(found)
-    else:
-        advise("There are no bids yet.")
+    print_list(client_of(context).each("bids", limit=limit, before=before), _print_bids, "bid", as_json)
 
 
 def amend(
@@ -136,9 +150,13 @@ def _show(found: BidJson, as_json: bool) -> None:
     print_json(found) if as_json else _print_bids([found])
 
 
-def _print_bids(found: Sequence[BidJson]) -> None:
-    rows = [
-        (
+def _print_bids(found: Iterable[BidJson]) -> None:
+    notes: deque[str] = deque(maxlen=_MOST_NOTES)
+
+    def row(each: BidJson) -> tuple[str, ...]:
+        if each["detail"] and each["reason"] != each["state"]:
+            notes.append(f"{each['id'][:8]}: {' '.join(each['detail'].split())}")
+        return (
             each["id"][:8],
             each["state"] + (", over" if each["finished"] and each["state"] == "filled" else ""),
             _wants(each),
@@ -146,11 +164,10 @@ def _print_bids(found: Sequence[BidJson]) -> None:
             _leases(each),
             each["paid_usd"],
         )
-        for each in found
-    ]
-    print_table(("BID", "STATE", "WANTS", ">MAX/H", "LEASE", ">PAID"), rows, wrapping="WANTS")
-    for each in [each for each in found if each["detail"] and each["reason"] != each["state"]][-_MOST_NOTES:]:
-        print_note(f"{each['id'][:8]}: {' '.join((each['detail'] or '').split())}")
+
+    print_table(("BID", "STATE", "WANTS", ">MAX/H", "LEASE", ">PAID"), map(row, found), wrapping="WANTS")
+    for note in notes:
+        print_note(note)
 
 
 def _wants(found: BidJson) -> str:

@@ -1,6 +1,7 @@
 """Commands that run a job and follow it."""
 
 import signal
+from collections.abc import Iterable
 from contextlib import closing
 from typing import Annotated, cast
 
@@ -9,11 +10,10 @@ import typer
 from gpumarket.cli.actions.file_transfer import with_files_sent, with_results_home
 from gpumarket.cli.actions.follow_jobs import catch_up, conclude, exit_code_of, follow_jobs, stop_job
 from gpumarket.cli.commands.groups import run_group
-from gpumarket.cli.commands.leases import Newest
 from gpumarket.cli.commands.search import explain_book
 from gpumarket.cli.display.job import JobScreen, Transcript
-from gpumarket.cli.display.output import advise, print_json, print_result, print_table
-from gpumarket.cli.options.common import AsJson, Job, client_of
+from gpumarket.cli.display.output import advise, print_json, print_list, print_result, print_table
+from gpumarket.cli.options.common import AsJson, Before, Job, Newest, client_of
 from gpumarket.cli.options.order import takes_order
 from gpumarket.records.errors import BadInput
 from gpumarket.records.units import format_duration
@@ -110,29 +110,29 @@ def stop(context: typer.Context, job: Job, as_json: AsJson = False) -> None:
     conclude(stop_job(client_of(context), job), as_json)
 
 
-def jobs(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:
+def jobs(
+    context: typer.Context, limit: Newest = None, before: Before = None, as_json: AsJson = False
+) -> None:
     """Show the jobs that this node has ordered.
 
     Example: gpumarket jobs --limit 10
     """
-    found = client_of(context).jobs(limit)
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = [
-            (
-                job["id"][:8],
-                job["state"],
-                job["reason"] or "",
-                _title(job),
-                format_duration(job["billed_ms"]),
-                job["paid_usd"],
-            )
-            for job in found
-        ]
-        print_table(("JOB", "STATE", "WHY", "WHAT", ">BILLED", ">PAID"), rows, wrapping="WHAT")
-    else:
-        advise("There are no jobs yet.")
+    print_list(client_of(context).each("jobs", limit=limit, before=before), _print_jobs, "job", as_json)
+
+
+def _print_jobs(found: Iterable[JobJson]) -> None:
+    rows = (
+        (
+            job["id"][:8],
+            job["state"],
+            job["reason"] or "",
+            _title(job),
+            format_duration(job["billed_ms"]),
+            job["paid_usd"],
+        )
+        for job in found
+    )
+    print_table(("JOB", "STATE", "WHY", "WHAT", ">BILLED", ">PAID"), rows, wrapping="WHAT")
 
 
 def _title(job: JobJson) -> str:

@@ -1,4 +1,4 @@
-"""Commands for renting, and for leases and what they cost."""
+"""Commands for renting, and for leases."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, cast
@@ -7,12 +7,11 @@ import typer
 
 from gpumarket.cli.commands.groups import place_now
 from gpumarket.cli.commands.search import explain_book
-from gpumarket.cli.display.money import print_ledger, print_ledger_csv
-from gpumarket.cli.display.output import advise, print_json
+from gpumarket.cli.display.output import advise, print_json, print_list
 from gpumarket.cli.display.tables import print_leases
-from gpumarket.cli.options.common import AsJson, client_of, limit_option
+from gpumarket.cli.options.common import AsJson, Before, Newest, client_of
 from gpumarket.cli.options.order import takes_order
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
 from gpumarket.schema.fields import Json
 from gpumarket.schema.market import LeaseJson
@@ -20,8 +19,6 @@ from gpumarket.schema.orders import GroupJson, LimitsJson, MachineJson, RentJson
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
-
-Newest = Annotated[int | None, limit_option("Show only the newest N.")]
 
 
 class _RentOptions(MachineJson, LimitsJson, GroupJson):
@@ -63,18 +60,14 @@ def rent(context: typer.Context, order: Json, as_json: AsJson = False) -> None:
     return None
 
 
-def leases(context: typer.Context, limit: Newest = None, as_json: AsJson = False) -> None:
+def leases(
+    context: typer.Context, limit: Newest = None, before: Before = None, as_json: AsJson = False
+) -> None:
     """Show all leases, bought and sold, ended ones too.
 
     Example: gpumarket leases --limit 10
     """
-    found = client_of(context).leases(limit)
-    if as_json:
-        print_json(found)
-    elif found:
-        print_leases(found)
-    else:
-        advise("There are no leases yet.")
+    print_list(client_of(context).each("leases", limit=limit, before=before), print_leases, "lease", as_json)
 
 
 def release(
@@ -95,24 +88,6 @@ def release(
         advise(
             f"The {who} has not confirmed yet. The node keeps telling it, and pays for no time after {bound}."
         )
-
-
-def ledger(
-    context: typer.Context,
-    limit: Newest = None,
-    as_csv: Annotated[
-        bool, typer.Option("--csv", help="Print a row for each lease, for a spreadsheet.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Show what was earned, redeemed, paid out and spent.
-
-    Example: gpumarket ledger --csv > ledger.csv
-    """
-    if as_csv and as_json:
-        raise BadInput("choose one of --csv and --json.")
-    show = print_json if as_json else print_ledger_csv if as_csv else print_ledger
-    show(client_of(context).ledger(limit))
 
 
 def _lease_meant(client: "Client", prefix: str) -> str:

@@ -1,72 +1,15 @@
-"""The ledger, the wallet and the hub, for people and for spreadsheets."""
+"""The wallet and the hub, for people."""
 
-import csv
-import sys
 from datetime import UTC, datetime
-from decimal import Decimal
 
-from gpumarket.cli.display.output import counted, print_note, print_pairs, print_table, say
+from gpumarket.cli.display.output import counted, print_pairs, print_table, say
 from gpumarket.cli.display.tables import MONEY
-from gpumarket.records.errors import printable
 from gpumarket.records.keys import short_id
-from gpumarket.records.money import format_usd, read_usd
+from gpumarket.records.money import read_usd
 from gpumarket.records.units import format_duration
-from gpumarket.schema.money import EntryJson, HubJson, LedgerJson, WalletJson, WithdrawalJson
+from gpumarket.schema.money import HubJson, WalletJson, WithdrawalJson
 
 _WITHDRAWALS_SHOWN = 5
-
-
-def print_ledger(ledger: LedgerJson) -> None:
-    rows = [
-        (
-            entry["started_at"][:10],
-            short_id(entry["lease"]),
-            short_id(entry["counterparty"]),
-            f"{entry['count']} x {entry['gpu']}",
-            format_duration(entry["billed_ms"]),
-            ("+" if entry["role"] == "seller" else "-") * bool(Decimal(entry["paid_usd"]))
-            + entry["paid_usd"],
-            _how_far(entry),
-        )
-        for entry in ledger["entries"]
-    ]
-    if rows:
-        print_table(("DAY (UTC)", "LEASE", "WITH", "CARDS", ">BILLED", ">USD", ""), rows, wrapping="CARDS")
-        say()
-    earned, ious, redeemed = map(read_usd, (ledger["earned_usd"], ledger["iou_usd"], ledger["redeemed_usd"]))
-    totals = [("earned", ledger["earned_usd"])]
-    if ledger["settlement"] == "hub" or earned > ious:
-        fees = f" (the hub kept {ledger['fees_usd']})" if read_usd(ledger["fees_usd"]) else ""
-        totals.append(("  redeemed", ledger["redeemed_usd"] + fees))
-        parts = (("  not yet redeemed", earned - ious - redeemed), ("  in IOUs", ious))
-        totals += [(name, format_usd(amount)) for name, amount in parts if amount > 0]
-        totals.append(("paid out", ledger["paid_out_usd"] or "unknown: the hub does not answer"))
-    totals.append(("spent", ledger["spent_usd"]))
-    if read_usd(ledger["unpaid_usd"]):
-        totals.append(("unpaid", f"{ledger['unpaid_usd']} (served, with no voucher yet)"))
-    print_pairs(totals)
-    print_note(ledger["notice"])
-
-
-def _how_far(entry: EntryJson) -> str:
-    if not entry["hub"]:
-        return "IOU"
-    if read_usd(entry["redeemed_usd"]) >= read_usd(entry["paid_usd"]):
-        return "paid"
-    return "due" if entry["role"] == "seller" else "signed"  # A buyer gets its receipt only at the end.
-
-
-def print_ledger_csv(ledger: LedgerJson) -> None:
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(EntryJson.__annotations__)
-    writer.writerows([_cell(value) for value in entry.values()] for entry in ledger["entries"])
-
-
-def _cell(value: object) -> str:
-    """A spreadsheet runs what begins like a formula, even in quotes, and a card's name is a stranger's text."""
-    text = "" if value is None else printable(str(value))
-    text = text.replace(";", ",")  # A spreadsheet that splits at semicolons would begin a new cell there.
-    return text if text[:1].isalnum() or not text else f"'{text}"
 
 
 def print_wallet(wallet: WalletJson) -> None:

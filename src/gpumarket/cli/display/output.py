@@ -2,15 +2,40 @@
 
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import TypeVar
 
 from gpumarket.records.errors import printable
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.money import read_usd, short_usd
 
+T = TypeVar("T")
+
+_MOST_LAID_OUT = 500
+
 
 def print_json(value: object) -> None:
     print(dump_json(value, indent=2, ascii_only=True))
+
+
+def print_json_list(items: Iterable[object], margin: str = "", end: str = "\n") -> None:
+    """As `print_json` prints a list, an item at a time."""
+    before = "["
+    for item in items:
+        text = dump_json(item, indent=2, ascii_only=True)
+        sys.stdout.write(f"{before}\n{textwrap.indent(text, margin + '  ')}")
+        before = ","
+    print("[]" if before == "[" else f"\n{margin}]", end=end)
+
+
+def print_list(items: Iterator[T], show: Callable[[Iterable[T]], None], kind: str, as_json: bool) -> None:
+    if as_json:
+        print_json_list(items)
+    elif first := [*islice(items, 1)]:
+        show(chain(first, items))
+    else:
+        advise(f"There are no {kind}s yet.")
 
 
 def say(text: str = "") -> None:
@@ -34,6 +59,9 @@ def print_pairs(pairs: Iterable[tuple[str, object]]) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, wrapping: str = "") -> None:
     """A heading that starts with ">" is set to the right. Only the column named `wrapping` ever gives way."""
+    rest = iter(rows)
+    if len(first := [*islice(rest, _MOST_LAID_OUT + 1)]) > _MOST_LAID_OUT:
+        return _print_long_table(headings, first, rest)
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -44,10 +72,23 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, wr
         table.add_column(
             name, justify="left" if name == heading else "right", no_wrap=name != wrapping, overflow="fold"
         )
-    for row in rows:
+    for row in first:
         # Text, so that nothing is read as markup.
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console(highlight=False).print(table)
+    return Console(highlight=False).print(table)
+
+
+def _print_long_table(
+    headings: Sequence[str], first: Sequence[Sequence[object]], rest: Iterable[Sequence[object]]
+) -> None:
+    """rich needs every row before it prints one, and takes a millisecond for each."""
+    names = [heading.lstrip(">") for heading in headings]
+    widths = [max(len(str(cell)) for cell in column) for column in zip(names, *first, strict=True)]
+    layouts = [
+        f"{'>' if each[:1] == '>' else '<'}{width}" for each, width in zip(headings, widths, strict=True)
+    ]
+    for row in chain([names], first, rest):
+        print(printable("  ".join(map(format, map(str, row), layouts))).rstrip())
 
 
 def print_note(text: str) -> None:

@@ -1,6 +1,7 @@
 """The tables that people read, each within 80 columns."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from gpumarket.cli.display.cards import local_time
@@ -130,10 +131,15 @@ def print_offers(offers: Sequence[OfferJson]) -> None:
     print_table(("OFFER", "CARD", ">CARDS", ">FREE", ">USD/H", "JOBS"), rows, wrapping="CARD")
 
 
-def print_leases(leases: Sequence[LeaseJson]) -> None:
-    rows = [
-        (
-            short_id(lease["id"]),
+def print_leases(leases: Iterable[LeaseJson]) -> None:
+    notes: deque[str] = deque(maxlen=5)
+
+    def row(lease: LeaseJson) -> tuple[str, ...]:
+        name = short_id(lease["id"])
+        if lease["why"]:
+            notes.append(f"{name}: the card was taken back, since {WHY_IN_WORDS.get(lease['why'])}.")
+        return (
+            name,
             lease["role"],
             lease["reason"] or lease["state"],
             f"{lease['count']} x {lease['gpu']}",
@@ -141,13 +147,11 @@ def print_leases(leases: Sequence[LeaseJson]) -> None:
             format_duration(lease["billed_ms"]),
             lease["paid_usd"],
         )
-        for lease in leases
-    ]
-    print_table(("LEASE", "ROLE", "STATE", "CARDS", ">USD/H", ">BILLED", ">PAID"), rows, wrapping="CARDS")
-    for lease in [lease for lease in leases if lease["why"]][-5:]:
-        print_note(
-            f"{short_id(lease['id'])}: the card was taken back, since {WHY_IN_WORDS.get(lease['why'] or '')}."
-        )
+
+    headings = ("LEASE", "ROLE", "STATE", "CARDS", ">USD/H", ">BILLED", ">PAID")
+    print_table(headings, map(row, leases), wrapping="CARDS")
+    for note in notes:
+        print_note(note)
 
 
 def _rounded(amount: str | None) -> str:

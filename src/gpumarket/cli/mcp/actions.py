@@ -54,13 +54,16 @@ class Actions:
         limit, live = _limit(given), not given.flag("ended")
         if "lease" in given:
             return results.lease_json(await self._market.lease(given.text("lease")))
-        found = await self._market.leases(live=live, limit=limit + 1)
+        found = await self._market.leases(
+            live=live, limit=limit + 1, before=given.maybe("before", given.text)
+        )
         return _rows("leases", found[::-1], results.lease_json, limit)
 
     async def jobs(self, given: Fields) -> Json:
         limit, wait_s = _limit(given), _wait_s(given, "job")
         if "job" not in given:
-            return _rows("jobs", (await self._market.jobs(limit=limit + 1))[::-1], results.job_json, limit)
+            found = await self._market.jobs(limit=limit + 1, before=given.maybe("before", given.text))
+            return _rows("jobs", found[::-1], results.job_json, limit)
         job = await _until(lambda: self._market.job(given.text("job")), lambda job: job.finished, wait_s)
         return results.job_json(job)
 
@@ -77,7 +80,8 @@ class Actions:
     async def bids(self, given: Fields) -> Json:
         limit, wait_s = _limit(given), _wait_s(given, "bid")
         if "bid" not in given:
-            return _rows("bids", (await self._market.bids(limit=limit + 1))[::-1], results.bid_json, limit)
+            found = await self._market.bids(limit=limit + 1, before=given.maybe("before", given.text))
+            return _rows("bids", found[::-1], results.bid_json, limit)
         bid = await _until(
             lambda: self._market.get_bid(given.text("bid")), lambda bid: bid.state != "open", wait_s
         )

@@ -49,6 +49,7 @@ del REQUEST["in_stock"]  # Every ask is.
 FOR_JOBS, GPU = {"jobs": REQUEST.pop("jobs")}, {"gpu": REQUEST["gpu"]}
 WORK = of_shape(RunJson, "image", "egress", *ContainerJson.__annotations__)
 LIMIT = {"limit": whole("At most this many. Default: 10.", maximum=MOST_ROWS)}
+PAGE = LIMIT | {"before": text("For the next page, when `more` is true: the id of the last one shown.")}
 
 
 def waiting(until: str) -> Json:

@@ -11,6 +11,7 @@ from gpumarket.cli.mcp.arguments import (
     FOR_JOBS,
     GPU,
     LIMIT,
+    PAGE,
     REQUEST,
     WORK,
     an_id,
@@ -77,7 +78,7 @@ def _reading() -> list[Tool]:
             Effect.READS,
             "Show leases",
             "Your leases that still cost money, newest first, or one by its id.",
-            {"lease": an_id("lease"), "ended": flag("Also those that have ended.")} | LIMIT,
+            {"lease": an_id("lease"), "ended": flag("Also those that have ended.")} | PAGE,
         ),
         Tool(
             Actions.jobs,
@@ -85,7 +86,7 @@ def _reading() -> list[Tool]:
             "Show jobs",
             "Your jobs, newest first, or one by its id. A job is pending, running, "
             "and then completed, failed or cancelled.",
-            {"job": an_id("job")} | arguments.waiting("it has finished") | LIMIT,
+            {"job": an_id("job")} | arguments.waiting("it has finished") | PAGE,
         ),
         Tool(
             Actions.logs,
@@ -104,7 +105,7 @@ def _reading() -> list[Tool]:
             Effect.READS,
             "Show bids",
             "Your standing bids, newest first, or one by its id. A bid is open, filled, cancelled or expired.",
-            {"bid": an_id("bid")} | arguments.waiting("it is no longer open") | LIMIT,
+            {"bid": an_id("bid")} | arguments.waiting("it is no longer open") | PAGE,
         ),
     ]
 

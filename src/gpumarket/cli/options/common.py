@@ -50,6 +50,10 @@ def limit_option(about: str) -> Any:
     return typer.Option("--limit", metavar="N", min=1, max=10**9, help=about, show_default=False)
 
 
+Newest = Annotated[int | None, limit_option("Show only the newest N.")]
+Before = Annotated[str | None, text_option("--before", "ID", "Show only those that are older than this one.")]
+
+
 def home_of(context: typer.Context) -> Home:
     """For a command that works only on this machine."""
     from gpumarket.client.transport.address import chosen_url

@@ -4,9 +4,9 @@ A blocking line never suspends, so `blocking` runs such a coroutine to its end w
 """
 
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from typing import Any, Protocol, Self, TypeVar
 
 import httpx
 
@@ -78,6 +78,31 @@ def blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         result: T = stop.value
         return result
     raise AssertionError("a blocking line never suspends")
+
+
+class Stream(Iterator[T]):
+    """An iterator. In a `with` it begins at once, and its connection is closed on the way out."""
+
+    def __init__(self, source: AsyncIterator[T]) -> None:
+        self._source = source
+
+    def __next__(self) -> T:
+        async def step() -> T:
+            return await anext(self._source)
+
+        try:
+            return blocking(step())
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def __enter__(self) -> Self:
+        if isinstance(self._source, AbstractAsyncContextManager):
+            blocking(self._source.__aenter__())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if isinstance(self._source, AbstractAsyncContextManager):
+            blocking(self._source.__aexit__(None, None, None))
 
 
 def http_settings(address: Address) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import Any, NoReturn, TypeVar
@@ -13,7 +13,7 @@ import httpx
 from gpumarket.client.transport.address import Address
 from gpumarket.client.transport.backend import Backend
 from gpumarket.records.errors import BadInput, CannotDo, printable
-from gpumarket.records.jsontext import dump_json
+from gpumarket.records.jsontext import JSON_LINES, dump_json
 
 T = TypeVar("T")
 
@@ -61,6 +61,34 @@ class Caller:
                 raise
 
         return await self.insist(once)
+
+    async def each(self, path: str) -> AsyncIterator[Any]:
+        """The items of a list, as they arrive. It raises `CannotDo` if the list is cut off."""
+
+        async def begin() -> httpx.Response:
+            with self.naming_the_loss():
+                response = await backend.send(request, stream=True)
+                if not response.is_success:
+                    content = b"".join([chunk async for chunk in backend.chunks(response)])
+                    raise_problem(self.address, response.status_code, content)
+            return response
+
+        backend, unread = self.backend, bytearray()
+        request = backend.http.build_request("GET", path, headers={"accept": JSON_LINES}, timeout=TIMEOUT_S)
+        response = await self.insist(begin)
+        are_lines = response.headers.get("content-type") == JSON_LINES  # A node of 0.1.0 sends one value.
+        try:
+            with self.naming_the_loss():
+                async for chunk in backend.chunks(response):
+                    unread += chunk
+                    while are_lines and (end := unread.find(b"\n")) >= 0:
+                        yield json.loads(unread[:end], parse_float=Decimal)
+                        del unread[: end + 1]
+        finally:
+            await backend.hang_up(response)
+        whole = [] if are_lines else json.loads(unread, parse_float=Decimal)
+        for item in whole if isinstance(whole, list) else [whole]:
+            yield item
 
     async def _exchange(self, request: httpx.Request) -> Any:
         with self.naming_the_loss():

@@ -56,9 +56,6 @@ class Bids:
     def live(self) -> list[Bid]:
         return list(self._bids)
 
-    def newest(self, limit: int | None, token: Token | None) -> list[Bid]:
-        return self._store.bids.newest(limit, token)
-
     def starting_with(self, digits: str, token: Token | None) -> list[Bid]:
         return self._store.bids.starting_with(digits, token)
 

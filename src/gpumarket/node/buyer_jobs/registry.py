@@ -64,9 +64,6 @@ class JobRegistry:
             if runner.run.leases[-1:] == (new.id,):
                 runner.notice()
 
-    def newest(self, limit: int | None, token: Token | None) -> list[Run]:
-        return self._store.runs.newest(limit, token)
-
     def has_key(self, key: str, token: str | None) -> bool:
         return bool(self._store.runs.starting_with(new_id(self._random, key, token)))
 

@@ -5,8 +5,9 @@ from gpumarket.store.store import Store
 
 class History:
     def __init__(self, store: Store) -> None:
-        self.lease, self.leases = store.leases.get, store.leases.newest
-        self.totals, self.earnings_since = store.leases.totals, store.leases.earnings_since
+        self.lease, self.lease_number = store.leases.get, store.leases.number_of
+        self.leases, self.bids, self.jobs = store.leases.pages, store.bids.pages, store.runs.pages
+        self.ledger = store.ledger
         self.cover, self.waiting_for_hubs = store.covers.get, store.covers.due_counts
         self.waiting_for_hooks = store.outbox.counts
         self.prices, self.changes = store.prices.history, store.changes
