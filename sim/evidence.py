@@ -203,6 +203,7 @@ class Evidence:
     budgets: dict[tuple[str, str], float] = field(default_factory=dict)
     quotas: dict[tuple[str, str], int] = field(default_factory=dict)
     open_bids: list[tuple[str, str]] = field(default_factory=list)
+    unsettled: list[tuple[str, str]] = field(default_factory=list)  # Leases that a node still shows as that.
     spells: list[Spell] = field(default_factory=list)
     auto_prices: list[AutoPrice] = field(default_factory=list)
     # For each card, the least that any person asked.

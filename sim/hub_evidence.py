@@ -42,6 +42,7 @@ class HubEvidence:
     complaints: list[tuple[int, str]] = field(default_factory=list)  # From the chain, and from `hub audit`.
     # Filled in at the end: what the hub says that each key has in all, and under "" its fees.
     balances: dict[str, int] | None = None
+    free: dict[str, int] = field(default_factory=dict)
 
     def see(self, row: sqlite3.Row) -> None:
         """Take a row of `HOLD_QUERY`."""

@@ -13,6 +13,7 @@ from random import Random
 import trio
 
 from gpumarket.records.errors import CannotDo
+from gpumarket.schema.views import lease_json
 from sim.actors.agents import Agent
 from sim.actors.cheats import AS_BUYERS, AS_SELLERS, Cheat
 from sim.actors.faults import Misfortune
@@ -186,6 +187,8 @@ def measure(machine: Machine) -> None:
     cards = sum(offer.pricing.capacity.cards for offer in machine.node.listings.in_use())
     machine.most_cards = max(cards, machine.most_cards)
     note("unpaid ended leases", idle, 2 * machine.max_idle_leases + machine.most_cards)
+    orphans = "SELECT count(*) FROM intents WHERE id NOT IN (SELECT intent FROM leases WHERE role = 'buyer')"
+    note("intents with no lease", machine.store.value(orphans), 0)
 
 
 async def calm_down(market: Market) -> None:
@@ -220,6 +223,12 @@ async def calm_down(market: Market) -> None:
     else:
         _books_agree(evidence, honest)
     evidence.open_jobs, evidence.open_bids = _open_jobs(evidence, honest), _open_bids(honest)
+    evidence.unsettled = [
+        (machine.key, lease.id)
+        for machine in honest
+        for lease in machine.leases()
+        if not lease_json(lease, machine.store.covers.get(lease.id))["settled"]
+    ]
     if market.hub:
         market.hub.close_the_books()
 

@@ -27,6 +27,15 @@ def ran_short(record: Json, holds: list[HoldSighting]) -> bool:
     return last.covers < value_of(record, last.paid_ms + last.reach_ms)
 
 
+def is_unfunded(evidence: Evidence, lease: str) -> bool:
+    """Whether its seller is still asking for pay that its buyer has no money for."""
+    record, hub = evidence.records[lease], evidence.hub
+    sold = evidence.latest(record["seller"], lease)
+    if hub is None or sold is None or not (holds := hub.holds.get(lease)):
+        return False
+    return holds[-1].paid < sold.paid and hub.free.get(record["buyer"], 0) <= value_of(record, 1) + 1
+
+
 def had_a_wrong_clock(evidence: Evidence, hub: HubEvidence) -> bool:
     return any(trouble.kind == "clock" for trouble in evidence.troubles[hub.key])
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from sim.checks.finding import Finding, both_honest, clear_spans, honest_histories, is_past_limits, value_of
-from sim.checks.hub import had_a_wrong_clock, ran_short
+from sim.checks.hub import had_a_wrong_clock, is_unfunded, ran_short
 from sim.evidence import Container, Evidence, Json, Sighting
 
 _ORDER = ["proposed", "reserved", "starting", "running", "ended"]
@@ -101,6 +101,9 @@ def _hold_ran_out(evidence: Evidence, record: Json, end: Sighting, blocked: list
 
 
 def _disagreements(evidence: Evidence) -> Iterator[Finding]:
+    for node, lease in evidence.unsettled:
+        if both_honest(evidence, evidence.records[lease]) and not is_unfunded(evidence, lease):
+            yield Finding(evidence.now_ms(), node, lease, "it never shows as settled")
     for last in evidence.finals():
         record = evidence.records[last.lease]
         if not both_honest(evidence, record):
@@ -108,7 +111,7 @@ def _disagreements(evidence: Evidence) -> Iterator[Finding]:
         other = evidence.latest(record["seller" if last.role == "buyer" else "buyer"], last.lease)
         if last.open:
             yield Finding(evidence.now_ms(), last.node, last.lease, f"it is still open, and {last.state}")
-        elif last.started and other is None:
+        elif last.started and other is None and (last.signed_ms or not _was_pruned(evidence, last)):
             yield Finding(evidence.now_ms(), last.node, last.lease, "the other side does not know it")
         elif other and last.started:
             ours, theirs = ((s.state, s.reason, s.billed_ms, s.paid, s.signed_ms) for s in (last, other))
@@ -116,6 +119,12 @@ def _disagreements(evidence: Evidence) -> Iterator[Finding]:
                 yield Finding(
                     evidence.now_ms(), last.node, last.lease, f"it has {ours}, and the other side {theirs}"
                 )
+
+
+def _was_pruned(evidence: Evidence, last: Sighting) -> bool:
+    """By the other side. Nothing that was paid for may be."""
+    record = evidence.records[last.lease]
+    return (record["seller" if last.role == "buyer" else "buyer"], last.lease) in evidence.erased
 
 
 def no_peer_crashes_or_swells_a_node(evidence: Evidence) -> Iterator[Finding]:

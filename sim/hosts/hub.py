@@ -95,6 +95,7 @@ class HubHost(Host):
             "SELECT owner, sum(balance) FROM accounts WHERE pocket != 'outside' GROUP BY owner"
         )
         seen.balances = None if self.is_busy else {row[0]: row[1] for row in rows}
+        seen.free = self.store.pairs("SELECT owner, balance FROM accounts WHERE pocket = 'free'")
         if self.is_up and self.hub.treasury and (self.hub.books.frozen or self.is_busy):
             seen.complaints.append((true_ms(), f"transfers are stuck: {self.hub.books.frozen}"))
 

@@ -58,12 +58,12 @@ class Desk:
         self.hub.holds.lapse(HOUR_MS)
 
     def refusal(self, call, argument):
-        before = self.sql.rows("SELECT count(*) FROM transfers")[0][0]
+        before = self.sql.value("SELECT sum(amount) FROM transfers")
         try:
             code = self.hub.answer(call, argument)["code"]
         except (BadInput, CannotDo) as error:
             code = error.code
-        assert self.sql.rows("SELECT count(*) FROM transfers")[0][0] == before
+        assert self.sql.value("SELECT sum(amount) FROM transfers") == before
         return code
 
 
@@ -305,7 +305,7 @@ def test_the_ledger_is_append_only(desk, statement):
     "statement",
     [
         "UPDATE accounts SET balance = balance + 1 WHERE pocket = 'free'",
-        "INSERT INTO transfers SELECT NULL, at_ms, why, subject, source, target, 1 FROM transfers WHERE why = 'rent'",
+        "INSERT INTO transfers SELECT NULL, at_ms, why, subject, source, target, 1, NULL FROM transfers WHERE why = 'rent'",
         "UPDATE passes SET record = replace(record, '10.000000', '11.000000')",
         "INSERT INTO passes SELECT NULL, 'a', 'b', payer, amount, record FROM passes",
         "UPDATE holds SET voucher = replace(voucher, '5000', '6000')",
@@ -323,3 +323,16 @@ def test_the_audit_finds_tampering(desk, statement):
     with desk.sql.atomic():
         assert desk.sql.write(statement)
     assert audit(desk.sql.connection).problems
+
+
+def test_a_running_lease_adds_three_rows_a_day_and_none_can_shrink():
+    desk = Desk(funds=10**9, fee_bps=100)
+    lease = desk.open()
+    for step in range(1, 289):
+        desk.now += 600_000
+        desk.redeem(lease, step * 600_000)
+    assert desk.sql.value("SELECT count(*) FROM transfers") == 1 + 3 * 3  # Its two days touch three dates.
+    assert desk.has(SELLER) == (288 * 594_000, 0)
+    for change in ("amount = amount - 1", "amount = amount + 1, target = source"):
+        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+            desk.sql.connection.execute(f"UPDATE transfers SET {change} WHERE why = 'rent'")

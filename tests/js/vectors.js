@@ -40,3 +40,9 @@ test('asks.json', () => {
   for (const [bucket, bytes] of Object.entries(digest)) expected.write(bytes, 8 * bucket, 'hex')
   assert.deepEqual(book.digest(), expected)
 })
+
+test('proto.json', () => {
+  const { id, signers, record, msgpack } = load('proto.json')
+  assert.deepEqual([idOf(record), signersOf(record)], [id, signers])
+  assert.throws(() => decode(Buffer.from(msgpack, 'hex')), /__proto__/)
+})

@@ -19,6 +19,7 @@ from gpumarket.market.ask import BadAsk, read_ask
 from gpumarket.market.book import Book
 from gpumarket.market.offers.offer import parse_offer
 from gpumarket.net.addresses import peer_id_of
+from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity
 from gpumarket.records.money import format_usd
 from gpumarket.records.packing import unpack
@@ -102,3 +103,11 @@ async def test_a_seller_answers_the_conversation(market):
 def test_the_protocols_diagram_is_the_table():
     edges = [f"    {state} --> {to}: {step}" for state, steps in TABLE.items() for step, to in steps.items()]
     assert "\n".join(["stateDiagram-v2", *edges, "```"]) in (PROTOCOL / "04-leases.md").read_text()
+
+
+def test_an_ask_with_the_key_proto_is_read_but_never_leased_and_no_such_record_is_signed():
+    case = vectors("proto")
+    ask = read_ask(bytes.fromhex(case["msgpack"]))
+    assert (ask.id, ask.record.to_json(), ask.offer) == (case["id"], case["record"], None)
+    with pytest.raises(BadInput, match="__proto__"):
+        Record.write("gpumarket.lease", 0, {"ask": case["record"]}, Identity(bytes(32)))

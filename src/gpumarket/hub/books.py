@@ -12,7 +12,7 @@ from gpumarket.ports.settlement import Hook
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity, read_key, short_id
 from gpumarket.records.record import Record
-from gpumarket.records.units import format_duration
+from gpumarket.records.units import DAY_MS, format_duration
 from gpumarket.store.database import Sql, first
 from gpumarket.store.delivery import Outbox
 from gpumarket.store.outbox import OutboxRows
@@ -62,11 +62,14 @@ class Books:
         return bool(self.sql.rows("SELECT 1 FROM accounts WHERE owner = ? LIMIT 1", [key]))
 
     def move(self, why: str, subject: int, source: Account, target: Account, amount: int) -> None:
-        """`subject` is the number of the pass, hold or withdrawal that `why` speaks of."""
+        """`subject` is the number of the pass, hold or withdrawal that `why` speaks of. They have a row a day."""
         if amount:
+            now_ms, ends = self.clock.now_ms(), (self._number(source), self._number(target))
             self.sql.write(
-                "INSERT INTO transfers (at_ms, why, subject, source, target, amount) VALUES (?, ?, ?, ?, ?, ?)",
-                [self.clock.now_ms(), why, subject, self._number(source), self._number(target), amount],
+                "INSERT INTO transfers (at_ms, day, why, subject, source, target, amount) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (day, subject, why) WHERE day IS NOT NULL "
+                "DO UPDATE SET amount = amount + excluded.amount",
+                [now_ms, now_ms // DAY_MS, why, subject, *ends, amount],
             )
 
     def sign(self, kind: str, fields: Mapping[str, object]) -> Record:

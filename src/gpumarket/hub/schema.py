@@ -59,3 +59,21 @@ def m001_ledger(db: Database) -> None:
         *OUTBOX_SCHEMA,
     ):
         db.execute(statement)
+
+
+@migrations()
+def m002_daily_transfers(db: Database) -> None:
+    """A transfer now adds up a day's movements of one kind for one lease. Its amount can only grow."""
+    fixed = ("number", "at_ms", "why", "subject", "source", "target", "day")
+    old, new = (", ".join(f"{row}.{name}" for name in fixed) for row in ("old", "new"))
+    for statement in (
+        "ALTER TABLE transfers ADD COLUMN day INTEGER",
+        "CREATE UNIQUE INDEX transfers_daily ON transfers (day, subject, why) WHERE day IS NOT NULL",
+        "DROP TRIGGER transfers_never_change",
+        f"""CREATE TRIGGER transfers_only_grow BEFORE UPDATE ON transfers
+            WHEN new.day IS NULL OR new.amount <= old.amount OR ({new}) IS NOT ({old}) {_NEVER}""",
+        """CREATE TRIGGER transfers_post_more AFTER UPDATE ON transfers BEGIN
+            UPDATE accounts SET balance = balance - (new.amount - old.amount) WHERE number = new.source;
+            UPDATE accounts SET balance = balance + (new.amount - old.amount) WHERE number = new.target; END""",
+    ):
+        db.execute(statement)

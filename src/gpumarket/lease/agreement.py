@@ -20,6 +20,7 @@ LEASE_TYPE = "gpumarket.lease"
 ACCEPT_WITHIN_MS = 60_000
 MAX_OWN_BYTES = 2048
 MAX_OWN_DEPTH = 8
+MAX_LEASE_JSON_BYTES = 65_536
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,10 +130,10 @@ def _time_for(amount: int, rate: int) -> int:
 def small_record(value: object, of_type: str) -> Record:
     """A record from the other side. It is stored, and handed on inside lists, so it may not be padded or deep."""
     if of_type == LEASE_TYPE:
-        record = Record.read(value, of_type)
+        record = Record.received(value, of_type, MAX_LEASE_JSON_BYTES)
         size = len(pack({key: item for key, item in record.to_json().items() if key != "ask"}))
     else:
-        record = Record.read(value, of_type, MAX_OWN_DEPTH)
+        record = Record.received(value, of_type, MAX_OWN_BYTES, MAX_OWN_DEPTH)
         size = len(record.to_text())
     if size > MAX_OWN_BYTES:
         raise BadInput(f"it has more than {MAX_OWN_BYTES} bytes.")

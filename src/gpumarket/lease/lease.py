@@ -84,6 +84,14 @@ class Lease:
         return self.agreement.value(self.served_ms) - self.paid
 
     @property
+    def is_final(self) -> bool:
+        """Whether the two sides are done with it. What is unpaid then stays so."""
+        if self.role is Role.BUYER:
+            return self.settled
+        has_paid_all_it_will = self.buyer_end is not None and self.signed_ms >= self.buyer_end.ms
+        return self.ended and (not self.unpaid or has_paid_all_it_will)
+
+    @property
     def most_ms(self) -> int:
         """The most that a buyer's ended lease can still come to."""
         if self.seller_end:

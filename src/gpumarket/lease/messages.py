@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gpumarket.lease.agreement import LEASE_TYPE, Agreement
+from gpumarket.lease.agreement import LEASE_TYPE, MAX_LEASE_JSON_BYTES, Agreement
 from gpumarket.lease.end import End
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.lease import Lease
@@ -99,7 +99,11 @@ def report_message(
 def read_answer(data: bytes, lease: Lease) -> Report:
     """Raises `Refusal` if the seller refused, and `BadInput` if its answer makes no sense."""
     fields, agreement = Fields(unpack(data)), lease.agreement
-    ask = read_ask(pack(Record.read(fields.raw["ask"]).to_json())) if "ask" in fields else None
+    ask = (
+        read_ask(pack(Record.received(fields.raw["ask"], None, MAX_LEASE_JSON_BYTES).to_json()))
+        if "ask" in fields
+        else None
+    )
     if ask and (ask.market, ask.key) != (agreement.market, (agreement.seller, agreement.offer_id)):
         raise BadInput("its ask is for another offer.")
     if "refused" in fields:
@@ -126,11 +130,11 @@ def read_answer(data: bytes, lease: Lease) -> Report:
 
 
 def _countersigned(value: object, agreement: Agreement) -> Record:
-    record = Record.read(value, LEASE_TYPE)
+    record = Record.received(value, LEASE_TYPE, MAX_LEASE_JSON_BYTES)
     if record.id != agreement.id:
         raise BadInput("it signed another lease than the one proposed.")
     record.require_signers(agreement.buyer, agreement.seller)
-    return record
+    return agreement.record.with_signature_from(record, agreement.seller)
 
 
 def _ask_field(ask: Ask | None) -> dict[str, object]:

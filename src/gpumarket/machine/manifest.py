@@ -11,6 +11,7 @@ import httpx
 import trio
 
 from gpumarket.market.offers.images import Image
+from gpumarket.records.jsontext import check_shape
 
 _KINDS = (
     "application/vnd.oci.image.index.v1+json",
@@ -71,4 +72,5 @@ async def _get(client: httpx.AsyncClient, url: httpx.URL | str) -> Any:
                 if len(body := body + data) > _MAX_BYTES:
                     break
             break
+    check_shape(body)
     return json.loads(body)

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from gpumarket.market.offers.offer import MAX_OFFER_DEPTH, Offer, offer_id, parse_offer
 from gpumarket.market.offers.pricing import Size
+from gpumarket.records.canonical import holds_proto_key
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
@@ -136,6 +137,8 @@ def _shaped(record: Record, packed: bytes) -> Ask:
         offer = None
         with within("offer"):
             key = (seller, offer_id(Fields(load_json(text, MAX_OFFER_DEPTH))))
+    if b"__proto__" in packed and holds_proto_key(record.to_text().encode()):
+        offer = None  # A lease would have to hold the key too.
     return Ask(
         id=record.id,
         market=fields.parsed("market", read_market),

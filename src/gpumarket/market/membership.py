@@ -13,6 +13,7 @@ MEMBERSHIP_TYPE = "gpumarket.membership"
 REVOCATIONS_TYPE = "gpumarket.revocations"
 LIFE_MS = 7 * DAY_MS  # So long does a market go on without its operator.
 MAX_REVOKED = 2048
+_MAX_RECORD_BYTES = 2048 + 75 * MAX_REVOKED
 
 
 class Membership(NamedTuple):
@@ -71,7 +72,7 @@ class Revocations(NamedTuple):
 
 
 def _verified(value: object, kind: str, operator: str, market: str) -> Record:
-    record = Record.read(value, kind, 8)
+    record = Record.received(value, kind, _MAX_RECORD_BYTES, 8)
     if record.body.get("market") != market or [len(each) for each in record.sigs] != [3]:
         # Anyone can add to `sigs`, and a padded record would be passed on until no frame could hold it.
         raise BadInput("it is for another market, or its sigs hold more than its operator's signature.")

@@ -41,7 +41,7 @@ class Context:
     large_market: float = LARGE_MARKET  # From this many asks on, a node that only sells stops following them.
     counts: Counter[str] = field(default_factory=Counter)  # What was dropped, and why. Peers choose no key.
     max_asks: int = MAX_ASKS  # In its book.
-    max_idle_leases: int = 10_000  # Sold ones that ended unpaid, of each kind: with a debt, and without.
+    max_idle_leases: int = 10_000  # That ended unpaid, of each kind: bought, sold with a debt, sold without.
     faults: Faults = field(default_factory=Faults)
     read_message: ReadMessage = read_message  # The simulator's nodes share one that remembers.
 

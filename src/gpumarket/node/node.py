@@ -148,8 +148,8 @@ class Node:
             lambda key: gate is not None and gate.is_revoked(key),
         )  # fmt: skip
         self.buyer = buyer = Buyer(
-            identity, clock, random, store, is_private, journal, self.wallet, shortlist, lease_client,
-            budgets, payers, known.knows,
+            identity, clock, random, store, is_private, context.max_idle_leases, journal, self.wallet,
+            shortlist, lease_client, budgets, payers, known.knows,
         )  # fmt: skip
 
         # buyer_jobs/ and bidding/

@@ -49,3 +49,8 @@ def canonical_bytes(value: Value) -> bytes:
     import rfc8785
 
     return rfc8785.dumps(value)
+
+
+def holds_proto_key(compact_json: bytes) -> bool:
+    """JavaScript's msgpack refuses the whole message that has one, and a careless reader makes it a prototype."""
+    return b'{"__proto__":' in compact_json or b',"__proto__":' in compact_json

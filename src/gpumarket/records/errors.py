@@ -22,6 +22,14 @@ class CannotDo(Exception):
         self.code = code
 
 
+class TryLater(CannotDo):
+    """The other side has said how long to wait."""
+
+    def __init__(self, code: str, message: str, after_s: float) -> None:
+        super().__init__(code, message)
+        self.after_s = after_s
+
+
 def cannot_listen(place: object, error: OSError) -> CannotDo:
     if error.errno == errno.EADDRINUSE:
         return CannotDo("port_in_use", f"{place} is in use. Choose another port, or 0 for any.")

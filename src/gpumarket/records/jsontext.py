@@ -12,7 +12,10 @@ from gpumarket.records.canonical import MAX_DEPTH
 from gpumarket.records.errors import BadInput, quoted
 
 JSON_LINES = "application/jsonl"
+MAX_VALUES = 250_000
 
+_AS_LISTS = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
 _MAX_DIGITS = 64
 _TOO_DEEP = "it is nested more than {} deep."
 
@@ -27,18 +30,18 @@ def decode_text(data: bytes) -> str:
         raise BadInput(f"line {line} is not {encoding.upper()} text. Save the file as UTF-8.") from None
 
 
-def load_json(text: str, max_depth: int = MAX_DEPTH, *, forgiving: bool = False) -> object:
+def load_json(
+    text: str, max_depth: int = MAX_DEPTH, *, forgiving: bool = False, max_values: int = MAX_VALUES
+) -> object:
     """If `forgiving`, a NaN or a key that appears twice becomes a remark, which spoils only its own field."""
-    if not text.strip():
+    if not text or text.isspace():
         raise BadInput("it is empty.")
+    if len(text) > max_values or text.count("{") + text.count("[") > max_depth:
+        check_shape(text.encode(errors="replace"), max_depth, max_values)
     try:
         value = _DECODERS[forgiving].decode(text)
     except json.JSONDecodeError as error:
         raise BadInput(f"it is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
-    except RecursionError:
-        raise BadInput(_TOO_DEEP.format(max_depth)) from None
-    if text.count("{") + text.count("[") > max_depth:
-        _check_depth(value, max_depth)
     if "\\ud" in text or "\\uD" in text:
         try:
             dump_json(value).encode()
@@ -52,14 +55,26 @@ def dump_json(value: object, *, indent: int | None = None, ascii_only: bool = Fa
     return simplejson.dumps(value, ensure_ascii=ascii_only, indent=indent, separators=separators)
 
 
-def _check_depth(value: object, max_depth: int) -> None:
-    level = [value]
-    for _ in range(max_depth + 1):
-        groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
-        if not groups:
-            return
-        level = [item for group in groups for item in group]
-    raise BadInput(_TOO_DEEP.format(max_depth))
+def check_shape(data: bytes, max_depth: int = MAX_DEPTH, max_values: int = MAX_VALUES) -> None:
+    """Before it is parsed, and with no loop over its values, so that a refusal costs milliseconds.
+
+    A quarter of its values may be lists and objects."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = data.translate(_AS_LISTS, _ALL_BUT_MARKS)
+    if is_few := marks.count(b'"') <= 4 * max_values:
+        marks = b"".join(marks.replace(b'""', b"").split(b'"')[::2])  # What is outside of strings.
+    if b"[" * (max_depth + 1) in marks and is_few:
+        raise BadInput(_TOO_DEEP.format(max_depth))
+    if not is_few or (lists := marks.count(b"[")) > max_values // 4 or lists + marks.count(b",") > max_values:
+        raise BadInput(
+            f"it has more than {max_values:,} values, or {max_values // 4:,} lists and objects.", "too_large"
+        )
+    marks = marks.replace(b",", b"")
+    for _ in range(max_depth):
+        marks = marks.replace(b"[]", b"")  # The innermost.
+    if b"[]" in marks or b"[" * (max_depth + 1) in marks:
+        raise BadInput(_TOO_DEEP.format(max_depth))
 
 
 def _integer(text: str) -> int:

@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from gpumarket.records.canonical import MAX_DEPTH, Value, canonical_bytes, checked
+import orjson
+
+from gpumarket.records.canonical import MAX_DEPTH, Value, canonical_bytes, checked, holds_proto_key
 from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import Identity, is_signed, read_key, short_id
@@ -58,6 +60,17 @@ class Record:
         return cls(f"sha256:{digest}", kind, created_ms, body, entries, signed_bytes)
 
     @classmethod
+    def received(cls, value: object, of_type: str | None, max_bytes: int, max_depth: int = MAX_DEPTH) -> Self:
+        """One from a peer or a hub. Its size is checked first, since reading it takes far longer."""
+        try:
+            size = len(orjson.dumps(value, default=str))
+        except orjson.JSONEncodeError:
+            raise BadInput("it is nested too deep, or holds a value that JSON cannot carry.") from None
+        if size > max_bytes:
+            raise BadInput(f"it has more than {max_bytes} bytes.")
+        return cls.read(value, of_type, max_depth)
+
+    @classmethod
     def from_text(cls, text: str) -> Self:
         """The inverse of `to_text`, for what this program stored itself."""
         return cls.read(json.loads(text))
@@ -68,8 +81,15 @@ class Record:
         return cls.read({**head, **fields, "sigs": []}).signed_by(signer)
 
     def signed_by(self, signer: Identity) -> Self:
+        if holds_proto_key(self.signed_bytes):
+            raise BadInput("it holds the key __proto__, which JavaScript cannot read.")
         signature = base64.b64encode(signer.sign(self.signed_bytes)).decode()
         return replace(self, sigs=(*self.sigs, {"alg": "ed25519", "key": signer.key, "sig": signature}))
+
+    def with_signature_from(self, other: "Record", key: str) -> Self:
+        """Anyone can add to `sigs`, so nothing else is taken from there. The caller has checked the signature."""
+        entry = next(each for each in other.sigs if (each.get("alg"), each.get("key")) == ("ed25519", key))
+        return replace(self, sigs=(*self.sigs, {name: entry[name] for name in ("alg", "key", "sig")}))
 
     def signers(self) -> list[str]:
         """The keys that signed. One bad Ed25519 signature spoils the record. Other algorithms are ignored."""

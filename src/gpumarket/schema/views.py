@@ -5,7 +5,7 @@ from typing import cast
 
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.hub.cover import Cover
-from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.lease import Lease
 from gpumarket.lease.ledger import Entry
 from gpumarket.lease.standing import Standing
 from gpumarket.market.ask import MAX_EARLY_MS
@@ -140,7 +140,6 @@ def lease_json(
     lease: Lease, cover: Cover, gauges: Sequence[Gauges] = (), age_ms: int = 0, *, runs_jobs: bool = False
 ) -> LeaseJson:
     agreement, end = lease.agreement, lease.seller_end or lease.buyer_end
-    agreed = lease.settled if lease.role is Role.BUYER else lease.ended and not lease.unpaid
     return {
         "id": lease.id,
         "role": lease.role,
@@ -158,7 +157,7 @@ def lease_json(
         "billed_ms": lease.billed_ms,
         "paid_usd": format_usd(lease.paid),
         "unpaid_usd": format_usd(lease.unpaid),
-        "settled": agreed and not cover.due,
+        "settled": lease.is_final and not cover.due,
         "record": agreement.record.to_json(),
         "voucher": lease.voucher.record.to_json() if lease.voucher else None,
         "end": end.record.to_json() if end else None,

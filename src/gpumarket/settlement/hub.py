@@ -11,6 +11,7 @@ from gpumarket.lease.hub.hub_record import HubTerms, Kind
 from gpumarket.ports.hub import UNREACHABLE, Call
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
+from gpumarket.records.jsontext import check_shape
 from gpumarket.settlement.webhook import check_url
 
 _MAX_ANSWER_BYTES = 4 * 2**20
@@ -96,6 +97,7 @@ class HttpHubLine:
                     raise ValueError("its answer is too long")
         if not response.is_success:
             raise refusal_in(self.url, response.status_code, bytes(data))
+        check_shape(bytes(data))
         return json.loads(data)
 
 

@@ -12,6 +12,7 @@ from gpumarket.lease.token import Scope, Token
 from gpumarket.lease.voucher import Voucher
 from gpumarket.records.record import Record
 from gpumarket.store.database import Row, Sql, first
+from gpumarket.store.migrations import UNUSED
 from gpumarket.store.pages import EVERYTHING, ON_PAGE, Listing, page_numbers
 from gpumarket.store.tokens import reached_by
 
@@ -121,6 +122,20 @@ class LeaseRows:
                 "AND id NOT IN (SELECT lease_id FROM hosted)",
                 [is_owed, keep],
             )
+
+    def prune_unused(self, keep: int) -> None:
+        """Forget some of the buyer's leases for which nothing was signed, but never the newest. Sellers can make those.
+
+        One that ran is kept if it answers an Idempotency-Key, and so is one that a job or a bid may ask for.
+        """
+        unused = f"SELECT number FROM leases INDEXED BY leases_unused WHERE {UNUSED}"
+        self._sql.write(
+            f"DELETE FROM leases WHERE number IN ({unused} ORDER BY number DESC LIMIT 500 OFFSET ?) AND NOT due "
+            "AND NOT EXISTS (SELECT 1 FROM bids WHERE id = leases.bid AND NOT finished AND instr(text, leases.id)) "
+            "AND NOT EXISTS (SELECT 1 FROM runs WHERE NOT finished "
+            "AND (instr(text, leases.id) OR instr(leases.intent, runs.id)))",
+            [keep],
+        )
 
     def _list(self, condition: str, *parameters: object) -> list[Lease]:
         return self._sql.readable("lease", lease_of, f"SELECT * FROM leases WHERE {condition}", *parameters)

@@ -6,6 +6,9 @@ from gpumarket.store.outbox import OUTBOX_SCHEMA
 
 migrations = Migrations("gpumarket")
 
+# A query must repeat the condition of a partial index.
+UNUSED = "role = 'buyer' AND NOT open AND voucher IS NULL AND (started_ms IS NULL OR intent NOT LIKE 'key:%')"
+
 
 @migrations()
 def m001_leases(db: Database) -> None:
@@ -224,3 +227,15 @@ def m011_long_lists(db: Database) -> None:
             f"INSERT INTO token_totals (token) VALUES ({row}.token) ON CONFLICT DO NOTHING; "
             f"UPDATE token_totals SET {sets} WHERE token = {row}.token; END"
         )
+
+
+@migrations()
+def m012_unused_leases(db: Database) -> None:
+    """An intent goes with the last of its leases."""
+    is_orphan = "NOT EXISTS (SELECT 1 FROM leases WHERE intent = intents.id)"
+    db.execute(f"CREATE INDEX leases_unused ON leases (number) WHERE {UNUSED}")
+    db.execute(f"DELETE FROM intents WHERE {is_orphan}")
+    db.execute(
+        "CREATE TRIGGER intents_orphan AFTER DELETE ON leases WHEN old.intent IS NOT NULL "
+        f"BEGIN DELETE FROM intents WHERE id = old.intent AND {is_orphan}; END"
+    )

@@ -1,5 +1,6 @@
 """Reading requests and writing answers, with exact numbers and errors as RFC 9457 problems."""
 
+import math
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -10,8 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
-from gpumarket.records.errors import BadInput, CannotDo, within
-from gpumarket.records.jsontext import decode_text, dump_json, load_json
+from gpumarket.records.errors import BadInput, CannotDo, TryLater, within
+from gpumarket.records.jsontext import MAX_VALUES, decode_text, dump_json, load_json
 
 MAX_BODY_BYTES = 4 * 2**20
 
@@ -36,7 +37,7 @@ class ProblemJson(TypedDict):
     detail: str
 
 
-async def read_json(request: Request, max_bytes: int) -> object:
+async def read_json(request: Request, max_bytes: int, max_values: int = MAX_VALUES) -> object:
     """No body at all is an empty object."""
     if _READ in request.scope:
         return request.scope[_READ]
@@ -49,7 +50,9 @@ async def read_json(request: Request, max_bytes: int) -> object:
     if patience.cancelled_caught:
         raise HTTPException(408, f"the body did not arrive within {_BODY_WITHIN_S} s.")
     with within("the body"):
-        return request.scope.setdefault(_READ, load_json(decode_text(bytes(data))) if data else {})
+        return request.scope.setdefault(
+            _READ, load_json(decode_text(bytes(data)), max_values=max_values) if data else {}
+        )
 
 
 def answer(value: object, status: int = 200) -> Response:
@@ -73,6 +76,8 @@ def problem(
 def answer_errors_as_problems(app: FastAPI, daemon: str = "node") -> None:
     async def explain(_: Request, error: Exception) -> Response:
         match error:
+            case TryLater():
+                return problem(429, error.code, str(error), {"retry-after": str(math.ceil(error.after_s))})
             case BadInput() | CannotDo():
                 status = _STATUS_OF_CODE.get(error.code, 400 if isinstance(error, BadInput) else 409)
                 return problem(status, error.code, str(error))

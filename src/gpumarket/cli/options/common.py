@@ -11,7 +11,7 @@ import typer
 from gpumarket.cli.display.output import advise
 from gpumarket.client.home import Home
 from gpumarket.records.errors import BadInput, quoted, within
-from gpumarket.records.jsontext import decode_text, load_json
+from gpumarket.records.jsontext import MAX_VALUES, decode_text, load_json
 from gpumarket.records.money import format_usd, typed_usd
 
 if TYPE_CHECKING:
@@ -117,7 +117,9 @@ def exact_usd(text: str) -> str:
     return format_usd(typed_usd(text))
 
 
-def read_json_file(name: str, max_bytes: int, *, forgiving: bool = False) -> object:
+def read_json_file(
+    name: str, max_bytes: int, *, forgiving: bool = False, max_values: int = MAX_VALUES
+) -> object:
     """`-` is standard input. The caller puts the file's name in front of any complaint."""
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
@@ -126,7 +128,7 @@ def read_json_file(name: str, max_bytes: int, *, forgiving: bool = False) -> obj
         raise BadInput(f"it cannot be read: {(error.strerror or '').lower()}.") from None
     if len(data) > max_bytes:
         raise BadInput(f"it is larger than {max_bytes // 2**20} MiB.")
-    return load_json(decode_text(data), forgiving=forgiving)
+    return load_json(decode_text(data), forgiving=forgiving, max_values=max_values)
 
 
 def wants_json(context: typer.Context, as_json: bool) -> bool:

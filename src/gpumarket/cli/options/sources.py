@@ -5,7 +5,7 @@ import time
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import read_json_file
 from gpumarket.market.offers.catalog import Catalog
-from gpumarket.market.offers.descriptor import MAX_FILE_BYTES
+from gpumarket.market.offers.descriptor import MAX_FILE_BYTES, MAX_FILE_VALUES
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.jsontext import decode_text, load_json
 
@@ -19,7 +19,10 @@ def read_catalogs(sources: list[str]) -> list[Catalog]:
         with within(source):
             is_url = source.lower().startswith(("http://", "https://"))
             catalog = Catalog.read(
-                source, _fetch(source) if is_url else read_json_file(source, MAX_FILE_BYTES, forgiving=True)
+                source,
+                _fetch(source)
+                if is_url
+                else read_json_file(source, MAX_FILE_BYTES, forgiving=True, max_values=MAX_FILE_VALUES),
             )
         for warning in catalog.warnings[:_MOST_WARNINGS]:
             advise(f"warning: {warning}")
@@ -52,7 +55,7 @@ def _fetch(source: str) -> object:
                                 raise BadInput(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB.")
                             if time.monotonic() > deadline:
                                 raise httpx.ReadTimeout(f"it took over {_FETCH_WITHIN_S} s")
-                        return load_json(decode_text(bytes(data)), forgiving=True)
+                        return load_json(decode_text(bytes(data)), forgiving=True, max_values=MAX_FILE_VALUES)
                     elif not tries:
                         raise httpx.HTTPError(f"the server answered {response.status_code}")
             raise httpx.HTTPError("it redirects too often")

@@ -61,7 +61,7 @@ class HubTerms:
     def verified(cls, value: object) -> tuple[str, Self]:
         """The hub's key and its terms. Whether that key is the right one is the caller's question."""
         with within("the hub's record"):
-            record = Record.read(value, HUB_TYPE)
+            record = Record.received(value, HUB_TYPE, 16_384)
             fields, vault, least = record.fields, None, 0
             key = fields.parsed("key", read_key)
             record.require_signers(key)

@@ -11,6 +11,8 @@ from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.units import read_iso
 
+MAX_OFFER_CHARACTERS = 65_536
+
 
 @dataclass(frozen=True)
 class Catalog:
@@ -36,7 +38,9 @@ class Catalog:
                     fields = Fields(tidy_offer(written))
                     if gpu_block(fields) is None and not is_one_offer:
                         continue  # A provider may sell other things too.
-                    offer = read_offer(fields, dump_json(written))
+                    if len(text := dump_json(written)) > MAX_OFFER_CHARACTERS:
+                        raise BadInput(f"it has more than {MAX_OFFER_CHARACTERS:,} characters.")
+                    offer = read_offer(fields, text)
                     if offer.id in offers:
                         raise BadInput(f"an earlier offer has the id {quoted(offer.id)} too.")
             except BadInput as error:

@@ -7,6 +7,7 @@ from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 
 MAX_FILE_BYTES = 16 * 2**20
+MAX_FILE_VALUES = 2_000_000
 MAX_OFFERS = 50_000
 
 

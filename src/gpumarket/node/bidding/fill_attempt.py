@@ -73,7 +73,8 @@ class FillAttempt:
                 self._on_failure(match, error)
 
         proposals = [await self._proposal(match) for match in matches]
-        saved = self._journal.commit_all([(None, lease) for lease in self._buyer.budgets.admit(proposals)])
+        admitted = self._buyer.budgets.admit(proposals)
+        saved = self._journal.commit_all([(None, lease) for lease in admitted], self._buyer.prune)
         async with trio.open_nursery() as nursery:
             for match, proposal in zip(matches, saved, strict=True):
                 nursery.start_soon(reserve, match, proposal)

@@ -56,6 +56,7 @@ class Buyer:
     _random: Random
     _store: Store
     _is_private: bool
+    _max_unused: int
     _journal: Journal
     _wallet: Wallet
     _shortlist: Shortlist
@@ -69,6 +70,7 @@ class Buyer:
         self._silent_until_ms: dict[str, int] = {}
         self._unsaved: list[tuple[Lease, bool]] = []
         self._alarm = Alarm(self._clock)
+        self._until_prune = 0
         for lease in self._store.leases.open(Role.BUYER):
             is_claimed = not (lease.intent or "").startswith(unkeyed_intent())
             if lease.state is State.PROPOSED:
@@ -107,7 +109,7 @@ class Buyer:
     def lease(self, lease_id: str) -> Lease:
         payer = self.payers.get(lease_id)
         lease = payer.lease if payer else self._store.leases.get(lease_id)
-        assert lease, "a buyer keeps every lease that was granted"
+        assert lease, "a lease is kept while its job or its bid may ask for it"
         return lease
 
     async def release(self, lease: Lease) -> Lease:
@@ -210,12 +212,11 @@ class Buyer:
         return agreement
 
     async def _lease(self, proposal: Lease, wish: str) -> Lease:
-        intent = proposal.intent or ""
-        proposal = self._journal.commit(
-            None,
-            self.budgets.admit([proposal])[0],
-            lambda: self._store.leases.add_intent(intent, wish, self._clock.now_ms()),
-        )
+        def also() -> None:
+            self._store.leases.add_intent(proposal.intent or "", wish, self._clock.now_ms())
+            self.prune()
+
+        proposal = self._journal.commit(None, self.budgets.admit([proposal])[0], also)
         (lease,) = self.start([(proposal, await self.reserve(proposal))])
         lease = await self._outcome(lease)
         if not _is_of_use(lease):
@@ -256,6 +257,13 @@ class Buyer:
         for lease in leases:
             self.payers.drive(lease)
         return leases
+
+    def prune(self) -> None:
+        """Now and then, in the transaction that saves a proposal."""
+        self._until_prune -= 1
+        if self._until_prune < 0:
+            self._until_prune = self._max_unused // 100
+            self._store.leases.prune_unused(self._max_unused)
 
     def _abandon(self, proposal: Lease, *, refused: bool = False) -> None:
         """A refused proposal was never a lease. One without an answer may be a reservation, which will lapse."""

@@ -229,10 +229,10 @@ class Payer:
             self._take(Cue.JOB_AWAITED)
             self.past_starting.set()
         if report.end or not only_paying:  # Or else each voucher would bring on one more, for a millisecond.
-            self._commit(self._after(report))
+            self._commit(self._after(report, sent))
         return report
 
-    def _after(self, report: Report) -> Lease:
+    def _after(self, report: Report, sent: Lease) -> Lease:
         """Reports may come late or twice, so every change here only moves forward."""
         lease = self.lease
         # A lease that the seller gave up before the buyer ever saw it run was of no use, and is not paid for.
@@ -263,9 +263,14 @@ class Payer:
                 Voucher.write(self._identity, lease.agreement, payable_ms, self._clock.now_ms())
             )
         is_undecided = lease.gated and not lease.buyer_end  # The rest of its group may yet start.
-        if lease.seller_end and report.signed_ms >= lease.signed_ms and not is_undecided:
-            lease = replace(lease, settled=True)
-        return lease
+        if not lease.seller_end or report.signed_ms < lease.signed_ms or is_undecided:
+            return lease
+        if sent.buyer_end or lease.signed_ms >= report.served_ms:
+            return replace(lease, settled=True)
+        # It pays for less than the seller served. Only its own end tells the seller to expect no more.
+        end = End.write(self._identity, lease.agreement, Reason.LOST, lease.signed_ms, self._clock.now_ms())
+        self._alarm.ring()
+        return lease.end(Role.BUYER, end)
 
     def _end(self, reason: Reason, most_ms: int) -> None:
         lease = self.lease
