@@ -36,6 +36,7 @@ class HubEvidence:
     now_ms: Callable[[], int]
     changes: list[HoldSighting | Flow] = field(default_factory=list)  # In the order in which they happened.
     holds: defaultdict[str, list[HoldSighting]] = field(default_factory=lambda: defaultdict(list))
+    lost: defaultdict[str, list[HoldSighting]] = field(default_factory=lambda: defaultdict(list))
     # Each hold and receipt that it gave out, beside what its ledger held at that moment.
     told: list[tuple[dict[str, Any], HoldSighting | None]] = field(default_factory=list)
     withdrawn: dict[tuple[str, str], int] = field(default_factory=dict)  # What was signed, by key and nonce.
@@ -49,6 +50,16 @@ class HubEvidence:
         seen = HoldSighting(self.now_ms(), row["id"], *(row[name] for name in HoldSighting._fields[2:]))
         self.changes.append(seen)
         self.holds[seen.lease].append(seen)
+
+    def forget_after(self, count: int) -> None:
+        """The hub is restored. What it had promised since still binds it, and is kept in `lost`."""
+        for change in self.changes[count:]:
+            if isinstance(change, HoldSighting):
+                self.lost[change.lease].append(change)
+                self.holds[change.lease].pop()
+                if not self.holds[change.lease]:
+                    del self.holds[change.lease]
+        del self.changes[count:]
 
     def flow(self, key: str, amount: int) -> None:
         self.changes.append(Flow(self.now_ms(), key, amount))

@@ -135,6 +135,7 @@ class Faults:
     revocation: float = 0
     hub_crash: float = 0
     hub_trouble: float = 0
+    hub_restore: float = 0
     clock_skew_s: float = 0
     dishonest: float = 0
 

@@ -6,6 +6,7 @@ from random import Random
 
 import trio
 
+from gpumarket.records.units import DAY_MS
 from sim.fakes.fabric import Weather
 from sim.fakes.rig import AILMENTS
 from sim.hosts.host import Host
@@ -59,6 +60,10 @@ class Misfortune:
                         self._chain_trouble,
                     )
                     nursery.start_soon(self._keep_striking_hub, market.hub, rates.hub_trouble, others)
+                    if not market.hub.terms.vault:  # No record brings back a deposit.
+                        nursery.start_soon(
+                            self._keep_striking_hub, market.hub, rates.hub_restore, [self._restore]
+                        )
                 await trio.sleep_forever()
         finally:
             market.fabric.weather = Weather()
@@ -98,6 +103,13 @@ class Misfortune:
         with self._market.partition(sides[0], sides[1], one_way=self._random.random() < 0.5):
             await self._a_while()
 
+    async def _restore(self, hub: HubHost) -> None:
+        backup = hub.back_up()
+        await self._a_while()
+        if hub.is_up and not hub.store.is_full:
+            with trio.CancelScope(shield=True):
+                await hub.restore(backup)
+
     async def _chain_trouble(self, hub: HubHost) -> None:
         hub.chain.is_down, hub.chain.loss = self._random.random() < 0.5, 0.7
         try:
@@ -134,7 +146,9 @@ class Misfortune:
             machine.wake()
 
     async def _clock_jump(self, machine: Host) -> None:
-        most_ms = self._random.choice([10_000, 120_000, 7_200_000])
+        most_ms = self._random.choice(
+            [10_000, 120_000, 7_200_000, *[30 * DAY_MS] * (machine is self._market.hub)]
+        )
         machine.set_clock_error(self._random.randint(-most_ms, most_ms))
         await self._a_while()
         machine.set_clock_error(self._skews_ms.get(machine.key, 0))

@@ -33,7 +33,7 @@ def measure_redemption(leases: int, rounds: int) -> Json:
     """In each round every lease redeems one voucher alone, as a seller's node sends it, and one in a list."""
     with ExitStack() as stack:
         home = Home(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpumarket-bench-"))))
-        launch = Launch(home, {"fee_bps": 250}, "hub", tethered=True)
+        launch = Launch(home, {"fee_bps": 250, "rate_limit": 1_000_000}, "hub", tethered=True)
         stack.callback(launch.stop)
         command = [sys.executable, "-m", "sim.bench.bare_handler", str(home.path / "bare.db")]
         bare = stack.enter_context(

@@ -108,13 +108,18 @@ def _a_seller_is_covered_and_paid(
 ) -> Iterator[Finding]:
     last = history[-1]
     holds = hub.holds.get(last.lease, [])
-    times = [seen.at_ms for seen in holds]
+    promised = [*holds, *hub.lost.get(last.lease, [])]
     for seen in history:
-        covers = max((hold.covers for hold in holds[: bisect_right(times, seen.at_ms)]), default=None)
+        covers = max((hold.covers for hold in promised if hold.at_ms <= seen.at_ms), default=None)
         if seen.granted and (covers is None or value_of(record, seen.served_ms) > covers):
             yield Finding.of(seen, f"it served {seen.served_ms} ms with a hold of {covers} micro-dollars")
             return
-    if evidence.final_looks is None or not holds or last.open:
+    if evidence.final_looks is None or last.open:
+        return
+    was_lost = last.lease in hub.lost
+    if was_lost and (holds[-1].paid if holds else 0) < last.paid and not is_unfunded(evidence, last.lease):
+        yield Finding(evidence.now_ms(), last.node, last.lease, "the restored hub never got it back")
+    if not holds or was_lost:
         return
     final = holds[-1]
     if not final.closed:

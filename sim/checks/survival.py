@@ -83,8 +83,15 @@ def _went_unseen(evidence: Evidence, record: Json, container: Container) -> bool
 def _hold_ran_out(evidence: Evidence, record: Json, end: Sighting, blocked: list[tuple[int, float]]) -> bool:
     """Either the buyer's money did, or for all of the hold's reach the seller had no chance to redeem."""
     hub = evidence.hub
-    if hub is None or not (holds := hub.holds.get(end.lease)):
+    if hub is None:
         return False
+    holds = sorted([*hub.holds.get(end.lease, []), *hub.lost.get(end.lease, [])], key=lambda seen: seen.at_ms)
+    if not holds:
+        return False
+    if end.lease in hub.lost and any(ran_short(record, [seen]) for seen in holds if not seen.closed):
+        return (
+            True  # A restored hub holds money for leases that have ended, so it may have less for this one.
+        )
     most = max(seen.covers for seen in holds)
     if ran_short(record, holds) and value_of(record, end.served_ms + 1) > most:
         return True

@@ -51,11 +51,12 @@ class SimChain:
         if not self._would_work(transfer):
             raise BadInput("the token would refuse this payment.", "bad_payment")
 
-    async def send(self, transfer: Transfer) -> None:
+    async def send(self, transfer: Transfer) -> str | None:
         await self._call()
         if self.on_send(transfer) and self._random.random() >= self.loss:
             self._fabric.at(true_ms() + int(self._random.random() ** 6 * 60_000) + 1, self.mine, transfer)
         await self._call()
+        return None
 
     def mine(self, transfer: Transfer) -> None:
         if self._would_work(transfer):
@@ -66,7 +67,9 @@ class SimChain:
         await self._call()
         return Block(true_ms() // _BLOCK_MS, (EPOCH_MS + true_ms()) // 1000)
 
-    async def outcome(self, transfer: Transfer, since: int, at: Block) -> Proof | bool:
+    async def outcome(
+        self, transfer: Transfer, since: int, at: Block, sent: str | None = None
+    ) -> Proof | bool:
         await self._call()
         block, used = self.mined.get((transfer.source, transfer.nonce), (0, None))
         if used and since < block <= at.number:

@@ -17,7 +17,7 @@ class SimSql(Sql):
     """It outlives its daemon's crashes, and shows the observer each row of one table as it is committed."""
 
     def watch(self, table: str, column: str, show: Callable[[object], None]) -> None:
-        self.dead = False
+        self.dead = self.is_full = False
         self.at_commit: Callable[[Moment], None] = lambda _: None
         self._show = show
         self._touched: dict[object, None] = {}
@@ -29,6 +29,7 @@ class SimSql(Sql):
 
     def set_full(self, is_full: bool) -> None:
         """SQLite itself then refuses each write."""
+        self.is_full = is_full
         self.connection.execute(f"PRAGMA query_only = {int(is_full)}")
 
     @contextmanager

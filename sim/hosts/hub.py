@@ -1,15 +1,18 @@
 """A simulated computer with the real hub, its operator's controls, and the line that nodes have to it."""
 
 import json
+import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
 from random import Random
+from typing import NamedTuple
 
 import trio
 
 from gpumarket.hub.audit import audit
 from gpumarket.hub.books import Books
 from gpumarket.hub.hub import Hub
+from gpumarket.hub.passes import Passes
 from gpumarket.lease.hub.hub_record import HubTerms
 from gpumarket.ports.chain import Transfer
 from gpumarket.ports.hub import UNREACHABLE, Call
@@ -24,6 +27,12 @@ from sim.hosts.host import Host
 from sim.hub_evidence import HubEvidence
 
 _Answer = str | CannotDo
+
+
+class Backup(NamedTuple):
+    books: sqlite3.Connection
+    changes: int  # How many the observer had seen,
+    grants: int  # and how many the operator had made.
 
 
 class HubHost(Host):
@@ -42,7 +51,7 @@ class HubHost(Host):
         self.store = hub_disk(self.seen)
         self.chain = SimChain(fabric, self.clock, Random(f"{seed} chain"))
         self.chain.on_send, self.chain.on_mined = self._check_intent, self._note_transfer
-        self._granted: set[str] = set()
+        self._granted: dict[str, tuple[str, int]] = {}
 
     @property
     def hub(self) -> Hub:
@@ -78,10 +87,32 @@ class HubHost(Host):
                 if ref not in self._granted and self.store.rows(
                     "SELECT 1 FROM passes WHERE record LIKE ?", [f'%"{ref}"%']
                 ):
-                    self._granted.add(ref)
+                    self._granted[ref] = key, amount
                     self.seen.flow(key, amount)
 
         await self.call(inside)
+
+    def back_up(self) -> Backup:
+        self.store.connection.backup(copy := sqlite3.connect(":memory:"))
+        return Backup(copy, len(self.seen.changes), len(self._granted))
+
+    async def restore(self, backup: Backup, *, grants_again: bool = True) -> None:
+        """A careful operator repeats the grants that it has made since, before anyone can call."""
+        self.crash("is restored from a backup")
+        await self._running.acquire()
+        self._running.release()
+        backup.books.backup(self.store.connection)
+        self.seen.forget_after(backup.changes)
+        lost = [*self._granted.items()][backup.grants :]
+        self.store.dead = False
+        passes = Passes(Books(self.store, self.identity, self.clock, self.terms))
+        for ref, (key, amount) in lost:
+            if grants_again:
+                passes.credit(key, amount, ref)
+                self.seen.flow(key, amount)
+            else:
+                del self._granted[ref]
+        await self.start()
 
     def balance(self, key: str) -> tuple[int, int]:
         """What is free, and what is held."""

@@ -13,6 +13,14 @@ contract Token {
     event Transfer(address indexed from, address indexed to, uint256 value);
     event AuthorizationUsed(address indexed authorizer, bytes32 indexed nonce);
 
+    event AuthorizationCanceled(address indexed authorizer, bytes32 indexed nonce);
+
+    /// USDC takes a signature for this. Here the sender is enough.
+    function cancelAuthorization(bytes32 nonce) external {
+        authorizationState[msg.sender][nonce] = true;
+        emit AuthorizationCanceled(msg.sender, nonce);
+    }
+
     function mint(address to, uint256 value) external {
         balanceOf[to] += value;
     }

@@ -4,12 +4,14 @@ import base64
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
 
 from gpumarket.lease.hub.payout import PAYER_HEADER, pass_path, sign_pass_request
 from gpumarket.records.money import read_usd
+from gpumarket.store.store import Store
 from sim.market import offer
 from tests.support.daemons import wait_for
 from tests.support.records import BUYER, STRANGER
@@ -30,7 +32,13 @@ def payment_for(url, account):
     from x402.mechanisms.evm.exact.client import ExactEvmScheme
 
     demand = httpx.get(url, trust_env=False)
-    assert demand.status_code == 402
+    assert demand.status_code == 402 and demand.headers["content-type"] == "application/json"
+    (in_body,), header = (
+        demand.json()["accepts"],
+        json.loads(base64.b64decode(demand.headers["payment-required"])),
+    )
+    assert in_body.items() > header["accepts"][0].items() and in_body["resource"] == url
+    assert (demand.json()["x402Version"], demand.json()["code"]) == (2, "payment_required")
     client = x402ClientSync().register("eip155:31337", ExactEvmScheme(account)).set_spend_controls(False)
     payload = client.create_payment_payload(
         decode_payment_required_header(demand.headers["payment-required"])
@@ -117,6 +125,10 @@ def test_a_hub_restored_from_an_old_backup_pays_nothing_out(daemon, chain, hub, 
     buyer.json("wallet", "fund", "5", "--key-file", key_file)
     hub.json("hub", "backup", tmp_path / "copy")
     buyer.json("wallet", "withdraw", "3")
+    buyer.run("down")
+    with closing(Store(buyer.home.path / "node.db")) as store, store.atomic():
+        store.write("DELETE FROM withdrawals")  # A payee that keeps quiet about it.
+    buyer.up()
     hub.kill()
     shutil.rmtree(hub.home.path)
     (tmp_path / "copy").rename(hub.home.path)

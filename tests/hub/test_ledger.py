@@ -305,7 +305,7 @@ def test_the_ledger_is_append_only(desk, statement):
     "statement",
     [
         "UPDATE accounts SET balance = balance + 1 WHERE pocket = 'free'",
-        "INSERT INTO transfers SELECT NULL, at_ms, why, subject, source, target, 1, NULL FROM transfers WHERE why = 'rent'",
+        "INSERT INTO transfers SELECT NULL, 0, why, subject, source, target, 1, NULL FROM transfers WHERE why = 'rent'",
         "UPDATE passes SET record = replace(record, '10.000000', '11.000000')",
         "INSERT INTO passes SELECT NULL, 'a', 'b', payer, amount, record FROM passes",
         "UPDATE holds SET voucher = replace(voucher, '5000', '6000')",

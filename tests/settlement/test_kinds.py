@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import psutil
 import pytest
 import trio
@@ -8,6 +10,8 @@ from gpumarket.settlement import Event
 from gpumarket.settlement.command import CommandHook, split_command
 from gpumarket.settlement.plugins import load_kind
 from gpumarket.settlement.webhook import WebhookHook
+from sim.market import offer
+from tests.support.daemons import wait_for
 from tests.support.hosts import until
 from tests.support.web import web_server
 
@@ -68,3 +72,38 @@ def test_a_webhook_is_tried_at_0_10_and_60_seconds_and_then_for_ever():
 def test_an_unknown_kind_is_named(tmp_path):
     with pytest.raises(BadInput, match='adds the kind "nope"'):
         load_kind("nope=1", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("header", "after_s"),
+    [("120", 120), ("Fri, 15 Jan 2027 08:05:00 GMT", 300), ("soon", None), ("-1", None)],
+)
+async def test_a_webhooks_retry_after_is_read_in_both_its_forms(header, after_s):
+    clock = SimpleNamespace(now_ms=lambda: 1_800_000_000_000)
+    with (
+        web_server(lambda _: (503, {"retry-after": header}, b"")) as (url, _),
+        pytest.raises(CannotDo) as failed,
+    ):
+        await WebhookHook(url, SECRET, clock).handle(EVENT)
+    assert getattr(failed.value, "after_s", None) == after_s
+
+
+def test_a_webhook_that_is_gone_keeps_its_events_until_it_is_renewed(daemon):
+    statuses = [410]
+    with web_server(lambda _: (statuses[0], {}, b"")) as (url, seen):
+        seller = daemon("seller").up("--webhook", url)
+        seller.sell(offer(usd="3.6"))
+        buyer = daemon("buyer").up(peer=seller)
+        wait_for(lambda: buyer.client.search({}))
+        buyer.client.release(buyer.client.rent({})["id"])
+        wait_for(lambda: "410 Gone" in seller.run("status").stdout)
+        seller.run("down")
+        statuses[0] = 200
+        (hook,) = seller.up().status["hooks"]
+        assert "--webhook URL to renew it" in hook["last_error"] and hook["waiting"] >= 3 and len(seen) == 1
+        seller.run("down")
+        seller.up("--webhook", url)
+        wait_for(
+            lambda: seller.client.status()["hooks"] == [{"kind": "webhook", "waiting": 0, "last_error": None}]
+        )
+        assert len(seen) == 1 + hook["waiting"]

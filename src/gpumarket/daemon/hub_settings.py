@@ -1,5 +1,6 @@
 """A hub's settings, in hub.toml."""
 
+import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 from gpumarket.client.home import Home
 from gpumarket.daemon.saved import SettingsFile, read_host_port, read_ports
 from gpumarket.lease.hub.hub_record import WHOLE_BPS, HubTerms
-from gpumarket.records.errors import BadInput
+from gpumarket.records.errors import BadInput, quoted
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import typed_usd
 from gpumarket.records.units import DAY_MS, typed_duration_ms
@@ -22,9 +23,10 @@ _DEFAULTS = {
     "hold": "1h",
     "confirmations": 1,
     "min_transfer": "0.01",
+    "rate_limit": 100,
 }
 _PATHS = ("tls_cert", "tls_key", "gas_key")
-_KEYS = (*_DEFAULTS, *_PATHS, "url", "webhook", "rpc", "token", "chain", "ports")
+_KEYS = (*_DEFAULTS, *_PATHS, "url", "webhook", "rpc", "token", "chain", "ports", "proxies")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class HubSettings:
     rpc: str | None
     token: str | None
     confirmations: int
+    rate_limit: int
+    proxies: tuple[str, ...]
     chain: Mapping[str, str]  # What the chain said of the token when it was last asked.
     ports: Mapping[str, int]
     written: Mapping[str, object] = field(repr=False)
@@ -69,7 +73,9 @@ class HubSettings:
             **{key: fields.text(key, 4096) if key in fields else None for key in _PATHS},
             **{key: fields.parsed(key, check_url) if key in fields else None for key in ("webhook", "rpc")},
             token=fields.parsed("token", typed_address) if "token" in fields else None,
-            confirmations=fields.integer("confirmations", 1, 100),
+            confirmations=fields.integer("confirmations", 1, 100_000),
+            rate_limit=fields.integer("rate_limit", 1, 1_000_000),
+            proxies=tuple(map(_read_proxy, fields.texts("proxies", 64))),
             chain={key: chain.text(key) for key in ("network", "address", "name", "version") if chain.raw},
             ports=read_ports(fields),
             written=fields.raw,
@@ -83,6 +89,15 @@ class HubSettings:
 
 def _file(home: Home) -> SettingsFile:
     return SettingsFile(home.path / "hub.toml", _DEFAULTS)
+
+
+def _read_proxy(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text.strip(), strict=False))
+    except ValueError:
+        raise BadInput(
+            f"--proxy: {quoted(text)} is not an IP address, or a network such as 10.0.0.0/8."
+        ) from None
 
 
 def _read_hold_ms(text: str) -> int:

@@ -74,6 +74,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
         ExitStack() as sockets,
     ):
         store.changes.record()  # Before the node wakes, and changes what it finds.
+        store.outbox.renew("webhook", None if "webhook" in changes else settings.webhook)
         listeners = {}
         for name, place in (("api", settings.api), ("publish", settings.publish)):
             if place:

@@ -15,6 +15,7 @@ from gpumarket.daemon.early import open_listener
 from gpumarket.daemon.hub_settings import HubSettings
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.start import Start
+from gpumarket.hub.address_limits import AddressLimits, key_limit
 from gpumarket.hub.books import Books
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.routes import operator_app, public_app
@@ -24,6 +25,7 @@ from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.settlement.evm_key import load_account
 from gpumarket.settlement.webhook import WebhookHook
 from gpumarket.store.database import Sql
+from gpumarket.store.outbox import OutboxRows
 from gpumarket.web.server import bind, load_certificate, serve_app, url_of
 
 log = logging.getLogger(__name__)
@@ -53,10 +55,12 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
     ):
         url = settings.terms.base or url_of(public, "https" if tls else "http")
         terms = replace(settings.terms, base=url, vault=chain.vault if chain else None)
-        hub = Hub(Books(sql, identity, clock, terms, hook), chain)
+        OutboxRows(sql).renew("webhook", None if "webhook" in changes else settings.webhook)
+        hub = Hub(Books(sql, identity, clock, terms, hook, key_limit(settings.rate_limit)), chain)
+        limits = AddressLimits(clock, settings.rate_limit, settings.proxies)
         settings.save(home, public.getsockname()[1], token)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(serve_app, public_app(hub), public, tls, MAX_CONNECTIONS)
+            nursery.start_soon(serve_app, public_app(hub, limits), public, tls, MAX_CONNECTIONS)
             nursery.start_soon(serve_app, operator_app(hub, url, operator_token), private)
             nursery.start_soon(hub.run)
             if hub.treasury:

@@ -9,6 +9,7 @@ from gpumarket.lease.events import write_event
 from gpumarket.lease.hub.hub_record import HubTerms
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.settlement import Hook
+from gpumarket.rate_limits import RateLimit, RateLimiter
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity, read_key, short_id
 from gpumarket.records.record import Record
@@ -41,7 +42,13 @@ class Books:
     """No call awaits inside a transaction, so each sees and leaves the books whole."""
 
     def __init__(
-        self, sql: Sql, identity: Identity, clock: Clock, terms: HubTerms, hook: Hook | None = None
+        self,
+        sql: Sql,
+        identity: Identity,
+        clock: Clock,
+        terms: HubTerms,
+        hook: Hook | None = None,
+        key_limit: RateLimit | None = None,
     ) -> None:
         self.sql = sql
         self.identity = identity
@@ -49,6 +56,7 @@ class Books:
         self.clock = clock
         self.terms = terms
         self.outbox = Outbox(sql, clock, "webhook", hook) if hook else None
+        self._limiter = key_limit and RateLimiter(clock, lambda _: True, key_limit, key_limit)
         self._stay_the_same_hub()
         # What the treasury last knew: a block that is no later than now, and why it pays nothing out.
         self.block: int = sql.value("SELECT max(block) FROM intents") or 0
@@ -71,6 +79,15 @@ class Books:
                 "DO UPDATE SET amount = amount + excluded.amount",
                 [now_ms, now_ms // DAY_MS, why, subject, *ends, amount],
             )
+
+    def add_earned(self, seller: str, amount: int) -> None:
+        number = self._number(Account(seller, Pocket.FREE))
+        self.sql.write("UPDATE accounts SET earned = earned + ? WHERE number = ?", [amount, number])
+
+    def limit(self, key: str) -> None:
+        """For a request that adds a row, once its signature has shown whose it is."""
+        if self._limiter:
+            self._limiter.take(key, 1, "this key")
 
     def sign(self, kind: str, fields: Mapping[str, object]) -> Record:
         return Record.write(kind, self.clock.now_ms(), {"hub": self.key, **fields}, self.identity)

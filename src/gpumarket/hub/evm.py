@@ -5,24 +5,28 @@ Both block, so each call runs in a thread. Importing this needs the `usdc` extra
 
 import logging
 import re
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+import requests
 import trio
 from eth_account.signers.local import LocalAccount
+from eth_typing import HexStr
 from web3 import Web3
-from web3.exceptions import BadFunctionCallOutput, ContractLogicError
-from web3.middleware import ExtraDataToPOAMiddleware
+from web3.exceptions import BadFunctionCallOutput, ContractLogicError, TransactionNotFound, Web3RPCError
 from x402.http import utils as headers
 from x402.mechanisms.evm.eip712 import build_typed_data_for_signing
 from x402.mechanisms.evm.exact.facilitator import ExactEvmScheme, ExactEvmSchemeConfig
-from x402.mechanisms.evm.signers import FacilitatorWeb3Signer
 from x402.mechanisms.evm.types import ExactEIP3009Authorization, ExactEIP3009Payload
 from x402.schemas import PaymentPayload, PaymentRequired, PaymentRequirements, ResourceInfo
 
+from gpumarket.hub.evm_rpc import Logs, connect
+from gpumarket.hub.evm_signer import VaultSigner
 from gpumarket.lease.hub.hub_record import Vault
 from gpumarket.lease.hub.payout import read_address
-from gpumarket.ports.chain import Block, Proof, Transfer
+from gpumarket.ports.chain import Block, Proof, Transfer, Undecided
 from gpumarket.records.errors import BadInput, CannotDo
 
 T = TypeVar("T")
@@ -30,8 +34,10 @@ T = TypeVar("T")
 logging.getLogger("x402").setLevel(logging.CRITICAL)  # It logs every stranger's slip, and the RPC URL.
 
 _PAY_WITHIN_S = 600
-_BLOCKS_AT_ONCE = 1000  # Public nodes refuse a long range of logs.
+_MOST_QUESTIONS = 50  # For a payout's transaction, which is only good to know.
+_LOOK_AGAIN_S = 60
 _USED = Web3.keccak(text="AuthorizationUsed(address,bytes32)")
+_CANCELED = Web3.keccak(text="AuthorizationCanceled(address,bytes32)")
 _MOVED = Web3.keccak(text="Transfer(address,address,uint256)")
 _VIEWS = {
     "name": ([], "string"),
@@ -63,7 +69,7 @@ class Erc20(NamedTuple):
 
 async def look_up_token(rpc_url: str, address: str) -> Erc20:
     def look() -> Erc20:
-        web3 = _connect(rpc_url)
+        web3 = connect(rpc_url)
         network, views = f"eip155:{web3.eth.chain_id}", _views(web3, address)
         try:
             views.authorizationState(Web3.to_checksum_address(address), bytes(32)).call()
@@ -81,12 +87,16 @@ async def look_up_token(rpc_url: str, address: str) -> Erc20:
 class EvmChain:
     def __init__(self, rpc_url: str, token: Erc20, account: LocalAccount, confirmations: int) -> None:
         self.vault = Vault(token.network, token.address, account.address.lower())
-        self._rpc_url = rpc_url
         self._token = token
         self._account = account
         self._confirmations = confirmations
         self._chain_id = int(token.network.partition(":")[2])
-        self._web3 = _connect(rpc_url)
+        self._web3 = connect(rpc_url)
+        self._logs = Logs(self._web3)
+        self._signer = VaultSigner(account, rpc_url, self._web3)
+        # For each open transfer: the last block at which it was seen unused, and when to search for it again.
+        self._unused_at: dict[tuple[str, str], int] = {}
+        self._rest_until_s: dict[tuple[str, str], float] = {}
         self._views = _views(self._web3, token.address)
 
     def demand(self, url: str, amount: int) -> str:
@@ -137,22 +147,22 @@ class EvmChain:
                 )
             raise BadInput(f"the token would refuse this payment: {verdict.invalid_reason}.", "bad_payment")
 
-    async def send(self, transfer: Transfer) -> None:
-        def send() -> None:
-            eth, address = self._web3.eth, self._account.address
-            if eth.get_transaction_count(address, "pending") > eth.get_transaction_count(address):
-                raise CannotDo("chain_busy", f"a transaction of {address} has not been mined yet.")
+    async def send(self, transfer: Transfer) -> str | None:
+        def send() -> str | None:
             if self._is_used(transfer, "latest"):
-                return
-            result = self._scheme().settle(*self._arguments(transfer))
-            if not result.success:
-                gas = eth.get_balance(address)
-                raise CannotDo(
-                    "chain_refused",
-                    f"a transfer failed: {result.error_reason}. {address} has {gas} wei for gas.",
-                )
+                return None
+            self._signer.require_turn()
+            before, result = self._signer.last, self._scheme().settle(*self._arguments(transfer))
+            if (sent := self._signer.last) and sent is not before and sent.transaction:
+                return sent.transaction
+            address = self._account.address
+            raise CannotDo(
+                "chain_refused",
+                f"a transfer failed: {result.error_reason}. "
+                f"{address} has {self._web3.eth.get_balance(address)} wei for gas.",
+            )
 
-        await _ask(send)
+        return await _ask(send)
 
     async def confirmed(self) -> Block:
         def look() -> Block:
@@ -163,21 +173,38 @@ class EvmChain:
 
         return await _ask(look)
 
-    async def outcome(self, transfer: Transfer, since: int, at: Block) -> Proof | bool:
+    async def outcome(
+        self, transfer: Transfer, since: int, at: Block, sent: str | None = None
+    ) -> Proof | bool:
+        """The token's nonce decides. Logs only say where, and a pruned node has none and does not say so."""
+
         def look() -> Proof | bool:
             if not self._is_used(transfer, at.number):
+                self._unused_at[key] = at.number
                 return at.at_s < transfer.valid_before_s
-            # A nonce is also spent by cancelling it, or by another authorization that shares it.
-            for first in range(since + 1, at.number + 1, _BLOCKS_AT_ONCE):
-                last = self._block(min(first + _BLOCKS_AT_ONCE - 1, at.number))
-                for used in self._uses(transfer, first, last.number):
-                    return self._proof(transfer, used)
-                if last.at_s >= transfer.valid_before_s:
-                    break
-            # Not yet void, in case the node's index of logs is behind its state.
-            return at.at_s < transfer.valid_before_s
+            after = max(since, self._unused_at.get(key, 0))
+            if transfer.source == self.vault.address:  # The vault spends a nonce on nothing else.
+                with suppress(Web3RPCError, requests.HTTPError):
+                    after = max(after, at.number - _MOST_QUESTIONS * self._logs.span)
+                    if spent := self._in_receipt(transfer, sent) or self._in_logs(transfer, after, at):
+                        return _proof_of(spent)
+                return Proof(at.number, "")
+            if time.monotonic() >= self._rest_until_s.get(key, 0):
+                # Its payer can also cancel it, or spend it on another authorization.
+                if spent := self._in_receipt(transfer, sent) or self._in_logs(transfer, after, at):
+                    return self._was_moved(transfer, spent) and _proof_of(spent)
+                self._rest_until_s[key] = time.monotonic() + _LOOK_AGAIN_S
+            raise Undecided(
+                "undecided",
+                f"a payment from {transfer.source} is spent, and the chain's node has no log of it since block "
+                f"{after}. It stays open. If that node is pruned, give --rpc one that has the history.",
+            )
 
-        return await _ask(look)
+        key = (transfer.source, transfer.nonce)
+        if (outcome := await _ask(look)) is not True:
+            self._unused_at.pop(key, None)
+            self._rest_until_s.pop(key, None)
+        return outcome
 
     async def balance(self, at: Block) -> int:
         held = self._views.balanceOf(self._account.address)
@@ -208,11 +235,7 @@ class EvmChain:
         return payload, payload.accepted
 
     def _scheme(self) -> ExactEvmScheme:
-        # A new signer each time: one that has failed to send skips a nonce, and all that follows is stuck.
-        signer = FacilitatorWeb3Signer(
-            self._account.key.hex(), self._rpc_url, confirmation_timeout_seconds=20
-        )
-        return ExactEvmScheme(signer, ExactEvmSchemeConfig(simulate_in_settle=True))
+        return ExactEvmScheme(self._signer, ExactEvmSchemeConfig(simulate_in_settle=True))
 
     def _block(self, number: int) -> Block:
         return Block(number, self._web3.eth.get_block(number)["timestamp"])
@@ -221,32 +244,45 @@ class EvmChain:
         state = self._views.authorizationState(
             Web3.to_checksum_address(transfer.source), _word(transfer.nonce)
         )
-        return bool(state.call(block_identifier=block))
+        try:
+            return bool(state.call(block_identifier=block))
+        except Web3RPCError:
+            raise CannotDo(
+                "chain_unreachable",
+                f"the chain's node did not give the token's state at block {block}. "
+                "It must keep the state of as many blocks as --confirmations.",
+            ) from None
 
-    def _uses(self, transfer: Transfer, first: int, last: int) -> list[Any]:
-        topics = [Web3.to_hex(topic) for topic in (_USED, _word(transfer.source), _word(transfer.nonce))]
-        token = Web3.to_checksum_address(self.vault.token)
-        return self._web3.eth.get_logs(
-            {"address": token, "fromBlock": first, "toBlock": last, "topics": topics}
+    def _in_receipt(self, transfer: Transfer, sent: str | None) -> Any:
+        """The log in which the hub's own transaction spends the nonce."""
+        topics = [_USED, _word(transfer.source), _word(transfer.nonce)]
+        with suppress(TransactionNotFound):
+            for entry in self._web3.eth.get_transaction_receipt(HexStr(sent))["logs"] if sent else ():
+                if (entry["address"].lower(), list(entry["topics"])) == (self.vault.token, topics):
+                    return entry
+        return None
+
+    def _in_logs(self, transfer: Transfer, after: int, at: Block) -> Any:
+        whose = [Web3.to_hex(_word(each)) for each in (transfer.source, transfer.nonce)]
+        topics = [[Web3.to_hex(_USED), Web3.to_hex(_CANCELED)], *whose]
+        query = {"address": Web3.to_checksum_address(self.vault.token), "topics": topics}
+        for found, last in self._logs.between(query, after + 1, at.number):
+            if found or self._block(last).at_s >= transfer.valid_before_s:
+                return found[0] if found else None
+        return None
+
+    def _was_moved(self, transfer: Transfer, spent: Any) -> bool:
+        """The token logs the transfer right after the use of its nonce."""
+        topics = [_MOVED, _word(transfer.source), _word(transfer.target)]
+        wanted = (spent["logIndex"] + 1, self.vault.token, topics, transfer.amount.to_bytes(32))
+        return spent["topics"][0] == _USED and any(
+            (entry["logIndex"], entry["address"].lower(), list(entry["topics"]), entry["data"]) == wanted
+            for entry in self._web3.eth.get_transaction_receipt(spent["transactionHash"])["logs"]
         )
 
-    def _proof(self, transfer: Transfer, used: Any) -> Proof | bool:
-        """The token logs the transfer right after the use of its nonce. The vault's own nonces need no check."""
-        proof = Proof(used["blockNumber"], Web3.to_hex(used["transactionHash"]))
-        if transfer.source == self.vault.address:
-            return proof
-        topics = [_MOVED, _word(transfer.source), _word(transfer.target)]
-        wanted = (used["logIndex"] + 1, self.vault.token, topics, transfer.amount.to_bytes(32))
-        for entry in self._web3.eth.get_transaction_receipt(used["transactionHash"])["logs"]:
-            if (entry["logIndex"], entry["address"].lower(), list(entry["topics"]), entry["data"]) == wanted:
-                return proof
-        return False
 
-
-def _connect(rpc_url: str) -> Web3:
-    web3 = Web3(Web3.HTTPProvider(rpc_url, {"timeout": 10}, exception_retry_configuration=None))
-    web3.middleware_onion.inject(ExtraDataToPOAMiddleware, layer=0)
-    return web3
+def _proof_of(spent: Any) -> Proof:
+    return Proof(spent["blockNumber"], Web3.to_hex(spent["transactionHash"]))
 
 
 def _views(web3: Web3, token: str) -> Any:

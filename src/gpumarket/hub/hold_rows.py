@@ -1,6 +1,8 @@
 """A hold as the hub keeps it."""
 
+import json
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpumarket.lease.agreement import Agreement
@@ -81,12 +83,19 @@ class HoldRows:
         fixed = (row["number"], agreement, row["opened_ms"], row["reach_ms"], row["fee_bps"])
         return HoldRow(*fixed, **{name: row[name] for name in _CHANGING})
 
-    def overdue(self, now_ms: int) -> list[sqlite3.Row]:
-        """Each with its lease's `id` and its `reach_ms`."""
+    def out_of_date(self, now_ms: int) -> list[sqlite3.Row]:
+        """The id, `seq`, reach and `redeemBy` of those that are overdue, or due later than any can be."""
         return self._sql.rows(
-            "SELECT id, reach_ms FROM holds INDEXED BY holds_active JOIN leases USING (number) "
-            "WHERE active AND redeem_by_ms < ?",
+            "SELECT id, seq, reach_ms, redeem_by_ms FROM holds INDEXED BY holds_active JOIN leases USING (number) "
+            "WHERE active AND redeem_by_ms - ? NOT BETWEEN 0 AND reach_ms * 3 / 2",
             [now_ms],
+        )
+
+    def paid_on(self, payee: str, lease_ids: Sequence[str]) -> dict[str, int]:
+        return self._sql.pairs(
+            "SELECT id, paid FROM leases CROSS JOIN holds USING (number) "
+            "WHERE id IN (SELECT value FROM json_each(?)) AND payee = ?",
+            [json.dumps(lease_ids), payee],
         )
 
     def active_count(self, payer: str) -> int:

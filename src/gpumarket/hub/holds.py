@@ -24,30 +24,39 @@ class Holds:
         self._books = books
         self.rows = HoldRows(books.sql)
         self._forestalled: OrderedDict[tuple[str, str], None] = OrderedDict()
-        self._overdue_for_ms: dict[str, int] = {}
+        self._overdue_for_ms: dict[tuple[str, int], int] = {}  # By the lease, and its hold's `seq`.
 
     def open(self, value: object) -> Record:
         """The hold for a lease that both sides signed. Asked again, it is that hold as it now stands."""
         books = self._books
+        agreement = self.read_lease(value)
+        if row := self.rows.get(agreement.id):
+            return self.signed(row)
+        self._admit(agreement)
+        books.limit(agreement.buyer)
+        with books.sql.atomic():
+            return self.signed(self.add(agreement, books.terms.fee_bps))
+
+    def read_lease(self, value: object) -> Agreement:
         with within("lease"):
             agreement = Agreement.read(small_record(value, LEASE_TYPE))
             if len(agreement.record.to_text()) > MAX_LEASE_BYTES:
                 raise BadInput(f"it has more than {MAX_LEASE_BYTES} bytes as JSON.")
             agreement.record.require_signers(agreement.buyer, agreement.seller)
-            books.require_mine(agreement.record)
-        if row := self.rows.get(agreement.id):
-            return self.signed(row)
-        self._admit(agreement)
-        with books.sql.atomic():
-            reach = reach_ms(agreement, books.terms.hold_ms)
-            # The earlier of two clocks, or else setting right one that was ahead would hold up the seller's pay.
-            opened_ms = min(books.clock.now_ms(), agreement.record.created_ms)
-            row = self.rows.add(agreement, opened_ms, reach, books.terms.fee_bps)
-            self.extend(row)
-            self.rows.save(row)
-            hold = self.signed(row)
-            books.tell(f"{TYPE_PREFIX}hold.opened.v1", agreement.id, "", record=hold.to_json())
-        return hold
+            self._books.require_mine(agreement.record)
+        return agreement
+
+    def add(self, agreement: Agreement, fee_bps: int) -> HoldRow:
+        """In the caller's transaction."""
+        books = self._books
+        # The earlier of two clocks, or else setting right one that was ahead would hold up the seller's pay.
+        opened_ms = min(books.clock.now_ms(), agreement.record.created_ms)
+        row = self.rows.add(agreement, opened_ms, reach_ms(agreement, books.terms.hold_ms), fee_bps)
+        self.extend(row)
+        self.rows.save(row)
+        if books.outbox:
+            books.tell(f"{TYPE_PREFIX}hold.opened.v1", agreement.id, "", record=self.signed(row).to_json())
+        return row
 
     def extend(self, row: HoldRow, signed_ms: int = 0) -> None:
         """Cover what is prepaid and a full reach ahead, or as much of that as the buyer has."""
@@ -91,10 +100,14 @@ class Holds:
     def lapse(self, ran_ms: int) -> None:
         """Close the holds that stayed overdue for a quarter of their reach while the hub was at work.
 
-        So neither an outage of the hub nor a jump of its clock costs a seller the chance to redeem."""
-        overdue = self.rows.overdue(self._books.clock.now_ms())
-        self._overdue_for_ms = {row["id"]: self._overdue_for_ms.get(row["id"], 0) + ran_ms for row in overdue}
-        lapsed = [row["id"] for row in overdue if self._overdue_for_ms[row["id"]] > row["reach_ms"] // 4]
+        So neither an outage of the hub nor a jump of its clock costs a seller the chance to redeem. One that was
+        extended while the clock was ahead waits its full span instead, and not for its far-off `redeemBy`."""
+        now_ms, waited_ms, lapsed = self._books.clock.now_ms(), {}, []
+        for lease_id, seq, reach, redeem_by_ms in self.rows.out_of_date(now_ms):
+            waited_ms[lease_id, seq] = self._overdue_for_ms.get((lease_id, seq), 0) + ran_ms
+            if waited_ms[lease_id, seq] > reach * (1 if redeem_by_ms < now_ms else 7) // 4:
+                lapsed.append(lease_id)
+        self._overdue_for_ms = waited_ms
         if lapsed:
             with self._books.sql.atomic():
                 for row in filter(None, map(self.rows.get, lapsed[:1000])):

@@ -69,8 +69,10 @@ class Hub:
                 return self.payees.register(argument)
             case Call.ACCOUNT:
                 return self.payees.account(typed_key(str(argument)))
-            case Call.WITHDRAW:
-                withdrawal = self.payees.withdraw(argument)
+            case Call.EARNINGS:
+                return self._redemption.earnings(argument)
+            case Call.WITHDRAW | Call.RECALL:
+                withdrawal = self.payees.withdraw(argument, is_earlier=call is Call.RECALL)
                 if self.treasury:
                     self.treasury.notice()
                 return withdrawal

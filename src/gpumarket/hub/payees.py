@@ -74,6 +74,7 @@ class Payees:
                 raise CannotDo(
                     "no_account", "this key has had no money here. Fund it or earn something first."
                 )
+            books.limit(key)
             usable_ms = books.clock.now_ms() + (ADDRESS_WAIT_MS if old else 0)
             with books.sql.atomic():
                 books.sql.write(
@@ -82,8 +83,10 @@ class Payees:
                 )
         return self.account(key)
 
-    def withdraw(self, value: object) -> dict[str, object]:
-        """Set the amount aside for the treasury to send. The same nonce again is the same withdrawal."""
+    def withdraw(self, value: object, *, is_earlier: bool = False) -> dict[str, object]:
+        """Set the amount aside for the treasury to send. The same nonce again is the same withdrawal.
+
+        An earlier one is from before a restore. It is never sent: the treasury books it if the chain has it."""
         books = self._books
         self._vault()
         with within("withdrawal"):
@@ -91,15 +94,19 @@ class Payees:
             amount, nonce = record.fields.parsed("usd", read_usd), record.fields.text("nonce", 255)
         statement = f"{_WITHDRAWALS} AND withdrawals.nonce = ?"
         if not books.sql.rows(statement, [key, nonce]):
-            books.require_fresh(record)
-            self._admit(key, amount)
+            if not is_earlier:
+                books.require_fresh(record)
+            elif not books.frozen:
+                raise CannotDo("stale", "the books agree with the chain, so they lack no payout.")
+            self._admit(key, amount, is_earlier)
+            books.limit(key)
             with books.sql.atomic():
                 row = {
                     "payee": key,
                     "nonce": nonce,
                     "amount": amount,
-                    "since": books.block,
-                    "state": "waiting",
+                    "since": 0 if is_earlier else books.block,
+                    "state": "recalled" if is_earlier else "waiting",
                 }
                 number = books.sql.insert("withdrawals", {**row, "record": record.to_text()})
                 books.move(
@@ -110,17 +117,17 @@ class Payees:
             raise BadInput("this nonce was used for a withdrawal of another amount.", "idempotency_mismatch")
         return _withdrawal_json(found)
 
-    def _admit(self, key: str, amount: int) -> None:
+    def _admit(self, key: str, amount: int, is_earlier: bool) -> None:
         free, least = self._books.balance(Account(key, Pocket.FREE)), self._books.terms.least_transfer
         if amount > free:
             raise CannotDo(
                 "insufficient_funds", f"{short_usd(amount)} is more than the {short_usd(free)} free."
             )
-        if amount < least:
+        if amount < (1 if is_earlier else least):
             raise CannotDo(
                 "too_small", f"this hub pays out {short_usd(least)} or more, not {short_usd(amount)}."
             )
-        if self._payee(key) is None:
+        if self._payee(key) is None and not is_earlier:
             raise CannotDo(
                 "no_address", "there is no payout address. Set one with `gpumarket wallet address`."
             )
@@ -137,5 +144,6 @@ class Payees:
 
 
 def _withdrawal_json(row: sqlite3.Row) -> dict[str, object]:
-    sent = {"payTo": row["target"], "transaction": row["transaction"]}
-    return {"nonce": row["nonce"], "usd": format_usd(row["amount"]), "state": row["state"], **sent}
+    sent = {"payTo": row["target"] or None, "transaction": row["transaction"] or None}
+    state = "waiting" if row["state"] == "recalled" else row["state"]
+    return {"nonce": row["nonce"], "usd": format_usd(row["amount"]), "state": state, **sent}

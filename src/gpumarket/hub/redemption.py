@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, Self
 from gpumarket.hub.books import FEES, Account, Books, Pocket
 from gpumarket.hub.hold_rows import HoldRow
 from gpumarket.hub.holds import Holds
-from gpumarket.lease.agreement import small_record
+from gpumarket.lease.agreement import Agreement, small_record
 from gpumarket.lease.end import END_TYPE, End
 from gpumarket.lease.events import REDEEMED
-from gpumarket.lease.hub.receipt import RECEIPT_TYPE, Status, fee_on
+from gpumarket.lease.hub.hold import Hold
+from gpumarket.lease.hub.hub_record import WHOLE_BPS
+from gpumarket.lease.hub.receipt import RECEIPT_TYPE, Receipt, Status, fee_on
 from gpumarket.lease.voucher import Voucher
-from gpumarket.ports.hub import MAX_BATCH
+from gpumarket.ports.hub import MAX_BATCH, MAX_COMPARED
 from gpumarket.records.errors import BadInput, within
 from gpumarket.records.fields import MAX_INTEGER, Fields
 from gpumarket.records.keys import read_key
@@ -29,6 +31,7 @@ class Claim(NamedTuple):
     served_ms: int
     end: object
     is_bare: bool
+    earlier: Fields  # For a hub that has lost the lease: its record, and its `hold` or its `receipt`.
 
     @classmethod
     def read(cls, value: object) -> Self:
@@ -38,7 +41,14 @@ class Claim(NamedTuple):
         about = fields.block("voucher" if "voucher" in fields or "end" not in fields else "end")
         served_ms = fields.integer("servedMs") if "servedMs" in fields else MAX_INTEGER
         lease = about.parsed("lease", read_id)
-        return cls(lease, fields.raw.get("voucher"), served_ms, fields.raw.get("end"), is_bare)
+        return cls(
+            lease,
+            fields.raw.get("voucher"),
+            served_ms,
+            fields.raw.get("end"),
+            is_bare,
+            fields.block("earlier"),
+        )
 
 
 class Redemption:
@@ -53,13 +63,25 @@ class Redemption:
         with self._books.sql.atomic():
             return [self._answer(item) for item in value] if isinstance(value, list) else self._answer(value)
 
+    def earnings(self, value: object) -> Answer:
+        """What a key has been paid, in all and on some leases, so that it can tell if the hub has lost any."""
+        fields, sql = Fields(value), self._books.sql
+        payee, leases = fields.parsed("payee", read_key), fields.texts("leases", MAX_COMPARED, 71)
+        paid = self._holds.rows.paid_on(payee, leases)
+        earned = sql.value("SELECT earned FROM accounts WHERE owner = ? AND pocket = 'free'", [payee])
+        return {
+            "earnedUsd": format_usd(earned or 0),
+            "paidUsd": {lease: format_usd(amount) for lease, amount in paid.items()},
+            "frozen": bool(self._books.frozen),
+        }
+
     def _answer(self, value: object) -> Answer:
         try:  # Nothing is written until all of a claim has been read.
             claim = Claim.read(value)
             row = self._holds.rows.get(claim.lease)
-            if row is None:
+            if row is None and not claim.earlier.raw:
                 return self._without_hold(claim)
-            agreement = row.agreement
+            agreement, fee_bps = (row.agreement, row.fee_bps) if row else self._recalled(claim)
             voucher = None if claim.voucher is None else Voucher.verified(claim.voucher, agreement)
             by_buyer = (
                 Fields({"end": claim.end}).block("end").raw.get("by") == agreement.buyer != agreement.seller
@@ -68,10 +90,23 @@ class Redemption:
             end = None if claim.end is None else End.verified(claim.end, agreement, party)
         except BadInput as error:
             return {"code": error.code, "detail": str(error)}
+        row = row or self._holds.add(agreement, fee_bps)
         if by_buyer and not row.stopped:
             row.stopped = True
             self._holds.rows.save(row)
         return self._settle(row, claim, voucher, None if by_buyer else end)
+
+    def _recalled(self, claim: Claim) -> tuple[Agreement, int]:
+        """A lease and its fee, from before a restore. The hub's own signature shows that it had taken it."""
+        earlier = claim.earlier.raw
+        if (agreement := self._holds.read_lease(earlier.get("lease"))).id != claim.lease:
+            raise BadInput("earlier.lease is another lease than the one claimed.")
+        if earlier.get("receipt"):
+            receipt = Receipt.verified(earlier["receipt"], agreement)
+            return agreement, receipt.record.fields.integer("hubBps", 0, WHOLE_BPS)
+        if not Hold.verified(earlier.get("hold"), agreement).seq:
+            raise BadInput("earlier.hold only says that this hub never opened one.")
+        return agreement, self._books.terms.fee_bps
 
     def _without_hold(self, claim: Claim) -> Answer:
         answer: Answer = {"code": "unknown_lease", "detail": "this hub has no hold for that lease."}
@@ -137,6 +172,7 @@ class Redemption:
             self._holds.cover(row, max(row.covers, total))
             books.move("rent", row.number, held, Account(agreement.seller, Pocket.FREE), more - fee)
             books.move("fee", row.number, held, FEES, fee)
+            books.add_earned(agreement.seller, more)
             row.paid_ms, row.paid = total_ms, total
             row.voucher, row.receipt = voucher.record.to_text(), receipt.to_text()
             books.tell(REDEEMED, agreement.id, total_ms, record=receipt.to_json())

@@ -9,30 +9,36 @@ from typing import Any
 import trio
 from fastapi import FastAPI, Request, Response
 
+from gpumarket.hub.address_limits import AddressLimits
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.treasury import Treasury
 from gpumarket.lease.hub.payout import PAYER_HEADER, check_pass_request
-from gpumarket.ports.hub import Call
+from gpumarket.ports.hub import MAX_BATCH, Call
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
-from gpumarket.records.money import read_usd, short_usd
+from gpumarket.records.money import format_usd, read_usd, short_usd
 from gpumarket.store.outbox import OutboxRows
 from gpumarket.web.bodies import answer, answer_errors_as_problems, problem, read_json
 from gpumarket.web.token import require_token
 
 MAX_BODY_BYTES = 2**21  # Enough for a full list of the largest claims.
+MAX_BODY_VALUES = 20_000
 
 _MALFORMED = ("bad_input", "forged", "overstated")
 
 
-def public_app(hub: Hub) -> FastAPI:
+def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
     app = _app()
 
     def handler(call: Call) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
-            is_post = request.method == "POST"
-            argument = await read_json(request, MAX_BODY_BYTES) if is_post else request.path_params.get("id")
+            limits.admit(request, MAX_BODY_BYTES)
+            argument: object = request.path_params.get("id")
+            if request.method == "POST":
+                argument = await read_json(request, MAX_BODY_BYTES, MAX_BODY_VALUES)
+            if call is Call.REDEEM and isinstance(argument, list):
+                limits.charge_claims(request, min(len(argument), MAX_BATCH))
             found = hub.answer(call, argument)
             if call is Call.REDEEM and isinstance(found, dict) and "code" in found:
                 code, detail = found.pop("code"), found.pop("detail")
@@ -42,6 +48,7 @@ def public_app(hub: Hub) -> FastAPI:
         return handle
 
     async def sell_pass(request: Request) -> Response:
+        limits.admit(request, MAX_BODY_BYTES)
         treasury, query = _treasury(hub), Fields(dict(request.query_params))
         payer, amount = query.parsed("payer", typed_key), query.parsed("cap", read_usd)
         if amount < (least := hub.books.terms.least_transfer):
@@ -49,8 +56,7 @@ def public_app(hub: Hub) -> FastAPI:
         url = f"{hub.books.terms.base}/passes?{request.url.query}"
         payment = request.headers.get("payment-signature") or request.headers.get("x-payment")
         if payment is None:
-            demand = {"PAYMENT-REQUIRED": treasury.chain.demand(url, amount)}
-            return problem(402, "payment_required", "pay as the PAYMENT-REQUIRED header says.", demand)
+            return _payment_required(treasury.chain.demand(url, amount), url, amount)
         check_pass_request(payer, url, request.headers.get(PAYER_HEADER, ""))
         record = await treasury.deposit(payer, amount, payment)
         paid = record.fields.block("payment").raw
@@ -93,6 +99,7 @@ def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
                 "frozen": books.frozen,
                 "chain_error": treasury and treasury.last_error,
                 "events_waiting": sum(OutboxRows(books.sql).counts().values()),
+                "disk_error": books.sql.trouble(),
                 "webhook_error": books.outbox and books.outbox.last_error,
             }
         )
@@ -114,6 +121,18 @@ def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
         return await status()
 
     return app
+
+
+def _payment_required(header: str, url: str, amount: int) -> Response:
+    """x402's clients read the header, and ippay's read the body, which is a problem as well."""
+    offer, about = json.loads(base64.b64decode(header)), f"gpumarket pass: {format_usd(amount)} USD"
+    resource = {"resource": url, "description": about, "mimeType": "application/json"}
+    offer |= {
+        "accepts": [each | resource for each in offer["accepts"]],
+        "pass": {"capUsd": format_usd(amount)},
+    }
+    headers = {"PAYMENT-REQUIRED": header, "cache-control": "no-store", "content-type": "application/json"}
+    return problem(402, "payment_required", "pay as `accepts` says.", headers, **offer)
 
 
 def _granted(hub: Hub, record: dict[str, Any]) -> Response:

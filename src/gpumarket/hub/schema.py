@@ -2,7 +2,7 @@
 
 from sqlite_utils import Database, Migrations
 
-from gpumarket.store.outbox import OUTBOX_SCHEMA
+from gpumarket.store.outbox import OUTBOX_SCHEMA, STOPPED_HOOKS_SCHEMA
 
 migrations = Migrations("gpumarket-hub")
 
@@ -77,3 +77,22 @@ def m002_daily_transfers(db: Database) -> None:
             UPDATE accounts SET balance = balance + (new.amount - old.amount) WHERE number = new.target; END""",
     ):
         db.execute(statement)
+
+
+@migrations()
+def m003_earned(db: Database) -> None:
+    """Each seller's rent before fees, on the row that a redemption writes in any case."""
+    db.execute("ALTER TABLE accounts ADD COLUMN earned INTEGER NOT NULL DEFAULT 0")
+    db.execute(
+        "INSERT OR IGNORE INTO accounts (owner, pocket) SELECT payee, 'free' FROM holds WHERE paid > 0"
+    )
+    db.execute(
+        "UPDATE accounts SET earned = paid FROM (SELECT payee, sum(paid) AS paid FROM holds GROUP BY 1) "
+        "WHERE owner = payee AND pocket = 'free'"
+    )
+    db.execute("CREATE INDEX withdrawals_recalled ON withdrawals (number) WHERE state = 'recalled'")
+
+
+@migrations()
+def m004_stopped_hooks(db: Database) -> None:
+    db.execute(STOPPED_HOOKS_SCHEMA)

@@ -12,7 +12,7 @@ import trio
 
 from gpumarket.hub.books import OUTSIDE, Account, Books, Pocket
 from gpumarket.hub.passes import Passes
-from gpumarket.ports.chain import Block, Chain, Proof, Transfer
+from gpumarket.ports.chain import Block, Chain, Proof, Transfer, Undecided
 from gpumarket.ports.clock import Alarm
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import MAX_INTEGER
@@ -42,6 +42,7 @@ class Treasury:
         self._alarm = Alarm(books.clock)
         self._turn = trio.Lock()
         self._booked = trio.Event()
+        self._doubt: CannotDo | None = None  # About one transfer, which holds up no other.
         self._sent_ms: dict[int, int] = {}
 
     async def deposit(self, payer: str, amount: int, payment: str) -> Record:
@@ -81,11 +82,13 @@ class Treasury:
         try:
             async with self._turn:
                 block = await self._book_outcomes()
-                if self._books.frozen is _UNCHECKED:
+                if self._books.frozen:
                     await self._reconcile(block, accept_surplus=self._books.fact("surplus") is None)
                 if not self._books.frozen:
                     self._authorise_payouts(block)
                 await self._send()
+            if self._doubt:
+                raise self._doubt
             self.last_error = None
         except CannotDo as error:
             if str(error) != self.last_error:
@@ -133,6 +136,14 @@ class Treasury:
                 with self._books.sql.atomic():
                     self._intend_payout(row, transfer)
                     self._book(self._pending()[-1], proof)
+        # One that was asked for after the backup, and that its payee has shown again. Where it went is not known.
+        recalled = "SELECT *, ? AS address FROM withdrawals WHERE state = 'recalled' ORDER BY number"
+        for row in self._books.sql.rows(recalled, [self.chain.vault.address]):
+            transfer = self._payout(row, block)
+            outcome = await self.chain.outcome(transfer, row["since"], block)
+            with self._books.sql.atomic():
+                self._intend_payout(row, transfer._replace(target="", payment=""))
+                self._book(self._pending()[-1], outcome if isinstance(outcome, Proof) else None)
 
     def _payout(self, row: sqlite3.Row, block: Block) -> Transfer:
         # From the withdrawal alone, so that the token refuses to pay it twice whatever the hub has forgotten.
@@ -160,7 +171,10 @@ class Treasury:
             if rested and not (self._books.frozen and row["withdrawal"]):
                 self._sent_ms[row["number"]] = clock.steady_ms()
                 try:
-                    await self.chain.send(_transfer(row))
+                    if sent := await self.chain.send(_transfer(row)):
+                        with self._books.sql.atomic():
+                            statement = 'UPDATE intents SET "transaction" = ? WHERE number = ?'
+                            self._books.sql.write(statement, [sent, row["number"]])
                     self.notice()
                 except CannotDo as error:  # One that the token refuses must not hold up the others.
                     failure = error
@@ -170,8 +184,12 @@ class Treasury:
     async def _book_outcomes(self) -> Block:
         block = await self.chain.confirmed()
         self._books.block = block.number
+        self._doubt = None
         for row in self._pending():
-            outcome = await self.chain.outcome(_transfer(row), row["since"], block)
+            try:
+                outcome = await self.chain.outcome(_transfer(row), row["since"], block, row["transaction"])
+            except Undecided as doubt:
+                self._doubt, outcome = doubt, True
             if outcome is not True:
                 with self._books.sql.atomic():
                     self._book(row, outcome or None)
@@ -198,7 +216,8 @@ class Treasury:
         books.move(state, number, Account(payee, Pocket.LEAVING), target, row["amount"])
         if proof:
             record = Record.from_text(text).to_json()
-            books.tell(SENT, payee, row["nonce"], record=record, payTo=row["target"], tx=proof.transaction)
+            where = {"payTo": row["target"] or None, "tx": proof.transaction or None}
+            books.tell(SENT, payee, row["nonce"], record=record, **where)
 
     async def _reconcile(self, block: Block, *, accept_surplus: bool) -> None:
         """Every intent has been booked as of this block, so the two must agree to the micro-dollar."""
@@ -211,10 +230,10 @@ class Treasury:
             with books.sql.atomic():
                 books.set_fact("surplus", held - owed)
         expected = owed + int(books.fact("surplus") or 0)
-        self._books.frozen = None
-        if held != expected:
-            self._books.frozen = f"the vault holds {short_usd(held)}, but the books say {short_usd(expected)}"
-            log.error("payouts are frozen: %s", self._books.frozen)
+        why = f"the vault holds {short_usd(held)}, but the books say {short_usd(expected)}"
+        if held != expected and why != books.frozen:
+            log.error("payouts are frozen: %s", why)
+        books.frozen = None if held == expected else why
 
     def _intend(self, transfer: Transfer, since: int, **purpose: object) -> None:
         self._books.sql.insert(

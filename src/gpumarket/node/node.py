@@ -32,6 +32,7 @@ from gpumarket.node.buyer_jobs.job_client import JobClient
 from gpumarket.node.buyer_jobs.registry import JobRegistry
 from gpumarket.node.context import Context
 from gpumarket.node.core.history import History
+from gpumarket.node.core.hub_check import HubCheck
 from gpumarket.node.core.ids import digits_of, only
 from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.known_peers import KnownPeers
@@ -87,9 +88,10 @@ class Node:
         self.journal = journal = Journal(clock, store, faults, context.hooks)
         known = KnownPeers(identity, store, journal, lambda key: gate is not None and gate.admits(key))
         self.history = History(store)
-        self.wallet = Wallet(identity, clock, random, hub)
+        self.wallet = Wallet(identity, clock, random, store, hub)
         self.standings = standings = Standings(clock, store, hub)
         self.redeemer = redeemer = Redeemer(clock, random, store, faults, hub, journal)
+        hub_check = hub and HubCheck(identity, clock, random, store, hub, self.wallet, redeemer)
 
         # gossip/
         self.book = book = Book(context.max_asks, is_known=known.knows)
@@ -201,7 +203,16 @@ class Node:
         nursery.start_soon(feed.run, light_mode.publish)
         nursery.start_soon(record_prices, clock, store, feed)
         for part in (
-            *(faults, sync, light_mode, redeemer, *journal.outboxes, self.operator or gate, share_check),
+            *(
+                faults,
+                sync,
+                light_mode,
+                redeemer,
+                hub_check,
+                *journal.outboxes,
+                self.operator or gate,
+                share_check,
+            ),
             *(sold, listings, self.job_offers, self.preemption, pricer),
             *(payers, buyer, self.matcher, lifecycle, self.jobs),
         ):

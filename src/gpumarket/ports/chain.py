@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from gpumarket.lease.hub.hub_record import Vault
+from gpumarket.records.errors import CannotDo
 
 
 class Transfer(NamedTuple):
@@ -23,7 +24,13 @@ class Block(NamedTuple):
 
 class Proof(NamedTuple):
     block: int
-    transaction: str
+    transaction: (
+        str  # Empty if the token shows that it was carried out, but the chain's node has no log of it.
+    )
+
+
+class Undecided(CannotDo):
+    """A deposit's nonce is spent, and nothing shows on what."""
 
 
 class Chain(Protocol):
@@ -32,7 +39,7 @@ class Chain(Protocol):
     vault: Vault
 
     def demand(self, url: str, amount: int) -> str:
-        """The PAYMENT-REQUIRED header that asks for this amount."""
+        """The PAYMENT-REQUIRED header that asks for this amount: x402's JSON, in base64."""
 
     def read(self, payment: str) -> Transfer:
         """Raises `BadInput` unless it has the shape of an authorization of this token on this network."""
@@ -43,13 +50,15 @@ class Chain(Protocol):
     async def verify(self, transfer: Transfer) -> None:
         """Raises `BadInput` unless the token would carry it out now."""
 
-    async def send(self, transfer: Transfer) -> None:
-        """Tries to have it carried out. Only `outcome` says whether it was."""
+    async def send(self, transfer: Transfer) -> str | None:
+        """Tries to have it carried out, and names the transaction. Only `outcome` says whether it was."""
 
     async def confirmed(self) -> Block:
         """The latest block that is deep enough to believe."""
 
-    async def outcome(self, transfer: Transfer, since: int, at: Block) -> Proof | bool:
+    async def outcome(
+        self, transfer: Transfer, since: int, at: Block, sent: str | None = None
+    ) -> Proof | bool:
         """Its proof if it was carried out between the two blocks. Otherwise, whether it still may be."""
 
     async def balance(self, at: Block) -> int:

@@ -22,9 +22,12 @@ class Call(StrEnum):
     WITHDRAW = "POST /withdrawals"
     PAYER = "GET /payers/{id}/standing"
     STANDINGS = "POST /standings"
+    EARNINGS = "POST /earnings"
+    RECALL = "POST /withdrawals/earlier"
 
 
 MAX_BATCH = 256  # Of vouchers to redeem, or of keys to look up.
+MAX_COMPARED = 1024  # Leases in one question about earnings.
 UNREACHABLE = "hub_unreachable"
 
 

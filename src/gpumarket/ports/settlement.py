@@ -11,6 +11,14 @@ class Veto(Exception):
     """Raised by `Hook.authorise` to refuse a lease. The buyer is shown its message."""
 
 
+class HookGone(Exception):
+    """Its address wants no more events."""
+
+    def __init__(self, address: str, message: str) -> None:
+        super().__init__(message)
+        self.address = address
+
+
 class Hook(ABC):
     """A kind of settlement. Both calls run on the node's trio loop, so they must not block."""
 

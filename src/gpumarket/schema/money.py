@@ -98,6 +98,7 @@ class HubJson(TypedDict):
     vault: VaultJson | None
     frozen: str | None
     chain_error: str | None
+    disk_error: str | None
     events_waiting: int
     webhook_error: str | None
 

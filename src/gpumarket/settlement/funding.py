@@ -56,7 +56,7 @@ def buy_pass(order: Order, account: "LocalAccount", on_wait: Callable[[], None])
                 refusal = refusal_in(order.url, response.status_code, response.content)
             except httpx.HTTPError as error:
                 refusal = CannotDo(UNREACHABLE, f"the hub did not answer: {error}.")
-            if refusal.code not in ("pending", UNREACHABLE):
+            if refusal.code not in ("pending", "rate_limited", UNREACHABLE):
                 raise refusal
             on_wait()
             time.sleep(_PAUSE_S)

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import time
 from urllib.parse import quote
 
 import httpx
@@ -9,10 +10,10 @@ import trio
 
 from gpumarket.lease.hub.hub_record import HubTerms, Kind
 from gpumarket.ports.hub import UNREACHABLE, Call
-from gpumarket.records.errors import BadInput, CannotDo, printable
+from gpumarket.records.errors import BadInput, CannotDo, TryLater, printable
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import check_shape
-from gpumarket.settlement.webhook import check_url
+from gpumarket.settlement.webhook import check_url, retry_after_s
 
 _MAX_ANSWER_BYTES = 4 * 2**20
 
@@ -80,13 +81,21 @@ class HttpHubLine:
         body, cause = argument if method == "POST" else None, f"not within {timeout_ms / 1000:g} s"
         with trio.move_on_after(timeout_ms / 1000):
             try:
-                try:
-                    return await self._fetch(method, url, body)
-                except (httpx.RemoteProtocolError, httpx.ReadError):  # A connection from before a restart.
-                    return await self._fetch(method, url, body)
+                return await self._insist(method, url, body, trio.current_time() + timeout_ms / 1000)
             except (httpx.HTTPError, OSError, ValueError, RecursionError, trio.BrokenResourceError) as error:
                 cause = _cause_of(error)
         raise CannotDo(UNREACHABLE, f"the hub at {self.url} did not answer: {cause.rstrip('.')}.")
+
+    async def _insist(self, method: str, url: str, body: object, deadline: float) -> object:
+        try:
+            return await self._fetch(method, url, body)
+        except (httpx.RemoteProtocolError, httpx.ReadError):  # A connection from before a restart.
+            pass
+        except TryLater as error:
+            if trio.current_time() + error.after_s >= deadline:
+                raise
+            await trio.sleep(error.after_s)
+        return await self._fetch(method, url, body)
 
     async def _fetch(self, method: str, url: str, body: object) -> object:
         data, headers = bytearray(), {"accept-encoding": "identity"}
@@ -95,6 +104,11 @@ class HttpHubLine:
                 data += chunk
                 if len(data) > _MAX_ANSWER_BYTES:
                     raise ValueError("its answer is too long")
+        if response.status_code == 429:
+            after_s = retry_after_s(response.headers, time.time()) or 1
+            raise TryLater(
+                "rate_limited", f"the hub at {self.url} asks this node to wait {after_s:g} s.", after_s
+            )
         if not response.is_success:
             raise refusal_in(self.url, response.status_code, bytes(data))
         check_shape(bytes(data))

@@ -44,3 +44,25 @@ class CoverRows:
 
     def due_counts(self) -> dict[str, int]:
         return self._sql.pairs("SELECT hub, count(*) FROM leases WHERE due GROUP BY hub")
+
+    def redeemed_at(self, hub: str) -> int:
+        """The sum of this seller's receipts."""
+        return int(self._sql.value("SELECT redeemed FROM hub_totals WHERE hub = ?", [hub]) or 0)
+
+    def changing(self, hub: str) -> dict[str, int]:
+        """The receipt's total for each sold lease on which this hub may pay more."""
+        sold = "SELECT id, redeemed FROM leases WHERE role = 'seller' AND hub = ?1"
+        return self._sql.pairs(f"{sold} AND due UNION {sold} AND open", [hub])
+
+    def receipts(self, hub: str, before: int, most: int) -> tuple[dict[str, int], int | None]:
+        """The same for this many sold leases, newest first, and where the next ones begin."""
+        rows = self._sql.rows(
+            "SELECT number, id, iif(hub = ?, redeemed, 0) FROM leases INDEXED BY leases_listed "
+            "WHERE role = 'seller' AND number < ? ORDER BY number DESC LIMIT ?",
+            [hub, before, most],
+        )
+        return {row[1]: row[2] for row in rows if row[2]}, rows[-1][0] if len(rows) == most else None
+
+    def claim_again(self, lease_id: str, now_ms: int) -> None:
+        """It keeps its receipt, which is the hub's own word that it had paid."""
+        self._sql.write("UPDATE leases SET cleared_ms = 0, updated_ms = ? WHERE id = ?", [now_ms, lease_id])

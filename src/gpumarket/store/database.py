@@ -1,5 +1,6 @@
 """The connection, its transactions, and what its failures mean."""
 
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,6 +12,8 @@ from sqlite_utils import Database, Migrations
 from gpumarket.records.errors import CannotDo
 
 T = TypeVar("T")
+
+_LOW_BYTES = 100 * 2**20
 
 Parameters = Sequence[object] | Mapping[str, object]
 Row = sqlite3.Row | Mapping[str, Any]
@@ -36,7 +39,9 @@ class Sql:
         self, path: Path | None, migrations: Migrations, contain: Contain = lambda *_: nullcontext()
     ) -> None:
         self._contain = contain
+        self._path = path
         self._name = str(path or "the database")
+        self._last_failure: str | None = None
         try:
             self._db = Database(path, memory=path is None, execute_plugins=False)
             self.connection: sqlite3.Connection = self._db.conn
@@ -49,11 +54,24 @@ class Sql:
     @contextmanager
     def atomic(self) -> Iterator[None]:
         """All or nothing. Nothing may be awaited inside, since every task shares the connection."""
+        before = self.connection.total_changes
         try:
             with self._db.atomic():
                 yield
         except sqlite3.Error as error:
+            self._last_failure = str(error)
             raise self._failure(error) from error
+        if self.connection.total_changes > before and not self.connection.in_transaction:
+            self._last_failure = None
+
+    def trouble(self) -> str | None:
+        """Why it cannot write, or soon will not."""
+        free = shutil.disk_usage(self._path.parent).free if self._path and self._path.exists() else _LOW_BYTES
+        if self._last_failure:
+            return f"the last write failed ({self._last_failure}), so nothing can be paid or begun. Free some disk."
+        if free < _LOW_BYTES:
+            return f"the disk has {free // 2**20} MiB free. When it is full, nothing can be paid or begun."
+        return None
 
     def rows(self, statement: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
         cursor = self.connection.cursor()
@@ -107,4 +125,5 @@ class Sql:
         migrations.apply(self._db)
 
     def _failure(self, error: sqlite3.Error) -> StoreError:
-        return StoreError(f"{self._name}: {error}. Nothing was changed. Is the disk full?")
+        name = self._path.name if self._path else self._name  # A named token may be shown this.
+        return StoreError(f"{name}: {error}. Nothing was changed. Is the disk full?")

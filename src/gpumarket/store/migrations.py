@@ -2,7 +2,7 @@
 
 from sqlite_utils import Database, Migrations
 
-from gpumarket.store.outbox import OUTBOX_SCHEMA
+from gpumarket.store.outbox import OUTBOX_SCHEMA, STOPPED_HOOKS_SCHEMA
 
 migrations = Migrations("gpumarket")
 
@@ -239,3 +239,26 @@ def m012_unused_leases(db: Database) -> None:
         "CREATE TRIGGER intents_orphan AFTER DELETE ON leases WHEN old.intent IS NOT NULL "
         f"BEGIN DELETE FROM intents WHERE id = old.intent AND {is_orphan}; END"
     )
+
+
+@migrations()
+def m013_hub_totals(db: Database) -> None:
+    """What a node can show a hub that was restored from a backup: its earnings there, and its withdrawals."""
+    for statement in (
+        "CREATE TABLE hub_totals (hub TEXT PRIMARY KEY, redeemed INTEGER NOT NULL) WITHOUT ROWID",
+        """INSERT INTO hub_totals SELECT hub, sum(redeemed) FROM leases
+            WHERE role = 'seller' AND hub IS NOT NULL GROUP BY 1""",
+        """CREATE TRIGGER hub_totals_update AFTER UPDATE OF redeemed ON leases
+            WHEN new.role = 'seller' AND new.redeemed != old.redeemed BEGIN
+            INSERT INTO hub_totals VALUES (new.hub, new.redeemed - old.redeemed)
+            ON CONFLICT DO UPDATE SET redeemed = redeemed + excluded.redeemed; END""",
+        """CREATE TABLE withdrawals (
+            number INTEGER PRIMARY KEY, hub TEXT NOT NULL, nonce TEXT NOT NULL, record TEXT NOT NULL,
+            UNIQUE (hub, nonce))""",
+    ):
+        db.execute(statement)
+
+
+@migrations()
+def m014_stopped_hooks(db: Database) -> None:
+    db.execute(STOPPED_HOOKS_SCHEMA)

@@ -1,7 +1,7 @@
 """Events that a hook has not taken yet. They are written in the transaction that caused them."""
 
 from gpumarket.lease.events import CUMULATIVE, Event
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Sql, first
 
 # Part of released migrations, so a change is a new migration and not an edit here.
 OUTBOX_SCHEMA = (
@@ -9,6 +9,9 @@ OUTBOX_SCHEMA = (
         number INTEGER PRIMARY KEY AUTOINCREMENT, hook TEXT NOT NULL, lease_id TEXT NOT NULL,
         event_id TEXT NOT NULL, type TEXT NOT NULL, text TEXT NOT NULL)""",
     "CREATE INDEX outbox_order ON outbox (hook, lease_id, number)",
+)
+STOPPED_HOOKS_SCHEMA = (
+    "CREATE TABLE stopped_hooks (hook TEXT PRIMARY KEY, address TEXT NOT NULL, why TEXT NOT NULL)"
 )
 
 
@@ -40,6 +43,19 @@ class OutboxRows:
 
     def remove(self, number: int) -> None:
         self._sql.write("DELETE FROM outbox WHERE number = ?", [number])
+
+    def stop(self, hook: str, address: str, why: str) -> None:
+        self._sql.write("INSERT OR REPLACE INTO stopped_hooks VALUES (?, ?, ?)", [hook, address, why])
+
+    def why_stopped(self, hook: str) -> str | None:
+        return first(self._sql.column("SELECT why FROM stopped_hooks WHERE hook = ?", [hook]))
+
+    def renew(self, hook: str, unless_at: str | None) -> None:
+        """In a transaction of its own, if there is anything to do."""
+        stopped = "FROM stopped_hooks WHERE hook = ? AND address IS NOT ?"
+        if self._sql.rows(f"SELECT 1 {stopped}", [hook, unless_at]):
+            with self._sql.atomic():
+                self._sql.write(f"DELETE {stopped}", [hook, unless_at])
 
     def counts(self) -> dict[str, int]:
         return self._sql.pairs("SELECT hook, count(*) FROM outbox GROUP BY hook")

@@ -20,6 +20,7 @@ from gpumarket.store.parties import PartyRows
 from gpumarket.store.prices import PriceRows
 from gpumarket.store.spending import SpendingRows
 from gpumarket.store.tokens import TokenRows
+from gpumarket.store.withdrawals import WithdrawalRows
 
 
 class Store(Sql):
@@ -28,6 +29,7 @@ class Store(Sql):
         self.leases = LeaseRows(self)
         self.ledger = LedgerRows(self)
         self.covers = CoverRows(self)
+        self.withdrawals = WithdrawalRows(self)
         self.parties = PartyRows(self)
         self.members = MemberRows(self)
         self.hosted = HostedRows(self)

@@ -27,13 +27,12 @@ async def test_a_release_that_reaches_the_seller_late_is_settled_on_both_sides(m
 
 
 async def test_a_buyer_that_pays_less_than_was_served_says_that_no_more_will_come(market, seller, buyer):
-    lease = await buyer.rent()
-    await trio.sleep(15)
-    buyer.reboot()
-    await trio.sleep(60)
-    await seller.release(lease)
-    buyer.set_clock_error(-60_000)  # So it cannot tell how long it was down.
+    buyer.crash_at_commit("before", skip=2)  # As it hears that the lease runs.
+    with pytest.raises(CannotDo):
+        await buyer.rent()
+    await trio.sleep(200)
     await buyer.start()
+    (lease,) = buyer.leases()
     await market.until(lambda: is_settled(buyer, lease))
     assert seller.lease(lease).unpaid > 30_000 and is_settled(seller, lease)
 

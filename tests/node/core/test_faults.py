@@ -58,7 +58,7 @@ async def test_a_bought_lease_fails_alone_and_pays_what_was_served(market, pair,
     buyer, seller = pair
     lease = await buyer.rent(count=2)
     await trio.sleep(15)
-    plant(Payer, "_after", lambda payer, _: is_double(payer.lease) and not payer.lease.ended)
+    plant(Payer, "_after", lambda payer, *_: is_double(payer.lease) and not payer.lease.ended)
     await market.until(lambda: buyer.lease(lease).settled)
     assert (seller.lease(lease).reason, seller.lease(lease).unpaid) == ("failed", 0)
     assert noted(buyer) == [("lease", "ZeroDivisionError")] and "Traceback" in caplog.text

@@ -3,7 +3,7 @@ import trio
 from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
 
-from gpumarket.records.errors import CannotDo
+from gpumarket.records.errors import CannotDo, TryLater
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.record import Record
 from gpumarket.settlement import Hook, Veto
@@ -91,3 +91,22 @@ async def test_a_hook_can_veto_a_lease_before_the_seller_signs(market, trouble, 
         await buyer.rent()
     await trio.sleep(1)
     assert buyer.search() and not buyer.leases() and not seller.hook.events
+
+
+async def test_a_pause_that_a_hook_asks_for_holds_for_every_lease(market, seller):
+    tried = []
+
+    class Busy(Hook):
+        async def handle(self, event):
+            tried.append(trio.current_time())
+            if len(tried) == 1:
+                raise TryLater("hook_failed", "later", 300)
+
+    buyer = market.machine("buyer")
+    buyer.hooks["busy"] = Busy()
+    await buyer.start()
+    await trio.sleep(1)
+    for _ in range(2):
+        await buyer.release(await buyer.rent())
+    await market.until(lambda: not buyer.store.outbox.counts())
+    assert 300 <= tried[1] - tried[0] < 301

@@ -65,6 +65,12 @@ def up(
     hold: Annotated[
         str | None, text_option("--hold", "DURATION", "The rent to hold ahead. Default: 1h.")
     ] = None,
+    rate_limit: Annotated[
+        int | None, text_option("--rate-limit", "N", "Requests a second from one address. Default: 100.")
+    ] = None,
+    proxy: Annotated[
+        list[str] | None, text_option("--proxy", "ADDRESS", "Believe its X-Forwarded-For. Repeatable.")
+    ] = None,
     webhook: Annotated[str | None, text_option("--webhook", "URL", "Post each event here, signed.")] = None,
     tls_cert: Annotated[
         str | None, text_option("--tls-cert", "FILE", "Serve HTTPS with this certificate.")
@@ -95,6 +101,7 @@ def up(
     changes = given(
         api=api, name=name, fee_bps=fee_bps, hold=hold, confirmations=confirmations, min_transfer=min_transfer
     )
+    changes |= given(rate_limit=rate_limit) | removable(proxies=proxy or None)
     changes |= removable(url=url, webhook=webhook, rpc=rpc, token=token)
     changes |= removable(tls_cert=absolute(tls_cert), tls_key=absolute(tls_key), gas_key=absolute(gas_key))
 

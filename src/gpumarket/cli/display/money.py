@@ -60,6 +60,8 @@ def print_hub(hub: HubJson) -> None:
     if vault := hub["vault"]:
         pairs += [("token", f"{vault['token']} on {vault['network']}"), ("vault", vault["address"])]
         pairs.append(("payouts", f"frozen: {hub['frozen']}" if hub["frozen"] else "open"))
+    if disk_error := hub.get("disk_error"):
+        pairs.append(("disk", disk_error))
     if hub["chain_error"]:
         pairs.append(("chain", hub["chain_error"]))
     if hub["events_waiting"]:

@@ -53,7 +53,11 @@ class HubTerms:
             "payTo": vault and vault.address,
             "minHubBps": self.fee_bps,
             "holdMs": self.hold_ms,
-            "payout": vault and {"minUsd": format_usd(self.least_transfer)},
+            "payout": {
+                "minUsd": format_usd(self.least_transfer),
+                "schedule": "on-request" if vault else "never",
+            },
+            "passDays": 36_500,  # ippay has no word for a pass that never expires.
         }
         return Record.write(HUB_TYPE, now_ms, fields, hub)
 

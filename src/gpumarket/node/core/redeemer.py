@@ -4,7 +4,7 @@ It works from the state of each lease and keeps no queue, so a crash loses nothi
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from functools import partial
 from random import Random
@@ -34,6 +34,7 @@ _OPEN_WITHIN_MS = 3000
 _REDEEM_WITHIN_MS = 5000
 _LONGEST_RETRY_MS = 5000  # Well within the time that a hub waits, once it is back, before holds lapse.
 _LONGEST_REFUSED_MS = 600_000
+_MOST_FORGOTTEN = 32  # In one call. Each has its whole lease in it.
 _WAIT_FOR_FUNDS_MS = 7 * DAY_MS  # After a lapse, the buyer may have money again later.
 
 
@@ -57,6 +58,7 @@ class Redeemer:
         self._heard = trio.Event()
         self._resting_until_ms: dict[str, int] = {}
         self._refusals: dict[str, int] = {}
+        self._forgotten: set[str] = set()  # By the hub, so their claims carry the lease too.
         self._failures = 0
         self._batch = MAX_BATCH
 
@@ -78,6 +80,14 @@ class Redeemer:
             if new.ended:
                 self._resting_until_ms.pop(new.id, None)
             self._alarm.ring()
+
+    def claim_again(self, short: Collection[str], forgotten: Collection[str]) -> None:
+        """The hub has paid less on these leases than its receipts say, or does not know them at all."""
+        with self._store.atomic():
+            for lease_id in short:
+                self._store.covers.claim_again(lease_id, self._clock.now_ms())
+        self._forgotten.update(forgotten)
+        self._alarm.ring()
 
     async def catch_up(self, lease: Lease, within_ms: int) -> None:
         """Wait a moment for the hub to have heard all of this lease, so that the wallet shows it."""
@@ -112,7 +122,10 @@ class Redeemer:
             key: ms for key, ms in self._resting_until_ms.items() if ms > steady_ms
         }
         self._refusals = {key: self._refusals[key] for key in due if key in self._refusals}
+        self._forgotten &= set(due)
         ready = [key for key in due if key not in resting][: self._batch]
+        if len(long := [key for key in ready if key in self._forgotten]) > _MOST_FORGOTTEN:
+            ready = [key for key in ready if key not in long[_MOST_FORGOTTEN:]]
         if not ready:
             self.last_error = self.last_error if self._refusals else None
             return min((resting[key] for key in due), default=float("inf")) - steady_ms
@@ -120,7 +133,9 @@ class Redeemer:
         for lease_id in ready:
             with self._containing(lease_id):
                 if lease := store.leases.get(lease_id):
-                    claims.append(_claim(lease))
+                    claims.append(
+                        _claim(lease, store.covers.get(lease_id) if lease_id in self._forgotten else None)
+                    )
                     leases.append(lease)
         if not leases:
             return 0
@@ -149,16 +164,26 @@ class Redeemer:
     def _after(self, lease: Lease, answer: object, asked: Stopwatch) -> Cover:
         """Only what the hub signed is believed, so no refusal ever makes a seller give up on its money."""
         cover, why = self._store.covers.get(lease.id), "it has paid only a part so far."
+        latest = cover.receipt
         try:
             fields = Fields(answer)
+            is_lost = (
+                fields.raw.get("code") == "unknown_lease" and lease.role is Role.SELLER and cover.was_opened
+            )
+            if is_lost and lease.id not in self._forgotten:
+                self._forgotten.add(lease.id)
+                self._resting_until_ms.pop(lease.id, None)
+                return cover
+            if not is_lost:
+                self._forgotten.discard(lease.id)
             if "hold" in fields:
                 cover = cover.with_hold(Hold.verified(fields.raw["hold"], lease.agreement), asked)
             if "receipt" in fields:
-                cover = cover.with_receipt(Receipt.verified(fields.raw["receipt"], lease.agreement))
+                cover = cover.with_receipt(latest := Receipt.verified(fields.raw["receipt"], lease.agreement))
             why = printable(fields.text("detail", 1000)) if "detail" in fields else why
         except BadInput as error:
             why = f"its answer is wrong: {error}"
-        is_unfunded = cover.receipt is not None and cover.receipt.status == Status.CAP_EXCEEDED
+        is_unfunded = latest is not None and latest.status == Status.CAP_EXCEEDED
         is_old = self._clock.now_ms() - lease.updated_ms > _WAIT_FOR_FUNDS_MS
         if lease.role is Role.BUYER or (is_unfunded and is_old):
             cover = cover.cleared(lease.billed_ms)
@@ -166,7 +191,7 @@ class Redeemer:
             self._refusals.pop(lease.id, None)
         else:
             self._rest(
-                lease.id, "its hold lapsed, and the buyer has too little left." if is_unfunded else why
+                lease.id, "its hold is gone, and the buyer has too little left." if is_unfunded else why
             )
         return cover
 
@@ -198,10 +223,14 @@ class Redeemer:
         return Stopwatch(self._clock.boot, self._clock.steady_ms())
 
 
-def _claim(lease: Lease) -> dict[str, object]:
+def _claim(lease: Lease, earlier: Cover | None) -> dict[str, object]:
     end = lease.seller_end or lease.buyer_end
-    return {
+    claim: dict[str, object] = {
         "voucher": lease.voucher and lease.voucher.record.to_json(),
         "servedMs": lease.billed_ms,
         "end": end and end.record.to_json(),
     }
+    if earlier:
+        signed = {"lease": lease.agreement, "hold": earlier.hold, "receipt": earlier.receipt}
+        claim["earlier"] = {name: each.record.to_json() for name, each in signed.items() if each}
+    return claim

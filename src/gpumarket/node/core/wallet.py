@@ -1,6 +1,7 @@
 """This node's account at its hub."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from random import Random
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity
 from gpumarket.records.money import short_usd
 from gpumarket.records.units import format_duration
+from gpumarket.store.database import StoreError
+from gpumarket.store.store import Store
 
 T = TypeVar("T")
 
@@ -30,6 +33,7 @@ class Wallet:
     _identity: Identity
     _clock: Clock
     _random: Random
+    _store: Store
     _hub: HubConnection | None
 
     @property
@@ -77,7 +81,17 @@ class Wallet:
             amount = next((w.amount for w in statement.withdrawals if w.nonce == nonce), statement.free)
         nonce = nonce or self._random.randbytes(16).hex()
         record = write_withdrawal(self._identity, self.hub.key, amount, nonce, self._clock.now_ms())
-        return await self._ask(Call.WITHDRAW, record.to_json(), Withdrawal.read)
+        rows, hub = self._store.withdrawals, self.hub.key
+        if is_new := not rows.has(hub, nonce):
+            with self._store.atomic():
+                rows.save(hub, nonce, record)
+        try:
+            return await self._ask(Call.WITHDRAW, record.to_json(), Withdrawal.read)
+        except CannotDo as error:
+            if is_new and error.code != UNREACHABLE:
+                with suppress(StoreError), self._store.atomic():
+                    rows.delete(hub, nonce)
+            raise
 
     async def _ask(
         self, call: Call, argument: object, read: Callable[[object], T], within_ms: int = _WITHIN_MS

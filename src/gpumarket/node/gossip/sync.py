@@ -10,11 +10,11 @@ import trio
 from attrs import define
 
 from gpumarket.market.book import BUCKETS
-from gpumarket.node.core.rate_limits import RateLimit, RateLimiter
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.gossip.peer_clocks import PeerClocks
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import Network, NoAnswer
+from gpumarket.rate_limits import RateLimit, RateLimiter
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import join_list, pack, split_list, unpack

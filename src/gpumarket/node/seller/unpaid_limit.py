@@ -8,9 +8,9 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.table import State
 from gpumarket.node.core.journal import Journal
-from gpumarket.node.core.rate_limits import RateLimit, RateLimiter
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.ports.clock import Clock
+from gpumarket.rate_limits import RateLimit, RateLimiter
 
 # Seconds in which all of an offer's cards were held unpaid. In the long run that is a fifth of the time.
 UNPAID = RateLimit(at_once=300, per_second=0.2)

@@ -1,9 +1,11 @@
 """How much of something each peer may use. Keys are free, so strangers also share one limit between them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from gpumarket.ports.clock import Clock
+from gpumarket.records.errors import TryLater
 
 _STRANGERS = ""
 _MAX_KEYS = 10_000
@@ -42,6 +44,13 @@ class RateLimiter:
             self._even_at_ms[name] = begin_ms + 1000 * min(amount, 2 * limit.at_once) / limit.per_second
         if len(self._even_at_ms) > _MAX_KEYS:
             del self._even_at_ms[next(name for name in self._even_at_ms if name != _STRANGERS)]
+
+    def take(self, key: str, amount: float, who: str) -> None:
+        """Charges, or else raises `TryLater`. A refusal costs the key nothing."""
+        if wait_ms := self.wait_ms(key):
+            wait_s = math.ceil(wait_ms / 1000)
+            raise TryLater("rate_limited", f"{who} has asked too much. Try again in {wait_s} s.", wait_s)
+        self.charge(key, amount)
 
     def _limits_of(self, key: str) -> list[tuple[str, RateLimit]]:
         return [(key, self._each), *([] if self._is_known(key) else [(_STRANGERS, self._strangers)])]
