@@ -70,6 +70,7 @@ class Rent:
     answered_ms: int | None = None
     lease: str | None = None
     error: str | None = None
+    is_attended: bool = False  # Once it has ended in an error, its caller has left for good.
 
 
 @dataclass
@@ -160,9 +161,8 @@ class Look(NamedTuple):
     life: int  # How many times the node had started.
     its_clock_ms: int
     asks: dict[tuple[str, str], Listed]
-    expired: frozenset[str] = (
-        frozenset()
-    )  # The ids of those that it still kept, though their time had passed.
+    # The key and the seq of those that it still kept, though their time had passed.
+    expired: frozenset[tuple[tuple[str, str], int]] = frozenset()
 
 
 class Happening(NamedTuple):

@@ -187,6 +187,7 @@ def measure(machine: Machine) -> None:
     cards = sum(offer.pricing.capacity.cards for offer in machine.node.listings.in_use())
     machine.most_cards = max(cards, machine.most_cards)
     note("unpaid ended leases", idle, 2 * machine.max_idle_leases + machine.most_cards)
+    note("false alarms of a twin", machine.node.listings.twins.has_twin, 0)
     orphans = "SELECT count(*) FROM intents WHERE id NOT IN (SELECT intent FROM leases WHERE role = 'buyer')"
     note("intents with no lease", machine.store.value(orphans), 0)
 

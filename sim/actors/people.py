@@ -172,6 +172,12 @@ class Renter:
 
     async def _rent(self, request: Json) -> Lease | None:
         key = self._random.randbytes(8).hex()
+        if self._random.random() < 0.15:  # A person, who presses Ctrl-C if it takes a moment.
+            with suppress(CannotDo):
+                return await self._machine.rent(
+                    key=key, leave_after_ms=self._random.randrange(400), **request
+                )
+            return None
         for attempt in range(_MAX_RETRIES):
             try:
                 lease = await self._machine.rent(key=key, **request)

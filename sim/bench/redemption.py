@@ -13,7 +13,7 @@ from statistics import median
 
 from gpumarket.client.home import Home
 from gpumarket.client.hub_client import HubClient
-from gpumarket.daemon.hub_files import audit_home
+from gpumarket.daemon.backups import audit_home
 from gpumarket.daemon.launch import Launch
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.voucher import Voucher

@@ -27,7 +27,11 @@ CHECKERS: dict[int, list[Callable[[Evidence], Iterator[Finding]]]] = {
         owners.a_card_that_is_wanted_or_ill_is_not_billed,
     ],
     4: [money.a_seller_serves_one_window_unpaid, jobs.a_container_dies_at_its_paid_deadline],
-    5: [leases.a_retry_makes_no_second_lease, bids.a_bid_is_filled_once_at_a_time],
+    5: [
+        leases.a_retry_makes_no_second_lease,
+        leases.a_caller_that_left_buys_nothing,
+        bids.a_bid_is_filled_once_at_a_time,
+    ],
     6: [
         survival.what_was_acknowledged_survives,
         bids.every_bid_comes_to_an_end,

@@ -27,9 +27,9 @@ def _returns(evidence: Evidence, looks: list[Look]) -> Iterator[Finding]:
     for look in looks:
         for key, ask in look.asks.items():
             # Of two asks with one seq the higher id wins, so an equivocator's may follow its own withdrawal.
-            came_back = (
-                ask.seq == highest.get(key) and key not in before.asks and key[0] not in evidence.dishonest
-            )
+            # One that a jump of the clock hid for a moment never left the book.
+            was_gone = key not in before.asks and (key, ask.seq) not in before.expired
+            came_back = ask.seq == highest.get(key) and was_gone and key[0] not in evidence.dishonest
             if ask.seq < highest.get(key, 0) or came_back:
                 yield Finding(look.at_ms, look.node, None, f"an old ask of {evidence.names[key[0]]} returned")
             if ask.expires_ms <= look.its_clock_ms:
@@ -41,7 +41,7 @@ def _returns(evidence: Evidence, looks: list[Look]) -> Iterator[Finding]:
 
 
 def _lingering(evidence: Evidence, looks: list[Look]) -> Iterator[Finding]:
-    since_ms: dict[str, int] = {}
+    since_ms: dict[object, int] = {}
     for look in looks:
         since_ms = {ask: since_ms.get(ask, look.at_ms) for ask in look.expired}
         first_ms = min(since_ms.values(), default=look.at_ms)

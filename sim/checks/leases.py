@@ -63,6 +63,17 @@ def a_retry_makes_no_second_lease(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(rent.answered_ms or 0, rent.node, None, "one key was answered with two leases")
 
 
+def a_caller_that_left_buys_nothing(evidence: Evidence) -> Iterator[Finding]:
+    last_calls = {(rent.node, f"key:{rent.key}"): rent for rent in evidence.rents}
+    left_ms = {
+        key: rent.answered_ms or 0 for key, rent in last_calls.items() if rent.is_attended and rent.error
+    }
+    for _, history in honest_histories(evidence, "buyer"):
+        began = next((seen for seen in history if seen.started), None)
+        if began and began.at_ms > left_ms.get((began.node, began.intent or ""), began.at_ms):
+            yield Finding.of(began, "it began after its caller had left")
+
+
 def offer_of(record: Json) -> Json:
     offer: Json = json.loads(record["ask"]["offer"], parse_float=Fraction)
     return offer

@@ -120,6 +120,9 @@ class MemoryNetwork:
     def peers(self) -> Sequence[str]:
         return list(self._peers)
 
+    def quiet_peers(self) -> Sequence[str]:
+        return ()
+
     def is_remote(self, peer: str) -> bool:
         return False
 

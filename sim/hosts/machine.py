@@ -163,7 +163,13 @@ class Machine(Host):
         return self.node.book.best(Request.of(request), self.clock.now_ms())
 
     async def rent(
-        self, *, key: str | None = None, term_ms: int | None = None, budget: str | None = None, **request: Any
+        self,
+        *,
+        key: str | None = None,
+        term_ms: int | None = None,
+        budget: str | None = None,
+        leave_after_ms: float | None = None,
+        **request: Any,
     ) -> Lease:
         rent = Rent(
             self.key,
@@ -172,9 +178,22 @@ class Machine(Host):
             true_ms(),
         )
         wish = Request.of(request), Limits(term_ms, None if budget is None else typed_usd(budget))
+        rent.is_attended = leave_after_ms is not None
         self.evidence.rents.append(rent)
+
+        async def wait() -> Lease:
+            async def leave() -> None:
+                await self.clock.sleep(float("inf") if leave_after_ms is None else leave_after_ms)
+                scope.cancel()
+
+            with trio.CancelScope() as scope:
+                if rent.is_attended:
+                    self._alive().nursery.start_soon(leave)
+                return await self.node.buyer.rent(*wish, rent.key, is_attended=rent.is_attended)
+            raise CannotDo("left", "its caller hung up.")
+
         try:
-            lease = await self.call(lambda: self.node.buyer.rent(*wish, rent.key))
+            lease = await self.call(wait)
         except CannotDo as error:
             rent.answered_ms, rent.error = true_ms(), error.code
             raise
@@ -249,11 +268,11 @@ class Machine(Host):
     def look(self) -> Look:
         """It only reads, so that a book that fails to expire its asks is seen as it is."""
         on_sale, now_ms = filter(is_on_sale, self.node.book), self.clock.now_ms()
-        expired = frozenset(ask.id for ask in self.node.book if ask.expires_ms <= now_ms)
+        expired = frozenset((ask.key, ask.seq) for ask in self.node.book if ask.expires_ms <= now_ms)
         asks = {
             ask.key: Listed(ask.seq, ask.expires_ms, ask.free.cards, ask.offer.text)
             for ask in on_sale
-            if ask.offer and ask.id not in expired
+            if ask.offer and (ask.key, ask.seq) not in expired
         }
         return Look(true_ms(), self.key, self.lives, now_ms, asks, expired)
 

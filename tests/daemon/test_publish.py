@@ -23,7 +23,9 @@ def test_the_book_is_published_searched_and_priced(daemon):
         again = {"if-none-match": first.headers["etag"]}
         assert public.get("/.well-known/opengpu.json", headers=again).status_code == 304
         node.client.unsell("a10")
-        assert len(public.get("/.well-known/opengpu.json", headers=again).json()["offers"]) == 1
+        later = public.get("/.well-known/opengpu.json", headers=again).json()
+        assert len(later["offers"]) == 1 and later["updated"] > first.json()["updated"]
+        assert "gpumarket up --join" in public.get(later["provider"]["web"]).text
 
     rows = node.json("search", "--from", url, "--with-market", "--use", "os=linux")
     assert [(row["usd_per_hour"], row["source"]) for row in rows] == [("0.400000", None), ("0.400000", url)]

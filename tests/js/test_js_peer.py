@@ -3,11 +3,20 @@
 import json
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import trio
 
+from gpumarket.lease.agreement import Limits
+from gpumarket.market.search.request import Request
+from gpumarket.net.addresses import read_peer
+from gpumarket.ports.network import NoAnswer
+from gpumarket.records.jsontext import load_json
 from tests.support.daemons import wait_for
+from tests.support.hosts import start_host, until
 
 HERE = Path(__file__).parent
 MARKET = "interop"
@@ -92,3 +101,47 @@ def test_asks_pass_both_ways_by_sync_and_by_gossip(js, daemon):
     withdrawal = js("write", json.dumps(offer("from-js")), {**ONE_CARD, "cards": 0})
     js("publish", [withdrawal], {"forceIntegerToFloat": True})
     wait_for(lambda: "from-js" not in listed())
+
+
+@pytest.fixture
+def stock_relay():
+    with subprocess.Popen(["node", HERE / "relay.js"], stdout=subprocess.PIPE, encoding="utf-8") as relay:
+        yield relay.stdout.readline().strip()
+        relay.kill()
+
+
+async def test_a_lease_outlives_the_limits_of_a_stock_relay(nursery, stock_relay):
+    async def echo(_, data):
+        return data
+
+    stock = SimpleNamespace(network=SimpleNamespace(addrs=lambda: [stock_relay]))
+    meeting = await start_host(nursery, with_node=True)
+    seller = await start_host(nursery, meeting, stock, port=None, with_node=True, wait=False)
+    buyer = await start_host(nursery, meeting, port=None, with_node=True)
+    buyer.network._upkeep._puncher.go_direct = lambda _: trio.lowlevel.checkpoint()
+    seller.network.serve("/test/echo/1", echo)
+    await until(seller.network.addrs)
+    seller.sell(load_json(json.dumps(offer("a", gpumarket={"voucherEveryMs": 200}))))
+    await until(lambda: buyer.node.book.on_sale)
+    lease = await buyer.node.buyer.rent(Request(), Limits())
+    assert buyer.network.link(seller.key).relay == read_peer(stock_relay)[1]
+    for _ in range(2):
+        circuit = buyer.network.host.swarm.best(seller.key)
+        with suppress(NoAnswer):  # Its 128 KiB are used up, and the relay cuts it.
+            await buyer.network.request(seller.key, "/test/echo/1", bytes(200_000), timeout_ms=5000)
+        await until(lambda circuit=circuit: circuit.is_closed)
+        paid_ms = seller.node.history.lease(lease.id).signed_ms
+        await until(lambda paid_ms=paid_ms: seller.node.history.lease(lease.id).signed_ms > paid_ms + 500)
+    assert (await buyer.node.release(lease)).reason == "released"
+
+
+def test_a_private_market_uses_a_stock_relay(daemon, stock_relay):
+    operator = daemon("operator").up("--private", "--market", "club")
+    seller = daemon("seller").up(
+        "--join", operator.json("invite")["invite"], "--peer", stock_relay, listen="none"
+    )
+    buyer = daemon("buyer").up("--join", operator.json("invite")["invite"], listen="none")
+    wait_for(lambda: seller.client.status()["route"] == "relay")
+    seller.sell(offer("a"))
+    wait_for(lambda: buyer.client.search({}))
+    assert buyer.json("rent")["state"] == "running"

@@ -6,8 +6,9 @@ from gpumarket.market.offers.offer import parse_offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.published import top_of_book
 from gpumarket.records.jsontext import load_json
+from gpumarket.records.units import read_instant
 from sim.market import offer
-from tests.support.records import STRANGER, ask
+from tests.support.records import NOW, STRANGER, ask
 
 
 @given(st.integers(1, 8), st.integers(1, 8), st.sampled_from(["hour", "month"]))
@@ -47,3 +48,32 @@ def test_made_up_cards_do_not_push_out_a_real_one(monkeypatch):
     monkeypatch.setattr(published, "MAX_PUBLISHED", 2)
     asks = [ask(offer(f"A{1000 + n}")) for n in range(5)] + [ask(offer("H100", "3"))]
     assert "H100" in top_of_book(asks).offers[0]
+
+
+def test_what_a_seller_wrote_is_given_the_shape_that_readers_expect():
+    written = {
+        **offer(),
+        "url": " Java\nScript:alert(1)",
+        "location": {"regions": "attic", "countries": ["DE"]},
+        "network": {"bandwidth_mbps": "fast", "ipv6": True},
+        "tenancy": ["shared"],
+        "more": [{"logo": "data:text/html,x", "__proto__": {}, "site": "https://example.org"}],
+    }
+    (shown,) = map(load_json, top_of_book([ask(written)]).offers)
+    assert not shown.keys() & {"url", "tenancy"} and shown["more"] == [{"site": "https://example.org"}]
+    assert (shown["location"], shown["network"]) == (
+        {"regions": ["attic"], "countries": ["DE"]},
+        {"ipv6": True},
+    )
+    assert (
+        "https://example.org/a?b"
+        in top_of_book([ask({**offer(), "url": "https://example.org/a?b"})]).offers[0]
+    )
+
+
+def test_updated_moves_with_the_stock_and_not_with_a_refresh():
+    written, top, times = {**offer(cards=2), "updated": "2020-01-01T00:00:00Z"}, None, []
+    for minute, free in enumerate([2, 2, 1, 1]):
+        top = top_of_book([ask(written, free=free, now=NOW + minute * 60_000)], top)
+        times.append(read_instant(load_json(top.offers[0])["updated"]) - NOW)
+    assert times == [0, 0, 120_000, 120_000]

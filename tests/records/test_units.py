@@ -9,6 +9,7 @@ from gpumarket.records.units import (
     format_instant,
     read_instant,
     typed_duration_ms,
+    typed_rate,
     typed_size_mb,
 )
 
@@ -56,3 +57,17 @@ def test_what_is_ambiguous_or_wrong_is_refused(read, text):
 
 def test_escapes_and_direction_marks_are_made_harmless():
     assert printable("a\x1b[2J\x9b\u202e\nb") == "a\ufffd[2J\ufffd\ufffd\ufffdb"
+
+
+@pytest.mark.parametrize(
+    ("text", "rate"),
+    [
+        ("20Mbit/s", 2_500_000),
+        ("20 Mbps", 2_500_000),
+        ("20mbit", 2_500_000),
+        ("2MB/s", 2_000_000),
+        ("500kb", 500_000),
+    ],
+)
+def test_a_rate_is_read_in_bits_or_bytes(text, rate):
+    assert typed_rate(text) == rate

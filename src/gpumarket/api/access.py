@@ -9,6 +9,7 @@ from fastapi.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as Call
 
+from gpumarket.api.home_paths import HomePaths
 from gpumarket.lease.token import Scope, Token
 from gpumarket.node.tokens import Tokens
 from gpumarket.records.errors import CannotDo
@@ -84,13 +85,19 @@ class Gate:
     """Middleware that names the caller or turns it away, and hangs up on a token that loses its rights."""
 
     def __init__(
-        self, app: ASGIApp, tokens: Tokens, secret: str, lesser: Callable[[str, str], str | None]
+        self,
+        app: ASGIApp,
+        tokens: Tokens,
+        secret: str,
+        lesser: Callable[[str, str], str | None],
+        paths: HomePaths,
     ) -> None:
         """`lesser` names a further secret that is as good as the owner's for a method and a path."""
         self._app = app
         self._tokens = tokens
         self._secret = secret
         self._lesser = lesser
+        self._paths = paths
         self._calls: dict[int, Call] = {}
         tokens.watchers.append(self._cut_off)
 
@@ -101,13 +108,13 @@ class Gate:
         owners = (self._secret, self._lesser(method, call["path"]))
         is_owner = any(good and hmac.compare_digest(given.encode(), good.encode()) for good in owners)
         token = call[_CALLER] = None if is_owner else self._tokens.with_secret(given)
-        if not is_owner and (token is None or token.revoked):
+        if not is_owner and (token is None or token.revoked or token.suspended):
             return await _unauthorized(token)(call, receive, send)
         if token and call["type"] == "websocket" and self._sockets_of(token) >= MAX_SOCKETS_OF_A_TOKEN:
             detail = f"a named token may have {MAX_SOCKETS_OF_A_TOKEN} WebSockets open. Close one."
             return await problem(429, "too_many_requests", detail)(call, receive, send)
         if token:
-            self._calls[id(call)] = call
+            self._calls[id(call)], send = call, self._paths.hiding(send)
         try:
             return await self._app(call, receive, send)
         finally:
@@ -126,9 +133,12 @@ class Gate:
                 hang_up(call)
 
 
-def _unauthorized(revoked: Token | None) -> ASGIApp:
+def _unauthorized(token: Token | None) -> ASGIApp:
     headers = {"www-authenticate": "Bearer"}
-    if revoked:
-        return problem(401, "revoked", f"the token {revoked.name} has been revoked.", headers)
+    if token and token.revoked:
+        return problem(401, "revoked", f"the token {token.name} has been revoked.", headers)
+    if token:
+        mend = f"Its owner can run `gpumarket token change {token.name} --resume`."
+        return problem(401, "suspended", f"the node was restored, which suspends its tokens. {mend}", headers)
     detail = "send `Authorization: Bearer TOKEN`, with the token in the node's api.json or a named one."
     return problem(401, "unauthorized", detail, headers)

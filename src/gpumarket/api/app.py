@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from gpumarket.api.access import Gate, permit
 from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.api.description import describe
+from gpumarket.api.home_paths import HomePaths
 from gpumarket.api.idempotency import Repeats
 from gpumarket.api.routes.bids import add_bid_routes
 from gpumarket.api.routes.blocks import add_block_routes
@@ -36,7 +37,9 @@ def build_app(node: Node, url: str, publish_url: str | None, token: str, links: 
     app = FastAPI(title="gpumarket", version=version("gpumarket"), docs_url=None, redoc_url=None)
     answer_errors_as_problems(app)
     dashboard = Dashboard(url, token, node.context.clock)
-    app.add_middleware(Gate, node.tokens, token, dashboard.token_for)
+    app.add_middleware(
+        Gate, node.tokens, token, dashboard.token_for, HomePaths(node.context.job_folder.parent)
+    )
     app.state.repeats = Repeats(node.context.store)
     app.state.list_turn = trio.StrictFIFOLock()
     router = APIRouter(

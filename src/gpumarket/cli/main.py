@@ -20,6 +20,7 @@ _COMMANDS = {
     "The node": {
         "node": "demo up down status ui",
         "doctor": "doctor",
+        "backups": "backup restore",
         "service": "service",
         "uninstall": "uninstall",
     },

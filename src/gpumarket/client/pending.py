@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from gpumarket.client.routes import AsyncClient
 from gpumarket.client.transport.backend import blocking
-from gpumarket.client.transport.caller import new_key
+from gpumarket.client.transport.caller import CallerState, new_key
 from gpumarket.client.values import Bid, Cancellable, Job, Lease
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.schema.fields import Json
@@ -37,6 +37,8 @@ class Pending(Generic[H]):
         self._caller = api.caller
         self._place, self._cancel = _ROUTES[kind](api)
         self._kind = kind
+        # A key of the program's own, a job and a standing bid are all made to outlive the call.
+        self._is_attended = not order.get("key") and (kind is Lease or bool(order.get("now")))
         self._key: str = order.pop("key", None) or new_key()
         self._order = order
         self._prepare = prepare
@@ -63,7 +65,7 @@ class Pending(Generic[H]):
                 None,
             )
         try:
-            held = await self._post()
+            held = await self._post("waiting")
         except CannotDo as error:
             if error.code != "no_answer":
                 raise
@@ -80,8 +82,8 @@ class Pending(Generic[H]):
         self._note(held)
         return held
 
-    async def _post(self) -> H:
-        found = await self._place(self._order, self._key)
+    async def _post(self, state: CallerState) -> H:
+        found = await self._place(self._order, self._key, *[state] * self._is_attended)
         self._id = found["id"]
         return self._kind._read(found)
 
@@ -97,5 +99,5 @@ class Pending(Generic[H]):
 
     async def _delete(self) -> None:
         with self._caller.backend.shield():
-            held_id = self._id or (await self._post()).id  # The same key finds what the lost answer named.
+            held_id = self._id or (await self._post("gone")).id  # The key finds what the lost answer named.
             await self._cancel(held_id)

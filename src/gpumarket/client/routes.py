@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 from urllib.parse import urlencode
 
 from gpumarket.client.transport.blocking import Blocking
-from gpumarket.client.transport.caller import TIMEOUT_S, Caller, segment
+from gpumarket.client.transport.caller import TIMEOUT_S, Caller, CallerState, segment
 
 if TYPE_CHECKING:
     from gpumarket.schema.bids import BidJson, BudgetJson
@@ -93,8 +93,10 @@ class Routes:
 
     # Orders have no time limit: the node ends the attempt itself, and giving up here would leave a lease unseen.
     @route
-    def rent(self, order: RentJson | RequestJson, key: str | None = None) -> Awaitable[LeaseJson]:
-        return self._call("POST", "leases", order, key, None)
+    def rent(
+        self, order: RentJson | RequestJson, key: str | None = None, state: CallerState | None = None
+    ) -> Awaitable[LeaseJson]:
+        return self.caller.call("POST", "/v1/leases", order, key=key, timeout_s=None, state=state)
 
     @route
     def leases(
@@ -143,8 +145,10 @@ class Routes:
         return self._call("GET", f"jobs/{segment(name)}/log?from={start}")
 
     @route
-    def place(self, order: BidOrderJson, key: str | None = None) -> Awaitable[BidJson]:
-        return self._call("POST", "bids", order, key, None)
+    def place(
+        self, order: BidOrderJson, key: str | None = None, state: CallerState | None = None
+    ) -> Awaitable[BidJson]:
+        return self.caller.call("POST", "/v1/bids", order, key=key, timeout_s=None, state=state)
 
     @route
     def bids(

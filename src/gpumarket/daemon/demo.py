@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 from gpumarket.client.client import Client
 from gpumarket.client.home import Daemon, Home
 from gpumarket.client.hub_client import HubClient
-from gpumarket.daemon.hub_files import audit_home
+from gpumarket.daemon.backups import audit_home
 from gpumarket.daemon.launch import Launch
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.events import TYPE_PREFIX

@@ -3,6 +3,7 @@
 import base64
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -22,12 +23,16 @@ def load_identity(path: Path) -> Identity:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise BadInput(
-            f"{path} is not an Ed25519 key in PEM. Restore it, or move it away to start with a new one."
+            f"{path} is not an Ed25519 key in PEM. Restore it. For a new one, move it away and start with --afresh."
         )
     return Identity(key.private_bytes_raw())
 
 
 def load_token(path: Path) -> str:
+    """Nothing belongs to it, so one that is damaged is made again."""
+    with suppress(BadInput):
+        return _load_text(path, lambda: secrets.token_urlsafe(32))
+    path.unlink()
     return _load_text(path, lambda: secrets.token_urlsafe(32))
 
 

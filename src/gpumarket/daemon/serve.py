@@ -1,6 +1,5 @@
 """Wires a node to the real network, clock, disk and API, and runs it until it is told to stop."""
 
-import json
 import logging
 import os
 import random
@@ -15,11 +14,14 @@ import trio
 
 from gpumarket.api.app import build_app
 from gpumarket.api.routes.well_known import WellKnown
-from gpumarket.client.home import Home, write_private
+from gpumarket.client.home import Home
+from gpumarket.daemon.address_file import keep_until_stopped
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.credit import grant_credit
 from gpumarket.daemon.early import is_absent, open_listener, warn_of_absence
+from gpumarket.daemon.home_check import require_whole
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
+from gpumarket.daemon.restored import is_restored, next_generation, take_precautions
 from gpumarket.daemon.saved import on_kept_port
 from gpumarket.daemon.settings import Settings
 from gpumarket.daemon.start import Start
@@ -49,6 +51,8 @@ LOOK_FOR_ADDRESS_EVERY_S = 1.0
 async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None:
     """The caller holds the home's lock. Settings are saved only once they have worked."""
     start.stage("reading its settings")
+    changes = dict(changes)
+    require_whole(home, "node", afresh=bool(changes.pop("afresh", False)))
     saved, peers_file = _saved(home), home.path / "peers.json"
     is_joining = "operator" in changes and "peers" in changes
     if saved and changes.get("market", saved.market) != saved.market:  # A membership is of one market.
@@ -90,7 +94,15 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
         if is_absent(settings.api[0]):  # This machine's own commands must reach it meanwhile.
             listeners["local"] = sockets.enter_context(await bind("127.0.0.1", 0))
         remembered = None if _is_another_market(settings, saved) else peers_file
-        options = Options(settings.peers, settings.announce, settings.relay, settings.lan, True, remembered)
+        options = Options(
+            settings.peers,
+            settings.announce,
+            settings.relay,
+            settings.lan,
+            True,
+            remembered,
+            settings.relay_rate,
+        )
         async with open_network(identity, settings.market, options, counts) as network:
             sandbox = PodmanSandbox(home.path, identity.key, settings.image_cache_mb)
             context = Context(
@@ -117,6 +129,8 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
             )
             start.stage("waiting for podman to clear away old jobs and run a trial job")
             async with open_node(context) as node, trio.open_nursery() as nursery:
+                if is_restored(home, store):
+                    start.warn(take_precautions(node))
                 # Only now, since a private market's door is in place.
                 start.stage("connecting to its peers")
                 if settings.listen:
@@ -132,6 +146,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
                 settings.save(
                     home, ports, **({"hub_key": hub.key, "hub_kind": hub.kind.value} if hub else {})
                 )
+                next_generation(home, store)
                 network.neighbours.address_book.path = peers_file
                 app = build_app(node, urls["api"], urls.get("publish"), token, network)
                 nursery.start_soon(app.state.staging.keep_tidy)
@@ -142,12 +157,10 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
                         serve_app, well_known.public_app() if name == "publish" else app, listener
                     )
                 own_url = url_of(listeners.get("local", listeners["api"]))
-                write_private(home.api_file, json.dumps({"url": own_url, "token": token}).encode())
                 log.info("%s is up in the market %s, at %s", identity.key, settings.market, network.addrs())
-                start.ready()
-                await start.told_to_stop.wait()
+                await keep_until_stopped(home.api_file, own_url, token, start)
                 log.info("stopping")
-                home.api_file.unlink(missing_ok=True)
+                next_generation(home, store)
                 with trio.move_on_after(2):
                     await node.wind_down()
                 nursery.cancel_scope.cancel()

@@ -1,6 +1,5 @@
 """Wires a hub to the real clock, disk, chain and HTTP, and runs it until it is told to stop."""
 
-import json
 import logging
 from collections.abc import Mapping
 from contextlib import closing
@@ -9,9 +8,11 @@ from pathlib import Path
 
 import trio
 
-from gpumarket.client.home import Home, write_private
+from gpumarket.client.home import Home
+from gpumarket.daemon.address_file import keep_until_stopped
 from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.early import open_listener
+from gpumarket.daemon.home_check import is_lost, read_generation, require_whole, write_generation
 from gpumarket.daemon.hub_settings import HubSettings
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.start import Start
@@ -37,11 +38,17 @@ RECONCILE_WITHIN_S = 15
 async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None:
     """The caller holds the hub's lock. Settings are saved only once they have worked."""
     start.stage("reading its settings")
+    changes = dict(changes)
+    if not is_lost(home.path / "hub.db") and is_lost(home.path / "hub.key"):
+        raise BadInput(
+            f"{home.path} has a hub's ledger, but not its hub.key. Copy that back from a backup. To start a new hub "
+            "on purpose, with no balances, move hub.db away and run `gpumarket hub up --afresh`.",
+            "home_damaged",
+        )
+    require_whole(home, "hub", afresh=bool(changes.pop("afresh", False)))
     settings, clock = HubSettings.load(home, changes), SystemClock()
     tls = load_certificate(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
     chain, token = await _chain(settings, changes, start)
-    if (home.path / "hub.db").exists() and not (home.path / "hub.key").exists():
-        raise BadInput(f"{home.path} has a hub's ledger, but not its hub.key. Restore that from a backup.")
     identity, operator_token = load_identity(home.path / "hub.key"), load_token(home.path / "hub.token")
     hook = None
     if settings.webhook:
@@ -59,6 +66,8 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
         hub = Hub(Books(sql, identity, clock, terms, hook, key_limit(settings.rate_limit)), chain)
         limits = AddressLimits(clock, settings.rate_limit, settings.proxies)
         settings.save(home, public.getsockname()[1], token)
+        if not read_generation(home, "hub"):
+            write_generation(home, "hub", 1)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(serve_app, public_app(hub, limits), public, tls, MAX_CONNECTIONS)
             nursery.start_soon(serve_app, operator_app(hub, url, operator_token), private)
@@ -66,14 +75,9 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
             if hub.treasury:
                 start.stage("comparing its books with the chain")
                 await clock.sleep(RECONCILE_WITHIN_S * 1000, hub.treasury.looked)
-            write_private(
-                home.hub_file, json.dumps({"url": url_of(private), "token": operator_token}).encode()
-            )
             log.info("the %s hub %s is up at %s", terms.kind, identity.key, url)
-            start.ready()
-            await start.told_to_stop.wait()
+            await keep_until_stopped(home.hub_file, url_of(private), operator_token, start)
             log.info("stopping")
-            home.hub_file.unlink(missing_ok=True)
             nursery.cancel_scope.cancel()
 
 

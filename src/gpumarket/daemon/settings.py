@@ -11,7 +11,7 @@ from gpumarket.market.ask import MAX_LIFE_MS, read_market
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
-from gpumarket.records.units import typed_duration_ms, typed_size_mb
+from gpumarket.records.units import typed_duration_ms, typed_rate, typed_size_mb
 from gpumarket.settlement.hub import read_hub_url
 
 _DEFAULTS = {
@@ -20,6 +20,7 @@ _DEFAULTS = {
     "api": "127.0.0.1:0",
     "ask_ttl": "3m",
     "image_cache": "50GB",
+    "relay_rate": "100Mbit/s",
 }
 _HUB_KEYS = ("hub", "hub_key", "hub_kind", "hub_ca")
 _PEER_KEYS = ("relay", "announce", "lan", "private", "operator", "invite_code")
@@ -47,6 +48,7 @@ class Settings:
     image_cache_mb: int
     peers: tuple[str, ...]
     relay: bool
+    relay_rate: int
     announce: tuple[str, ...]
     lan: bool
     private: bool  # This node is the operator.
@@ -79,6 +81,7 @@ class Settings:
             image_cache_mb=fields.parsed("image_cache", typed_size_mb),
             peers=fields.texts("peers", 64),
             relay=fields.flag("relay"),
+            relay_rate=fields.parsed("relay_rate", _read_relay_rate),
             announce=fields.texts("announce", 4),
             lan=fields.flag("lan"),
             private=fields.flag("private"),
@@ -102,6 +105,12 @@ class Settings:
 
 def _file(home: Home) -> SettingsFile:
     return SettingsFile(home.path / "config.toml", _DEFAULTS)
+
+
+def _read_relay_rate(text: str) -> int:
+    if (rate := typed_rate(text)) < 62_500:
+        raise BadInput(f"it must be at least 500kbit/s, or vouchers would be late, and not {text}.")
+    return rate
 
 
 def _read_ttl_ms(text: str) -> int:

@@ -73,6 +73,7 @@ class Ending(NamedTuple):
 
 
 CANCELLED = Ending("cancelled", "it was cancelled.")
+ABANDONED = Ending("abandoned", "its caller hung up before it was filled.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,8 @@ class Bid:
     starts: int = 0  # and how often all of them started.
     used_ms: int = 0  # Of its term, by leases before the current ones.
     finished: bool = False
+    is_attended: bool = False  # An order for now that is to buy nothing once its caller has left.
+    max_priority: int | None = None  # Its token's.
 
     @property
     def is_resting(self) -> bool:
@@ -103,10 +106,16 @@ class Bid:
         return self.order.now and not self.starts
 
     @property
+    def priority(self) -> int:
+        return (
+            self.order.priority if self.max_priority is None else min(self.order.priority, self.max_priority)
+        )
+
+    @property
     def rank(self) -> tuple[int, float, int]:
         """The least is served first."""
         most = self.order.request.max_rate
-        return -self.order.priority, -(float("inf") if most is None else most) * self.order.nodes, self.number
+        return -self.priority, -(float("inf") if most is None else most) * self.order.nodes, self.number
 
     @property
     def limits(self) -> Limits:

@@ -21,6 +21,8 @@ class Token:
     max_cards: int | None  # At one time.
     created_ms: int
     revoked: bool = False
+    max_priority: int | None = 0  # A bid that states more counts as having this.
+    suspended: bool = False  # It comes from a backup, and may have been revoked since.
     # The store keeps these two.
     claimed: int = 0  # What its leases have cost, and what is set aside for those that run.
     paid: int = 0

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from itertools import islice
 
 from gpumarket.market.ask import MAX_OFFER_BYTES
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.offers.descriptor import Descriptor, describe_offer
 from gpumarket.market.offers.labels import STANDARD_KEYS, typed_labels
 from gpumarket.market.offers.offer import Offer, offer_id, parse_offer
+from gpumarket.market.offers.slips import slips_in
 from gpumarket.market.offers.terms import TERMS_KEY, JobTerms, PaymentTerms
 from gpumarket.market.offers.tidy import tidy_offer
 from gpumarket.market.search.affinity import as_number
@@ -51,6 +53,14 @@ def offers_to_sell(document: object, choices: Choices, now_ms: int) -> list[Offe
                 raise BadInput(f"another offer has the id {quoted(offer.id)} too. Give each its own.")
         offers[offer.id] = offer
     return list(offers.values())
+
+
+def slips_of(document: object) -> list[str]:
+    return [
+        f"{describe_offer(written, position)}: {slip}"
+        for position, written in enumerate(Descriptor.read(document).offers)
+        for slip in islice(slips_in(written), 8)
+    ]
 
 
 def _to_sell(written: Fields, choices: Choices, updated: str) -> Offer:

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, cast
 
-from gpumarket.market.ask import Ask
+from gpumarket.market.ask import Ask, AskKey
+from gpumarket.market.offers.conforming import conform, harmless
 from gpumarket.market.offers.offer import Offer
+from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.terms import TERMS_KEY
 from gpumarket.market.prices import card_title, rate_per_card
 from gpumarket.records.jsontext import dump_json, load_json
@@ -20,13 +22,19 @@ MAX_PUBLISHED = 1000
 MAX_PUBLISHED_CHARACTERS = 2 * 2**20
 
 
+class Shown(NamedTuple):
+    text: str
+    free: Size
+    since_ms: int
+
+
 class Top(NamedTuple):
     offers: list[str]  # Each as JSON text.
     out_of: int
-    updated_ms: int
+    shown: Mapping[AskKey, Shown]
 
 
-def top_of_book(asks: Iterable[Ask]) -> Top:
+def top_of_book(asks: Iterable[Ask], before: Top | None = None) -> Top:
     """Every card's cheapest offer, then every card's second, and so on, so that cheap cards crowd out no dear ones."""
     by_card: defaultdict[str, list[tuple[int, tuple[str, str], Ask, Offer]]] = defaultdict(list)
     for ask in asks:
@@ -36,15 +44,17 @@ def top_of_book(asks: Iterable[Ask]) -> Top:
     columns = sorted(
         map(sorted, by_card.values()), key=lambda c: (not c[0][3].gpu.card.sizes_gb, -len(c), c[0][:2])
     )
-    offers, room, updated_ms = [], MAX_PUBLISHED_CHARACTERS, 0
+    offers, room, shown = [], MAX_PUBLISHED_CHARACTERS, {}
     for _, _, ask, offer in islice(filter(None, chain.from_iterable(zip_longest(*columns))), MAX_PUBLISHED):
-        changed_ms = ask.created_ms if offer.updated_ms is None else min(offer.updated_ms, ask.created_ms)
-        text = dump_json(_published(ask, offer, changed_ms))
+        # An offer's own `updated` stays as it is when cards are leased or freed. A mere refresh changes nothing.
+        was, now = before.shown.get(ask.key) if before else None, Shown(offer.text, ask.free, ask.created_ms)
+        now = was if was and was[:2] == now[:2] else now
+        text = dump_json(harmless(_published(ask, offer, now.since_ms)))
         if (room := room - len(text)) < 0:
             break
         offers.append(text)
-        updated_ms = max(updated_ms, changed_ms)
-    return Top(offers, sum(map(len, columns)), updated_ms)
+        shown[ask.key] = now
+    return Top(offers, sum(map(len, columns)), shown)
 
 
 def _published(ask: Ask, offer: Offer, changed_ms: int) -> dict[str, Any]:
@@ -67,11 +77,12 @@ def _published(ask: Ask, offer: Offer, changed_ms: int) -> dict[str, Any]:
             block["range"]["price"]["interval"] = block["range"]["price"].get("interval") or price["interval"]
         gpu["count"] = smallest.cards
         price |= {"amount": Decimal(short_usd(pricing.rate(smallest) or 0)), "interval": "hour"}
-    name = written.get("name")
+    conform(written)
+    name = harmless(written).get("name")
     short = offer.id if len(offer.id) <= 95 else hashlib.sha256(offer.id.encode()).hexdigest()
     return written | {
         "id": f"{short}@{ask.seller.removeprefix(KEY_PREFIX)[:32]}",  # Sellers choose their ids alone.
-        "name": name if isinstance(name, str) and name else offer.id,
+        "name": name if isinstance(name, str) and name else offer.gpu.title,
         "kind": "p2p",
         "model": "p2p",
         "stock": "in_stock",

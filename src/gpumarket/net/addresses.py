@@ -14,6 +14,7 @@ from gpumarket.records.keys import KEY_PREFIX, key_bytes
 
 # An Ed25519 peer id is the identity multihash of the key's protobuf, so it holds the key itself.
 _ED25519_ID_PREFIX = bytes.fromhex("002408011220")
+DNSADDR = "dnsaddr"  # A name whose TXT records hold whole addresses, so it has no port.
 _HOST_KINDS = ("ip4", "ip6", "dns", "dns4", "dns6")
 _ROUTE_WORDS = (["p2p"], ["p2p", "p2p-circuit", "p2p"])
 
@@ -24,7 +25,7 @@ class Endpoint(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"/{self.kind}/{self.host}/tcp/{self.port}"
+        return f"/{self.kind}/{self.host}" + f"/tcp/{self.port}" * (self.kind != DNSADDR)
 
 
 class Route(NamedTuple):
@@ -110,7 +111,7 @@ def _route(text: str) -> Route | None:
     endpoint, rest = _split(text)
     if (
         endpoint is None
-        or not endpoint.port
+        or not (endpoint.port or endpoint.kind == DNSADDR)
         or [*rest[:1], *rest[2:4]] not in _ROUTE_WORDS
         or len(rest) not in (2, 5)
     ):
@@ -127,6 +128,8 @@ def _split(text: str) -> tuple[Endpoint | None, list[str]]:
         parts = str(Multiaddr(text.strip())).split("/")[1:]
     except Exception:  # The library raises many kinds for text that it cannot parse.
         return None, []
+    if parts[:1] == [DNSADDR]:
+        return Endpoint(DNSADDR, parts[1], 0), parts[2:]
     if len(parts) < 4 or parts[0] not in _HOST_KINDS or parts[2] != "tcp":
         return None, []
     return Endpoint(parts[0], parts[1], int(parts[3])), parts[4:]

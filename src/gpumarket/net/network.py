@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import trio
+from libp2p.host import ping
 from libp2p.tools.anyio_service import background_trio_service
 from multiaddr import Multiaddr
 
@@ -31,7 +32,7 @@ from gpumarket.net.nat.presence import Presence
 from gpumarket.net.nat.punch import Puncher
 from gpumarket.net.nat.reach import Reach, Reached
 from gpumarket.net.nat.relay import Relay
-from gpumarket.net.transport.circuits import Circuits
+from gpumarket.net.transport.circuits import STOP_PROTOCOL, Circuits
 from gpumarket.net.transport.dialer import Dialer
 from gpumarket.net.transport.member_check import DOOR_PROTOCOL, MemberCheck
 from gpumarket.net.transport.requests import Requests
@@ -57,6 +58,7 @@ class Options:
     uses_lan: bool = False
     discovers: bool = False  # Otherwise it keeps to its named peers.
     peers_file: Path | None = None
+    relay_rate: float = float("inf")  # Bytes a second, each way, on each circuit.
 
 
 class Libp2pNetwork:
@@ -81,7 +83,7 @@ class Libp2pNetwork:
         self.host = host = GuardedHost(swarm, counts, lambda *asked: self._member_check.may_use(*asked))
         kept = set(map(peer_id_of, named))
         self.gossip = Gossip(host, topic_of(market), kept, counts, lambda key: self._member_check.admits(key))
-        self.relay = Relay(host) if options.is_relay else None
+        self.relay = Relay(host, options.relay_rate) if options.is_relay else None
         self._requests = requests = Requests(host, self._connect, nursery, counts)
         self._streams = Streams(host, self._connect, nursery, counts)
         self._member_check: MemberCheck = MemberCheck(swarm, requests, self.gossip)
@@ -90,7 +92,15 @@ class Libp2pNetwork:
         self.dialer = Dialer(swarm, circuits, named, known.routes_to, members.introduce)
         self._reach = Reach(swarm, requests)
         self.neighbours = Neighbours(
-            market, swarm, self.dialer, requests, members, known, self._own_entry, self._follows
+            market,
+            swarm,
+            self.dialer,
+            requests,
+            members,
+            known,
+            self._own_entry,
+            self._follows,
+            circuits.are_offered_by,
         )
         announced = [*map(read_announced, options.announce)]
         self.presence: Presence = Presence(swarm, self.neighbours, circuits, self._reach, announced)
@@ -142,7 +152,8 @@ class Libp2pNetwork:
         self._upkeep.addr_watchers.append(on_change)
 
     def guard(self, gate: Gate, open_protocols: Collection[str]) -> None:
-        self._member_check.guard(gate, [*open_protocols, PEERS_PROTOCOL])
+        """A stock relay is no member, and hangs up unless its pings are answered."""
+        self._member_check.guard(gate, [*open_protocols, PEERS_PROTOCOL, STOP_PROTOCOL, ping.ID])
 
     def favour(self, is_known: Callable[[str], bool]) -> None:
         self._favoured.append(is_known)
@@ -155,6 +166,9 @@ class Libp2pNetwork:
 
     def peers(self) -> Sequence[str]:
         return list(self.gossip.followers.values())
+
+    def quiet_peers(self) -> Sequence[str]:
+        return self.neighbours.quiet()
 
     def is_remote(self, peer: str) -> bool:
         conn = self.host.swarm.direct(peer)

@@ -95,7 +95,7 @@ class Node:
 
         # gossip/
         self.book = book = Book(context.max_asks, is_known=known.knows)
-        self.feed = feed = Feed(market, clock, network, counts, book, context.read_message)
+        self.feed = feed = Feed(identity.key, market, clock, network, counts, book, context.read_message)
         self.sync = sync = Sync(market, clock, random, network, counts, feed, known.knows)
 
         # seller/ and owner/

@@ -45,20 +45,34 @@ class Tokens:
             self._sweep()
 
     def create(
-        self, name: str, scopes: frozenset[Scope], budget: int | None = None, max_cards: int | None = None
+        self,
+        name: str,
+        scopes: frozenset[Scope],
+        budget: int | None = None,
+        max_cards: int | None = None,
+        max_priority: int = 0,
     ) -> tuple[Token, str]:
         """With its secret, which nothing can give again."""
         if taken := self._rows.get(name):
             fate = "was revoked, and its leases still name it" if taken.revoked else "exists"
             raise CannotDo("name_taken", f"the token {name} {fate}. Choose another name.")
         secret = f"gpm_{self._random.randbytes(24).hex()}"
-        token = Token(name, _digest(secret), scopes, budget, max_cards, self._clock.now_ms())
+        token = Token(
+            name, _digest(secret), scopes, budget, max_cards, self._clock.now_ms(), max_priority=max_priority
+        )
         with self._store.atomic():
             self._rows.save(token)
         return token, secret
 
     def all(self) -> list[Token]:
         return self._rows.all()
+
+    def suspended(self) -> list[str]:
+        return self._rows.suspended()
+
+    def suspend_all(self) -> None:
+        with self._store.atomic():
+            self._rows.suspend_all()
 
     def cards_of(self, token: Token) -> int:
         return self._store.spending.cards_of(token.name)

@@ -74,6 +74,9 @@ class Network(Protocol):
     def peers(self) -> Sequence[str]:
         """The connected peers that follow this market."""
 
+    def quiet_peers(self) -> Sequence[str]:
+        """Those of this market that it has dialled, and that send it no gossip."""
+
     def is_remote(self, peer: str) -> bool:
         """Whether it is connected across the internet, and not on this machine or its LAN."""
 

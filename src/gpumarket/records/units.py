@@ -16,6 +16,7 @@ _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
 _UNIT_MS = {"d": DAY_MS, "h": HOUR_MS, "m": 60_000, "s": 1000, "ms": 1}
 _SPAN = re.compile(_NUMBER + "(ms|[dhms])")
 _SIZE = re.compile(_NUMBER + "([mgt])(?:i?b)?")
+_RATE = re.compile(_NUMBER + "([kmg])(bit|b)(/s|ps|)", re.IGNORECASE)
 
 
 def format_instant(unix_ms: int) -> str:
@@ -65,3 +66,12 @@ def typed_size_mb(text: str) -> int:
     if not found:
         raise BadInput(f"{quoted(text)} is not a size. Write it with a unit, like 24GB or 512MB.")
     return int(-(-Fraction(found[1]) * 1024 ** "mgt".index(found[2]) // 1))
+
+
+def typed_rate(text: str) -> int:
+    """Bytes a second. As for networks, the prefixes count in thousands."""
+    found = _RATE.fullmatch("".join(text.split()))
+    if not found:
+        raise BadInput(f"{quoted(text)} is not a rate. Write it with a unit, like 20Mbit/s or 2MB/s.")
+    is_bits = found[3].lower() == "bit" or (found[3] == "b" and (found[2].isupper() or found[4] == "ps"))
+    return int(Fraction(found[1]) * 1000 ** (1 + "kmg".index(found[2].lower())) / (8 if is_bits else 1))

@@ -14,6 +14,7 @@ class BidJson(TypedDict):
     order: BidOrderJson
     leases: list[str]  # All that it has been filled with, oldest first.
     current: list[str]  # Those that it holds now, by rank.
+    priority: int  # That of its order, or the highest that its token may have.
     jobs: list[str]  # By rank.
     paid_usd: Usd
     created_at: Instant

@@ -31,12 +31,15 @@ class OfferJson(TypedDict):
 
 class PlannedJson(OfferJson):
     price_basis: str
+    after_fee_usd: Usd | None  # What its seller gets of `usd_per_hour`.
     sees_owner: bool  # Whether use by its owner can be noticed during a job.
     meters_owner: bool  # Whether by a program's load too, and not only by its memory.
 
 
 class PlanJson(TypedDict):
     offers: list[PlannedJson]
+    fee_bps: int | None  # The hub's. None while that does not answer.
+    warnings: list[str]  # Of keys that look like slips.
     wsl: bool
     problems: list[str]
     may_sleep: str | None  # Why the machine cannot be kept awake.

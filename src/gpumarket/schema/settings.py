@@ -14,6 +14,7 @@ _SCOPES = Field(
     "What it may do.", wanted="a list of at least one of read, buy and sell", min_length=1, max_length=8
 )
 _QUOTA = whole("The most cards that it may rent at one time.", 0, bounds.MAX_QUOTA)
+_PRIORITY = whole("A bid of its that states more counts as having this. Default: 0.", -(10**6), 10**6)
 _CAP = Field(_QUOTA.about, wanted="a number of cards, or null for no cap", ge=0, le=bounds.MAX_QUOTA)
 
 
@@ -99,6 +100,7 @@ class TokenOrderJson(Body):
     scopes: Annotated[_Scopes, _SCOPES]
     budget: NotRequired[Annotated[Amount, Field("The most USD over its whole life.")]]
     max_cards: NotRequired[Annotated[int, _QUOTA]]
+    max_priority: NotRequired[Annotated[int, _PRIORITY]]
 
 
 class TokenChangeJson(Body, total=False):
@@ -107,3 +109,5 @@ class TokenChangeJson(Body, total=False):
     scopes: Annotated[_Scopes | None, _SCOPES]
     budget: Annotated[Amount | None, Field("The most USD over its whole life.")]
     max_cards: Annotated[int | None, _QUOTA]
+    max_priority: Annotated[int | None, _PRIORITY]
+    resume: Annotated[bool | None, Field("Let it work again after a restore.")]

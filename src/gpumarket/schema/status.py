@@ -64,6 +64,11 @@ class FaultJson(TypedDict):
     error: str
 
 
+class WarningJson(TypedDict):
+    code: str  # disk, twin or restored.
+    detail: str
+
+
 class StatusJson(TypedDict):
     key: str
     pid: int
@@ -92,6 +97,8 @@ class StatusJson(TypedDict):
     stranded: dict[str, int]  # Leases that wait for a hub which this node no longer uses, by its key.
     hooks: list[HookJson]
     faults: list[FaultJson]  # Errors of the node's own since it started. Only its owner is shown them.
+    warnings: list[WarningJson]
+    hosted: list[str]  # The sold leases on which a job is running.
     counts: dict[str, int]
 
 

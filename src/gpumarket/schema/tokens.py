@@ -15,6 +15,8 @@ class TokenJson(TypedDict):
     cards: int  # That it holds now.
     created_at: Instant
     revoked: bool
+    suspended: bool  # By a restore, until the owner resumes it.
+    max_priority: int | None
 
 
 class NewTokenJson(TokenJson):

@@ -11,7 +11,19 @@ from gpumarket.store.jobs import stored_order
 from gpumarket.store.pages import EVERYTHING, ON_PAGE, Listing, page_numbers
 from gpumarket.store.tokens import reached_by
 
-_IN_TEXT = ("created_ms", "expires_ms", "wish", "jobs", "current", "ending", "fills", "starts", "used_ms")
+_IN_TEXT = (
+    "created_ms",
+    "expires_ms",
+    "wish",
+    "jobs",
+    "current",
+    "ending",
+    "fills",
+    "starts",
+    "used_ms",
+    "is_attended",
+    "max_priority",
+)
 
 
 class BidRows:

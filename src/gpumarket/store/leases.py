@@ -48,8 +48,13 @@ class LeaseRows:
     def wish_of(self, intent: str) -> str | None:
         return first(self._sql.column("SELECT wish FROM intents WHERE id = ?", [intent]))
 
-    def add_intent(self, intent: str, wish: str, now_ms: int) -> None:
-        self._sql.write("INSERT OR IGNORE INTO intents VALUES (?, ?, ?)", [intent, wish, now_ms])
+    def is_attended(self, intent: str) -> bool:
+        """Whether it is for a caller that waits, and is to buy nothing once that has gone."""
+        return bool(self._sql.value("SELECT attended FROM intents WHERE id = ?", [intent]))
+
+    def add_intent(self, intent: str, wish: str, now_ms: int, is_attended: bool) -> None:
+        statement = "INSERT INTO intents VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET attended = ?4"
+        self._sql.write(statement, [intent, wish, now_ms, is_attended])
 
     def save(self, old: Lease | None, new: Lease) -> None:
         row = _counters(new)

@@ -262,3 +262,11 @@ def m013_hub_totals(db: Database) -> None:
 @migrations()
 def m014_stopped_hooks(db: Database) -> None:
     db.execute(STOPPED_HOOKS_SCHEMA)
+
+
+@migrations()
+def m015_callers(db: Database) -> None:
+    """A token that exists keeps its freedom to set any priority."""
+    db.execute("ALTER TABLE tokens ADD COLUMN max_priority INTEGER")
+    db.execute("ALTER TABLE tokens ADD COLUMN suspended INTEGER NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE intents ADD COLUMN attended INTEGER NOT NULL DEFAULT 0")

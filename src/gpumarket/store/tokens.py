@@ -19,13 +19,19 @@ class TokenRows:
     def all(self) -> list[Token]:
         return self._select("1 ORDER BY rowid")
 
+    def suspended(self) -> list[str]:
+        return self._sql.column("SELECT name FROM tokens WHERE suspended AND NOT revoked")
+
+    def suspend_all(self) -> None:
+        self._sql.write("UPDATE tokens SET suspended = NOT revoked")
+
     def save(self, token: Token) -> None:
         scopes = " ".join(sorted(token.scopes))
         row = [token.name, token.digest, scopes, token.budget, token.max_cards, token.created_ms]
         self._sql.write(
-            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, 0) ON CONFLICT (name) "
-            "DO UPDATE SET digest = ?2, scopes = ?3, budget = ?4, max_cards = ?5, revoked = ?7",
-            [*row, token.revoked],
+            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, 0, ?8, ?9) ON CONFLICT (name) DO UPDATE SET "
+            "digest = ?2, scopes = ?3, budget = ?4, max_cards = ?5, revoked = ?7, max_priority = ?8, suspended = ?9",
+            [*row, token.revoked, token.max_priority, token.suspended],
         )
 
     def _select(self, condition: str, *parameters: object) -> list[Token]:
@@ -42,5 +48,8 @@ def reached_by(token: Token | None, *, or_sold: bool = False) -> tuple[str, list
 
 
 def _token(row: dict[str, Any]) -> Token:
-    row |= {"scopes": frozenset(map(Scope, row["scopes"].split())), "revoked": bool(row["revoked"])}
+    row |= {
+        "scopes": frozenset(map(Scope, row["scopes"].split())),
+        **{name: bool(row[name]) for name in ("revoked", "suspended")},
+    }
     return Token(**row)

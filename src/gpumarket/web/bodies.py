@@ -81,6 +81,8 @@ def answer_errors_as_problems(app: FastAPI, daemon: str = "node") -> None:
             case BadInput() | CannotDo():
                 status = _STATUS_OF_CODE.get(error.code, 400 if isinstance(error, BadInput) else 409)
                 return problem(status, error.code, str(error))
+            case ClientDisconnect():
+                return problem(408, "request_timeout", "the caller hung up.")
             case HTTPException():
                 code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
                 return problem(error.status_code, code, error.detail, error.headers)

@@ -10,6 +10,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
+from mcp.shared.exceptions import MCPError
 
 from gpumarket.cli.mcp.strangers import CLOSING, OPENING, untrusted
 from gpumarket.records.errors import CannotDo
@@ -69,7 +70,9 @@ async def test_without_a_budget_it_only_reads(buyer):
         assert tools.keys() == READING
         assert all(tool.annotations.read_only_hint for tool in tools.values())
         assert (await agent.call("prices", gpu=["4090"]))["prices"][0]["low_usd"] == "3.600000"
-        assert "--budget" in await agent.complaint("rent", gpu=["4090"])
+        with pytest.raises(MCPError, match="--budget") as unknown:
+            await agent.call("rent", gpu=["4090"])
+        assert unknown.value.code == -32602
         assert (await agent.call("search", max_price="1"))["removed_by"]
     assert buyer.http().get("/v1/tokens/reader").json()["scopes"] == ["read"]
     async with started(buyer, "reader", "1") as trusted:

@@ -22,8 +22,8 @@ def call(caller, server, addrs=None):
 
 
 @pytest.fixture
-async def relay(nursery):
-    return await start_host(nursery, is_relay=True)
+async def relay(nursery, request):
+    return await start_host(nursery, is_relay=True, relay_rate=getattr(request, "param", float("inf")))
 
 
 @pytest.fixture
@@ -101,3 +101,31 @@ async def test_a_buyer_that_can_be_dialled_is_dialled_back(nursery, relay, hidde
     carried = relay.network.relay.carried_bytes
     await buyer.network.request(seller.key, ECHO, bytes(100_000), timeout_ms=30_000)
     assert relay.network.relay.carried_bytes < carried + 100_000
+
+
+@pytest.mark.parametrize("relay", [250_000], indirect=True)
+async def test_a_request_overtakes_the_transfers_on_a_throttled_circuit(nursery, relay, hidden):
+    async def swallow(_, stream):
+        while True:
+            await stream.receive()
+
+    async def pour():
+        async with buyer.network.open_stream(seller.key, "/test/bulk/1") as stream:
+            opened.append(stream)
+            await go.wait()
+            while True:
+                await stream.send(bytes(250_000))
+
+    seller, buyer, opened, go = await hidden(), await hidden(), [], trio.Event()
+    seller.network.serve_streams("/test/bulk/1", swallow)
+    await call(buyer, seller)
+    for _ in range(8):
+        nursery.start_soon(pour)
+    await until(lambda: len(opened) == 8)
+    go.set()
+    began, counter = trio.current_time(), relay.network.relay
+    await until(lambda: counter.carried_bytes > 700_000)
+    before = counter.carried_bytes
+    await call(buyer, seller)
+    assert counter.carried_bytes - before < 300_000  # Of the 2 MB that were waiting to be sent.
+    assert counter.carried_bytes < 250_000 * (trio.current_time() - began + 2.5)

@@ -208,3 +208,39 @@ async def test_a_token_cannot_take_all_of_a_nodes_bids(market, buyer, monkeypatc
     with pytest.raises(CannotDo, match="a token may have 1"):
         await buyer.bid(gpu="H100", token="agent")
     assert (await buyer.bid(gpu="H100")).state == "open"
+
+
+async def test_a_tokens_priority_counts_for_no_more_than_it_may_have(market, buyer):
+    buyer.add_token("agent")
+    owners = await buyer.bid(gpu="H100", priority=1)
+    agents = await buyer.bid(gpu="H100", priority=1000, token="agent")
+    await market.add(sells=offer("H100"))
+    await trio.sleep(5)
+    assert [buyer.latest(bid).state for bid in (owners, agents)] == ["filled", "open"]
+
+
+async def test_small_bids_do_not_keep_their_tokens_quota_from_a_large_one_ahead_of_them(market, buyer):
+    await market.add(sells=[offer("H100", cards=2), offer("A10", cards=2)])
+    buyer.add_token("agent", max_cards=2)
+    first = [await buyer.bid(gpu="A10", token="agent", term_ms=term_ms) for term_ms in (10_000, 25_000)]
+    await filled(market, buyer, first[1])
+    large = await buyer.bid(gpu="H100", count=2, token="agent", term_ms=10_000)
+    small = [await buyer.bid(gpu="A10", token="agent", term_ms=20_000) for _ in range(6)]
+    await filled(market, buyer, large)
+    assert not any(buyer.latest(bid).starts for bid in small)
+    await filled(market, buyer, small[-1])
+
+
+async def test_a_bid_that_can_never_fit_its_quota_holds_up_no_other(market, buyer):
+    await market.add(sells=offer("H100", cards=4))
+    buyer.add_token("agent", max_cards=2)
+    await buyer.bid(gpu="H100", count=4, token="agent")
+    await trio.sleep(1)
+    assert await filled(market, buyer, await buyer.bid(gpu="4090", token="agent"))
+
+
+async def test_a_token_is_not_told_the_figures_of_the_daily_budget(seller, buyer):
+    buyer.add_token("agent")
+    buyer.set_daily("0")
+    with pytest.raises(CannotDo, match=r"^the node's daily budget has too little left\.$"):
+        await buyer.bid(token="agent", now=True)

@@ -309,3 +309,16 @@ async def test_a_new_lease_does_not_rewrite_the_others(market):
         await buyer.rent()
         stamps.add(seller.lease(first).updated_ms)
     assert len(stamps) <= 2 + int(trio.current_time() - began) < 5
+
+
+@pytest.mark.parametrize("leave_after_ms", range(0, 120, 10))
+async def test_a_caller_that_leaves_at_any_moment_has_its_lease_or_pays_nothing(
+    market, seller, buyer, leave_after_ms
+):
+    try:
+        await buyer.rent(key="k", leave_after_ms=leave_after_ms)
+        assert [lease.state for lease in buyer.leases()] == ["running"]
+    except CannotDo:
+        await trio.sleep(20)
+        assert not [lease for lease in (*buyer.leases(), *seller.leases()) if lease.paid or not lease.ended]
+        assert (await buyer.rent(key="k")).state == "running"

@@ -7,6 +7,7 @@ from typing import cast
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
+from gpumarket.api.attendance import CallerState, nothing_was_bought, while_attended
 from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
 from gpumarket.api.routes.jobs import require_folders
@@ -36,6 +37,7 @@ def bid_json(node: Node, bid: Bid) -> BidJson:
         "leases": leases,
         "current": list(bid.current) if bid.state is not BidState.OPEN else [],
         "jobs": list(bid.jobs),
+        "priority": bid.priority,
         "paid_usd": format_usd(paid),
         "created_at": format_instant(bid.created_ms),
         "expires_at": instant(bid.expires_ms),
@@ -55,15 +57,28 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     @router.post("/bids", response_model=BidJson)
     @open_to(Scope.BUY)
     @repeated(Repeat.BY_ITSELF)
-    async def place(request: Request, body: BidOrderJson, idempotency_key: IdempotencyKey = None) -> Response:
+    async def place(
+        request: Request,
+        body: BidOrderJson,
+        idempotency_key: IdempotencyKey = None,
+        caller: CallerState = None,
+    ) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
         token = name_of(request)
-        is_repeat = bool(idempotency_key and bids.has_key(idempotency_key, token))
+        earlier = bids.with_key(idempotency_key, token) if idempotency_key else None
+        if caller == "gone":
+            if earlier is None:
+                raise nothing_was_bought()
+            return answer(shown(earlier))
+        is_repeat, is_attended = earlier is not None, not idempotency_key or caller == "waiting"
         order = await staging.placed(body, token, is_repeat=is_repeat)
         if (job := BidOrder.of(order).job) and not is_repeat:
             require_folders(job)
-        bid = bids.place(order, idempotency_key, token)
-        return answer(shown(await bids.outcome(bid) if bid.order.now else bid))
+        bid = bids.place(order, idempotency_key, token, is_attended=is_attended)
+        if bid.order.now:
+            wait = partial(bids.outcome, bid)
+            bid = await (while_attended(request, wait) if is_attended else wait())
+        return answer(shown(bid))
 
     @router.get("/bids", response_model=list[BidJson], responses=AS_LINES)
     @open_to_all

@@ -64,6 +64,9 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
     @open_to(Scope.SELL)
     async def resume() -> Response:
         """List the cards again, without waiting until they have been unused for a while."""
+        if node.listings.twins.has_twin:
+            node.listings.twins.forget()
+            node.listings.touch_all()
         done = set_paused(False)
         await preemption.settle()
         return done

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from gpumarket.api.access import caller_of, name_of, open_to_all
+from gpumarket.api.attendance import until_hung_up
 from gpumarket.api.routes.event_reader import EVENT_ID, Events, Reader
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, quoted, suggestion
@@ -61,8 +62,7 @@ class _Stream(Response):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._pour, send)
                 nursery.start_soon(self._keep_the_book)
-                while (await receive())["type"] != "http.disconnect":
-                    pass
+                await until_hung_up(receive)
                 nursery.cancel_scope.cancel()
         finally:
             streams[self._token] -= 1

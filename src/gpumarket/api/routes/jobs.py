@@ -12,6 +12,7 @@ from fastapi import APIRouter, Query, Request, Response
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
 from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
+from gpumarket.api.routes.job_callers import JobCallers
 from gpumarket.api.routes.leases import IdempotencyKey
 from gpumarket.api.staging import Staging, staged_results
 from gpumarket.jobs.ignoring import exclude_spec
@@ -65,7 +66,8 @@ def job_json(node: Node, run: Run) -> JobJson:
 def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     runs = node.jobs
 
-    shown = partial(job_json, node)
+    shown, callers = partial(job_json, node), JobCallers(node)
+    callers.add_to(router)
 
     @router.post("/jobs", response_model=JobJson)
     @open_to(Scope.BUY)
@@ -97,7 +99,8 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     @open_to_all
     async def job(id: str, request: Request) -> Response:
         """One job, named by the start of its id or of one of its leases' ids."""
-        return answer(shown(runs.find(id, caller_of(request))))
+        callers.note_look((run := runs.find(id, caller_of(request))).id)
+        return answer(shown(run))
 
     @router.delete("/jobs/{id}", response_model=JobJson)
     @open_to(Scope.BUY)

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Request, Response
 
 from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
+from gpumarket.api.attendance import CallerState, nothing_was_bought, while_attended
 from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
 from gpumarket.lease.jobs.job import runs_jobs_for
@@ -41,12 +42,18 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
     @router.post("/leases", response_model=LeaseJson)
     @open_to(Scope.BUY)
     @repeated(Repeat.BY_ITSELF)
-    async def rent(request: Request, body: RentJson, idempotency_key: IdempotencyKey = None) -> Response:
+    async def rent(
+        request: Request, body: RentJson, idempotency_key: IdempotencyKey = None, caller: CallerState = None
+    ) -> Response:
         """Rent the best match. With the same Idempotency-Key again, the answer is the same lease."""
-        lease = await node.buyer.rent(
-            MarketRequest.of(body), limits_of(body), idempotency_key, token=name_of(request)
-        )
-        return answer(shown(lease))
+        token, is_attended = name_of(request), not idempotency_key or caller == "waiting"
+        if caller == "gone":
+            if not (idempotency_key and (earlier := await node.buyer.rented_with(idempotency_key, token))):
+                raise nothing_was_bought()
+            return answer(shown(earlier))
+        order = MarketRequest.of(body), limits_of(body), idempotency_key, token
+        shop = partial(node.buyer.rent, *order, is_attended=is_attended)
+        return answer(shown(await (while_attended(request, shop) if is_attended else shop())))
 
     @router.get("/leases", response_model=list[LeaseJson], responses=AS_LINES)
     @open_to_all

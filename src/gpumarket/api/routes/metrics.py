@@ -56,7 +56,7 @@ class _NodeCollector(Collector):
             (
                 "jobs",
                 "Jobs that it is running for others.",
-                node.job_server.running() if node.job_server else 0,
+                len(node.job_server.running()) if node.job_server else 0,
             ),
             ("tasks", "Tasks that are alive in the daemon.", trio.lowlevel.current_statistics().tasks_living),
             ("unpaid_usd", "What it has served and not been paid for.", sold.unpaid / MICRO),

@@ -2,10 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.access import keep_to_owner, open_to
+from gpumarket.api.access import caller_of, keep_to_owner, open_to
 from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.lease.hub.receipt import fee_on
 from gpumarket.lease.token import Scope
-from gpumarket.market.listing import Choices
+from gpumarket.market.listing import Choices, slips_of
 from gpumarket.market.offers.images import read_pattern, read_registry
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
@@ -18,7 +19,7 @@ from gpumarket.node.seller.listings import Backing
 from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.keys import typed_key
-from gpumarket.records.money import format_usd
+from gpumarket.records.money import format_usd, read_usd
 from gpumarket.schema import views
 from gpumarket.schema.fields import Json
 from gpumarket.schema.selling import OfferJson, PlanJson, PlannedJson
@@ -29,10 +30,13 @@ from gpumarket.web.bodies import answer
 def add_sell_routes(router: APIRouter, node: Node) -> None:
     listings = node.listings
 
-    def offers_answer(offers: list[Offer]) -> Response:
+    def offers_answer(request: Request, offers: list[Offer]) -> Response:
         published = {offer.id: offer for offer in (*offers, *listings.listed())}
         return answer(
-            [_offer_json(published[o.id], listings.free(o.id), listings.backing(o.id)) for o in offers]
+            [
+                _offer_json(request, published[o.id], listings.free(o.id), listings.backing(o.id))
+                for o in offers
+            ]
         )
 
     async def order_of(request: Request, body: SellJson) -> SellOrder:
@@ -44,9 +48,9 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
 
     @router.get("/offers", response_model=list[OfferJson])
     @open_to(Scope.SELL)
-    async def offers() -> Response:
+    async def offers(request: Request) -> Response:
         """What this node sells."""
-        return offers_answer(listings.listed())
+        return offers_answer(request, listings.listed())
 
     @router.post("/plan", response_model=PlanJson)
     @open_to(Scope.SELL)
@@ -54,8 +58,11 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     async def plan(request: Request, body: SellJson) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
         (items, survey), rig = await node.sell_planner.plan(await order_of(request, body)), node.context.rig
+        fee_bps = await node.wallet.fee_bps()
         shape: PlanJson = {
-            "offers": [_planned_json(item) for item in items],
+            "offers": [_planned_json(request, item, fee_bps) for item in items],
+            "fee_bps": fee_bps,
+            "warnings": [] if body.get("offers") is None else slips_of(body["offers"]),
             "wsl": bool(survey and survey.host.is_wsl),
             "problems": list(survey.problems) if survey else [],
             "may_sleep": await rig.why_it_may_sleep() if rig and survey else None,
@@ -66,19 +73,19 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     @open_to(Scope.SELL)
     async def sell(request: Request, body: SellJson) -> Response:
         """List the offers given, or else the detected cards: all or none. An id that is listed is replaced."""
-        return offers_answer(await node.sell_planner.sell(await order_of(request, body)))
+        return offers_answer(request, await node.sell_planner.sell(await order_of(request, body)))
 
     @router.delete("/offers", response_model=list[OfferJson])
     @open_to(Scope.SELL)
-    async def unsell_all() -> Response:
+    async def unsell_all(request: Request) -> Response:
         """Withdraw every offer. Their leases go on."""
         offers = listings.listed()
         listings.unsell([offer.id for offer in offers])
-        return offers_answer(offers)
+        return offers_answer(request, offers)
 
     @router.delete("/offers/{id:path}", response_model=list[OfferJson])
     @open_to(Scope.SELL)
-    async def unsell(id: str) -> Response:
+    async def unsell(id: str, request: Request) -> Response:
         """Withdraw one offer, named by its id or a unique prefix of it. Its leases go on."""
         listed = {offer.id: offer for offer in listings.listed()}
         found = [listed[id]] if id in listed else [o for o in listed.values() if id and o.id.startswith(id)]
@@ -88,7 +95,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
             some = ", ".join(quoted(offer.id) for offer in found[:3])
             raise BadInput(f"several offers start with {quoted(id)}, such as {some}.", "ambiguous_id")
         listings.unsell([found[0].id])
-        return offers_answer(found)
+        return offers_answer(request, found)
 
 
 def _sell_order(body: Json) -> SellOrder:
@@ -117,17 +124,26 @@ def _sell_order(body: Json) -> SellOrder:
     )
 
 
-def _planned_json(item: Planned) -> PlannedJson:
+def _planned_json(request: Request, item: Planned, fee_bps: int | None) -> PlannedJson:
+    offer = _offer_json(request, item.offer, item.offer.pricing.capacity, item.backing)
+    rate = read_usd(offer["usd_per_hour"])
     is_watched = len(item.cards) == item.offer.pricing.capacity.cards
     return {
-        **_offer_json(item.offer, item.offer.pricing.capacity, item.backing),
+        **offer,
+        "after_fee_usd": None if fee_bps is None else format_usd(rate - fee_on(rate, fee_bps)),
         "price_basis": item.basis,
         "sees_owner": is_watched and all(card.shows_users for card in item.cards),
         "meters_owner": is_watched and all(card.shows_users and card.meters_users for card in item.cards),
     }
 
 
-def _offer_json(offer: Offer, free: Size, backing: Backing) -> OfferJson:
+def _offer_json(request: Request, offer: Offer, free: Size, backing: Backing) -> OfferJson:
+    def why(text: str | None) -> str | None:
+        """A mend names folders and users of the node's machine."""
+        return text and (
+            "the node's owner can see why, with `gpumarket offers`." if caller_of(request) else text
+        )
+
     pricing, rules = offer.pricing, backing.rules
     smallest = pricing.size_for(1) or pricing.stated
     rate = pricing.rate(smallest) or 0
@@ -143,8 +159,8 @@ def _offer_json(offer: Offer, free: Size, backing: Backing) -> OfferJson:
         "on_sale": not offer.hidden,
         "jobs": offer.jobs is not None and not backing.obstacle,
         "devices": list(backing.devices),
-        "no_jobs": backing.obstacle,
-        "no_capabilities": backing.limitation,
+        "no_jobs": why(backing.obstacle),
+        "no_capabilities": why(backing.limitation),
         "detected": offer.is_detected,
         "floor_usd": None if rules.floor is None else format_usd(min(rules.floor, rate)),
         "hours": list(rules.hours),

@@ -1,7 +1,7 @@
 """Routes that show the node and how it is reached."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from gpumarket.api.access import caller_of, open_to_all
 from gpumarket.api.idempotency import Repeat, repeated
 from gpumarket.lease.token import Scope, Token
 from gpumarket.node.node import Node
+from gpumarket.node.seller.twin_watch import TWIN
 from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.network import Link
 from gpumarket.schema import views
@@ -23,6 +24,8 @@ from gpumarket.schema.status import (
     StatusJson,
 )
 from gpumarket.web.bodies import answer
+
+_SEE_STATUS = "it fails. The node's owner can see why."
 
 
 class Links(Protocol):
@@ -56,7 +59,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         ahead_ms, clocks = node.sync.clocks.ahead_ms()
         waiting = node.history.waiting_for_hooks()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
-        token = caller_of(request)
+        token, hosted = caller_of(request), node.job_server.running() if node.job_server else []
         # It may name a sold lease.
         hub_error = node.redeemer.last_error if token is None or Scope.SELL in token.scopes else None
         shape: StatusJson = {
@@ -80,7 +83,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "asks": node.book.on_sale,
             "offers": len(node.listings.listed()),
             "leases": len(node.live_leases.live()) + len(node.buyer.live()),
-            "jobs": node.job_server.running() if node.job_server else 0,
+            "jobs": len(hosted),
             "paused": node.availability.is_paused,
             "settlement": "hub" if hub else "direct",
             "hub": _hub_json(hub, due.pop(hub.key, 0), hub_error) if hub else None,
@@ -89,7 +92,9 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
                 {
                     "kind": kind,
                     "waiting": waiting.get(kind, 0),
-                    "last_error": errors.get(kind, "it is not set"),
+                    "last_error": errors.get(kind, "it is not set")
+                    if token is None
+                    else errors.get(kind, "-") and _SEE_STATUS,
                 }
                 for kind in {**errors, **waiting}
             ],
@@ -98,6 +103,10 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
                 for (kind, name), error in context.faults.latest.items()
                 if token is None
             ],
+            "warnings": [
+                {"code": code, "detail": detail} for code, detail in _warnings(node, token) if detail
+            ],
+            "hosted": hosted if token is None or Scope.SELL in token.scopes else [],
             "counts": dict(sorted(context.counts.items())),
         }
         return answer(shape)
@@ -108,6 +117,17 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         """Have up to three peers try to dial this node."""
         return answer(
             [dict(zip(ReachJson.__annotations__, each, strict=True)) for each in await links.check_reach()]
+        )
+
+
+def _warnings(node: Node, token: Token | None) -> Iterator[tuple[str, str | None]]:
+    yield "disk", node.history.disk_trouble()
+    yield "twin", TWIN if node.listings.twins.has_twin else None
+    if token is None and (names := node.tokens.suspended()):
+        mend = "`gpumarket token change NAME --resume` lets one work again."
+        yield (
+            "restored",
+            f"these tokens may have been revoked since the backup: {', '.join(names[:20])}. {mend}",
         )
 
 

@@ -31,6 +31,8 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
             "cards": tokens.cards_of(token),
             "created_at": format_instant(token.created_ms),
             "revoked": token.revoked,
+            "suspended": token.suspended,
+            "max_priority": token.max_priority,
         }
 
     @router.post("/tokens", response_model=NewTokenJson)
@@ -39,7 +41,9 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
 
         def create() -> Response:
             scopes, budget = frozenset(map(Scope, body["scopes"])), maybe_usd(body.get("budget"))
-            token, secret = tokens.create(body["name"], scopes, budget, body.get("max_cards"))
+            token, secret = tokens.create(
+                body["name"], scopes, budget, body.get("max_cards"), body.get("max_priority", 0)
+            )
             return answer({**shown(token), "token": secret})
 
         return once(request, create)
@@ -63,6 +67,8 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
             scopes=frozenset(map(Scope, body.get("scopes") or token.scopes)),
             budget=maybe_usd(body.get("budget")) if "budget" in body else token.budget,
             max_cards=body.get("max_cards", token.max_cards),
+            max_priority=body.get("max_priority", token.max_priority),
+            suspended=token.suspended and not body.get("resume"),
         )
         return answer(shown(tokens.change(changed)))
 

@@ -1,10 +1,12 @@
 """The book as a public descriptor, at the two addresses where OpenServer's readers look."""
 
 import hashlib
+import html
 import json
 
 import trio
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
 
 from gpumarket.market.published import Top, top_of_book
 from gpumarket.node.node import Node
@@ -12,6 +14,19 @@ from gpumarket.records.units import format_instant
 from gpumarket.web.bodies import answer_errors_as_problems
 
 PATHS = ("/.well-known/opengpu.json", "/.well-known/openserver.json")
+_FRONT_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<link rel="openserver" href="{path}">
+<title>{market}: GPUs for rent</title>
+<h1>{market}</h1>
+<p>This is a peer-to-peer market for GPUs, which runs on gpumarket. <a href="{path}">Its offers</a> are public.
+<p>To rent one, install gpumarket, ask this market's operator for an invite, and run:
+<pre>gpumarket up --join INVITE
+gpumarket search
+gpumarket rent --gpu MODEL --for 1h</pre>
+"""
 _REST = 10  # After making the descriptor, it is served as it is for this many times as long as that took.
 
 
@@ -21,7 +36,8 @@ class WellKnown:
         self._lock = trio.Lock()
         self._version = -1
         self._fresh_until = 0.0
-        self._top = Top([], 0, 0)
+        self._top = Top([], 0, {})
+        self._updated_ms: int | None = None
         self._offers = self._digest = b""
 
     def add_to(self, app: FastAPI) -> None:
@@ -30,6 +46,12 @@ class WellKnown:
                 path, self.descriptor, methods=["GET"], responses={304: {"description": "As its ETag says."}}
             )
             app.add_api_route(path, self.descriptor, methods=["HEAD"], include_in_schema=False)
+        app.add_api_route("/", self.front_page, methods=["GET", "HEAD"], include_in_schema=False)
+
+    async def front_page(self) -> Response:
+        """`provider.web`, to which a reader goes for an offer that has no `url`."""
+        page = _FRONT_PAGE.format(market=html.escape(self._node.context.market), path=PATHS[1])
+        return HTMLResponse(page, headers={"content-security-policy": "default-src 'none'"})
 
     def public_app(self) -> FastAPI:
         """An app with nothing else on it."""
@@ -46,7 +68,7 @@ class WellKnown:
         scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
         head: dict[str, object] = {
             "provider": {"name": market, "web": f"{scheme}://{request.headers.get('host', '')[:256]}"},
-            "updated": format_instant(top.updated_ms) if top.offers else None,
+            "updated": self._updated_ms and format_instant(self._updated_ms),
             "gpumarket": {"market": market, "asks": top.out_of, "complete": len(top.offers) == top.out_of},
         }
         if len(top.offers) < top.out_of:
@@ -71,7 +93,9 @@ class WellKnown:
             if book.version == self._version or (began := trio.current_time()) < self._fresh_until:
                 return
             version = book.version
-            self._top = await trio.to_thread.run_sync(top_of_book, list(book))
+            before, self._top = self._top, await trio.to_thread.run_sync(top_of_book, list(book), self._top)
+            if self._top[:2] != before[:2]:  # Also when an offer has gone, or a reader would skip the file.
+                self._updated_ms = max(self._node.context.clock.now_ms(), (self._updated_ms or 0) + 1)
             self._version, self._offers = version, ",\n".join(self._top.offers).encode()
             self._digest = hashlib.sha256(self._offers).digest()
             # So that strangers cannot keep a node busy with a large book.

@@ -148,6 +148,8 @@ def budget(
 
 def _show(found: BidJson, as_json: bool) -> None:
     print_json(found) if as_json else _print_bids([found])
+    if found.get("priority", asked := found["order"].get("priority") or 0) < asked:
+        advise(f"Its priority counts as {found['priority']}, the highest that its token may have.")
 
 
 def _print_bids(found: Iterable[BidJson]) -> None:

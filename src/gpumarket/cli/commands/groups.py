@@ -1,6 +1,7 @@
 """`--nodes`: a group is a bid that is filled now or not at all."""
 
 import signal
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -28,25 +29,45 @@ def place(context: typer.Context, order: Json) -> tuple["Client", BidJson]:
     return client, client.place(cast(BidOrderJson, with_files_sent(client, order)))
 
 
-def place_now(context: typer.Context, order: Json) -> tuple["Client", BidJson]:
+def place_now(context: typer.Context, order: Json, *, is_attended: bool) -> tuple["Client", BidJson]:
+    from gpumarket.client.transport.caller import new_key
+
+    client, key = client_of(context), new_key()
+    wanted = cast(BidOrderJson, with_files_sent(client, {**order, "now": True}))
     try:
-        return place(context, {**order, "now": True})
-    except (KeyboardInterrupt, CannotDo) as error:
-        code = getattr(error, "code", "no_answer")
-        if code == "no_match" and not (client := client_of(context)).search(request_of(order)):
-            explain_book(client, order)
-        elif code == "no_answer":
-            advise(
-                "The node may have got the leases all the same. Look at `gpumarket bids` before renting again."
-            )
+        return client, client.place(wanted, key, "waiting" if is_attended else None)
+    except KeyboardInterrupt:
+        undo(lambda: client.cancel_bid(client.place(wanted, key, "gone")["id"]), "bids")
         raise
+    except CannotDo as error:
+        if error.code == "no_match" and not client.search(request_of(order)):
+            explain_book(client, order)
+        elif error.code == "no_answer":
+            advise_a_look("bids")
+        raise
+
+
+def undo(end: Callable[[], object], command: str) -> None:
+    """After Ctrl-C. The node buys nothing more by itself, but its answer may have been on the way."""
+    try:
+        end()
+    except (KeyboardInterrupt, CannotDo) as error:
+        if getattr(error, "code", None) != "not_found":
+            return advise_a_look(command)
+    return advise("Interrupted. Nothing is left running.")
+
+
+def advise_a_look(command: str) -> None:
+    advise(f"The node may have rented all the same. Look at `gpumarket {command}` before renting again.")
 
 
 def run_group(context: typer.Context, order: Json, *, detach: bool, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    client, bid = place_now(context, order)
+    client, bid = place_now(context, order, is_attended=not detach)
     code = 0
     with ExitStack() as stack:
+        for job_id in [] if detach else bid["jobs"][:1]:
+            stack.enter_context(client.attending(job_id))
         screens = {
             job_id: stack.enter_context(closing(RankScreen(rank, all_to_stderr=as_json)))
             for rank, job_id in enumerate(bid["jobs"])

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpumarket.cli.actions.daemons import start, stop
+from gpumarket.cli.commands.backups import Backup, NewFolder, copy_out, put_back
 from gpumarket.cli.display.money import print_hub
 from gpumarket.cli.display.output import advise, counted, print_json, print_pairs, print_result, say, usd
 from gpumarket.cli.options.common import (
+    Afresh,
     AsJson,
     Foreground,
     Ref,
@@ -20,8 +22,7 @@ from gpumarket.cli.options.common import (
     removable,
     text_option,
 )
-from gpumarket.client.home import Home
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id, typed_key
 from gpumarket.records.money import format_usd
 from gpumarket.schema.money import GrantJson
@@ -89,6 +90,7 @@ def up(
     min_transfer: Annotated[
         str | None, _usdc("--min-transfer", "USD", "The smallest deposit or withdrawal. Default: 0.01.")
     ] = None,
+    afresh: Afresh = False,
     foreground: Foreground = False,
     as_json: AsJson = False,
 ) -> None:
@@ -101,7 +103,7 @@ def up(
     changes = given(
         api=api, name=name, fee_bps=fee_bps, hold=hold, confirmations=confirmations, min_transfer=min_transfer
     )
-    changes |= given(rate_limit=rate_limit) | removable(proxies=proxy or None)
+    changes |= given(rate_limit=rate_limit, afresh=afresh or None) | removable(proxies=proxy or None)
     changes |= removable(url=url, webhook=webhook, rpc=rpc, token=token)
     changes |= removable(tls_cert=absolute(tls_cert), tls_key=absolute(tls_key), gas_key=absolute(gas_key))
 
@@ -192,7 +194,7 @@ def audit(context: typer.Context, as_json: AsJson = False) -> None:
 
     Example: gpumarket hub audit
     """
-    from gpumarket.daemon.hub_files import audit_home
+    from gpumarket.daemon.backups import audit_home
 
     found = audit_home(home_of(context))
     shown = {"issued": "issued", "redeemed": "redeemed", "fees": "fees", "paid_out": "paid_out"}
@@ -214,22 +216,18 @@ def audit(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 @hub.command()
-def backup(
-    context: typer.Context,
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new folder.", show_default=False)],
-    as_json: AsJson = False,
-) -> None:
+def backup(context: typer.Context, folder: NewFolder, as_json: AsJson = False) -> None:
     """Copy the hub's ledger, key and settings, while it runs. `--home DIR hub up` starts the copy.
 
     Example: gpumarket hub backup /backups/hub-2027-01-31
     """
-    from gpumarket.daemon.hub_files import back_up
+    copy_out(home_of(context), "hub", folder, as_json)
 
-    if not folder:
-        raise BadInput("name a folder for the backup.")
-    back_up(home_of(context), target := Home.find(folder))
-    print_result(
-        {"path": str(target.path)},
-        f"The hub is copied to {target.path}. That holds its key, so keep it private.",
-        as_json,
-    )
+
+@hub.command()
+def restore(context: typer.Context, folder: Backup, as_json: AsJson = False) -> None:
+    """Put a backup's ledger into this home, with whatever else the home has lost. The hub must be down.
+
+    Example: gpumarket hub restore /backups/hub-2027-01-31
+    """
+    put_back(home_of(context), "hub", folder, as_json)

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Annotated, cast
 
 import typer
@@ -52,7 +52,10 @@ def run(
     client = client_of(context)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job = client.run(cast(RunJson, with_files_sent(client, order)))
-    with closing(JobScreen(all_to_stderr=as_json)) as screen:
+    with (
+        nullcontext() if detach else client.attending(job["id"]),
+        closing(JobScreen(all_to_stderr=as_json)) as screen,
+    ):
         try:
             (job,) = follow_jobs(client, {job["id"]: screen}, until_running=detach)
         except (KeyboardInterrupt, BrokenPipeError):

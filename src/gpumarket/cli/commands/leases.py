@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from gpumarket.cli.commands.groups import place_now
+from gpumarket.cli.commands.groups import advise_a_look, place_now, undo
 from gpumarket.cli.commands.search import explain_book
 from gpumarket.cli.display.output import advise, print_json, print_list
 from gpumarket.cli.display.tables import print_leases
@@ -34,21 +34,24 @@ def rent(context: typer.Context, order: Json, as_json: AsJson = False) -> None:
     Example: gpumarket rent --gpu 4090 --max-price 0.50 --for 2h
     """
     if order.keys() & GroupJson.__annotations__:
-        bidder, bid = place_now(context, order)
+        bidder, bid = place_now(context, order, is_attended=True)
         held = [bidder.lease(each) for each in bid["leases"]]
         print_json(held) if as_json else print_leases(held)
         return advise(f"To stop paying for all of them: gpumarket cancel {bid['id'][:8]}")
+    from gpumarket.client.transport.caller import new_key
+
     client = client_of(context)
+    wanted, key = cast(RentJson, order), new_key()
     try:
-        lease = client.rent(cast(RentJson, order))
-    except (KeyboardInterrupt, CannotDo) as error:
-        code = getattr(error, "code", "no_answer")
-        if code == "no_match":
+        lease = client.rent(wanted, key, "waiting")
+    except KeyboardInterrupt:
+        undo(lambda: client.release(client.rent(wanted, key, "gone")["id"]), "leases")
+        raise
+    except CannotDo as error:
+        if error.code == "no_match":
             explain_book(client, order)
-        elif code == "no_answer":
-            advise(
-                "The node may have got the lease all the same. Look at `gpumarket leases` before renting again."
-            )
+        elif error.code == "no_answer":
+            advise_a_look("leases")
         raise
     _show(lease, as_json)
     if lease["state"] != "ended":

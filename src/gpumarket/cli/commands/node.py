@@ -1,14 +1,17 @@
 """Commands that start, stop and show the node."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from gpumarket.cli.actions.daemons import start, stop
-from gpumarket.cli.display.output import advise, counted, print_json, print_result
+from gpumarket.cli.display.output import advise, print_json, print_result
 from gpumarket.cli.display.status import print_status
+from gpumarket.cli.display.stopping import tell_what_stays
 from gpumarket.cli.options.common import (
+    Afresh,
     AsJson,
     Foreground,
     absolute,
@@ -19,6 +22,10 @@ from gpumarket.cli.options.common import (
     text_option,
 )
 from gpumarket.records.errors import BadInput, CannotDo, within
+from gpumarket.schema.jobs import JobJson
+
+if TYPE_CHECKING:
+    from gpumarket.client.client import Client
 
 
 def up(
@@ -31,6 +38,9 @@ def up(
         typer.Option(
             "--relay/--no-relay", help="Help nodes find each other, and relay for those behind routers."
         ),
+    ] = None,
+    relay_rate: Annotated[
+        str | None, text_option("--relay-rate", "RATE", "The most for each relayed pair. Default: 100Mbit/s.")
     ] = None,
     private: Annotated[
         bool | None,
@@ -81,6 +91,7 @@ def up(
     image_cache: Annotated[
         str | None, text_option("--image-cache", "SIZE", "For the images of buyers' jobs. Default: 50GB.")
     ] = None,
+    afresh: Afresh = False,
     foreground: Foreground = False,
     as_json: AsJson = False,
 ) -> None:
@@ -90,14 +101,18 @@ def up(
 
     Example: gpumarket up --relay --market lab --listen /ip4/0.0.0.0/tcp/4001
     """  # noqa: E501
-    changes = given(listen=listen, market=market, api=api, ask_ttl=ask_ttl, image_cache=image_cache)
+    changes = given(
+        listen=listen, market=market, api=api, ask_ttl=ask_ttl, image_cache=image_cache, afresh=afresh or None
+    )
     changes |= removable(
         peers=peer or None, publish=publish, hook=hook, webhook=webhook, settle=settle or None
     )
     changes |= removable(hub=hub, hub_key=hub_key, hub_ca=absolute(hub_ca))
     if hub is not None and not changes["hub"]:
         changes |= dict.fromkeys(("hub_key", "hub_kind", "hub_ca"))
-    changes |= given(relay=relay, lan=lan, private=private) | removable(announce=announce or None)
+    changes |= given(relay=relay, relay_rate=relay_rate, lan=lan, private=private) | removable(
+        announce=announce or None
+    )
     if private is False:
         changes |= dict.fromkeys(("operator", "invite_code"))
     if join is not None:
@@ -149,18 +164,19 @@ def down(context: typer.Context, as_json: AsJson = False) -> None:
     Example: gpumarket down
     """
     home = home_of(context)
-    try:
-        node = client_of(context).status(timeout_s=2)
-        live, jobs = node["leases"], node["jobs"]
-    except CannotDo:
-        live = jobs = 0
+    if (home.path / "node.pid").exists():
+        with suppress(CannotDo, BadInput):  # A node that hangs must be stopped all the same.
+            client = client_of(context)
+            if (node := client.status(timeout_s=2))["leases"]:
+                tell_what_stays(node, client.leases(live=True), _live_jobs(client))
     stop(home, "node", as_json)
-    if live:
-        advise(f"{counted(live, 'lease')} stayed open. `gpumarket up` within the credit window carries on.")
-    if jobs:
-        advise(
-            "Jobs keep their cards while they are paid for, even from a game. To stop them: `up`, then `pause`."
-        )
+
+
+def _live_jobs(client: "Client") -> list[JobJson]:
+    try:
+        return client.jobs(live=True)
+    except BadInput:  # A node of 0.1.0.
+        return [job for job in client.jobs(100) if not job["finished"]]
 
 
 def status(context: typer.Context, as_json: AsJson = False) -> None:

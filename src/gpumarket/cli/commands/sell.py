@@ -29,6 +29,7 @@ from gpumarket.schema.selling import OfferJson
 from gpumarket.schema.settings import SellJson
 
 _MAX_FILE_BYTES = 2**21
+_MOST_SLIPS = 20
 
 
 def _for_jobs(name: str, metavar: str, about: str) -> Any:
@@ -172,10 +173,12 @@ def sell(
 
 def _read_offers(name: str, terms: Mapping[str, int], labels: Mapping[str, str]) -> object:
     """They are checked here too, so that a complaint names the file."""
-    from gpumarket.market.listing import Choices, offers_to_sell
+    from gpumarket.market.listing import Choices, offers_to_sell, slips_of
 
     with within(name):
         document = read_json_file(name, _MAX_FILE_BYTES)
+        for slip in slips_of(document)[:_MOST_SLIPS]:  # First, since one may be why the file is refused.
+            advise(f"warning: {name}: {slip}")
         offers_to_sell(document, Choices(terms, labels), time.time_ns() // 10**6)
     return document
 

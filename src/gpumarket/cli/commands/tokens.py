@@ -1,5 +1,6 @@
 """Commands for the API's named tokens."""
 
+import re
 from typing import Annotated, cast
 
 import typer
@@ -21,6 +22,8 @@ from gpumarket.schema.tokens import TokenJson
 
 token = typer.Typer()
 
+_HIGHEST_PRIORITY = 10**6
+
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The token's name.", show_default=False)]
 _Scopes = Annotated[
     list[str] | None, text_option("--scope", "SCOPE", "read, buy or sell. Repeat it for several.")
@@ -28,6 +31,9 @@ _Scopes = Annotated[
 _Budget = Annotated[str | None, text_option("--budget", "USD", "The most that it may ever spend, or none.")]
 _MaxCards = Annotated[
     str | None, text_option("--max-cards", "N", "The most that it may hold at one time, or none.")
+]
+_MaxPriority = Annotated[
+    str | None, text_option("--max-priority", "N", "The highest that its bids count as. Default: 0.")
 ]
 
 
@@ -70,6 +76,7 @@ def create(
     scopes: _Scopes = None,
     budget: _Budget = None,
     max_cards: _MaxCards = None,
+    max_priority: _MaxPriority = None,
     ref: Ref = None,
     as_json: AsJson = False,
 ) -> None:
@@ -77,9 +84,13 @@ def create(
 
     Example: gpumarket token create agent --scope buy --budget 20 --max-cards 4
     """
-    limits = given(**_limits(budget, max_cards))
+    limits = given(**_limits(budget, max_cards, max_priority))
     if limits and "buy" not in _split(scopes):
-        raise BadInput("--budget and --max-cards limit what a token rents, so they need --scope buy.")
+        raise BadInput(
+            "--budget, --max-cards and --max-priority limit what a token rents, so they need --scope buy."
+        )
+    if (max_priority or "").lower() == "none":
+        limits["max_priority"] = _HIGHEST_PRIORITY
     order = {"name": name, "scopes": _split(scopes) or ["read"], **limits}
     made = client_of(context).create_token(cast(TokenOrderJson, order), ref)
     print_json(made) if wants_json(context, as_json) else print(made["token"])
@@ -93,14 +104,17 @@ def change(
     scopes: _Scopes = None,
     budget: _Budget = None,
     max_cards: _MaxCards = None,
+    max_priority: _MaxPriority = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Let it work again after a restore.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Change a token's scopes or limits. Its secret stays, and what it has spent still counts.
 
     Example: gpumarket token change agent --budget 50
     """
-    if not (changes := given(scopes=_split(scopes) if scopes else None) | _limits(budget, max_cards)):
-        raise BadInput("say what to change: --scope, --budget or --max-cards.")
+    changes = given(scopes=_split(scopes) if scopes else None, resume=resume or None)
+    if not (changes := changes | _limits(budget, max_cards, max_priority)):
+        raise BadInput("say what to change: --scope, --budget, --max-cards, --max-priority or --resume.")
     changed = client_of(context).change_token(name, cast(TokenChangeJson, changes))
     print_result(changed, _in_words(changed), wants_json(context, as_json))
 
@@ -123,9 +137,13 @@ def _split(scopes: list[str] | None) -> list[str]:
     return [scope.strip().lower() for text in scopes or () for scope in text.split(",")]
 
 
-def _limits(budget: str | None, max_cards: str | None) -> dict[str, object]:
+def _limits(budget: str | None, max_cards: str | None, max_priority: str | None) -> dict[str, object]:
     """Only the word `none` lifts one. An empty text is a variable that was never set."""
-    typed_ones = (("budget", "--budget", budget, exact_usd), ("max_cards", "--max-cards", max_cards, _cards))
+    typed_ones = (
+        ("budget", "--budget", budget, exact_usd),
+        ("max_cards", "--max-cards", max_cards, _cards),
+        ("max_priority", "--max-priority", max_priority, _priority),
+    )
     return {
         key: None if text.lower() == "none" else typed(option, text, parse)
         for key, option, text, parse in typed_ones
@@ -139,8 +157,16 @@ def _cards(text: str) -> int:
     return int(text)
 
 
+def _priority(text: str) -> int:
+    if not re.fullmatch("-?[0-9]{1,9}", text):
+        raise BadInput(f"{quoted(text)} is neither a whole number nor none.")
+    return int(text)
+
+
 def _row(each: TokenJson) -> tuple[object, ...]:
-    scopes = "revoked" if each["revoked"] else ",".join(each["scopes"])
+    scopes = (
+        "revoked" if each["revoked"] else "suspended" if each.get("suspended") else ",".join(each["scopes"])
+    )
     money = (usd(each["budget_usd"]), usd(each["spent_usd"]), usd(each["left_usd"]))
     return (
         each["name"],

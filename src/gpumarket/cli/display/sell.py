@@ -22,7 +22,10 @@ def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
         ("Market", _market(node)),
         *([("Clock", node["clock_warning"])] if node["clock_warning"] else []),
         ("Jobs", _jobs(offers[0], bool(node["hub"]) or is_allowing, bool(node["membership"]))),
-        ("Pay", _pay(node)),
+        (
+            "Pay",
+            _pay(node) + " It does not answer, so its fee is not known." * (plan.get("fee_bps", 0) is None),
+        ),
         ("You", _owner(plan)),
         *([] if plan["wsl"] else _for_each("Playing", offers, _playing)),
         *_for_each("Hours", offers, lambda o: f"{'; '.join(o['hours'])}, local time" if o["hours"] else ""),
@@ -61,6 +64,8 @@ def _cards(offer: PlannedJson) -> Iterator[tuple[str, str]]:
     yield "Cards", f"{offer['cards']} x {name}{memory}, {'detected' if offer['detected'] else 'declared'}"
     each = "one card" if offer["count"] == 1 else f"{offer['count']} cards"
     yield "Price", f"{usd(offer['usd_per_hour'])} an hour for {each}, {offer['price_basis']}"
+    if (kept := offer.get("after_fee_usd")) not in (None, offer["usd_per_hour"]):
+        yield "You get", f"{usd(kept)} an hour, after the hub's fee"
 
 
 def _market(node: StatusJson) -> str:

@@ -50,6 +50,7 @@ def print_status(status: StatusJson) -> None:
     for fault in status.get("faults", ()):  # A node that has not been restarted since an upgrade has none.
         name = fault["id"].rpartition(":")[2][:8]
         pairs.append(("failed", f"the {fault['kind']} {name}: {fault['error']}. See node.log."))
+    pairs += [("warning", each["detail"]) for each in status.get("warnings", ())]
     if dropped:
         pairs.append(("dropped", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in dropped.items())))
     print_pairs(pairs)

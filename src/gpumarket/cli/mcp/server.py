@@ -9,6 +9,7 @@ import trio
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
+from mcp.shared.exceptions import MCPError
 
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.mcp.account import AgentMarket, open_account
@@ -46,8 +47,9 @@ class _Session:
         return types.ListToolsResult(tools=[_described(*each) for each in self._tools.items()])
 
     async def call_tool(self, _: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+        tool = self._tool(call.name)
         try:
-            tool, given = self._tool(call.name), Fields(call.arguments or {})
+            given = Fields(call.arguments or {})
             _check(given, tool)
             return _result(await tool.act(Actions(await self.market(), self._grant), given))
         except (BadInput, CannotDo) as error:
@@ -58,7 +60,8 @@ class _Session:
     def _tool(self, name: str) -> Tool:
         if name not in self._tools:
             only_reads = f" {_READING}" * (self._grant.budget is None)
-            raise BadInput(f"{quoted(name)} is not a tool.{suggestion(name, self._tools)}{only_reads}")
+            told = f"{quoted(name)} is not a tool.{suggestion(name, self._tools)}{only_reads}"
+            raise MCPError(types.INVALID_PARAMS, told)
         return self._tools[name]
 
 

@@ -34,6 +34,10 @@ Job = Annotated[
     str, typer.Argument(help="The start of its id, or of its lease's or its bid's.", show_default=False)
 ]
 Foreground = Annotated[bool, typer.Option("--foreground", help="Stay in this terminal until Ctrl-C.")]
+Afresh = Annotated[
+    bool,
+    typer.Option("--afresh", help="Make a new key, database or settings where the home has lost its own."),
+]
 Ref = Annotated[
     str | None,
     typer.Option(

@@ -27,7 +27,7 @@ def read_catalogs(sources: list[str]) -> list[Catalog]:
         for warning in catalog.warnings[:_MOST_WARNINGS]:
             advise(f"warning: {warning}")
         if len(catalog.warnings) > _MOST_WARNINGS:
-            advise(f"warning: {source}: {len(catalog.warnings) - _MOST_WARNINGS} more offers were skipped.")
+            advise(f"warning: {source}: {len(catalog.warnings) - _MOST_WARNINGS} more like these.")
         catalogs.append(catalog)
     return catalogs
 

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import re
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -11,6 +12,8 @@ from urllib.parse import urlsplit
 
 from gpumarket.client.home import Daemon, Home, command_for
 from gpumarket.records.errors import BadInput, CannotDo, quoted
+
+_LOOKS = 25
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,19 @@ class Address:
     @classmethod
     def of(cls, home: Home, daemon: Daemon = "node") -> Self:
         path = home.api_file if daemon == "node" else home.hub_file
-        try:
-            found = json.loads(path.read_bytes())
-            return cls(found["url"], found["token"], str(home.path), daemon)
-        except PermissionError:
-            raise CannotDo("not_permitted", f"{path} belongs to another user.") from None
-        except (OSError, ValueError, LookupError, TypeError):
-            raise cls("", "", str(home.path), daemon).not_running() from None
+        for _ in range(_LOOKS):
+            try:
+                found = json.loads(path.read_bytes())
+                if found["url"].startswith("http") and found["token"].isascii():
+                    return cls(found["url"], found["token"], str(home.path), daemon)
+            except PermissionError:
+                raise CannotDo("not_permitted", f"{path} belongs to another user.") from None
+            except (OSError, ValueError, LookupError, TypeError, AttributeError):
+                pass
+            if not _seems_to_run(home, daemon):
+                break
+            time.sleep(0.1)  # A daemon writes the file again within a second.
+        raise cls("", "", str(home.path), daemon).not_running()
 
     @classmethod
     def find(cls, url: str | None, token: str | None, home: str | Path | None) -> Self:
@@ -81,6 +90,14 @@ def chosen_url(url: str | None, home: str | Path | None) -> str | None:
     if not is_good or not re.fullmatch("[!-~]+", url) or re.search("[@?#]", url):
         raise BadInput(f"{quoted(url)} is not a node's URL. Write it like https://HOST:PORT.")
     return parts.geturl().rstrip("/")
+
+
+def _seems_to_run(home: Home, daemon: Daemon) -> bool:
+    try:
+        os.kill(max(1, int((home.path / f"{daemon}.pid").read_text())), 0)
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True
 
 
 def _is_loopback(host: str) -> bool:

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -16,6 +16,8 @@ from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.jsontext import JSON_LINES, dump_json
 
 T = TypeVar("T")
+# Whether the caller of an order waits for it, so that nothing is bought once it hangs up, or has stopped waiting.
+CallerState = Literal["waiting", "gone"]
 
 TIMEOUT_S = 30.0
 LOST = ("no_node", "no_answer")
@@ -38,8 +40,9 @@ class Caller:
         *,
         key: str | None = None,
         timeout_s: float | None = TIMEOUT_S,
+        state: CallerState | None = None,
     ) -> Any:
-        headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json", **({"gpumarket-caller": state} if state else {})}
         if method == "POST":
             headers["idempotency-key"] = key or new_key()
         content = None if body is None else dump_json(body, ascii_only=True)

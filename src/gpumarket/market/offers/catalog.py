@@ -1,10 +1,12 @@
 """Another provider's descriptor, read for comparison. Its offers cannot be rented here."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 from gpumarket.market.offers.descriptor import Descriptor, describe_offer
 from gpumarket.market.offers.offer import Offer, gpu_block, read_offer
+from gpumarket.market.offers.slips import slips_in
 from gpumarket.market.offers.tidy import tidy_offer
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
@@ -19,7 +21,7 @@ class Catalog:
     source: str
     provider: str | None
     offers: list[Offer]
-    warnings: list[str]  # One for each offer that was skipped.
+    warnings: list[str]  # Of offers that were skipped, and of keys that look like slips.
 
     @classmethod
     def read(cls, source: str, document: object) -> Self:
@@ -48,6 +50,8 @@ class Catalog:
                     raise
                 warnings.append(f"{source}: skipped {error}")
             else:
+                name = describe_offer(written, position)
+                warnings += [f"{source}: {name}: {slip}" for slip in islice(slips_in(written), 8)]
                 offers[offer.id] = (
                     replace(offer, updated_ms=updated_ms) if offer.updated_ms is None else offer
                 )

@@ -1,7 +1,7 @@
 """Finding peers: nodes tell each other where they are and whom they know, and each keeps enough connections."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -56,6 +56,7 @@ class Neighbours:
     address_book: AddressBook
     _own: Callable[[], Entry]
     _follows: Callable[[Connection], bool]
+    _is_relay: Callable[[str], Awaitable[bool]]
 
     def __attrs_post_init__(self) -> None:
         self.watchers: list[Callable[[], None]] = []
@@ -75,7 +76,12 @@ class Neighbours:
         return {c.key: each.entry for c, each in self._neighbours.items() if each.entry and not c.is_closed}
 
     def relays(self) -> dict[str, Entry]:
-        return {key: entry for key, entry in self.entries().items() if entry.is_relay}
+        """The market's own come first, since a stock one cuts each circuit after a few kilobytes."""
+        found = [(key, entry) for key, entry in self.entries().items() if entry.is_relay]
+        return dict(sorted(found, key=lambda each: not self._has_spoken(each[0])))
+
+    def _has_spoken(self, key: str) -> bool:
+        return bool((neighbour := self.of(key)) and neighbour.has_spoken)
 
     def wanted(self) -> set[str]:
         """The connections that are worth keeping while they are idle."""
@@ -85,6 +91,10 @@ class Neighbours:
             *[*self.relays()][:WANTED_RELAYS],
             *self._dialer.named,
         }
+
+    def quiet(self) -> list[str]:
+        spoken = (conn for conn, each in self._neighbours.items() if each.has_spoken and conn.is_initiator)
+        return [conn.key for conn in spoken if not (conn.is_closed or self._follows(conn))]
 
     def is_settled(self) -> bool:
         return not self._asking
@@ -145,6 +155,7 @@ class Neighbours:
     def _start_asking(self, nursery: trio.Nursery, conn: Connection) -> None:
         async def ask() -> None:
             await self._ask(conn)
+            await self._try_as_relay(conn)
             self._asking.remove(conn)
             self._tell_watchers()
 
@@ -172,6 +183,12 @@ class Neighbours:
                 if entry.routes[0].key != self._swarm.key:
                     self.address_book.hear_of(entry)
 
+    async def _try_as_relay(self, conn: Connection) -> None:
+        """A stock libp2p relay knows nothing of markets. It is used only if the user has named it."""
+        neighbour, named = self._neighbours[conn], self._dialer.named.get(conn.key)
+        if named and not (neighbour.has_spoken or neighbour.refusal) and await self._is_relay(conn.key):
+            neighbour.entry = Entry(named, is_relay=True)
+
     async def _answer(self, key: str, data: bytes) -> bytes:
         request, conn = Fields(unpack(data)), self._swarm.direct(key)
         if not self._member_check.admits(key):
@@ -180,7 +197,9 @@ class Neighbours:
             return pack({"refused": "market"})
         self._note(conn, request)
         self._tell_watchers()
-        others = [entry for other, entry in self.entries().items() if other != key]
+        others = [
+            entry for other, entry in self.entries().items() if other != key and self._has_spoken(other)
+        ]
         chosen = sorted(others, key=lambda entry: random.random() - entry.is_relay / 2)[:MAX_TOLD]
         # Where the peers of a LAN are is nothing to a stranger.
         least = scope_of(conn.way.remote.host)

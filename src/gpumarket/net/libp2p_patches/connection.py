@@ -58,6 +58,7 @@ class Connection(Yamux):
         self.way = Way()
         self.circuits = 0  # Those of its streams that each carry another connection.
         self.long_streams = 0
+        self.bulk_turn = trio.Lock()  # Those queue here, so that only one is ever ahead of a request.
 
     @override
     async def open_stream(self) -> YamuxStream:

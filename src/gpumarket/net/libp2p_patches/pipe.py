@@ -8,6 +8,8 @@ from libp2p.abc import INetStream
 from libp2p.io.abc import ReadWriteCloser
 from typing_extensions import override
 
+_PIECE_BYTES = 32_768
+
 
 def set_window(stream: Any, window_bytes: int) -> None:
     """Until then it has yamux's 256 KiB."""
@@ -32,7 +34,11 @@ class Pipe(ReadWriteCloser):
                 while rest:
                     # libp2p gives up on a reader that pauses for 5 s, so it is never handed more than fits.
                     if (room := muxed.send_window) > 0:
-                        await self._stream.write(bytes(rest[:room]))
+                        if muxed.conn.way.relay:  # It may be slow, and a voucher must not wait behind a file.
+                            async with muxed.conn.bulk_turn:
+                                await self._stream.write(bytes(rest[: (room := min(room, _PIECE_BYTES))]))
+                        else:
+                            await self._stream.write(bytes(rest[:room]))
                         rest = rest[room:]
                     elif muxed.closed or muxed.conn.event_shutting_down.is_set():
                         raise EOFError

@@ -115,11 +115,13 @@ class Presence:
         was_reserved, pause_s = relay_state.is_reserved, RETRY_S
         relay_state.is_reserved &= not is_direct
         with suppress(NoAnswer):
+            lasts_s = float("inf")
             if not is_direct:
-                await self._circuits.reserve(key)
+                lasts_s = await self._circuits.reserve(key)
                 relay_state.is_reserved = True
             # A relay that was too busy to dial back is asked again soon.
             pause_s = RENEW_EVERY_S if reached or not self.listening else 4 * RETRY_S
+            pause_s = min(pause_s, max(RETRY_S, lasts_s / 2))
         if relay_state.is_reserved and not was_reserved:
             log.info("others reach this node through the relay %s", short_id(key))
         relay_state.is_busy, relay_state.due_at = False, trio.current_time() + pause_s

@@ -9,7 +9,7 @@ from libp2p.abc import INetStream
 from libp2p.peer.id import ID
 
 from gpumarket.net.addresses import key_of
-from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.connection import CIRCUIT_WINDOW_BYTES, LEAST_GRANT_BYTES, Connection
 from gpumarket.net.libp2p_patches.frames import Frames
 from gpumarket.net.libp2p_patches.host import GuardedHost, connection_of
 from gpumarket.net.libp2p_patches.pipe import Pipe
@@ -28,10 +28,15 @@ MAX_CIRCUITS = 1024
 MAX_CIRCUITS_PER_PAIR = 4  # A pair needs one. The others are for those that have yet to be noticed as dead.
 RESERVATION_S = 3600  # What it tells other implementations. In fact one lasts as long as its connection.
 
+_BURST_S = 1
+
 
 class Relay:
-    def __init__(self, host: GuardedHost) -> None:
+    def __init__(self, host: GuardedHost, rate: float) -> None:
         self._host = host
+        self._rate = rate
+        # Whatever waits here is ahead of the next voucher, so it is no more than half a second's worth.
+        self._window_bytes = int(min(CIRCUIT_WINDOW_BYTES, max(2 * LEAST_GRANT_BYTES, rate / 4)))
         self._reserved: WeakSet[Connection] = WeakSet()
         self._pairs: list[tuple[Connection, Connection]] = []
         self.carried_bytes = 0
@@ -86,7 +91,9 @@ class Relay:
                             pb.HopMessage(type=pb.HopMessage.STATUS, status=pb.OK).SerializeToString()
                         )
                         scope.deadline = float("inf")
-                        await self._splice(pipe_after(frames), pipe_after(far))
+                        await self._splice(
+                            pipe_after(frames, self._window_bytes), pipe_after(far, self._window_bytes)
+                        )
                         return None
         finally:
             self._pairs.remove((caller, target))
@@ -94,10 +101,14 @@ class Relay:
 
     async def _splice(self, one: Pipe, other: Pipe) -> None:
         async def copy(source: Pipe, sink: Pipe) -> None:
+            even_at = 0.0  # When all that it has carried is paid off.
             with suppress(BrokenPipeError):
                 while data := await source.read():
                     self.carried_bytes += len(data)
                     await sink.write(data)
+                    even_at = max(even_at, trio.current_time() - _BURST_S) + len(data) / self._rate
+                    if even_at > trio.current_time():
+                        await trio.sleep_until(even_at)
             nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:

@@ -4,8 +4,9 @@ Only its messages come from py-libp2p. Its own relay cuts every circuit to a sel
 gives up on a reader that pauses.
 """
 
+import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
@@ -48,8 +49,8 @@ async def circuit_on(stream: INetStream) -> AsyncIterator[Frames]:
             await Pipe(stream, CIRCUIT_WINDOW_BYTES).close()
 
 
-def pipe_after(frames: Frames) -> Pipe:
-    return Pipe(frames.stream, CIRCUIT_WINDOW_BYTES, frames.unread())
+def pipe_after(frames: Frames, window_bytes: int = CIRCUIT_WINDOW_BYTES) -> Pipe:
+    return Pipe(frames.stream, window_bytes, frames.unread())
 
 
 def is_overfull(stream: INetStream) -> bool:
@@ -65,9 +66,16 @@ class Circuits:
         self._is_reserved_at = is_reserved_at
         host.set_stream_handler(STOP_PROTOCOL, self._accept)
 
-    async def reserve(self, relay: str) -> None:
-        async with self._hop(relay, pb.HopMessage(type=pb.HopMessage.RESERVE)):
-            pass
+    async def are_offered_by(self, key: str) -> bool:
+        with suppress(Exception), trio.move_on_after(ANSWER_WITHIN_S):
+            async with circuit_on(await self._host.new_stream(peer_id_of(key), [HOP_PROTOCOL])):
+                return True
+        return False
+
+    async def reserve(self, relay: str) -> float:
+        """Returns for how many seconds it lasts."""
+        async with self._hop(relay, pb.HopMessage(type=pb.HopMessage.RESERVE)) as (_, answer):
+            return float(answer.reservation.expire - time.time() if answer.reservation.expire else "inf")
 
     async def dial(self, relay: str, key: str) -> None:
         outcome: list[NoAnswer] = []
@@ -77,7 +85,7 @@ class Circuits:
         async def carry() -> None:
             try:
                 with scope:
-                    async with self._hop(relay, request) as frames:
+                    async with self._hop(relay, request) as (frames, _):
                         conn = await self._host.swarm.adopt(pipe_after(frames), Way(relay=relay), dialled=key)
                         done.set()
                         await conn.event_closed.wait()
@@ -96,17 +104,17 @@ class Circuits:
             raise outcome[0]
 
     @asynccontextmanager
-    async def _hop(self, relay: str, request: Any) -> AsyncIterator[Frames]:
+    async def _hop(self, relay: str, request: Any) -> AsyncIterator[tuple[Frames, Any]]:
         try:
             with trio.fail_after(ANSWER_WITHIN_S):
                 stream = await self._host.new_stream(peer_id_of(relay), [HOP_PROTOCOL])
             async with circuit_on(stream) as frames:
                 with trio.fail_after(ANSWER_WITHIN_S):
                     await frames.write(request.SerializeToString())
-                    status = pb.HopMessage.FromString(await frames.read()).status
-                if status != pb.OK:
-                    raise NoAnswer(_REFUSALS.get(status, "its relay could not reach it"))
-                yield frames
+                    answer = pb.HopMessage.FromString(await frames.read())
+                if answer.status != pb.OK:
+                    raise NoAnswer(_REFUSALS.get(answer.status, "its relay could not reach it"))
+                yield frames, answer
         except NoAnswer:
             raise
         except Exception as error:

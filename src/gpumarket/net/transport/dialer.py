@@ -11,7 +11,8 @@ import trio
 from attrs import define
 from libp2p.io.trio import TrioTCPStream
 
-from gpumarket.net.addresses import Endpoint, Route
+from gpumarket.net.addresses import DNSADDR, Endpoint, Route
+from gpumarket.net.dnsaddr import endpoints_of
 from gpumarket.net.libp2p_patches.swarm import QuietSwarm, way_of
 from gpumarket.net.transport.circuits import Circuits
 from gpumarket.net.zones import Zones, resolve
@@ -116,7 +117,7 @@ class Dialer:
             await self._introduce(route.relay)
             return await self._circuits.dial(route.relay, route.key)
         # A name is resolved once, here, so that what is checked is what is dialled.
-        *others, last = await resolve(route.endpoint)
+        *others, last = await _places_of(route)
         for endpoint in others:
             with suppress(OSError, NoAnswer), trio.move_on_after(DIAL_WITHIN_S / 4):
                 return await self._dial_at(route, endpoint)
@@ -129,6 +130,18 @@ class Dialer:
             raise NoAnswer(f"{route.endpoint} is not dialled: {obstacle}")
         stream = await open_socket(endpoint)
         await self._swarm.adopt(TrioTCPStream(stream), way_of(stream), dialled=route.key)
+
+
+async def _places_of(route: Route) -> list[Endpoint]:
+    if route.endpoint.kind != DNSADDR:
+        return await resolve(route.endpoint)
+    found: list[Endpoint] = []
+    for endpoint in await endpoints_of(route):
+        with suppress(OSError):
+            found += await resolve(endpoint)
+    if not found:
+        raise NoAnswer(f"{route.endpoint}: the names in its records do not resolve")
+    return found[:4]
 
 
 def _cause(error: BaseException) -> str:

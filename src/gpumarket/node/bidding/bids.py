@@ -6,9 +6,10 @@ from dataclasses import replace
 from random import Random
 from typing import Protocol
 
+import trio
 from attrs import define
 
-from gpumarket.lease.bid import CANCELLED, Bid, BidOrder, BidState, expiry_of
+from gpumarket.lease.bid import ABANDONED, CANCELLED, Bid, BidOrder, BidState, expiry_of
 from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.token import Token
 from gpumarket.node.bidding.live_bids import LiveBids
@@ -48,10 +49,8 @@ class Bids:
         self._waiters: list[tuple[str, Alarm]] = []
         self._bids.watchers.append(self._notice)
         for bid in self._bids:
-            # Its caller was cut off, and has no key to find it by.
-            if bid.is_urgent and not (bid.wish or bid.jobs) and bid.state is BidState.OPEN:
-                with suppress(StoreError):
-                    self.withdraw(bid)
+            if (bid.is_attended or not bid.wish) and not bid.jobs:  # Its caller was cut off.
+                self._abandon(bid)
 
     def live(self) -> list[Bid]:
         return list(self._bids)
@@ -59,8 +58,8 @@ class Bids:
     def starting_with(self, digits: str, token: Token | None) -> list[Bid]:
         return self._store.bids.starting_with(digits, token)
 
-    def has_key(self, key: str, token: str | None) -> bool:
-        return self._store.bids.get(self._id_for(key, token)) is not None
+    def with_key(self, key: str, token: str | None) -> Bid | None:
+        return self._store.bids.get(self._id_for(key, token))
 
     def spending(self, bid: Bid) -> tuple[list[str], int]:
         """The leases that it was filled with, and what they have cost."""
@@ -68,7 +67,9 @@ class Bids:
             2
         ]
 
-    def place(self, given: Json, key: str | None = None, token: str | None = None) -> Bid:
+    def place(
+        self, given: Json, key: str | None = None, token: str | None = None, *, is_attended: bool = False
+    ) -> Bid:
         """With the same `key` again it is the same bid."""
         order, now_ms = BidOrder.of(given), self._clock.now_ms()
         bid_id = self._id_for(key, token)
@@ -78,7 +79,11 @@ class Bids:
                 raise BadInput("this Idempotency-Key was used for another bid.", "idempotency_mismatch")
             # As with a rent that failed, the same key tries again.
             if earlier.finished and earlier.is_urgent and not earlier.jobs and earlier.ending != CANCELLED:
-                return self._bids.commit(replace(earlier, state=BidState.OPEN, ending=None, finished=False))
+                return self._bids.commit(
+                    replace(
+                        earlier, state=BidState.OPEN, ending=None, finished=False, is_attended=is_attended
+                    )
+                )
             return earlier
         if len(self._bids) >= MAX_BIDS:
             raise CannotDo("too_many", f"a node may have {MAX_BIDS} bids that are not finished.")
@@ -89,7 +94,9 @@ class Bids:
             ranks = range(order.nodes if order.job else 0)
             runs = [self._jobs.add_for_bid(order.job_of(rank), bid_id, rank, token) for rank in ranks]
             number, jobs = self._store.bids.next_number(), tuple(run.id for run in runs)
-            self._store.bids.save(bid := Bid(number, bid_id, order, token, now_ms, expires_ms, wish, jobs))
+            bid = Bid(number, bid_id, order, token, now_ms, expires_ms, wish, jobs)
+            bid = replace(bid, is_attended=is_attended and order.now, max_priority=self._max_priority(token))
+            self._store.bids.save(bid)
         self._bids.believe(bid)
         for run in runs:
             self._jobs.drive(run)
@@ -100,7 +107,12 @@ class Bids:
         while (bid := self._bids.latest(bid.id)).is_urgent and not bid.finished:
             if bid.jobs and bid.fills:
                 break
-            await self._wait(bid, float("inf"))
+            try:
+                await self._wait(bid, float("inf"))
+            except trio.Cancelled:
+                if bid.is_attended and not any(bid_id == bid.id for bid_id, _ in self._waiters):
+                    self._abandon(self._bids.latest(bid.id))
+                raise
         if bid.finished and bid.ending and not (bid.starts or (bid.jobs and bid.fills)):
             raise CannotDo(*bid.ending)
         return bid
@@ -116,7 +128,9 @@ class Bids:
         raw = {name: value for name, value in {**bid.order.raw, **changes}.items() if value is not None}
         if "expires_in_ms" in changes:
             bid = replace(bid, expires_ms=expiry_of(changes, self._clock.now_ms()))
-        bid = self._bids.commit(replace(bid, order=BidOrder.of(raw)))
+        bid = self._bids.commit(
+            replace(bid, order=BidOrder.of(raw), max_priority=self._max_priority(bid.token))
+        )
         self._budgets.note_change()
         return bid
 
@@ -138,6 +152,15 @@ class Bids:
             await self._wait(bid, until_ms - clock.steady_ms())
             bid = self._bids.latest(bid.id)
         return bid
+
+    def _abandon(self, bid: Bid) -> None:
+        if bid.is_urgent and bid.state is BidState.OPEN:
+            with suppress(StoreError):
+                ending = replace(bid, state=BidState.CANCELLED, ending=ABANDONED)
+                self._bids.commit(ending if bid.current else ending.over(ABANDONED))
+
+    def _max_priority(self, name: str | None) -> int | None:
+        return token.max_priority if name and (token := self._store.tokens.get(name)) else None
 
     def _id_for(self, key: str | None, token: str | None) -> str:
         return new_id(self._random, key and f"bid {key}", token)

@@ -21,7 +21,7 @@ from gpumarket.node.bidding.fill_attempt import FillAttempt, OnFailure
 from gpumarket.node.bidding.live_bids import FAILED, LiveBids
 from gpumarket.node.bidding.queue import BidQueue, Changed, Earmarks, RestingBid
 from gpumarket.node.bidding.seller_backoff import SellerBackoff
-from gpumarket.node.buyer.budgets import LEAST_MS, BidSpent
+from gpumarket.node.buyer.budgets import LEAST_MS, BidSpent, QuotaInUse
 from gpumarket.node.buyer.buyer import MAX_ATTEMPTS, STALE_BOOK, STRANGERS_FIRST, Buyer
 from gpumarket.node.buyer.payer import RETRY_MS
 from gpumarket.node.buyer.shortlist import Shortlist
@@ -139,6 +139,8 @@ class Matcher:
                     resting.look_ms = 0
                 expires_ms = resting.bid.expires_ms
                 if resting.is_trying or self._queue.get(resting.bid.id) is not resting:
+                    if resting.is_trying and resting.is_large:
+                        earmarks.note_passed(resting)
                     continue
                 if expires_ms is not None and expires_ms <= now_ms:
                     self._bids.commit(
@@ -152,14 +154,18 @@ class Matcher:
                     await trio.lowlevel.checkpoint()
                     if self._changed and not asks:  # The rest can wait, and stay due.
                         return
-                if resting.is_large and not resting.is_trying:
-                    earmarks.passed.append(resting)
+                if resting.is_large:
+                    earmarks.note_passed(resting)
             except Exception as error:
                 self._fail(resting, error)
 
     async def _serve(self, resting: RestingBid, earmarks: Earmarks, nursery: trio.Nursery) -> None:
         marks: dict[AskKey, Bid] = {}
         resting.wakes_below = resting.too_dear
+        if (larger := earmarks.quotas.get(resting.bid.token)) and not resting.bid.is_urgent:
+            why = f"it leaves its token's quota to the bid {larger.id[:8]}, which is larger."
+            resting.waiting, resting.awaits_quota = Ending("yielding", why), False
+            return
         matches = await self._choose(resting, marks)
         if matches and not resting.bid.is_urgent:
             marks = earmarks.marks(self._clock.now_ms())
@@ -236,6 +242,7 @@ class Matcher:
     def _note_shortage(self, resting: RestingBid, matches: list[Match], error: CannotDo) -> None:
         resting.waiting = Ending(Reason.BUDGET if isinstance(error, BidSpent) else error.code, str(error))
         resting.look_ms = self._clock.steady_ms() + min(MONEY_EVERY_MS * resting.tries, LOOK_EVERY_MS)
+        resting.awaits_quota = isinstance(error, QuotaInUse)
         resting.wakes_below = min(each.rate for each in matches)
         if resting.bid.is_urgent or isinstance(error, BidSpent) or error.code == "revoked":
             self._give_up(resting, resting.waiting)
@@ -245,6 +252,7 @@ class Matcher:
 
     def _note_failure(self, resting: RestingBid, match: Match, error: Refusal | NoAnswer) -> None:
         seller = match.ask.seller
+        resting.awaits_quota = False
         why = f"refused ({error.code}): {error}" if isinstance(error, Refusal) else f"did not answer: {error}"
         is_stale = isinstance(error, Refusal) and error.code in STALE_BOOK
         if is_stale:

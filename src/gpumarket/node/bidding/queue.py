@@ -35,6 +35,7 @@ class RestingBid:
     look_ms: float = 0  # On the steady clock: when it searches the book, even if no ask has changed.
     is_trying: bool = False
     waiting: Ending | None = None  # What stands in its way, if that is not just the book.
+    awaits_quota: bool = False  # That was why its last try failed.
     tries: int = 0
     failures: dict[str, str] = field(default_factory=dict)  # By seller.
     avoided: set[str] = field(default_factory=set)
@@ -95,7 +96,7 @@ class BidQueue:
 
 
 class Earmarks:
-    """The asks that large bids are waiting for. Bids behind them in the queue leave those alone.
+    """The asks and the quotas that large bids are waiting for. Bids behind them in the queue leave those alone.
 
     A bid earmarks only what it would get if this node's own leases ended. Against strangers, waiting is no use.
     """
@@ -107,6 +108,13 @@ class Earmarks:
         self._own: Counter[AskKey] | None = None
         self.passed: list[RestingBid] = []  # Large bids whose wants have not been worked out yet.
         self._marks: dict[AskKey, Bid] = {}
+        self.quotas: dict[str | None, Bid] = {}  # By token: a large bid that waits for its quota.
+
+    def note_passed(self, large: RestingBid) -> None:
+        if large.awaits_quota and large.waiting:
+            self.quotas.setdefault(large.bid.token, large.bid)
+        if not large.is_trying:
+            self.passed.append(large)
 
     def marks(self, now_ms: int) -> dict[AskKey, Bid]:
         if self.passed and self._own is None:

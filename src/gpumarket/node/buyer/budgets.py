@@ -21,10 +21,15 @@ from gpumarket.store.store import Store
 LEAST_MS = 10_000  # A lease is not begun unless this much of it can be paid.
 
 _OF_THE_BID = "the bid's budget"
+_OF_THE_DAY = "the node's daily budget"
 
 
 class BidSpent(CannotDo):
     """No lease of the bid will give any of its budget back."""
+
+
+class QuotaInUse(CannotDo):
+    """The leases would fit their token's quota, once others of its leases have ended."""
 
 
 class _Room(NamedTuple):
@@ -71,6 +76,8 @@ class Budgets:
         allowed = [replace(lease, allowed_ms=min(least_ms, lease.agreement.cap_ms)) for lease in proposals]
         for room in rooms:
             if (needed := sum(lease.budget_use for lease in allowed)) > max(0, room.free):
+                if sponsor.token and room.name == _OF_THE_DAY:  # The figures are the owner's business.
+                    raise CannotDo("over_budget", f"{room.name} has too little left.")
                 raise (BidSpent if room.name == _OF_THE_BID and room.free == room.unspent else CannotDo)(
                     "over_budget",
                     f"{room.name} of ${short_usd(room.budget)} has ${short_usd(max(0, room.free))} left, "
@@ -103,7 +110,7 @@ class Budgets:
             token.max_cards is not None
             and (held := store.spending.cards_of(token.name)) + cards > token.max_cards
         ):
-            raise CannotDo(
+            raise (QuotaInUse if cards <= token.max_cards else CannotDo)(
                 "over_quota",
                 f"the token {token.name} may hold {token.max_cards} cards at a time. "
                 f"It has {held}, and this would add {cards}.",
@@ -122,4 +129,4 @@ class Budgets:
         if self.daily is not None:
             ahead, rate = spending.outstanding("role", Role.BUYER)
             unspent = self.daily - self.spent_in_a_day()
-            yield _Room("the node's daily budget", self.daily, unspent - ahead, unspent, rate)
+            yield _Room(_OF_THE_DAY, self.daily, unspent - ahead, unspent, rate)

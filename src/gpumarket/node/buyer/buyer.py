@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from random import Random
 from weakref import WeakValueDictionary
 
@@ -72,36 +73,68 @@ class Buyer:
         self._alarm = Alarm(self._clock)
         self._until_prune = 0
         for lease in self._store.leases.open(Role.BUYER):
-            is_claimed = not (lease.intent or "").startswith(unkeyed_intent())
+            intent = lease.intent or ""
             if lease.state is State.PROPOSED:
                 self._abandon(lease)
-            elif lease.state is State.STARTING and not is_claimed and (payer := self.payer(lease.id)):
-                payer.give_up()  # Its caller was cut off, and has no key to find it by.
+            elif (
+                lease.state is State.STARTING
+                and (intent.startswith(unkeyed_intent()) or self._store.leases.is_attended(intent))
+                and (payer := self.payer(lease.id))
+            ):
+                payer.give_up()  # Its caller was cut off. If it comes back, it gets another.
 
     def live(self) -> list[Lease]:
         return self.payers.live()
 
     async def rent(
-        self, request: Request, limits: Limits, key: str | None = None, token: str | None = None
+        self,
+        request: Request,
+        limits: Limits,
+        key: str | None = None,
+        token: str | None = None,
+        *,
+        is_attended: bool = False,
     ) -> Lease:
-        """The running lease. With the same Idempotency-Key again it is the same lease."""
+        """The running lease. With the same Idempotency-Key again it is the same lease.
+
+        If an attended call is cancelled, or the node stops, a lease that does not run yet ends unpaid."""
         intent = caller_intent(key, token) if key else unkeyed_intent(self._nonce())
-        return await self.rent_for(intent, request, limits, (), token)
+        return await self.rent_for(intent, request, limits, (), token, is_attended=is_attended)
+
+    async def rented_with(self, key: str, token: str | None) -> Lease | None:
+        """What an earlier call got, once that is over. It rents nothing."""
+        async with self._intents.setdefault(intent := caller_intent(key, token), trio.Lock()):
+            return self._store.leases.of_intent(intent)
 
     async def rent_for(
-        self, intent: str, request: Request, limits: Limits, avoid: Collection[str], token: str | None
+        self,
+        intent: str,
+        request: Request,
+        limits: Limits,
+        avoid: Collection[str],
+        token: str | None,
+        *,
+        is_attended: bool = False,
     ) -> Lease:
         """The intent's one lease, which runs or waits for its job."""
-        lock = self._intents.setdefault(intent, trio.Lock())
+        lock, leases = self._intents.setdefault(intent, trio.Lock()), self._store.leases
         async with lock:
-            asked = self._store.leases.wish_of(intent)
+            asked = leases.wish_of(intent)
             if asked and intent.startswith(caller_intent()) and not is_same_order(asked, request, limits):
                 raise BadInput("this Idempotency-Key was used for another request.", "idempotency_mismatch")
-            earlier = self._store.leases.of_intent(intent)
-            if earlier and _is_of_use(lease := await self._outcome(earlier)):
-                return lease
-            wish, request = fingerprint(request, limits), replace(request, term_ms=limits.term_ms)
-            return await self._shop(request, limits, Sponsor(token), intent, wish, avoid)
+            wish = fingerprint(request, limits)
+            try:
+                earlier = leases.of_intent(intent)
+                if earlier and _is_of_use(lease := await self._outcome(earlier)):
+                    return lease
+                save = partial(leases.add_intent, intent, wish, self._clock.now_ms(), is_attended)
+                request = replace(request, term_ms=limits.term_ms)
+                return await self._shop(request, limits, Sponsor(token), intent, save, avoid)
+            except trio.Cancelled:
+                for lease in self.live() if is_attended else ():
+                    if lease.intent == intent and (payer := self.payer(lease.id)):
+                        payer.call_off()
+                raise
 
     def payer(self, lease_id: str) -> Payer | None:
         return self.payers.get(lease_id)
@@ -124,7 +157,7 @@ class Buyer:
         limits: Limits,
         sponsor: Sponsor,
         intent: str,
-        wish: str,
+        save_intent: Callable[[], None],
         avoid: Collection[str],
     ) -> Lease:
         own_key = self._identity.key
@@ -167,7 +200,8 @@ class Buyer:
             tried_asks.add(match.ask.id)
             try:
                 return await self._lease(
-                    Lease(Role.BUYER, agreement, match.offer.gpu.title, intent=intent, sponsor=sponsor), wish
+                    Lease(Role.BUYER, agreement, match.offer.gpu.title, intent=intent, sponsor=sponsor),
+                    save_intent,
                 )
             except Refusal as refusal:
                 if (
@@ -211,9 +245,9 @@ class Buyer:
             await self._wallet.require_funds(agreement)
         return agreement
 
-    async def _lease(self, proposal: Lease, wish: str) -> Lease:
+    async def _lease(self, proposal: Lease, save_intent: Callable[[], None]) -> Lease:
         def also() -> None:
-            self._store.leases.add_intent(proposal.intent or "", wish, self._clock.now_ms())
+            save_intent()
             self.prune()
 
         proposal = self._journal.commit(None, self.budgets.admit([proposal])[0], also)

@@ -120,6 +120,16 @@ class Payer:
         self._take(Cue.ABANDON)
         self.past_starting.set()
 
+    def call_off(self) -> None:
+        """Its caller has left before hearing of it. If it does not run yet, it ends now, and costs nothing."""
+        if self.lease.state is not State.STARTING:
+            return self.dismiss()
+        try:
+            self._end(Reason.RELEASED, 0)
+        except StoreError:
+            self.give_up()
+        return self._alarm.ring()
+
     def fail(self) -> None:
         self._take(Cue.FAIL)
         self.past_starting.set()

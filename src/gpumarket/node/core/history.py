@@ -10,4 +10,5 @@ class History:
         self.ledger = store.ledger
         self.cover, self.waiting_for_hubs = store.covers.get, store.covers.due_counts
         self.waiting_for_hooks = store.outbox.counts
+        self.disk_trouble = store.trouble
         self.prices, self.changes = store.prices.history, store.changes

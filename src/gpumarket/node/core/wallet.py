@@ -42,10 +42,16 @@ class Wallet:
             raise CannotDo("no_hub", "this node has no hub, so it has no money. Give it one: `up --hub URL`.")
         return self._hub
 
-    async def terms(self) -> HubTerms:
-        key, terms = await self._ask(Call.RECORD, None, HubTerms.verified)
+    async def terms(self, within_ms: int = _WITHIN_MS) -> HubTerms:
+        key, terms = await self._ask(Call.RECORD, None, HubTerms.verified, within_ms)
         self._require_pinned(key)
         return terms
+
+    async def fee_bps(self) -> int | None:
+        """None while the hub does not answer."""
+        with suppress(CannotDo):
+            return (await self.terms(2000)).fee_bps if self._hub else 0
+        return None
 
     async def statement(self, within_ms: int = _WITHIN_MS) -> Statement:
         statement = await self._ask(Call.ACCOUNT, self._identity.key, Statement.read, within_ms)

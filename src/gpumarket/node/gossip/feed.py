@@ -46,6 +46,7 @@ class Feed:
     """Owns the queue of asks to publish, and is the only writer of the book. Nothing unverified gets in or is
     passed on."""
 
+    _own_key: str
     _market: str
     _clock: Clock
     _network: Network
@@ -58,6 +59,9 @@ class Feed:
         self._alarm = Alarm(self._clock)
         self._flush_ms = float("inf")
         self.is_following = True
+        self.own_watchers: list[
+            Callable[[Ask], None]
+        ] = []  # Told of each ask that arrives under its own key.
 
     def judge(self, _peer: str, data: bytes) -> Verdict:
         try:
@@ -136,6 +140,9 @@ class Feed:
             outcome = self.book.add(ask, now_ms)
             self._counts[_COUNTER[outcome]] += 1
             judged.append((ask, outcome))
+            if ask.key[0] == self._own_key:
+                for watcher in self.own_watchers:
+                    watcher(ask)
         return judged, any_bad
 
     def _pass_on(self, judged: list[tuple[Ask, Outcome]]) -> None:

@@ -30,6 +30,7 @@ EACH, STRANGERS = RateLimit(256 * 2**20, 2**18), RateLimit(2**30, 8 * 2**20)
 LEAST_BYTES = 2**16
 
 _RETRY_MS = 5000
+_QUIET_EVERY_MS = 10_000
 _TIMEOUT_MS = 10_000
 _AT_ONCE = 4
 _DIGEST = struct.Struct(f">{BUCKETS}Q")
@@ -87,13 +88,21 @@ class Sync:
 
     async def run(self) -> None:
         self._plan_repair(REPAIR_EVERY_MS)
+        ask_quiet_ms = 0
         async with trio.open_nursery() as nursery:
             while True:
                 if self._clock.steady_ms() >= self._repair_ms:
                     self._plan_repair(REPAIR_EVERY_MS)
                     if peers := self._network.peers():
                         self._waiting[self._random.choice(peers)] = None
-                present = set(self._network.peers()) if self._waiting and self._feed.is_following else set()
+                # A peer sends its gossip to only one of two nodes that have the same key. The other must ask.
+                quiet = () if self._network.peers() else self._network.quiet_peers()
+                if quiet and self._clock.steady_ms() >= ask_quiet_ms:
+                    ask_quiet_ms = self._clock.steady_ms() + _QUIET_EVERY_MS
+                    self._waiting[self._random.choice(quiet)] = None
+                present = (
+                    {*quiet, *self._network.peers()} if self._waiting and self._feed.is_following else set()
+                )
                 self._waiting = {peer: None for peer in self._waiting if peer in present}
                 ready = [peer for peer in self._waiting if peer not in self._pulling]
                 # At random, so that a crowd that keeps joining cannot stay ahead of everyone.
@@ -101,7 +110,7 @@ class Sync:
                     del self._waiting[peer]
                     self._pulling.add(peer)
                     nursery.start_soon(self._pull, peer)
-                await self._alarm.sleep(self._repair_ms - self._clock.steady_ms())
+                await self._alarm.sleep(min(_QUIET_EVERY_MS, self._repair_ms - self._clock.steady_ms()))
 
     async def answer(self, peer: str, data: bytes) -> bytes:
         if self._limiter.wait_ms(peer):

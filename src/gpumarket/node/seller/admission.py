@@ -176,6 +176,7 @@ class Admission:
             raise Refusal(Code.GONE, "this seller is in another market.")
         if not _gives(ask.offer, agreement):
             raise BadInput("lease: its size, rate or terms are not those of its ask.")
+        self._listings.twins.notice(ask)
         return ask.offer
 
     async def _grant(self, lease: Lease) -> Lease:

@@ -17,11 +17,12 @@ from gpumarket.market.offers.pricing import Size
 from gpumarket.node.core.known_peers import KnownPeers
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.seller.owner_rules import OwnerRules
+from gpumarket.node.seller.twin_watch import TWIN, TwinWatch
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.machine import Sandbox
 from gpumarket.ports.network import Network
-from gpumarket.records.errors import BadInput
+from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity
 from gpumarket.store.database import StoreError
 from gpumarket.store.offers import OfferRow
@@ -93,6 +94,8 @@ class Listings:
         self._alarm = Alarm(self._clock)
         self._reserved_ms = -_START_MS
         self._closed = False
+        self.twins = TwinWatch(self._clock, max((row.seq for row in self._rows.values()), default=0))
+        self._feed.own_watchers.append(self.twins.notice)
         self._note_allowed()
         self.review()
 
@@ -105,7 +108,11 @@ class Listings:
 
     def on_sale(self, offer_id: str) -> Offer | None:
         row = self._rows.get(offer_id)
-        offer = self._offers[offer_id] if row and row.listed and not self._closed else None
+        offer = (
+            self._offers[offer_id]
+            if row and row.listed and not (self._closed or self.twins.has_twin)
+            else None
+        )
         return None if offer is None or offer.hidden else offer
 
     def free(self, offer_id: str) -> Size:
@@ -176,6 +183,8 @@ class Listings:
 
     def sell(self, offers: Sequence[Offer], backings: Mapping[str, Backing] | None = None) -> None:
         """List all of these or none. An id that is listed already is replaced, and its leases go on."""
+        if self.twins.has_twin:
+            raise CannotDo("twin", TWIN)
         total = len(self._rows.keys() | {offer.id for offer in offers})
         if total > MAX_OFFERS_PER_SELLER:
             raise BadInput(
@@ -286,6 +295,9 @@ class Listings:
         return self._clock.now_ms() - self._clock.steady_ms()
 
     def _announce_changes(self) -> None:
+        if self.twins.has_twin:  # Not even a withdrawal goes out, which would stop the other too.
+            self._changed.clear()
+            self._asks.clear()
         asks = {offer_id: self._next_ask(self._rows[offer_id]) for offer_id in self._changed}
         if not asks:
             return
@@ -299,6 +311,7 @@ class Listings:
         self._changed.clear()
         self._asks |= asks
         for ask in asks.values():
+            self.twins.note_signed(ask)
             self._feed.announce(ask)
 
     def _next_ask(self, row: OfferRow) -> Ask:

@@ -67,8 +67,9 @@ class JobServer:
                 if lease := self._live_leases.find(job.lease_id):
                     self._drive(job, lease)
 
-    def running(self) -> int:
-        return sum(not hosted.status.state.is_final for hosted in self._jobs.values())
+    def running(self) -> list[str]:
+        """Their leases."""
+        return [lease_id for lease_id, hosted in self._jobs.items() if not hosted.status.state.is_final]
 
     def _notice(self, _old: Lease | None, new: Lease) -> None:
         if hosted := self._jobs.get(new.id):

@@ -1,0 +1,119 @@
+"""Reading, copying and putting back a daemon's files, from outside."""
+
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from gpumarket.client.home import Daemon, Home, command_for, write_private
+from gpumarket.daemon.home_check import VITAL, is_lost, open_read_only
+from gpumarket.daemon.lock import holding
+from gpumarket.hub.audit import Audit, audit
+from gpumarket.records.errors import BadInput, CannotDo
+
+_BESIDE_THE_DATABASE = {
+    "node": ("node.key", "config.toml", "api.token", "webhook.secret", "peers.json", "mcp/*.json"),
+    "hub": ("hub.key", "hub.toml", "hub-webhook.secret"),
+}
+# Whom the owner has shut out since the backup, as far as the database that is replaced can still say.
+_CARRIED_OVER = (
+    "UPDATE tokens SET revoked = 1 WHERE digest IN (SELECT digest FROM replaced.tokens WHERE revoked)",
+    "UPDATE members SET revoked = 1 WHERE code IN (SELECT code FROM replaced.members WHERE revoked)",
+    "INSERT OR IGNORE INTO blocks SELECT key FROM replaced.blocks",
+)
+
+
+def audit_home(home: Home) -> Audit:
+    with _database(home, "hub") as ledger:
+        return audit(ledger)
+
+
+def back_up(home: Home, daemon: Daemon, target: Home) -> None:
+    """The copy is a home from which the daemon starts. Its database appears last, and only when it is whole."""
+    with _database(home, daemon) as database:
+        target.create()
+        if (target.path / f"{daemon}.db").exists() or _is_anothers(home, target, daemon):
+            raise CannotDo(
+                "exists",
+                f"{target.path} holds a {daemon} already, which is never replaced. Name a new folder.",
+            )
+        _copy_lost_files(home, target, daemon)
+        with _draft(database, target, daemon) as draft:
+            draft.replace(target.path / f"{daemon}.db")
+
+
+def restore(home: Home, daemon: Daemon, backup: Home) -> Path | None:
+    """Returns the folder that has the database which was there. Any other file that the home still has is newer."""
+    if lost := [name for name in VITAL[daemon] if is_lost(backup.path / name)]:
+        raise BadInput(f"{backup.path} is no backup of a {daemon}: it has no {lost[0]}.")
+    home.create()
+    if backup.path.samefile(home.path):
+        raise BadInput("that is the home itself. Name the folder of a backup.")
+    if _is_anothers(home, backup, daemon):
+        raise CannotDo("exists", f"{home.path} has another {daemon}.key than the backup. Give a new --home.")
+    with (
+        holding(home.path, daemon),
+        _database(backup, daemon) as database,
+        _draft(database, home, daemon) as draft,
+    ):
+        path, aside = home.path / f"{daemon}.db", None
+        if daemon == "node" and not is_lost(path):
+            _carry_over(path, draft)
+        for old in sorted(home.path.glob(f"{daemon}.db*")):
+            aside = aside or Path(tempfile.mkdtemp(prefix=time.strftime("replaced-%Y-%m-%d-"), dir=home.path))
+            shutil.move(old, aside)
+        _copy_lost_files(backup, home, daemon)
+        draft.replace(path)
+    return aside
+
+
+def _is_anothers(one: Home, other: Home, daemon: Daemon) -> bool:
+    keys = (home.path / f"{daemon}.key" for home in (one, other))
+    return len({key.read_bytes() for key in keys if not is_lost(key)}) > 1
+
+
+def _copy_lost_files(source: Home, target: Home, daemon: Daemon) -> None:
+    for pattern in _BESIDE_THE_DATABASE[daemon]:
+        for path in source.path.glob(pattern):
+            if is_lost(copy := target.path / path.relative_to(source.path)):
+                copy.parent.mkdir(mode=0o700, exist_ok=True)
+                write_private(copy, path.read_bytes())
+
+
+@contextmanager
+def _draft(database: sqlite3.Connection, target: Home, daemon: Daemon) -> Iterator[Path]:
+    write_private(draft := target.path / f"draft-of-{daemon}.db", b"")
+    try:
+        with closing(sqlite3.connect(draft)) as copy, copy:
+            database.backup(copy)
+            if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(f"it is damaged ({verdict})")
+            if daemon == "node":  # However the copy comes to be started, the node then knows what it is.
+                copy.execute("INSERT OR REPLACE INTO notes VALUES ('generation', '-1')")
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _carry_over(replaced: Path, draft: Path) -> None:
+    with closing(sqlite3.connect(draft.as_uri(), uri=True, isolation_level=None)) as copy:
+        for statement in (f"ATTACH '{replaced.as_uri()}?mode=ro' AS replaced", *_CARRIED_OVER):
+            with suppress(sqlite3.Error):  # It may be why there is a restore.
+                copy.execute(statement)
+
+
+@contextmanager
+def _database(home: Home, daemon: Daemon) -> Iterator[sqlite3.Connection]:
+    if is_lost(path := home.path / f"{daemon}.db"):
+        raise CannotDo(
+            f"no_{daemon}",
+            f"there is no {daemon} in {home.path}. Start one with {command_for(daemon, 'up')}.",
+        )
+    try:
+        with open_read_only(path) as connection:
+            yield connection
+    except sqlite3.Error as error:
+        raise CannotDo("storage", f"{path}: {error}.") from None
