@@ -214,7 +214,7 @@ def test_the_files_that_the_manual_names_exist():
 def test_the_picture_of_the_folders_is_the_tree_in_the_order_of_its_imports():
     (picture,) = blocks((ROOT / "docs/architecture.md").read_text(), "text")
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
-    assert re.findall(r"^(\w+)/", picture, re.MULTILINE) == contracts[0]["layers"]
+    assert re.findall(r"^(\w+)(?:/|\.py)", picture, re.MULTILINE) == contracts[0]["layers"]
     roles = {path.parent.name for path in SOURCE.glob("node/*/__init__.py")}
     assert set(re.findall(r"^  (\w+)/", picture, re.MULTILINE)) == roles
 

@@ -57,7 +57,7 @@ def test_a_node_elsewhere_never_gets_what_is_left_out(node, project, caplog):
     token = node.json("token", "create", "far", "--scope", "buy")["token"]
     order = {"image": "python", "inputs": project, "gitignore": True, "key": "once"}
     with Market(node.status["api"], token) as market, caplog.at_level(logging.INFO, "gpumarket"):
-        staged = Path(market.bid(**order, exclude="*.ckpt").json["order"]["inputs"])
+        staged = Path(node.client.bid(market.bid(**order, exclude="*.ckpt").id)["order"]["inputs"])
         assert "exclude=['/.env']" in caplog.messages[1] and "Sending 3 files" in caplog.messages[2]
         with pytest.raises(BadInput, match="another bid"):
             market.bid(**order)

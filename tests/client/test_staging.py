@@ -138,4 +138,4 @@ def test_a_key_that_is_used_again_leaves_the_first_orders_inputs_alone(node, cal
         assert market.bid(image="python", inputs=tmp_path / "first", key="step").id == bid.id
         with pytest.raises(BadInput, match="another bid"):
             market.bid(image="python", inputs=tmp_path / "second", key="step")
-        assert Path(bid.json["order"]["inputs"], "word").read_text() == "first"
+        assert Path(node.client.bid(bid.id)["order"]["inputs"], "word").read_text() == "first"

@@ -233,8 +233,27 @@ FLOOD_BUGS = {
 }
 
 
+async def hang_ups():
+    """Callers that leave at every stage of a rent."""
+    async with open_market() as market:
+        await market.add("seller", sells=[offer(model) for model in ("A10", "T4", "L4", "A40")])
+        buyer = await market.add("buyer")
+        await trio.sleep(1)
+        for leave_after_ms in range(0, 120, 10):
+            with suppress(CannotDo):
+                await buyer.rent(leave_after_ms=leave_after_ms, term_ms=1000)
+            await trio.sleep(2)
+        await calm_down(market)
+        return check(market.evidence)
+
+
 def test_with_no_bug_the_story_breaks_no_promise():
-    assert trio.run(story) == trio.run(flood) == []
+    assert trio.run(story) == trio.run(flood) == trio.run(hang_ups) == []
+
+
+def test_a_lease_that_begins_after_its_caller_has_left_is_caught(monkeypatch):
+    monkeypatch.setattr(Payer, "call_off", lambda self: None)
+    assert_caught(hang_ups, leases.a_caller_that_left_buys_nothing, "had left")
 
 
 @pytest.mark.parametrize("plant", FLOOD_BUGS, ids=lambda plant: plant.__name__)
