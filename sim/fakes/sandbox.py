@@ -112,11 +112,13 @@ class SimSandbox:
                 self.containers[job].stop_at(*self._deadlines[job], true_ms())
 
     async def start(self, job: str, image_id: str, spec: JobSpec, allotment: Allotment) -> None:
+        if job in self.containers:
+            return
         await self._clock.sleep(self.start_ms + self._random.randrange(1000))
         if self.fault:
             self._has_failed = True
             raise CannotDo(Cause.SANDBOX, self.fault)
-        if job not in self.containers and not self.is_dead():
+        if not self.is_dead():
             done_ms = true_ms() + (
                 int(spec.command[0]) if spec.command[:1] and spec.command[0].isdecimal() else 0
             )

@@ -21,7 +21,7 @@ _ANY = """GET/status POST/search POST/explain GET/prices GET/token GET/events GE
 OPEN_TO = {
     "read": _ANY,
     "buy": f"{_ANY} POST/leases DELETE/leases/{{id}} POST/bids PATCH/bids/{{id}} DELETE/bids/{{id}} "
-    "POST/jobs DELETE/jobs/{id} DELETE/jobs/{id}/results",
+    "POST/jobs DELETE/jobs/{id} DELETE/jobs/{id}/results PUT/jobs/{id}/caller",
     "sell": f"{_ANY} GET/offers POST/offers DELETE/offers DELETE/offers/{{id}} POST/plan GET/cards "
     "POST/pause POST/resume GET/earnings DELETE/leases/{id}",
 }
