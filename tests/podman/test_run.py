@@ -110,6 +110,7 @@ def test_ctrl_c_ends_the_lease(pair):
     with subprocess.Popen(pair.buyer.command(*pair.order("echo up; " + IDLE)), stdout=subprocess.PIPE) as run:
         assert run.stdout.readline() == b"up\n"
         run.send_signal(signal.SIGINT)
+        run.communicate()
     job = pair.buyer.client.jobs()[-1]
     assert (run.returncode, job["state"], pair.seller.client.lease(job["lease"])["reason"]) == (
         130,
