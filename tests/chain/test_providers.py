@@ -90,6 +90,16 @@ async def test_a_deposit_that_its_payer_cancels_is_void(chain, port_of, vault):
     assert await port.outcome(deposit, 0, await port.confirmed()) is False
 
 
+async def test_a_deposit_that_is_cancelled_long_after_it_expired_is_void(chain, port_of, vault):
+    payer, port = chain.account(tokens=1, gas=10**18)[0], port_of(vault)
+    since = await port.confirmed()
+    deposit = transfer_from(port_of(payer), vault)._replace(valid_before_s=since.at_s)
+    chain.rpc("anvil_mine", 12)
+    chain.rpc("anvil_impersonateAccount", payer.address)
+    chain.do(chain.token.functions.cancelAuthorization(deposit.nonce), **{"from": payer.address})
+    assert await port.outcome(deposit, since.number, await port.confirmed()) is False
+
+
 async def test_a_stuck_transaction_is_replaced_also_after_a_restart(chain, port_of, vault, monkeypatch):
     monkeypatch.setattr("gpumarket.hub.evm_signer.RECEIPT_WITHIN_S", 0.01)
     payee, port = chain.account()[0], port_of(vault)

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from gpumarket import BadInput, CannotDo, Market
+from gpumarket.client.home import Home
+from gpumarket.daemon.backups import restore
 from gpumarket.daemon.home_check import require_whole
 from gpumarket.store.database import StoreError
+from gpumarket.store.members import MemberRow
 from gpumarket.store.store import Store
 from sim.market import offer
 from tests.support.daemons import LOOPBACK, wait_for
@@ -99,6 +102,31 @@ def test_no_way_of_restoring_revives_a_revoked_token(daemon, tmp_path):
     node.run("down")
     shutil.copy(tmp_path / "by-hand.db", node.home.path / "node.db")
     assert [*verdicts(node.up())] == [*verdicts(daemon("backup").up())] == ["suspended", "suspended"]
+
+
+def test_a_restore_keeps_the_members_of_whichever_database_is_newer(tmp_path):
+    def write(name, *members):
+        home = Home(tmp_path / name)
+        home.create()
+        for file in ("node.key", "config.toml"):
+            (home.path / file).write_text("same")
+        with closing(Store(home.path / "node.db")) as store:
+            store.members.save(*members)
+        return home
+
+    before = [MemberRow("ann", "a", "A", expires_ms=1), MemberRow("bob", "b")]
+    after = [
+        MemberRow("ann", "a", "A", revoked=True, expires_ms=2),
+        MemberRow("bob", "b", "B", revoked=True, expires_ms=2),
+        MemberRow("cy", "c", "C", expires_ms=2),
+    ]
+    for home, backup in (
+        (write("newer", *after), write("old backup", *before)),
+        (write("older", *before), write("new backup", *after)),
+    ):
+        restore(home, "node", backup)
+        with closing(Store(home.path / "node.db")) as store:
+            assert store.members.all() == after
 
 
 def test_restore_refuses_what_is_no_backup_of_this_home_and_changes_nothing(used, daemon, tmp_path):

@@ -72,6 +72,19 @@ def test_only_a_key_of_the_callers_own_outlives_its_connection(nodes, key):
         assert never_ran(buyer, lease_id)
 
 
+def test_a_caller_that_comes_back_at_once_gets_its_cards(nodes):
+    seller, buyer = nodes
+    order = {"json": {"now": True}, "headers": {"idempotency-key": "back", "gpumarket-caller": "waiting"}}
+    with buyer.http() as http:
+        with frozen(seller), pytest.raises(httpx.ReadTimeout):
+            http.post("/v1/bids", **order, timeout=1)
+        wait_for(lambda: buyer.client.bids(1)[0]["state"] != "open")
+        bid = http.post("/v1/bids", **order, timeout=60).json()
+    assert bid["state"] == "filled"
+    buyer.client.cancel_bid(bid["id"])
+    wait_for(lambda: not buyer.client.leases(live=True))
+
+
 def test_a_job_that_does_not_run_yet_is_cancelled_when_its_caller_hangs_up(nodes):
     _, buyer = nodes
     (job_id,) = buyer.client.place({"image": "python:3.12"})["jobs"]

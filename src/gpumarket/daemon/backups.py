@@ -18,9 +18,12 @@ _BESIDE_THE_DATABASE = {
     "node": ("node.key", "config.toml", "api.token", "webhook.secret", "peers.json", "mcp/*.json"),
     "hub": ("hub.key", "hub.toml", "hub-webhook.secret"),
 }
-# Whom the owner has shut out since the backup, as far as the database that is replaced can still say.
+# Whom the owner has let in or shut out since the backup, as far as the database that is replaced can still say.
 _CARRIED_OVER = (
     "UPDATE tokens SET revoked = 1 WHERE digest IN (SELECT digest FROM replaced.tokens WHERE revoked)",
+    # Unless the backup is the later of the two.
+    "INSERT OR REPLACE INTO members SELECT * FROM replaced.members AS theirs WHERE NOT EXISTS "
+    "(SELECT 1 FROM main.members WHERE code = theirs.code AND (revoked OR expires_ms > theirs.expires_ms))",
     "UPDATE members SET revoked = 1 WHERE code IN (SELECT code FROM replaced.members WHERE revoked)",
     "INSERT OR IGNORE INTO blocks SELECT key FROM replaced.blocks",
 )

@@ -1,5 +1,6 @@
 """What a node does about a database that is older than its home."""
 
+from collections.abc import Sized
 from contextlib import suppress
 
 from gpumarket.client.home import Home
@@ -32,9 +33,15 @@ def take_precautions(node: Node) -> str:
     jobs = [runner for runner in node.jobs.runners.values() if runner.run.state is JobState.PENDING]
     for runner in jobs:
         runner.cancel()
+    for runner in node.jobs.runners.values():
+        runner.forbid_retries()  # It may have finished elsewhere since.
+    done: dict[str, Sized] = {
+        "Named tokens suspended, until `gpumarket token change NAME --resume`": node.tokens.suspended(),
+        "Bids cancelled": bids,
+        "Jobs cancelled before their start": jobs,
+    }
     return (
         "This node's database is from a backup, and knows of no later lease, revocation, block or change of "
-        f"an offer or a budget. So these are stopped: named tokens ({len(node.tokens.suspended())}, until "
-        f"`gpumarket token change NAME --resume`), bids that could rent ({len(bids)}) and jobs that had not started "
-        f"({len(jobs)}). Look at `gpumarket offers` and, in a private market, `gpumarket members`."
+        "an offer or a budget. Look at `gpumarket offers` and, in a private market, `gpumarket members`."
+        + "".join(f" {what}: {len(which)}." for what, which in done.items() if which)
     )

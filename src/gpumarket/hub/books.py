@@ -35,6 +35,7 @@ class Account(NamedTuple):
 
 
 OUTSIDE = Account("", Pocket.OUTSIDE)
+UNCHECKED = "the books have not been compared with the chain yet"  # Why payouts are frozen at each start.
 FEES = Account("", Pocket.FEES)
 
 

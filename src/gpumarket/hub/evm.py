@@ -34,7 +34,7 @@ T = TypeVar("T")
 logging.getLogger("x402").setLevel(logging.CRITICAL)  # It logs every stranger's slip, and the RPC URL.
 
 _PAY_WITHIN_S = 600
-_MOST_QUESTIONS = 50  # For a payout's transaction, which is only good to know.
+_MOST_QUESTIONS = 50  # For a log that moves no money, such as a payout's when its nonce has decided.
 _LOOK_AGAIN_S = 60
 _USED = Web3.keccak(text="AuthorizationUsed(address,bytes32)")
 _CANCELED = Web3.keccak(text="AuthorizationCanceled(address,bytes32)")
@@ -266,9 +266,14 @@ class EvmChain:
         whose = [Web3.to_hex(_word(each)) for each in (transfer.source, transfer.nonce)]
         topics = [[Web3.to_hex(_USED), Web3.to_hex(_CANCELED)], *whose]
         query = {"address": Web3.to_checksum_address(self.vault.token), "topics": topics}
+        late = 0  # Questions about blocks after its expiry, in which it can only have been cancelled.
         for found, last in self._logs.between(query, after + 1, at.number):
-            if found or self._block(last).at_s >= transfer.valid_before_s:
-                return found[0] if found else None
+            if found:
+                return found[0]
+            if (
+                late := late + bool(late or self._block(last).at_s >= transfer.valid_before_s)
+            ) > _MOST_QUESTIONS:
+                break
         return None
 
     def _was_moved(self, transfer: Transfer, spent: Any) -> bool:

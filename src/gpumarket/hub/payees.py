@@ -3,7 +3,7 @@
 import sqlite3
 
 from gpumarket.hub import standing
-from gpumarket.hub.books import Account, Books, Pocket
+from gpumarket.hub.books import UNCHECKED, Account, Books, Pocket
 from gpumarket.lease.hub.account import MAX_LISTED
 from gpumarket.lease.hub.hub_record import Vault
 from gpumarket.lease.hub.payout import PAYEE_TYPE, WITHDRAWAL_TYPE, read_address
@@ -96,8 +96,8 @@ class Payees:
         if not books.sql.rows(statement, [key, nonce]):
             if not is_earlier:
                 books.require_fresh(record)
-            elif not books.frozen:
-                raise CannotDo("stale", "the books agree with the chain, so they lack no payout.")
+            elif books.frozen in (None, UNCHECKED):
+                raise CannotDo("stale", "the books are not known to lack a payout.")
             self._admit(key, amount, is_earlier)
             books.limit(key)
             with books.sql.atomic():

@@ -10,7 +10,7 @@ import sqlite3
 
 import trio
 
-from gpumarket.hub.books import OUTSIDE, Account, Books, Pocket
+from gpumarket.hub.books import OUTSIDE, UNCHECKED, Account, Books, Pocket
 from gpumarket.hub.passes import Passes
 from gpumarket.ports.chain import Block, Chain, Proof, Transfer, Undecided
 from gpumarket.ports.clock import Alarm
@@ -28,7 +28,6 @@ MAX_PENDING = 256
 
 _LOOK_EVERY_MS = 2000
 _RESEND_AFTER_MS = 30_000
-_UNCHECKED = "the books have not been compared with the chain yet"
 
 
 class Treasury:
@@ -36,7 +35,7 @@ class Treasury:
         self._books = books
         self._passes = passes
         self.chain = chain
-        books.frozen = _UNCHECKED
+        books.frozen = UNCHECKED
         self.last_error: str | None = None
         self.looked = trio.Event()  # It has tried once to compare the books with the chain.
         self._alarm = Alarm(books.clock)
@@ -44,6 +43,7 @@ class Treasury:
         self._booked = trio.Event()
         self._doubt: CannotDo | None = None  # About one transfer, which holds up no other.
         self._sent_ms: dict[int, int] = {}
+        self._started_s = books.clock.now_ms() // 1000
 
     async def deposit(self, payer: str, amount: int, payment: str) -> Record:
         """The pass for an x402 payment. The same payment again gives the same pass."""
@@ -74,7 +74,7 @@ class Treasury:
         while True:
             await self._attend()
             self.looked.set()
-            pending = self._books.frozen is _UNCHECKED or self.last_error or self._sent_ms
+            pending = self._books.frozen is UNCHECKED or self.last_error or self._sent_ms
             await self._alarm.sleep(_LOOK_EVERY_MS if pending else 60_000)
 
     async def _attend(self) -> None:
@@ -82,7 +82,8 @@ class Treasury:
         try:
             async with self._turn:
                 block = await self._book_outcomes()
-                if self._books.frozen:
+                await self._book_recalled(block)
+                if self._books.frozen or await self._is_short(block):
                     await self._reconcile(block, accept_surplus=self._books.fact("surplus") is None)
                 if not self._books.frozen:
                     self._authorise_payouts(block)
@@ -111,7 +112,7 @@ class Treasury:
         if transfer.valid_before_s > self._books.clock.now_ms() // 1000 + VALID_FOR_S:
             raise BadInput("the payment must expire within an hour.", "bad_payment")
         if self._books.fact("surplus") is None:
-            raise CannotDo("chain_unreachable", f"{_UNCHECKED}. Try again in a moment.")
+            raise CannotDo("chain_unreachable", f"{UNCHECKED}. Try again in a moment.")
         block = await self.chain.confirmed()  # First, so that no use of it can fall before this block unseen.
         await self.chain.verify(transfer)
         if self._intent(transfer) is None:
@@ -136,14 +137,28 @@ class Treasury:
                 with self._books.sql.atomic():
                     self._intend_payout(row, transfer)
                     self._book(self._pending()[-1], proof)
-        # One that was asked for after the backup, and that its payee has shown again. Where it went is not known.
+
+    async def _book_recalled(self, block: Block) -> None:
+        """Those asked for after the backup, which their payees have shown again. Where they went is not known."""
         recalled = "SELECT *, ? AS address FROM withdrawals WHERE state = 'recalled' ORDER BY number"
         for row in self._books.sql.rows(recalled, [self.chain.vault.address]):
             transfer = self._payout(row, block)
-            outcome = await self.chain.outcome(transfer, row["since"], block)
-            with self._books.sql.atomic():
-                self._intend_payout(row, transfer._replace(target="", payment=""))
-                self._book(self._pending()[-1], outcome if isinstance(outcome, Proof) else None)
+            # What the hub signed before this start may still be on its way.
+            transfer = transfer._replace(valid_before_s=self._started_s + VALID_FOR_S, target="", payment="")
+            if (outcome := await self.chain.outcome(transfer, row["since"], block)) is not True:
+                with self._books.sql.atomic():
+                    self._intend_payout(row, transfer)
+                    self._book(self._pending()[-1], outcome or None)
+
+    async def _is_short(self, block: Block) -> bool:
+        """As when a payout that a restored hub has forgotten is confirmed after its start."""
+        return await self.chain.balance(block) < self._expected() and not self._is_behind(block)
+
+    def _is_behind(self, block: Block) -> bool:
+        return block.number < (self._books.sql.value("SELECT max(block) FROM intents") or 0)
+
+    def _expected(self) -> int:
+        return int(self._books.fact("surplus") or 0) - self._books.balance(OUTSIDE)
 
     def _payout(self, row: sqlite3.Row, block: Block) -> Transfer:
         # From the withdrawal alone, so that the token refuses to pay it twice whatever the hub has forgotten.
@@ -222,14 +237,14 @@ class Treasury:
     async def _reconcile(self, block: Block, *, accept_surplus: bool) -> None:
         """Every intent has been booked as of this block, so the two must agree to the micro-dollar."""
         books = self._books
-        if block.number < (books.sql.value("SELECT max(block) FROM intents") or 0):
+        if self._is_behind(block):
             raise CannotDo("chain_unreachable", "the chain's node is behind what this hub has seen.")
         await self._find_forgotten_payouts(block)
         held, owed = await self.chain.balance(block), -books.balance(OUTSIDE)
         if accept_surplus and held >= owed:
             with books.sql.atomic():
                 books.set_fact("surplus", held - owed)
-        expected = owed + int(books.fact("surplus") or 0)
+        expected = self._expected()
         why = f"the vault holds {short_usd(held)}, but the books say {short_usd(expected)}"
         if held != expected and why != books.frozen:
             log.error("payouts are frozen: %s", why)

@@ -39,7 +39,7 @@ class RunRows:
         return int(self._sql.value(f"{statement} RETURNING number", [run_id, order_text, token]))
 
     def save(self, run: Run) -> None:
-        names = ("leases", "allowance", "cancelled", "results", "events", "bid", "rank")
+        names = ("leases", "allowance", "cancelled", "results", "events", "bid", "rank", "is_last_try")
         rest = {name: getattr(run, name) for name in names}
         text = json.dumps({**rest, "status": run.status.to_json()})
         self._sql.write("UPDATE runs SET finished = ?, text = ? WHERE id = ?", [run.finished, text, run.id])

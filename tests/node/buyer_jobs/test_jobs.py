@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from gpumarket.daemon.restored import take_precautions
 from gpumarket.node.seller_jobs.job_server import JobServer
 from gpumarket.records.errors import CannotDo
 from sim.market import offer
@@ -184,6 +185,17 @@ async def test_a_crash_at_any_commit_runs_a_job_once(market, buyer, seller, who,
         cause in ("refused", "no_match") and not any(bills)
     )
     assert sum(bills) <= 3000
+
+
+async def test_a_restored_node_does_not_rent_again_for_a_job_that_may_have_finished(market, buyer, seller):
+    run = buyer.run_job(600_000, retry=True)
+    await market.until(lambda: buyer.job(run).state == "running")
+    take_precautions(buyer.node)
+    buyer.crash()
+    await buyer.start()
+    seller.node.preemption.set_paused(True)
+    _, cause, bills = await outcome(market, buyer, run)
+    assert (cause, len(bills)) == ("preempted", 1)
 
 
 async def test_a_sellers_odd_refusal_is_stored_so_that_the_node_starts_again(

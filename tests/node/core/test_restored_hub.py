@@ -1,11 +1,14 @@
 """A hub that has lost its latest books. A card here costs a micro-dollar a millisecond."""
 
+from contextlib import suppress
+
 import pytest
 import trio
 
 from gpumarket.hub.audit import audit
 from gpumarket.lease.hub.hold import Hold
 from gpumarket.ports.hub import Call
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.units import DAY_MS, HOUR_MS
 from sim.fakes.chain import address_of
 from sim.market import offer
@@ -24,7 +27,9 @@ async def seller(market, hub):
 @pytest.fixture
 async def buyer(market, hub, seller):
     buyer = await market.add("buyer")
-    await hub.fund(buyer.key, "20")
+    for _ in range(4):  # A chain may take a minute, and a deposit waits for 20 s.
+        with suppress(CannotDo):
+            await hub.fund(buyer.key, "20", "first")
     return buyer
 
 
@@ -119,6 +124,80 @@ async def test_rent_that_was_paid_out_since_the_backup_is_not_paid_out_again(mar
     await market.until(lambda: not hub.hub.books.frozen, 120)
     assert (books(hub, seller, buyer), hub.chain.held()) == (before, in_vault) and before[0] == 0
     hub.seen.flow(seller.key, in_vault - 20_000_000)  # The observer forgot it too, with the backup.
+
+
+@pytest.fixture
+async def earner(market, hub, seller, buyer):
+    """A seller that has earned a little at a USDC hub, and may withdraw it."""
+    await trade(buyer, for_s=100)
+    await seller.node.wallet.register(address_of(seller.key))
+    return seller
+
+
+def hold_back_payouts(hub):
+    """They leave the hub, and are mined when the test says."""
+    sent = []
+    hub.chain.on_send = lambda transfer: sent.append(transfer) and False
+    return sent
+
+
+@pytest.mark.parametrize("hub", [True], indirect=True)
+@pytest.mark.parametrize("lost", [None, "another payout"])
+async def test_a_payout_that_is_confirmed_after_the_restore_is_booked(market, hub, earner, lost):
+    backup = hub.back_up()
+    if lost:
+        await earner.node.wallet.withdraw(20_000)
+        await market.until(lambda: not hub.is_busy, 120)
+    sent = hold_back_payouts(hub)
+    await earner.node.wallet.withdraw(None)
+    await market.until(lambda: sent)
+    await hub.restore(backup)
+    await trio.sleep(300)
+    hub.chain.mine(sent[0])
+    await trio.sleep(200)
+    assert (books(hub, earner), hub.hub.books.frozen) == ([0], None)
+    hub.seen.flow(earner.key, -20_000 * bool(lost))
+
+
+@pytest.mark.parametrize("hub", [True], indirect=True)
+async def test_a_payout_that_was_never_mined_is_returned_once_it_cannot_be(market, hub, earner):
+    backup, (earned,) = hub.back_up(), books(hub, earner)
+    await earner.node.wallet.withdraw(20_000)
+    await market.until(lambda: not hub.is_busy, 120)
+    hold_back_payouts(hub)
+    await earner.node.wallet.withdraw(None)
+    await hub.restore(backup)
+    await trio.sleep(3500)
+    assert (books(hub, earner), hub.hub.books.frozen) == ([0], None)
+    await trio.sleep(200)
+    assert books(hub, earner) == [earned - 20_000]
+    hub.seen.flow(earner.key, -20_000)
+
+
+@pytest.mark.parametrize("hub", [True], indirect=True)
+async def test_a_new_withdrawal_cannot_take_what_a_lost_one_took(market, hub, earner):
+    backup, (earned,) = hub.back_up(), books(hub, earner)
+    await earner.node.wallet.withdraw(None)
+    await market.until(lambda: not hub.is_busy, 120)
+    await hub.restore(backup)
+    await hub.hub.treasury.looked.wait()
+    with pytest.raises(CannotDo, match="more than the 0"):
+        await earner.node.wallet.withdraw(earned)
+    await market.until(lambda: not hub.hub.books.frozen, 120)
+    hub.seen.flow(earner.key, -earned)
+
+
+@pytest.mark.parametrize("hub", [True], indirect=True)
+async def test_a_withdrawal_is_recalled_with_the_amount_that_the_hub_took(market, hub, earner):
+    backup, (earned,) = hub.back_up(), books(hub, earner)
+    with market.partition([earner], [hub]), pytest.raises(CannotDo):
+        await earner.node.wallet.withdraw(20_000, "k")
+    await earner.node.wallet.withdraw(30_000, "k")
+    await market.until(lambda: not hub.is_busy, 120)
+    await hub.restore(backup)
+    await trio.sleep(120)
+    assert (books(hub, earner), hub.hub.books.frozen) == ([earned - 30_000], None)
+    hub.seen.flow(earner.key, -30_000)
 
 
 async def test_a_hold_from_when_the_hubs_clock_was_a_month_ahead_lapses_in_the_usual_time(hub, seller, buyer):

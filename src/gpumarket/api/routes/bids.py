@@ -1,5 +1,6 @@
 """Routes for standing bids, groups and the node's daily budget."""
 
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import cast
@@ -13,9 +14,10 @@ from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
 from gpumarket.api.routes.jobs import require_folders
 from gpumarket.api.routes.leases import IdempotencyKey
 from gpumarket.api.staging import Staging
-from gpumarket.lease.bid import Bid, BidOrder, BidState
+from gpumarket.lease.bid import ABANDONED, Bid, BidOrder, BidState
 from gpumarket.lease.token import Scope
 from gpumarket.node.node import Node
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, maybe_usd
 from gpumarket.records.units import format_instant
 from gpumarket.schema.bids import BidJson, BudgetJson
@@ -70,6 +72,9 @@ def add_bid_routes(router: APIRouter, node: Node, staging: Staging) -> None:
             if earlier is None:
                 raise nothing_was_bought()
             return answer(shown(earlier))
+        if earlier and earlier.ending == ABANDONED:
+            with suppress(CannotDo):  # It can be tried again only once its leases have ended.
+                await bids.outcome(earlier)
         is_repeat, is_attended = earlier is not None, not idempotency_key or caller == "waiting"
         order = await staging.placed(body, token, is_repeat=is_repeat)
         if (job := BidOrder.of(order).job) and not is_repeat:

@@ -83,6 +83,7 @@ class Run:
     token: str | None = None  # The name of the one that ordered it.
     bid: str | None = None  # It rents for the job, and decides whether it is tried again.
     rank: int = 0
+    is_last_try: bool = False  # Whatever its order says.
 
     @property
     def state(self) -> JobState:

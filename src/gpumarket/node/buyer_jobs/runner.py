@@ -76,6 +76,9 @@ class Runner:
         self._save(cancelled=True)
         self.notice()
 
+    def forbid_retries(self) -> None:
+        self._save(is_last_try=True)
+
     def fail(self) -> None:
         self._has_failed = True
         for lease in self._buyer.live():
@@ -253,6 +256,7 @@ class Runner:
         if (
             not may
             or run.cancelled
+            or run.is_last_try
             or run.order.lease
             or len(leases) >= MAX_LEASES
             or status.cause not in _SELLERS_DOING

@@ -1,15 +1,12 @@
 """Notices that the hub has lost some of its books, as after a restore, and has it shown what it lost."""
 
-import json
 import logging
 from collections.abc import Collection
-from contextlib import suppress
 from random import Random
 from typing import NamedTuple
 
 from attrs import define
 
-from gpumarket.lease.hub.account import MAX_LISTED
 from gpumarket.node.core.redeemer import Redeemer
 from gpumarket.node.core.wallet import Wallet
 from gpumarket.ports.clock import Clock
@@ -60,7 +57,7 @@ class HubCheck:
 
     async def _check(self) -> None:
         covers, hub = self._store.covers, self._hub.key
-        own, withdrawals = covers.redeemed_at(hub), self._store.withdrawals.newest(hub, MAX_LISTED)
+        own, withdrawals = covers.redeemed_at(hub), self._store.withdrawals.newest(hub, 1)
         if not (own or withdrawals) or len(changing := covers.changing(hub)) > MAX_COMPARED:
             return
         earnings = await self._ask(changing)
@@ -69,7 +66,7 @@ class HubCheck:
         if difference != self._harmless and not await self._compare_all():
             self._harmless = difference
         if earnings.is_frozen and withdrawals:
-            await self._show_withdrawals(withdrawals)
+            await self._wallet.recall_withdrawals()
 
     async def _compare_all(self) -> bool:
         """Newest first, since those are what a backup lacks. Whether any was short."""
@@ -85,14 +82,6 @@ class HubCheck:
         if count:
             log.warning("the hub has lost what it paid on %d leases, so they are presented again", count)
         return count > 0
-
-    async def _show_withdrawals(self, records: dict[str, str]) -> None:
-        """Or what was paid out since the backup would be in the balance again, once its rent is back."""
-        known = (await self._wallet.statement()).withdrawals
-        for nonce, text in records.items():
-            if nonce not in {each.nonce for each in known}:
-                with suppress(CannotDo):  # Its rent may not be back yet.
-                    await self._hub.call(Call.RECALL, json.loads(text), _WITHIN_MS)
 
     async def _ask(self, leases: Collection[str]) -> _Earnings:
         question = {"payee": self._identity.key, "leases": list(leases)}

@@ -1,5 +1,6 @@
 """This node's account at its hub."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
@@ -8,7 +9,7 @@ from typing import TypeVar
 from attrs import define
 
 from gpumarket.lease.agreement import Agreement
-from gpumarket.lease.hub.account import Statement, Withdrawal
+from gpumarket.lease.hub.account import MAX_LISTED, Statement, Withdrawal
 from gpumarket.lease.hub.hold import first_hold, reach_ms
 from gpumarket.lease.hub.hub_record import HubTerms
 from gpumarket.lease.hub.payout import write_payee, write_withdrawal
@@ -82,6 +83,12 @@ class Wallet:
 
     async def withdraw(self, amount: int | None, nonce: str | None = None) -> Withdrawal:
         """With no amount, all that is free. The same nonce again is the same withdrawal."""
+        if not await self.recall_withdrawals():
+            raise CannotDo(
+                "frozen",
+                "the hub has lost an earlier withdrawal of this node, and pays nothing out until it has booked "
+                "that again. Try again in a minute.",
+            )
         if amount is None:
             statement = await self.statement()
             amount = next((w.amount for w in statement.withdrawals if w.nonce == nonce), statement.free)
@@ -92,12 +99,30 @@ class Wallet:
             with self._store.atomic():
                 rows.save(hub, nonce, record)
         try:
-            return await self._ask(Call.WITHDRAW, record.to_json(), Withdrawal.read)
+            withdrawal = await self._ask(Call.WITHDRAW, record.to_json(), Withdrawal.read)
         except CannotDo as error:
             if is_new and error.code != UNREACHABLE:
                 with suppress(StoreError), self._store.atomic():
                     rows.delete(hub, nonce)
             raise
+        if not is_new:  # An earlier try that never arrived may have been for another amount.
+            with suppress(StoreError), self._store.atomic():
+                rows.save(hub, nonce, record)
+        return withdrawal
+
+    async def recall_withdrawals(self) -> bool:
+        """Shows a frozen hub those that it lacks, or their money would be in the balance again.
+
+        False if the balance is too small for one, as it is until the rent that it paid out is back."""
+        records, is_whole = self._store.withdrawals.newest(self.hub.key, MAX_LISTED), True
+        if records and (statement := await self.statement()).frozen:
+            known = {each.nonce for each in statement.withdrawals}
+            for text in (text for nonce, text in records.items() if nonce not in known):
+                try:
+                    await self.hub.call(Call.RECALL, json.loads(text), _WITHIN_MS)
+                except CannotDo as error:
+                    is_whole &= error.code != "insufficient_funds"
+        return is_whole
 
     async def _ask(
         self, call: Call, argument: object, read: Callable[[object], T], within_ms: int = _WITHIN_MS
