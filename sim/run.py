@@ -205,6 +205,8 @@ async def calm_down(market: Market) -> None:
         await machine.start()
         if machine.node.availability.is_paused:
             machine.node.preemption.set_paused(False)
+    if market.hub and market.hub.seen.lost:
+        await trio.sleep(60)  # In which its sellers notice that it was restored.
     for _ in range(CALM_WITHIN_S // 10):
         for machine in market.machines:
             market.nursery.start_soon(_release_all, machine)

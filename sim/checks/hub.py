@@ -122,7 +122,8 @@ def _a_seller_is_covered_and_paid(
     if not holds or was_lost:
         return
     final = holds[-1]
-    if not final.closed:
+    # A seller may forget an unpaid lease whose hold it never heard of.
+    if not final.closed and (last.granted or (last.node, last.lease) not in evidence.erased):
         yield Finding(evidence.now_ms(), last.node, last.lease, "its hold is still open")
     if record["buyer"] in evidence.dishonest and last.paid <= last.redeemed <= final.paid <= value_of(
         record, last.served_ms

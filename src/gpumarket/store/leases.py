@@ -117,6 +117,7 @@ class LeaseRows:
         """Forget all but the newest of the seller's ended leases that paid nothing. Anyone can make those.
 
         Debts are counted apart, so that lapsed reservations cannot push out one that may yet be paid.
+        One whose hold is open is kept, or its buyer's money would be held until that lapses.
         """
         idle = (
             "SELECT number FROM leases WHERE role = 'seller' AND NOT open AND paid = 0 AND (unpaid > 0) = ?"
@@ -124,7 +125,7 @@ class LeaseRows:
         for is_owed in (False, True):
             self._sql.write(
                 f"DELETE FROM leases WHERE number IN ({idle} ORDER BY number DESC LIMIT -1 OFFSET ?) "
-                "AND id NOT IN (SELECT lease_id FROM hosted)",
+                "AND id NOT IN (SELECT lease_id FROM hosted) AND (hold IS NULL OR hold_closed)",
                 [is_owed, keep],
             )
 

@@ -165,6 +165,8 @@ async def test_an_address_in_the_peerstore_is_never_dialled_unasked(nursery):
     swarm = node.network.host.swarm
     swarm.peerstore.add_addrs(peer_id, [addr], 600)
     await swarm.auto_connector.maybe_connect()
+    swarm.auto_connector.record_disconnect(swarm.self_id)
+    assert not swarm.auto_connector._recent_disconnects
     with pytest.raises(Exception, match="not connected"):
         await swarm.dial_peer(peer_id)
     assert not swarm.get_connections()

@@ -87,6 +87,18 @@ async def test_reservations_are_bounded_at_once_and_on_the_disk(market):
     assert seller.lease(paid).paid and seller.lease(owed).unpaid
 
 
+async def test_a_lease_is_not_forgotten_before_its_hold_is_closed(market):
+    hub = await market.add_hub()
+    seller, buyer = await market.add(sells=offer(cards=64)), await market.add()
+    await hub.fund(buyer.key, "100")
+    assert "state" in await send(buyer, seller, reserve(buyer, hub=hub.key))
+    with market.partition([seller], [hub]):
+        for number in range(15):
+            await trio.sleep(11)
+            await send(buyer, seller, reserve(buyer, hub=hub.key, nonce=str(number)))
+    await market.until(lambda: hub.balance(buyer.key)[1] == 0, 60)
+
+
 KEYS = st.sampled_from(["op", "lease", "record", "voucher", "end", "signedMs", "market", "digest", "after"])
 WORDS = st.sampled_from(["reserve", "start", "update", "sim", "sha256:" + "0" * 64, bytes(2048)])
 JUNK = st.recursive(

@@ -65,6 +65,8 @@ class QuietSwarm(Swarm):
         )
         super().__init__(peer_id, peerstore, upgrader, [TCP()], RetryConfig(max_retries=0), never)
         self.auto_connector.maybe_connect = trio.lowlevel.checkpoint  # type: ignore[method-assign]
+        # It notes every peer that leaves, and forgets them only as it dials.
+        self.auto_connector.record_disconnect = lambda peer_id: None  # type: ignore[method-assign]
         self.key = identity.key
         self.limit = limit
         self.sockets: WeakSet[Connection] = WeakSet()
