@@ -81,10 +81,10 @@ def _only_signed_time_is_paid(evidence: Evidence, hub: HubEvidence) -> Iterator[
         if record is None:
             yield Finding(holds[0].at_ms, hub.key, lease, "it holds money for a lease that no buyer proposed")
             continue
-        buyers = evidence.histories[record["buyer"], lease]
+        buyers = evidence.histories.get((record["buyer"], lease), [])
         times = [seen.at_ms for seen in buyers]
         for seen in holds:
-            signed_ms = buyers[bisect_right(times, seen.at_ms) - 1].signed_ms
+            signed_ms = buyers[bisect_right(times, seen.at_ms) - 1].signed_ms if buyers else 0
             if seen.paid_ms > signed_ms or seen.paid != value_of(record, seen.paid_ms):
                 what = f"it paid {seen.paid} micro-dollars for {seen.paid_ms} ms, of {signed_ms} signed"
                 yield Finding(seen.at_ms, hub.key, lease, what)
