@@ -46,6 +46,8 @@ def waits_ms(evidence: Evidence) -> list[int | None]:
     waits: dict[str, int | None] = {}
     for rent in evidence.rents:
         asked.setdefault(rent.key, rent.asked_ms)
+        if rent.error == "left":  # Its caller took the wish back, so the market did not fail it.
+            continue
         if rent.error == "insufficient_funds":  # The wait begins anew once its user has added money.
             del asked[rent.key]
             continue

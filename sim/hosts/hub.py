@@ -90,7 +90,13 @@ class HubHost(Host):
                     self._granted[ref] = key, amount
                     self.seen.flow(key, amount)
 
-        await self.call(inside)
+        for left in (3, 2, 1, 0):  # The chain may take a minute, and a deposit waits for 20 s.
+            try:
+                await self.call(inside)
+                break
+            except CannotDo as error:
+                if error.code != "pending" or not left:
+                    raise
 
     def back_up(self) -> Backup:
         self.store.connection.backup(copy := sqlite3.connect(":memory:"))

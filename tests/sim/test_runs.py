@@ -32,9 +32,9 @@ def test_a_market_with_faults_keeps_every_promise(seed):
 
 
 def test_a_seed_gives_the_same_trace_in_a_fresh_process():
-    first, second = (sim("run", "--seed", 18, "--peers", 20, "--minutes", 2, PYTHONHASHSEED=n) for n in "12")
+    first, second = (sim("run", "--seed", 21, "--peers", 20, "--minutes", 2, PYTHONHASHSEED=n) for n in "12")
     assert first == second and first["dishonest"]
-    assert first["trace"] == simulate(Plan(18, 20, 2)).trace != simulate(Plan(19, 20, 2)).trace
+    assert first["trace"] == simulate(Plan(21, 20, 2)).trace != simulate(Plan(19, 20, 2)).trace
 
 
 def test_a_violation_gives_the_seed_and_the_events_that_led_to_it(monkeypatch, tmp_path):

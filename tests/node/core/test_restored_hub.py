@@ -1,7 +1,5 @@
 """A hub that has lost its latest books. A card here costs a micro-dollar a millisecond."""
 
-from contextlib import suppress
-
 import pytest
 import trio
 
@@ -27,9 +25,7 @@ async def seller(market, hub):
 @pytest.fixture
 async def buyer(market, hub, seller):
     buyer = await market.add("buyer")
-    for _ in range(4):  # A chain may take a minute, and a deposit waits for 20 s.
-        with suppress(CannotDo):
-            await hub.fund(buyer.key, "20", "first")
+    await hub.fund(buyer.key, "20")
     return buyer
 
 
