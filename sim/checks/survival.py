@@ -60,6 +60,8 @@ def _ended_without_cause(
         return
     blocked = [(t.start_ms, t.end_ms) for t in troubles if t.kind != "clock"]
     began_ms = max(first.at_ms - record["creditWindowMs"], next(s.at_ms for s in sellers if s.started))
+    if _waited_for_a_rank(evidence, buyers[-1], began_ms, first.at_ms):
+        return
     clear_ms = max(clear_spans(began_ms, first.at_ms, blocked))
     if clear_ms > record["voucherEveryMs"] + _ROUND_MS + evidence.slack_ms and not _hold_ran_out(
         evidence, record, first, blocked
@@ -67,6 +69,22 @@ def _ended_without_cause(
         yield Finding.of(
             first, f"it ended as {first.reason}, although nothing was wrong for {clear_ms:.0f} ms"
         )
+
+
+def _waited_for_a_rank(evidence: Evidence, bought: Sighting, from_ms: int, until_ms: int) -> bool:
+    """No lease of a group is paid until all have started, so trouble with one seller can end the others."""
+    for (node, lease), history in evidence.histories.items():
+        if node != bought.node or lease == bought.lease or not bought.bid or history[-1].bid != bought.bid:
+            continue
+        states = [seen.state for seen in history if seen.at_ms <= until_ms - _ROUND_MS]
+        ends = (node, evidence.records[lease]["seller"])
+        if states[-1:] == ["starting"] and any(
+            t.other in (None, *ends) and t.start_ms < until_ms and t.end_ms > from_ms
+            for end in ends
+            for t in evidence.troubles[end]
+        ):
+            return True
+    return False
 
 
 def _went_unseen(evidence: Evidence, record: Json, container: Container) -> bool:
