@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 import httpx
 from playwright.sync_api import expect
 
+from sim.market import offer
+from tests.support.daemons import wait_for
 from tests.support.web import web_server
 
 TOKEN = "localStorage.getItem('gpumarket.token')"
@@ -297,3 +299,31 @@ def test_a_new_node_says_what_to_do_and_the_page_outlives_its_restart(browse, da
     expect(page.locator("#link")).to_have_text("Live")
     expect(page.locator("#trouble")).to_be_empty()
     expect(page.locator("#earnings")).to_contain_text("Credit is never paid out")
+
+
+def test_every_ended_lease_can_be_reached_a_page_at_a_time(browse, daemon):
+    seller = daemon("seller").up()
+    seller.sell([offer("A10", "0.50")])
+    buyer = daemon("buyer").up(peer=seller)
+    wait_for(lambda: buyer.client.search({}))
+    made = [buyer.client.release(buyer.client.rent({})["id"])["id"] for _ in range(47)]
+    page = browse(buyer.client.ticket()["url"])
+    older, newer = (page.get_by_role("button", name=name) for name in ("Older", "Newer"))
+
+    def expect_page(start, size):
+        ids = made[::-1][start : start + size]
+        expect(rows(page, "Leases").first).to_have_attribute("data-key", f"buyer {ids[0]}")
+        keys = rows(page, "Leases").evaluate_all("rows => rows.map((row) => row.dataset.key)")
+        assert keys == [f"buyer {each}" for each in ids]
+
+    expect_page(0, 5)
+    expect(newer).to_be_disabled()
+    for start in (5, 25, 45):
+        older.click()
+        expect_page(start, 20)
+    expect(older).to_be_disabled()
+    expect(older).to_be_focused()
+    newer.click()
+    expect_page(25, 20)
+    assert page.errors == []
+    assert not [each.url for each in page.requests if each.url.endswith("/v1/leases")]

@@ -1,4 +1,4 @@
-// The live leases, sold and bought, and then the last that ended.
+// The live leases, sold and bought, and then those that ended, a page at a time.
 
 import { call } from "./api.js";
 import { byId, foreign, html, plain, show } from "./dom.js";
@@ -7,7 +7,8 @@ import { pollPanel } from "./panel.js";
 import { badge, cell, empty, table } from "./parts.js";
 import { capital, cardName, duration, shortId } from "./words.js";
 
-const ROWS = 5; // Ended leases only fill what the live ones leave of these.
+const ROWS = 5; // On the first page, ended leases only fill what the live ones leave of these.
+const OLDER_ROWS = 20;
 
 // The other party chooses these words, so they are not looked up among an object's properties.
 const ENDINGS = new Map([
@@ -30,7 +31,11 @@ const WHYS = new Map([
   ["silent", "card silent"],
 ]);
 
-let [live, ended] = [[], []];
+let live = [];
+// `starts` has the id that each older page, up to this one, begins before. `read` is newest first.
+let page = { starts: [], read: [], isLast: true };
+let wanted = []; // The `starts` of the page to show.
+let next = null;
 
 function state(lease) {
   if (lease.state === "running") return badge("good", "bolt", "Running");
@@ -53,9 +58,20 @@ function row(lease) {
 }
 
 function draw() {
+  const isFirst = !page.starts.length;
+  const ended = page.read.filter((lease) => lease.state === "ended" && lease.started_at);
   const past = ended.filter((lease) => !live.some(({ id }) => id === lease.id));
-  const rows = [...live, ...past.slice(0, Math.max(2, ROWS - live.length))].map(row);
-  const none = empty("No leases yet", "When someone rents a card of yours, or you rent one, it shows here.");
+  const shown = past.slice(0, isFirst ? Math.max(2, ROWS - live.length) : OLDER_ROWS);
+  next = past.length > shown.length ? shown.at(-1).id : page.isLast ? null : page.read.at(-1).id;
+  const rows = [...(isFirst ? live : []), ...shown].map(row);
+  const none =
+    isFirst && !next
+      ? empty("No leases yet", "When someone rents a card of yours, or you rent one, it shows here.")
+      : empty("None of these leases ran");
+  byId("leases-pages").hidden = isFirst && !next;
+  // Not `disabled`, which would drop the keyboard's focus on the last page.
+  byId("leases-newer").ariaDisabled = isFirst;
+  byId("leases-older").ariaDisabled = !next;
   show(byId("leases-count"), `${live.length} live`);
   show(byId("leases"), rows.length ? table("Leases", ["Card", "State", "Paid"], rows) : none);
 }
@@ -67,9 +83,25 @@ export function drawLiveLeases(leases) {
 
 export const endedLeases = pollPanel("leases-trouble", {
   everyMs: 5000,
-  load: () => call(`leases?limit=${live.length + 4 * ROWS}`),
-  draw(leases) {
-    ended = leases.filter((lease) => lease.state === "ended" && lease.started_at).reverse();
+  async load() {
+    const [starts, limit] = [wanted, live.length + 2 * OLDER_ROWS];
+    const before = starts.length ? `&before=${encodeURIComponent(starts.at(-1))}` : "";
+    const read = (await call(`leases?limit=${limit}${before}`)).reverse();
+    return { starts, read, isLast: read.length < limit };
+  },
+  draw(loaded) {
+    page = loaded;
     draw();
   },
+  clear() {
+    wanted = []; // The lease that a page begins before may have been pruned.
+  },
 });
+
+function turnTo(starts) {
+  wanted = starts;
+  endedLeases.refresh();
+}
+
+byId("leases-newer").addEventListener("click", () => turnTo(page.starts.slice(0, -1)));
+byId("leases-older").addEventListener("click", () => next && turnTo([...page.starts, next]));
