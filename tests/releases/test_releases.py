@@ -68,6 +68,8 @@ def test_its_homes_open_whole(release, daemon, tmp_path):
 
     assert [lease["token"] for lease in buyer.json("--token", old["token"], "leases")] == ["agent"]
     assert buyer.json("hub", "audit")["balanced"]
+    (job, *_) = old["buyer"]["jobs"]
+    assert buyer.client.job(job["lease"])["id"] == job["id"]
 
     def granted():
         lines = (tmp_path / "events").read_text().split("\n")[:-1]

@@ -50,7 +50,8 @@ class RunRows:
 
     def last_on(self, lease_id: str, token: Token | None = None) -> Run | None:
         own, names = reached_by(token)
-        return first(self._select(f"{own} AND instr(text, ?) ORDER BY number DESC LIMIT 1", *names, lease_id))
+        on_it = "number IN (SELECT run FROM run_leases WHERE lease = ?)"
+        return first(self._select(f"{own} AND {on_it} ORDER BY number DESC LIMIT 1", *names, lease_id))
 
     def unfinished(self) -> list[Run]:
         return self._list("NOT finished ORDER BY number")

@@ -270,3 +270,14 @@ def m015_callers(db: Database) -> None:
     db.execute("ALTER TABLE tokens ADD COLUMN max_priority INTEGER")
     db.execute("ALTER TABLE tokens ADD COLUMN suspended INTEGER NOT NULL DEFAULT 0")
     db.execute("ALTER TABLE intents ADD COLUMN attended INTEGER NOT NULL DEFAULT 0")
+
+
+@migrations()
+def m016_jobs_by_lease(db: Database) -> None:
+    """A damaged row is left out here, and reported when it is read."""
+    leases = "json_each(CASE WHEN json_valid(@text) THEN @text ELSE '{}' END, '$.leases')"
+    db.execute("CREATE TABLE run_leases (lease TEXT, run INTEGER, PRIMARY KEY (lease, run)) WITHOUT ROWID")
+    fill = "INSERT OR IGNORE INTO run_leases SELECT value, @number FROM"
+    db.execute(f"{fill} runs, {leases}".replace("@", "runs."))
+    trigger = f"CREATE TRIGGER run_leases_update AFTER UPDATE OF text ON runs BEGIN {fill} {leases}; END"
+    db.execute(trigger.replace("@", "new."))
