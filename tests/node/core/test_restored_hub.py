@@ -1,5 +1,7 @@
 """A hub that has lost its latest books. A card here costs a micro-dollar a millisecond."""
 
+from contextlib import suppress
+
 import pytest
 import trio
 
@@ -69,6 +71,19 @@ async def test_a_running_lease_that_the_backup_lacks_goes_on(hub, seller, buyer)
     assert not seller.lease(lease).ended
     paid = (await buyer.release(lease)).paid
     assert books(hub, seller, buyer) == [paid - paid // 100, 20_000_000 - paid]
+
+
+@pytest.mark.parametrize("commit", range(5))
+async def test_a_lease_is_settled_wherever_its_seller_crashed_before_the_restore(hub, seller, buyer, commit):
+    backup = hub.back_up()
+    seller.crash_at_commit("after", skip=commit)
+    with suppress(CannotDo):
+        await trade(buyer, for_s=20)
+    await hub.restore(backup)
+    await seller.start()
+    await trio.sleep(600)
+    assert (seller.lives, seller.store.covers.due_counts(), seller.node.redeemer.last_error) == (2, {}, None)
+    assert hub.balance(buyer.key)[1] == 0
 
 
 async def test_a_seller_that_was_offline_catches_up_once_its_buyer_has_been_credited_again(

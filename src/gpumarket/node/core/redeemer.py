@@ -167,9 +167,9 @@ class Redeemer:
         latest = cover.receipt
         try:
             fields = Fields(answer)
-            is_lost = (
-                fields.raw.get("code") == "unknown_lease" and lease.role is Role.SELLER and cover.was_opened
-            )
+            # A lease that was never granted earned nothing, and its record lacks the seller's signature.
+            can_be_shown = lease.role is Role.SELLER and lease.granted and cover.was_opened
+            is_lost = fields.raw.get("code") == "unknown_lease" and can_be_shown
             if is_lost and lease.id not in self._forgotten:
                 self._forgotten.add(lease.id)
                 self._resting_until_ms.pop(lease.id, None)
