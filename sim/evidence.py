@@ -293,8 +293,11 @@ class Evidence:
             token=row["token"],
             bid=row["bid"],
         )
+        history = self.histories.setdefault((node, lease), [])
+        if (node, lease) in self.erased and not any(seen.granted for seen in history):
+            history.clear()  # A refused proposal that was pruned is judged anew if it comes again.
         self.erased.discard((node, lease))
-        self.histories.setdefault((node, lease), []).append(sighting)
+        history.append(sighting)
         self.sightings.append(sighting)
         self.absorb(node, f"{lease} {sighting.served_ms}".encode())
         if not before or (before.state, before.end_text) != (sighting.state, sighting.end_text):
