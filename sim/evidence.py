@@ -252,6 +252,10 @@ class Evidence:
         self.troubles[node].append(trouble := Trouble(node, kind, self.now_ms(), other=other))
         return trouble
 
+    def troubles_between(self, *nodes: str) -> list[Trouble]:
+        """Each one's own, and those towards another of them."""
+        return [t for node in nodes for t in self.troubles[node] if t.other in (None, *nodes)]
+
     def latest(self, node: str, lease: str) -> Sighting | None:
         history = self.histories.get((node, lease))
         return history[-1] if history and (node, lease) not in self.erased else None

@@ -38,7 +38,6 @@ def leases_go_to_members_within_their_share(evidence: Evidence) -> Iterator[Find
 def _is_calm(evidence: Evidence, sellers: Iterable[str], at_ms: int) -> bool:
     nodes = {evidence.operator or "", *sellers}
     return not any(
-        trouble.start_ms <= at_ms <= trouble.end_ms + _REPORTS_WITHIN_MS and trouble.other in (None, *nodes)
-        for node in nodes
-        for trouble in evidence.troubles[node]
+        trouble.start_ms <= at_ms <= trouble.end_ms + _REPORTS_WITHIN_MS
+        for trouble in evidence.troubles_between(*nodes)
     )

@@ -52,8 +52,7 @@ def _ended_without_cause(
         or not (sellers[-1].started and buyers[-1].granted)
     ):
         return
-    parties = (record["buyer"], record["seller"])
-    troubles = [t for node in parties for t in evidence.troubles[node] if t.other in (None, *parties)]
+    troubles = evidence.troubles_between(record["buyer"], record["seller"])
     if any(t.kind == "reboot" for t in troubles) and any(t.kind == "clock" for t in troubles):
         return  # A buyer that cannot tell how long it was down errs towards paying too little.
     if any(_went_unseen(evidence, record, each) for each in evidence.containers if each.lease == first.lease):
@@ -77,11 +76,9 @@ def _waited_for_a_rank(evidence: Evidence, bought: Sighting, from_ms: int, until
         if node != bought.node or lease == bought.lease or not bought.bid or history[-1].bid != bought.bid:
             continue
         states = [seen.state for seen in history if seen.at_ms <= until_ms - _ROUND_MS]
-        ends = (node, evidence.records[lease]["seller"])
+        troubles = evidence.troubles_between(node, evidence.records[lease]["seller"])
         if states[-1:] == ["starting"] and any(
-            t.other in (None, *ends) and t.start_ms < until_ms and t.end_ms > from_ms
-            for end in ends
-            for t in evidence.troubles[end]
+            t.start_ms < until_ms and t.end_ms > from_ms for t in troubles
         ):
             return True
     return False
@@ -113,10 +110,7 @@ def _hold_ran_out(evidence: Evidence, record: Json, end: Sighting, blocked: list
     most = max(seen.covers for seen in holds)
     if ran_short(record, holds) and value_of(record, end.served_ms + 1) > most:
         return True
-    ends = (record["seller"], hub.key)
-    cut = [
-        (t.start_ms, t.end_ms) for node in ends for t in evidence.troubles[node] if t.other in (None, *ends)
-    ]
+    cut = [(t.start_ms, t.end_ms) for t in evidence.troubles_between(record["seller"], hub.key)]
     began_ms = max(end.at_ms - holds[0].reach_ms, holds[0].at_ms)
     clear_ms = max(clear_spans(began_ms, end.at_ms, blocked + cut))
     is_due = end.at_ms - holds[0].at_ms >= holds[0].reach_ms - _ROUND_MS or ran_short(record, holds[:1])

@@ -270,9 +270,9 @@ class EvmChain:
         for found, last in self._logs.between(query, after + 1, at.number):
             if found:
                 return found[0]
-            if (
-                late := late + bool(late or self._block(last).at_s >= transfer.valid_before_s)
-            ) > _MOST_QUESTIONS:
+            if late or self._block(last).at_s >= transfer.valid_before_s:
+                late += 1
+            if late > _MOST_QUESTIONS:
                 break
         return None
 

@@ -134,9 +134,7 @@ class Treasury:
         for row in self._waiting():
             transfer = self._payout(row, block)
             if isinstance(proof := await self.chain.outcome(transfer, row["since"], block), Proof):
-                with self._books.sql.atomic():
-                    self._intend_payout(row, transfer)
-                    self._book(self._pending()[-1], proof)
+                self._book_past_payout(row, transfer, proof)
 
     async def _book_recalled(self, block: Block) -> None:
         """Those asked for after the backup, which their payees have shown again. Where they went is not known."""
@@ -146,9 +144,13 @@ class Treasury:
             # What the hub signed before this start may still be on its way.
             transfer = transfer._replace(valid_before_s=self._started_s + VALID_FOR_S, target="", payment="")
             if (outcome := await self.chain.outcome(transfer, row["since"], block)) is not True:
-                with self._books.sql.atomic():
-                    self._intend_payout(row, transfer)
-                    self._book(self._pending()[-1], outcome or None)
+                self._book_past_payout(row, transfer, outcome or None)
+
+    def _book_past_payout(self, row: sqlite3.Row, transfer: Transfer, proof: Proof | None) -> None:
+        """In one commit, so that it is never pending, and so never sent."""
+        with self._books.sql.atomic():
+            self._intend_payout(row, transfer)
+            self._book(self._pending()[-1], proof)
 
     async def _is_short(self, block: Block) -> bool:
         """As when a payout that a restored hub has forgotten is confirmed after its start."""
