@@ -18,8 +18,8 @@ _UNKNOWN = {
         "Money at a hub is not affected.",
         "Which tokens were revoked. Every named token is suspended until `gpumarket token change NAME --resume`.",
         "Which bids and jobs were filled or cancelled. Those that could still rent are cancelled.",
-        "Which members were revoked and which keys blocked, unless the database that it replaced could be read. "
-        "Invites that were made since no longer work.",
+        "Which members were invited or revoked and which keys blocked, unless the database that it replaced "
+        "could be read.",
         "Which offers were changed or withdrawn. The backup's are listed again.",
         "Which Idempotency-Keys were used. One that is repeated now buys again.",
     ),
