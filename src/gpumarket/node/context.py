@@ -1,4 +1,4 @@
-"""The ports and settings that a node is built from. Only `Node` sees it, and hands each part what that uses."""
+"""The ports and settings that a node is built from. The wiring hands each part what that uses."""
 
 from collections import Counter
 from collections.abc import Mapping
