@@ -16,7 +16,7 @@ import typer
 
 from gpumarket.api.app import build_app as build_api
 from gpumarket.cli.main import build_app
-from gpumarket.daemon.desk import Desk
+from gpumarket.daemon.control import DaemonControl
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.ports.hub import Call
 from gpumarket.records.errors import CannotDo
@@ -89,7 +89,9 @@ def test_every_command_and_option_is_documented(name):
 
 
 async def test_every_route_is_documented(market):
-    api = build_api((await market.add()).node, "http://127.0.0.1", None, "token", None, Desk(None, None))
+    api = build_api(
+        (await market.add()).node, "http://127.0.0.1", None, "token", None, DaemonControl(None, None)
+    )
     page = (ROOT / "docs/api.md").read_text()
     documented = set()
     for row in re.findall(r"^\| (`[A-Z]+ /.*?) \|", page, re.MULTILINE):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median_low
 
-from gpumarket.api.routes.ask_ring import KEPT_ASKS
+from gpumarket.api.events.ask_ring import KEPT_ASKS
 from gpumarket.cli.display.output import advise, print_pairs, print_table, say
 from sim.bench.nodes import processor_s
 from sim.evidence import Json

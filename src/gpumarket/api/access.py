@@ -18,7 +18,7 @@ from gpumarket.web.server import hang_up
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# They must leave a connection for the owner, who may want to revoke it.
+# So that the owner still gets a connection, to revoke the token.
 MAX_SOCKETS_OF_A_TOKEN = 64
 
 _CALLER = "gpumarket.caller"
@@ -48,7 +48,7 @@ def caller_of(connection: HTTPConnection) -> Token | None:
     return caller
 
 
-def name_of(connection: HTTPConnection) -> str | None:
+def token_name_of(connection: HTTPConnection) -> str | None:
     return token.name if (token := caller_of(connection)) else None
 
 
@@ -72,7 +72,7 @@ async def permit(connection: HTTPConnection) -> None:
         raise HTTPException(403, f"this needs {needed}, and the token {token.name} has {has}.")
 
 
-def keep_to_owner(connection: HTTPConnection, body: Mapping[str, object], keys: Iterable[str]) -> None:
+def require_owner_for(connection: HTTPConnection, body: Mapping[str, object], keys: Iterable[str]) -> None:
     """Refuse all but the owner's own token the fields that reach into the node's own machine."""
     given = [key for key in keys if body.get(key) not in (None, []) and body[key] is not False]
     if given and not connection.scope[_IS_OWNER]:
@@ -82,22 +82,22 @@ def keep_to_owner(connection: HTTPConnection, body: Mapping[str, object], keys: 
         )
 
 
-class Gate:
-    """Middleware that names the caller or turns it away, and hangs up on a token that loses its rights."""
+class Authentication:
+    """Middleware that identifies the caller or answers 401, and disconnects a token that loses its rights."""
 
     def __init__(
         self,
         app: ASGIApp,
         tokens: Tokens,
         secret: str,
-        lesser: Callable[[str, str], Iterable[str]],
+        route_tokens: Callable[[str, str], Iterable[str]],
         paths: HomePaths,
     ) -> None:
-        """`lesser` names the further secrets that are as good as the owner's for a method and a path."""
+        """`route_tokens` gives the dashboard's and the companion's tokens that may call a method and a path."""
         self._app = app
         self._tokens = tokens
         self._secret = secret
-        self._lesser = lesser
+        self._route_tokens = route_tokens
         self._paths = paths
         self._calls: dict[int, Call] = {}
         tokens.watchers.append(self._cut_off)
@@ -106,7 +106,7 @@ class Gate:
         if not is_guarded(call["path"]):
             return await self._app(call, receive, send)
         given, method = secret_of(HTTPConnection(call)), call.get("method", "GET")
-        owners = (self._secret, *self._lesser(method, call["path"]))
+        owners = (self._secret, *self._route_tokens(method, call["path"]))
         is_owner = any(hmac.compare_digest(given.encode(), good.encode()) for good in owners)
         call[_IS_OWNER] = hmac.compare_digest(given.encode(), self._secret.encode())
         token = call[_CALLER] = None if is_owner else self._tokens.with_secret(given)
@@ -130,7 +130,7 @@ class Gate:
     def _cut_off(self, new: Token) -> None:
         for call in [call for call in self._calls.values() if call[_CALLER].name == new.name]:
             old, call[_CALLER] = call[_CALLER], new
-            # Only a GET or a WebSocket goes on for long. Any other's answer tells what became of it.
+            # Only a GET or a WebSocket stays open. Any other call must get its answer, which says what was done.
             if call.get("method", "GET") == "GET" and (new.revoked or old.scopes != new.scopes):
                 hang_up(call)
 

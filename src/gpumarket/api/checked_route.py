@@ -7,7 +7,7 @@ from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from gpumarket.api.access import permit, scopes_of
-from gpumarket.api.idempotency import Repeats
+from gpumarket.api.idempotency import Idempotency
 from gpumarket.market.search.request import sellers_of
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
@@ -61,8 +61,10 @@ class CheckedRoute(APIRoute):
                 if not takes_body:
                     with within("this route takes no body"):
                         Fields(body).only(())
-            repeats: Repeats = request.app.state.repeats
-            return await (repeats.answer(request, handle) if request.method == "POST" else handle(request))
+            idempotency: Idempotency = request.app.state.idempotency
+            return await (
+                idempotency.answer(request, handle) if request.method == "POST" else handle(request)
+            )
 
         return check_and_handle
 

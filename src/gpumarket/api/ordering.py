@@ -7,8 +7,8 @@ from typing import Any
 
 from fastapi import Request
 
-from gpumarket.api.access import caller_of, keep_to_owner, name_of
-from gpumarket.api.attendance import while_attended
+from gpumarket.api.access import caller_of, require_owner_for, token_name_of
+from gpumarket.api.disconnects import cancel_on_disconnect
 from gpumarket.api.staging import Staging
 from gpumarket.jobs.ignoring import exclude_spec
 from gpumarket.jobs.transfer import Progress
@@ -33,8 +33,8 @@ class Ordering:
         self, request: Request, body: Mapping[str, Any], *, is_repeat: bool
     ) -> tuple[Json, Attachments]:
         """The order as it is stored, and what goes with it. A repeat of one that was taken needs nothing."""
-        token, jobs = name_of(request), self._node.jobs
-        keep_to_owner(request, body, ["send_image"])
+        token, jobs = token_name_of(request), self._node.jobs
+        require_owner_for(request, body, ["send_image"])
         given = await self._staging.placed(body, token, is_repeat=is_repeat)
         if not given.get("image") and not given.get("resume"):
             return given, NOTHING
@@ -54,7 +54,9 @@ class Ordering:
                 if token and order.has_files:
                     await jobs.snapshots.make_room(token, jobs.trees_in_use())
                 take = partial(jobs.snapshots.take, order, token, progress, kept, resumed)
-                attached = await while_attended(request, take) if order.has_files or resumed else NOTHING
+                attached = (
+                    await cancel_on_disconnect(request, take) if order.has_files or resumed else NOTHING
+                )
         except CannotDo as error:
             raise BadInput(str(error)) if error.code in ("file", "not_found", "image") else error from None
         finally:

@@ -17,8 +17,8 @@ from gpumarket.api.routes.well_known import WellKnown
 from gpumarket.client.home import Home
 from gpumarket.daemon.address_file import keep_until_stopped
 from gpumarket.daemon.clock import SystemClock
+from gpumarket.daemon.control import DaemonControl
 from gpumarket.daemon.credit import grant_credit
-from gpumarket.daemon.desk import Desk
 from gpumarket.daemon.early import is_absent, open_listener, warn_of_absence
 from gpumarket.daemon.home_check import require_whole
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
@@ -57,21 +57,23 @@ LOOK_FOR_ADDRESS_EVERY_S = 1.0
 
 async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None:
     """The caller holds the home's lock. To join another market the node is built anew, and if that fails, once more."""
-    desk = Desk(home, start)
-    await _serve_once(home, changes, start, desk)
+    control = DaemonControl(home, start)
+    await _serve_once(home, changes, start, control)
     while start.begin_again():
         try:
-            await _serve_once(home, desk.changes, start, desk)
+            await _serve_once(home, control.changes, start, control)
         except* (BadInput, CannotDo) as errors:
-            if desk.joining["state"] != "joining":
+            if control.joining["state"] != "joining":
                 raise
-            desk.note_failure(only_error(errors))
-            log.warning("it stays in its market: %s", desk.joining["error"])
-            desk.changes = {}
+            control.note_failure(only_error(errors))
+            log.warning("it stays in its market: %s", control.joining["error"])
+            control.changes = {}
             start.again()
 
 
-async def _serve_once(home: Home, changes: Mapping[str, object], start: Start, desk: Desk) -> None:
+async def _serve_once(
+    home: Home, changes: Mapping[str, object], start: Start, control: DaemonControl
+) -> None:
     """Settings are saved only once they have worked."""
     start.stage("reading its settings")
     changes = dict(changes)
@@ -175,12 +177,12 @@ async def _serve_once(home: Home, changes: Mapping[str, object], start: Start, d
                 )
                 next_generation(home, store)
                 network.neighbours.address_book.path = peers_file
-                app = build_app(node, urls["api"], urls.get("publish"), token, network, desk)
+                app = build_app(node, urls["api"], urls.get("publish"), token, network, control)
                 nursery.start_soon(app.state.staging.keep_tidy)
                 nursery.start_soon(sandbox.keep_tidy)
                 node.notices.watchers.append(lambda new: nursery.start_soon(notify, new.title, new.body))
                 nursery.start_soon(node.watch_for_owner)
-                desk.note_joined()
+                control.note_joined()
                 well_known = WellKnown(node)
                 well_known.add_to(app)
                 for name, listener in listeners.items():

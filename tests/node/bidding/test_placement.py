@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import trio
 
-from gpumarket.api.routes.bids import bid_json
+from gpumarket.api.views.bids import bid_json
 from gpumarket.cli.mcp import results
 from gpumarket.client import values
 from gpumarket.lease.links import LINK_PROTOCOL

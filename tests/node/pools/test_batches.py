@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from gpumarket.api.pool_views import batch_json
+from gpumarket.api.views.pools import batch_json
 from gpumarket.node.seller_jobs.job_server import JobServer
 from gpumarket.records.errors import CannotDo
 from sim.actors.pools import results_in

@@ -3,9 +3,9 @@
 import pytest
 import trio
 
-from gpumarket.api.routes.leases import lease_json
-from gpumarket.api.routes.market import match_json
-from gpumarket.api.routes.member_views import MemberViews
+from gpumarket.api.views.leases import lease_json
+from gpumarket.api.views.market import match_json
+from gpumarket.api.views.members import MemberViews
 from gpumarket.node.private.invites import InviteTerms
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.packing import pack

@@ -3,53 +3,25 @@
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import cast
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
-from gpumarket.api.attendance import CallerState, nothing_was_bought, while_attended
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.access import caller_of, open_to, open_to_all, token_name_of
+from gpumarket.api.disconnects import CallerState, cancel_on_disconnect, nothing_was_bought
+from gpumarket.api.idempotency import IdempotencyKey, Repeat, on_repeat
 from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
 from gpumarket.api.ordering import Ordering
-from gpumarket.api.placement_view import placement_json
-from gpumarket.api.routes.leases import IdempotencyKey
-from gpumarket.lease.bid import ABANDONED, Bid, BidState
+from gpumarket.api.views.bids import bid_json
+from gpumarket.lease.bid import ABANDONED
 from gpumarket.lease.token import Scope
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, maybe_usd
-from gpumarket.records.units import format_instant
 from gpumarket.schema.bids import BidJson, BudgetJson
 from gpumarket.schema.orders import BidChangeJson, BidOrderJson
 from gpumarket.schema.settings import DailyJson
-from gpumarket.schema.views import instant
 from gpumarket.store.pages import Listing
 from gpumarket.web.bodies import answer
-
-_KNOWN = BidOrderJson.__annotations__  # The order of a job that queues has more.
-
-
-def bid_json(node: Node, bid: Bid) -> BidJson:
-    (leases, paid), why = node.bids.spending(bid), bid.ending or node.matcher.waiting(bid.id)
-    return {
-        "id": bid.id,
-        "state": bid.state,
-        "reason": why and why.reason,
-        "detail": why and (why.detail or None),
-        "order": cast(BidOrderJson, {name: each for name, each in bid.order.raw.items() if name in _KNOWN}),
-        "leases": leases,
-        "current": list(bid.current) if bid.state is not BidState.OPEN else [],
-        "jobs": list(bid.jobs),
-        "priority": bid.priority,
-        "paid_usd": format_usd(paid),
-        "created_at": format_instant(bid.created_ms),
-        "expires_at": instant(bid.expires_ms),
-        "finished": bid.finished,
-        "token": bid.token,
-        "pool": bid.order.pool,
-        "placement": None if bid.placement is None else placement_json(bid.placement, bid.order.nodes),
-    }
 
 
 def add_bid_routes(router: APIRouter, node: Node, ordering: Ordering) -> None:
@@ -62,7 +34,7 @@ def add_bid_routes(router: APIRouter, node: Node, ordering: Ordering) -> None:
 
     @router.post("/bids", response_model=BidJson)
     @open_to(Scope.BUY)
-    @repeated(Repeat.BY_ITSELF)
+    @on_repeat(Repeat.IN_ROUTE)
     async def place(
         request: Request,
         body: BidOrderJson,
@@ -70,7 +42,7 @@ def add_bid_routes(router: APIRouter, node: Node, ordering: Ordering) -> None:
         caller: CallerState = None,
     ) -> Response:
         """Place a bid. With `now`, the answer waits until it is filled, and is an error if it cannot be."""
-        token = name_of(request)
+        token = token_name_of(request)
         earlier = bids.with_key(idempotency_key, token) if idempotency_key else None
         if caller == "gone":
             if earlier is None:
@@ -84,7 +56,7 @@ def add_bid_routes(router: APIRouter, node: Node, ordering: Ordering) -> None:
         bid = bids.place(order, idempotency_key, token, attached, is_attended=is_attended)
         if bid.order.now:
             wait = partial(bids.outcome, bid)
-            bid = await (while_attended(request, wait) if is_attended else wait())
+            bid = await (cancel_on_disconnect(request, wait) if is_attended else wait())
         return answer(shown(bid))
 
     @router.get("/bids", response_model=list[BidJson], responses=AS_LINES)

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from gpumarket.api.routes.names import member_name
+from gpumarket.api.views.names import member_name
 from gpumarket.node.node import Node
 from gpumarket.records.keys import KEY_PREFIX
 from gpumarket.schema.jobs import CachesJson

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from gpumarket.api.access import open_to
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.idempotency import Repeat, on_repeat
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.token import Scope
 from gpumarket.market.offers.labels import STANDARD_KEYS
@@ -70,7 +70,7 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         return done
 
     @router.post("/speed", response_model=SpeedJson)
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def speed() -> Response:
         """Measure the network to one of this node's peers."""
         peer, labels = await measure_network(node.context.network)

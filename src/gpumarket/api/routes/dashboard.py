@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.idempotency import Repeat, on_repeat
 from gpumarket.api.page_access import PageAccess
 from gpumarket.records.fields import Fields
 from gpumarket.schema.status import TicketJson
@@ -29,7 +29,7 @@ _HEADERS = {
 
 def add_dashboard(app: FastAPI, router: APIRouter, url: str, access: PageAccess) -> None:
     @router.post("/tickets", response_model=TicketJson)
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def ticket(manage: _Manage = False) -> Response:
         """An address that opens the dashboard once, within two minutes, to look and to pause."""
         return answer({"url": f"{url}/ui/#{access.issue_ticket(manage)}"})

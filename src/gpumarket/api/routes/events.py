@@ -7,9 +7,9 @@ import trio
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from starlette.types import Receive, Scope, Send
 
-from gpumarket.api.access import caller_of, name_of, open_to_all
-from gpumarket.api.attendance import until_hung_up
-from gpumarket.api.routes.event_reader import EVENT_ID, Events, Reader
+from gpumarket.api.access import caller_of, open_to_all, token_name_of
+from gpumarket.api.disconnects import wait_for_disconnect
+from gpumarket.api.events.reader import EVENT_ID, Events, Reader
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, quoted, suggestion
 from gpumarket.schema.events import KINDS
@@ -62,7 +62,7 @@ class _Stream(Response):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._pour, send)
                 nursery.start_soon(self._keep_the_book)
-                await until_hung_up(receive)
+                await wait_for_disconnect(receive)
                 nursery.cancel_scope.cancel()
         finally:
             streams[self._token] -= 1
@@ -105,4 +105,4 @@ def add_event_routes(router: APIRouter, node: Node) -> None:
                     f"kinds: {quoted(kind)} is not one of {', '.join(KINDS)}.{suggestion(kind, KINDS)}"
                 )
         reader = Reader(events, caller_of(request), wanted, last_event_id, afresh=current)
-        return _Stream(events, reader, name_of(request), streams)
+        return _Stream(events, reader, token_name_of(request), streams)

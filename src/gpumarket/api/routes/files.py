@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, WebSocket
 
-from gpumarket.api.access import name_of, open_to
+from gpumarket.api.access import open_to, token_name_of
 from gpumarket.api.sockets import Frames, take_order
 from gpumarket.api.staging import Staging
 from gpumarket.jobs.folder import read_parts
@@ -25,7 +25,7 @@ def add_file_routes(router: APIRouter, staging: Staging) -> None:
             if name and read_parts(name) != (name,):
                 order.refuse("name", "a file's name, with no folder")
             with naming_the_file():
-                async with staging.upload(name_of(socket), stage, size) as (folder, room):
+                async with staging.upload(token_name_of(socket), stage, size) as (folder, room):
                     await socket.send_json({"max_bytes": size})
                     receiver = Receiver(Wire(Frames(socket, _SILENT_FOR_S)), folder, Progress(), size)
                     receiver.room = room

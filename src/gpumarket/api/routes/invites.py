@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from gpumarket.api.idempotency import once
 from gpumarket.api.lists import AS_LINES, answer_list, in_pages
 from gpumarket.api.page_access import is_kept_by_a_browser
-from gpumarket.api.routes.member_views import MemberViews, operator_of
+from gpumarket.api.views.members import MemberViews, operator_of
 from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.market.invite import Invite
 from gpumarket.node.node import Node

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from gpumarket.api.access import caller_of, open_to
-from gpumarket.api.attendance import until_hung_up
+from gpumarket.api.disconnects import wait_for_disconnect
 from gpumarket.lease.jobs.job import JobState
 from gpumarket.lease.token import Scope as TokenScope
 from gpumarket.node.node import Node
@@ -59,7 +59,7 @@ class JobCallers:
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(beat)
-                await until_hung_up(receive)
+                await wait_for_disconnect(receive)
                 nursery.cancel_scope.cancel()
         finally:
             self._count -= 1

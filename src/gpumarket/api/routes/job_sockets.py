@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import trio
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
-from gpumarket.api.access import caller_of, keep_to_owner, open_to
+from gpumarket.api.access import caller_of, open_to, require_owner_for
 from gpumarket.api.ranks import find_job
 from gpumarket.api.sockets import Frames, take_order, until_it_leaves, until_one_ends
 from gpumarket.api.staging import staged_results
@@ -87,7 +87,7 @@ class _Session:
 
     async def copy(self, order: Fields) -> None:
         order.only(("local", "remote", "put"))
-        keep_to_owner(self._socket, order.raw, ["local"])
+        require_owner_for(self._socket, order.raw, ["local"])
         local, remote, progress = Path(order.text("local", 4096)), order.text("remote", 4096), Progress()
         if not local.is_absolute() or "\0" in str(local):
             order.refuse("local", "an absolute path")
@@ -161,7 +161,7 @@ class _Session:
 
     async def forward(self, order: Fields) -> None:
         order.only(("port", "local_port"))
-        keep_to_owner(self._socket, order.raw, ["local_port"])
+        require_owner_for(self._socket, order.raw, ["local_port"])
         port = order.integer("port", 1, 65_535)
 
         async def pass_on(connection: trio.SocketStream) -> None:

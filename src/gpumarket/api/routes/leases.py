@@ -1,18 +1,16 @@
 """Routes for renting, and for the leases that follow from it."""
 
 from functools import partial
-from typing import Annotated
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.access import caller_of, name_of, open_to, open_to_all
-from gpumarket.api.attendance import CallerState, nothing_was_bought, while_attended
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.access import caller_of, open_to, open_to_all, token_name_of
+from gpumarket.api.disconnects import CallerState, cancel_on_disconnect, nothing_was_bought
+from gpumarket.api.idempotency import IdempotencyKey, Repeat, on_repeat
 from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list, in_pages
-from gpumarket.api.routes.names import member_name, seller_name
-from gpumarket.lease.jobs.job import runs_jobs_for
+from gpumarket.api.views.leases import lease_json
 from gpumarket.lease.jobs.order import limits_of
-from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.lease import Role
 from gpumarket.lease.proof_result import Obstacle, Outcome
 from gpumarket.lease.table import State
 from gpumarket.lease.token import Scope
@@ -25,50 +23,25 @@ from gpumarket.schema.orders import RentJson
 from gpumarket.store.pages import Listing
 from gpumarket.web.bodies import answer
 
-IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
-
-
-def lease_json(node: Node, lease: Lease) -> LeaseJson:
-    shape, seller = _unnamed_json(node, lease), lease.agreement.seller
-    shape["buyer_name"] = member_name(node, lease.agreement.buyer)
-    shape["seller_name"] = seller_name(node, seller, shape["seller_name"])
-    shape["seller_member"] = member_name(node, seller)
-    claim = lease.agreement.claimed
-    if claim and (proof := node.card_proofs.of_offer(seller, claim)):
-        shape["evidence"], shape["proof"] = views.evidence(claim.is_detected, proof), views.proof_json(proof)
-    return shape
-
-
-def _unnamed_json(node: Node, lease: Lease) -> LeaseJson:
-    cover, payer = node.history.cover(lease.id), node.buyer.payer(lease.id)
-    if lease.ended:
-        return views.lease_json(lease, cover)
-    offer = lease.agreement.offer
-    runs_jobs = bool(offer and runs_jobs_for(offer, lease.agreement, node.context.is_private))
-    if payer:
-        age_ms = node.context.clock.steady_ms() - payer.gauges_ms
-        return views.lease_json(lease, cover, payer.gauges, age_ms, runs_jobs=runs_jobs)
-    return views.lease_json(lease, cover, node.preemption.gauges_of(lease), runs_jobs=runs_jobs)
-
 
 def add_lease_routes(router: APIRouter, node: Node) -> None:
     shown = partial(lease_json, node)
 
     @router.post("/leases", response_model=LeaseJson)
     @open_to(Scope.BUY)
-    @repeated(Repeat.BY_ITSELF)
+    @on_repeat(Repeat.IN_ROUTE)
     async def rent(
         request: Request, body: RentJson, idempotency_key: IdempotencyKey = None, caller: CallerState = None
     ) -> Response:
         """Rent the best match. With the same Idempotency-Key again, the answer is the same lease."""
-        token, is_attended = name_of(request), not idempotency_key or caller == "waiting"
+        token, is_attended = token_name_of(request), not idempotency_key or caller == "waiting"
         if caller == "gone":
             if not (idempotency_key and (earlier := await node.buyer.rented_with(idempotency_key, token))):
                 raise nothing_was_bought()
             return answer(shown(earlier))
         order = MarketRequest.of(body), limits_of(body), idempotency_key, token
         shop = partial(node.buyer.rent, *order, is_attended=is_attended)
-        return answer(shown(await (while_attended(request, shop) if is_attended else shop())))
+        return answer(shown(await (cancel_on_disconnect(request, shop) if is_attended else shop())))
 
     @router.get("/leases", response_model=list[LeaseJson], responses=AS_LINES)
     @open_to_all
@@ -92,7 +65,7 @@ def add_lease_routes(router: APIRouter, node: Node) -> None:
 
     @router.post("/leases/{id}/proofs", response_model=ProofJson)
     @open_to(Scope.BUY)
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def prove(id: str, request: Request) -> Response:
         """Challenge a running lease's cards. A failure is an answer. It is an error if no proof can be made."""
         lease = node.lease(id, caller_of(request))

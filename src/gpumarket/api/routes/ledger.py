@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import caller_of, open_to, open_to_all
 from gpumarket.api.lists import AS_LINES, Limit, answer_list, paced
-from gpumarket.api.routes.names import member_name, seller_name
+from gpumarket.api.views.names import member_name, seller_name
 from gpumarket.lease.earnings import by_day
 from gpumarket.lease.lease import Role
 from gpumarket.lease.ledger import Entry, Period, Totals

@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import open_to_all
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.idempotency import Repeat, on_repeat
 from gpumarket.api.lists import AS_LINES, answer_list, in_pages
-from gpumarket.api.routes.names import member_name, seller_name
+from gpumarket.api.views.market import match_json
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.market.search.spread import spread
@@ -24,29 +24,12 @@ _Models = Annotated[list[str] | None, Query(description="Only these cards.")]
 _HistoryMs = Annotated[int | None, Query(ge=1, le=2**53, description="Also the past, this far back.")]
 
 
-def match_json(node: Node, match: Match) -> MatchJson:
-    context, standing = node.context, node.standings.of(match.ask.seller)
-    pays = context.hub.kind if context.hub and node.shortlist.shares_hub(match.ask) else "iou"
-    proof = node.card_proofs.of(match.ask)
-    shape = views.match_json(match, context.identity.key, context.clock.now_ms(), pays, standing, proof)
-    seller, standings = match.ask.seller, node.standings
-    shape["track_record"] = views.track_record_json(
-        standings.outlook(seller, match.rate),
-        standings.records.tally(seller),
-        standings.statement(seller),
-        node.buyer.chooser.is_last(match.ask),
-    )
-    shape["seller_name"] = seller_name(node, match.ask.seller, match.ask.name)
-    shape["seller_member"] = member_name(node, match.ask.seller)
-    return shape
-
-
 def add_market_routes(router: APIRouter, node: Node) -> None:
     context = node.context
 
     @router.post("/search", response_model=list[MatchJson], responses=AS_LINES)
     @open_to_all
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def search(request: Request, body: SearchJson) -> Response:
         """Matching asks that this node can pay and has not blocked, cheapest first unless sorted by cost."""
         find, limit = partial(node.shortlist.best, MarketRequest.of(body)), body.get("limit")
@@ -72,7 +55,7 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
 
     @router.post("/explain", response_model=MissesJson)
     @open_to_all
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def why(body: RequestJson) -> Response:
         """How many asks each rule of a request removes, and the nearest misses."""
         asked = MarketRequest.of(body)

@@ -1,32 +1,24 @@
 """Routes for the members of a private market."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.idempotency import IdempotencyKey, Repeat, on_repeat
 from gpumarket.api.lists import AS_LINES, answer_list, in_pages
-from gpumarket.api.routes.cash_outs import add_cash_out_routes
-from gpumarket.api.routes.invites import add_invite_routes, granter_of
-from gpumarket.api.routes.leases import IdempotencyKey
-from gpumarket.api.routes.member_views import MemberViews, operator_of
-from gpumarket.api.routes.names import add_name_routes
+from gpumarket.api.routes.invites import granter_of
+from gpumarket.api.views.members import MemberViews, operator_of
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import maybe_usd
 from gpumarket.records.spreadsheet import write_csv
-from gpumarket.schema import views
-from gpumarket.schema.members import CapJson, CreditJson, MemberJson, MembershipJson, RenameJson, member_rows
+from gpumarket.schema.members import CapJson, CreditJson, MemberJson, RenameJson, member_rows
 from gpumarket.store.members import MemberRow
 from gpumarket.web.bodies import answer
 
 
-def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[], list[str]]) -> None:
-    add_invite_routes(router, node, meeting_points)
-    add_name_routes(router, node)
-    add_cash_out_routes(router, node)
-
+def add_member_routes(router: APIRouter, node: Node) -> None:
     async def views_of(rows: Sequence[MemberRow]) -> MemberViews:
         return MemberViews(node, await node.wallet.summaries([row.key for row in rows if row.key]))
 
@@ -60,7 +52,7 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         return await member_answer(operator.rename(operator.find(name), body["name"]))
 
     @router.post("/members/{name}/credits", response_model=MemberJson)
-    @repeated(Repeat.BY_ITSELF)
+    @on_repeat(Repeat.IN_ROUTE)
     async def credit(name: str, body: CreditJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Add to a member's balance at this home's hub. A grant cannot be taken back."""
         row = operator_of(node).find(name)
@@ -76,20 +68,3 @@ def add_member_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         """Revoke an invite, and the membership that it gave."""
         operator = operator_of(node)
         return await member_answer(operator.revoke(operator.find(name)))
-
-
-def membership_json(node: Node) -> MembershipJson | None:
-    if (gate := node.gate) is None:
-        return None
-    own, key = gate.own, node.context.identity.key
-    trouble = node.operator.credit_trouble if node.operator else gate.trouble
-    state = "member" if gate.admits(key) else "revoked" if gate.is_revoked(key) else "none"
-    return {
-        "state": "operator" if node.operator else state,
-        "operator": gate.operator,
-        "name": own.name if own else None,
-        "max_cards": own.max_cards if own else None,
-        "expires_at": views.instant(own.expires_ms if own else None),
-        "trouble": str(trouble) if trouble else None,
-        "warning": gate.warning(),
-    }

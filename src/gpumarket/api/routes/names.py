@@ -2,22 +2,13 @@
 
 from fastapi import APIRouter, Response
 
+from gpumarket.api.views.names import member_name
 from gpumarket.market.names import read_seller_name
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo, quoted
 from gpumarket.records.keys import typed_key
 from gpumarket.schema.members import NameJson, NameOrderJson
 from gpumarket.web.bodies import answer
-
-
-def member_name(node: Node, key: str) -> str | None:
-    return node.gate.names.by_key.get(key) if node.gate else None
-
-
-def seller_name(node: Node, key: str, chosen: str | None) -> str | None:
-    """The one that it chose, unless that could pass for another member's. Or else the one that it has as a member."""
-    is_borrowed = chosen and node.gate and node.gate.names.is_anothers(chosen, key)
-    return chosen if chosen and not is_borrowed else member_name(node, key)
 
 
 def whole_key(node: Node, typed: str) -> str:

@@ -2,27 +2,23 @@
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.access import caller_of, keep_to_owner, open_to
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.access import open_to, require_owner_for
+from gpumarket.api.idempotency import Repeat, on_repeat
 from gpumarket.api.routes.names import whole_key
-from gpumarket.lease.hub.receipt import fee_on
+from gpumarket.api.views.offers import offer_json, planned_json
 from gpumarket.lease.token import Scope
 from gpumarket.market.listing import Choices, slips_of
 from gpumarket.market.offers.images import read_pattern, read_registry
 from gpumarket.market.offers.offer import Offer
-from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.terms import JobTerms
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.node.node import Node
 from gpumarket.node.owner.pricer import PriceOrder
-from gpumarket.node.owner.sell_plan import Planned, SellOrder
-from gpumarket.node.seller.listings import Backing
+from gpumarket.node.owner.sell_plan import SellOrder
 from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
-from gpumarket.records.money import format_usd, read_usd
-from gpumarket.schema import views
 from gpumarket.schema.fields import Json
-from gpumarket.schema.selling import OfferJson, PlanJson, PlannedJson
+from gpumarket.schema.selling import OfferJson, PlanJson
 from gpumarket.schema.settings import OfferChangeJson, SellJson
 from gpumarket.web.bodies import answer
 
@@ -34,7 +30,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         published = {offer.id: offer for offer in (*offers, *listings.listed())}
         return answer(
             [
-                _offer_json(
+                offer_json(
                     request,
                     published[o.id],
                     listings.free(o.id),
@@ -62,7 +58,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         raise BadInput(f"several offers start with {quoted(prefix)}, such as {some}.", "ambiguous_id")
 
     async def order_of(request: Request, body: SellJson) -> SellOrder:
-        keep_to_owner(request, body, ("devices", "registries", "egress"))
+        require_owner_for(request, body, ("devices", "registries", "egress"))
         order = _sell_order(given(body))
         if order.document is None and order.price.fixed is None:  # It starts from what others ask.
             await node.light_mode.wake()
@@ -76,13 +72,13 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
 
     @router.post("/plan", response_model=PlanJson)
     @open_to(Scope.SELL)
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def plan(request: Request, body: SellJson) -> Response:
         """What the same body would list if it were posted to /v1/offers. It changes nothing."""
         (items, survey), rig = await node.sell_planner.plan(await order_of(request, body)), node.context.rig
         fee_bps = await node.wallet.fee_bps()
         shape: PlanJson = {
-            "offers": [_planned_json(request, item, fee_bps) for item in items],
+            "offers": [planned_json(request, item, fee_bps) for item in items],
             "fee_bps": fee_bps,
             "warnings": [] if body.get("offers") is None else slips_of(body["offers"]),
             "wsl": bool(survey and survey.host.is_wsl),
@@ -110,7 +106,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         await node.amending.amend(offer_id, given(body))
         offer, backing = listed_as(offer_id), listings.backing(offer_id)
         return answer(
-            _offer_json(request, offer, listings.free(offer_id), backing, node.amending.job_terms(offer))
+            offer_json(request, offer, listings.free(offer_id), backing, node.amending.job_terms(offer))
         )
 
     @router.delete("/offers", response_model=list[OfferJson])
@@ -154,61 +150,3 @@ def _sell_order(body: Json) -> SellOrder:
         registries=[*map(read_registry, body.get("registries", ()))],
         rules=OwnerRules.of(body),
     )
-
-
-def _planned_json(request: Request, item: Planned, fee_bps: int | None) -> PlannedJson:
-    offer = _offer_json(request, item.offer, item.offer.pricing.capacity, item.backing, item.offer.jobs)
-    rate = read_usd(offer["usd_per_hour"])
-    is_watched = len(item.cards) == item.offer.pricing.capacity.cards
-    return {
-        **offer,
-        "after_fee_usd": None if fee_bps is None else format_usd(rate - fee_on(rate, fee_bps)),
-        "price_basis": item.basis,
-        "sees_owner": is_watched and all(card.shows_users for card in item.cards),
-        "meters_owner": is_watched and all(card.shows_users and card.meters_users for card in item.cards),
-    }
-
-
-def _offer_json(
-    request: Request, offer: Offer, free: Size, backing: Backing, jobs: JobTerms | None
-) -> OfferJson:
-    def why(text: str | None) -> str | None:
-        """A mend names folders and users of the node's machine."""
-        return text and (
-            "the node's owner can see why, with `gpumarket offers`." if caller_of(request) else text
-        )
-
-    pricing, rules = offer.pricing, backing.rules
-    smallest = pricing.size_for(1) or pricing.stated
-    rate = pricing.rate(smallest) or 0
-    return {
-        "id": offer.id,
-        "offer": views.written(offer),
-        "gpu": offer.gpu.title,
-        "vram_mb": offer.gpu.vram_mb,
-        "cards": pricing.capacity.cards,
-        "free": free.cards,
-        "count": smallest.cards,
-        "usd_per_hour": format_usd(rate),
-        "on_sale": not offer.hidden,
-        "jobs": offer.jobs is not None and not backing.obstacle,
-        "devices": list(backing.devices),
-        "no_jobs": why(backing.obstacle),
-        "no_capabilities": why(backing.limitation),
-        "no_network": why(backing.no_network),
-        "detected": offer.is_detected,
-        "can_prove": backing.no_proofs is None,
-        "no_proofs": why(backing.no_proofs),
-        "floor_usd": None if rules.floor is None else format_usd(min(rules.floor, rate)),
-        "hours": list(rules.hours),
-        "playing": list(rules.programs),
-        "quiet_ms": rules.quiet_ms,
-        "max_temp_c": rules.max_temperature_c,
-        "max_power_w": rules.max_power_w,
-        "only": list(rules.only),
-        "electricity_usd": None if rules.electricity is None else format_usd(rules.electricity),
-        "notice_ms": jobs.notice_ms if jobs else None,
-        "job_disk_mb": jobs.disk_mb if jobs else None,
-        "bandwidth_mbps": jobs.bandwidth_mbps if jobs else None,
-        "closes_at": views.instant(offer.closes_ms),
-    }

@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from gpumarket.api.idempotency import Repeat, repeated
-from gpumarket.api.routes.leases import IdempotencyKey
+from gpumarket.api.idempotency import IdempotencyKey, Repeat, on_repeat
 from gpumarket.api.routes.wallet import withdrawal_json
 from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.node.node import Node
@@ -20,7 +19,7 @@ def add_payout_routes(router: APIRouter, node: Node) -> None:
     wallet = node.wallet
 
     @router.post("/payouts", response_model=WithdrawalJson)
-    @repeated(Repeat.BY_ITSELF)
+    @on_repeat(Repeat.IN_ROUTE)
     async def pay_out(body: PayoutJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Withdraw this amount, but only to this address. A wallet that has no address yet is given it."""
         if not (amount := maybe_usd(body["usd"])):

@@ -7,13 +7,13 @@ from typing import Annotated
 import trio
 from fastapi import APIRouter, Query, Request, Response, WebSocket
 
-from gpumarket.api.access import caller_of, keep_to_owner, name_of, open_to, open_to_all
+from gpumarket.api.access import caller_of, open_to, open_to_all, require_owner_for, token_name_of
 from gpumarket.api.lists import AS_LINES, Before, Limit, answer_list
 from gpumarket.api.ordering import Ordering
-from gpumarket.api.pool_views import batch_json, endpoint_json
-from gpumarket.api.routes.jobs import log_json
 from gpumarket.api.sockets import Frames, take_order
 from gpumarket.api.staging import Staging
+from gpumarket.api.views.jobs import log_json
+from gpumarket.api.views.pools import batch_json, endpoint_json
 from gpumarket.jobs.folder import Folder
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.tasks.results import NOTES
@@ -41,11 +41,11 @@ def add_endpoint_routes(router: APIRouter, node: Node, ordering: Ordering) -> No
     @open_to(Scope.BUY)
     async def serve(request: Request, body: ServeJson) -> Response:
         """Start an endpoint, or change the one of this name. The answer does not wait for its replicas."""
-        keep_to_owner(request, body, ["listen"])
+        require_owner_for(request, body, ["listen"])
         with within("listen"):
             address = read_host_port(text) if (text := body.get("listen")) else None
         order, attached = await ordering.prepare(request, body, is_repeat=False)
-        pool = await pools.serve(order, name_of(request), attached, address)
+        pool = await pools.serve(order, token_name_of(request), attached, address)
         return answer({**shown(pool), "api_key": pools.key_of(pool)})
 
     @router.get("/endpoints", response_model=list[EndpointJson])
@@ -86,11 +86,11 @@ def add_batch_routes(router: APIRouter, node: Node, staging: Staging, ordering: 
     @open_to(Scope.BUY)
     async def start_batch(request: Request, body: MapJson) -> Response:
         """Start a batch. It does only the tasks that have no result in `outputs` yet."""
-        each = staging.items_at(text, name_of(request)) if (text := body.get("each")) else None
+        each = staging.items_at(text, token_name_of(request)) if (text := body.get("each")) else None
         with staging.holding([each]):
             order, attached = await ordering.prepare(request, {**body, "each": each}, is_repeat=False)
             with staging.holding([order["outputs"]]):
-                return answer(shown(await pools.map(order, name_of(request), attached)))
+                return answer(shown(await pools.map(order, token_name_of(request), attached)))
 
     @router.get("/batches", response_model=list[BatchJson], responses=AS_LINES)
     @open_to_all

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from fastapi import APIRouter, Response
 
-from gpumarket.api.idempotency import Repeat, repeated
+from gpumarket.api.idempotency import Repeat, on_repeat
 from gpumarket.lease.lease import Role
 from gpumarket.market.invite import Invite
 from gpumarket.node.node import Node
@@ -25,8 +25,8 @@ from gpumarket.schema.status import CheckJson
 from gpumarket.web.bodies import answer
 
 
-class Desk(Protocol):
-    """The daemon around the node."""
+class DaemonControl(Protocol):
+    """What the API may ask of the daemon that runs its node."""
 
     joining: JoinJson
 
@@ -41,13 +41,13 @@ class Desk(Protocol):
     def start_at_login(self, is_wanted: bool) -> None: ...
 
 
-def has_market(node: Node, desk: Desk) -> bool:
-    """A node that others come to needs no setting for that."""
+def has_market(node: Node, control: DaemonControl) -> bool:
+    """The first node of a market has no setting that names it, so peers or leases count too."""
     has_traded = any(map(node.history.has_leases, Role))
-    return bool(node.context.network.peers()) or has_traded or desk.names_a_market()
+    return bool(node.context.network.peers()) or has_traded or control.names_a_market()
 
 
-def add_join_routes(router: APIRouter, node: Node, desk: Desk) -> None:
+def add_join_routes(router: APIRouter, node: Node, control: DaemonControl) -> None:
     context = node.context
 
     def usable(body: JoinOrderJson) -> Invite:
@@ -63,7 +63,7 @@ def add_join_routes(router: APIRouter, node: Node, desk: Desk) -> None:
         return invite
 
     @router.post("/market/check", response_model=InviteTermsJson)
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def read_invite(body: JoinOrderJson) -> Response:
         """What an invite is for, if this node could take it. It changes nothing."""
         invite = usable(body)
@@ -72,26 +72,26 @@ def add_join_routes(router: APIRouter, node: Node, desk: Desk) -> None:
     @router.put("/market", response_model=JoinJson)
     async def join(body: JoinOrderJson) -> Response:
         """Join an invite's market. The API is away for a few seconds. If that fails, the node stays as it was."""
-        desk.join(usable(body))
-        return answer(desk.joining)
+        control.join(usable(body))
+        return answer(control.joining)
 
     @router.get("/market", response_model=JoinJson)
     async def joining() -> Response:
         """How the last try to join a market went."""
-        return answer(desk.joining)
+        return answer(control.joining)
 
 
-def add_setup_routes(router: APIRouter, node: Node, desk: Desk) -> None:
+def add_setup_routes(router: APIRouter, node: Node, control: DaemonControl) -> None:
     context = node.context
 
     def setup_answer() -> Response:
         offset_min = context.rig.utc_offset_s(context.clock.now_ms()) // 60 if context.rig else 0
         hours, minutes = divmod(abs(offset_min), 60)
         shape: SetupJson = {
-            "has_market": has_market(node, desk),
+            "has_market": has_market(node, control),
             "has_sold": bool(node.listings.in_use()) or node.history.has_leases(Role.SELLER),
             "has_bought": node.history.has_leases(Role.BUYER) or node.history.has_orders(),
-            "started_by": "windows" if node.availability.companion.pairing else desk.started_by(),
+            "started_by": "windows" if node.availability.companion.pairing else control.started_by(),
             "notifications": node.notices.are_on,
             "time_zone": f"UTC{'-' if offset_min < 0 else '+'}{hours:02}:{minutes:02}",
         }
@@ -117,7 +117,7 @@ def add_setup_routes(router: APIRouter, node: Node, desk: Desk) -> None:
     async def change(body: SetupChangeJson) -> Response:
         """Change what is given. It holds after a restart."""
         if "start_at_login" in body:
-            desk.start_at_login(body["start_at_login"])
+            control.start_at_login(body["start_at_login"])
         if "notifications" in body:
             node.notices.turn(body["notifications"])
         return setup_answer()
@@ -131,7 +131,7 @@ def add_setup_routes(router: APIRouter, node: Node, desk: Desk) -> None:
         return answer(HardwareJson(models=models, fee_bps=await node.wallet.fee_bps()))
 
     @router.post("/checkup", response_model=list[CheckJson])
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def checkup() -> Response:
         """What `gpumarket doctor` finds. It runs a trial job, which takes seconds."""
-        return answer(await desk.examine())
+        return answer(await control.examine())

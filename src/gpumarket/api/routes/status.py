@@ -8,9 +8,9 @@ from typing import Protocol
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import caller_of, open_to_all
-from gpumarket.api.idempotency import Repeat, repeated
-from gpumarket.api.routes.members import membership_json
-from gpumarket.api.routes.names import member_name
+from gpumarket.api.idempotency import Repeat, on_repeat
+from gpumarket.api.views.members import membership_json
+from gpumarket.api.views.names import member_name
 from gpumarket.lease.token import Scope, Token
 from gpumarket.node.core.hub_watch import HubWatch
 from gpumarket.node.node import Node
@@ -117,7 +117,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         return answer(shape)
 
     @router.post("/reach", response_model=list[ReachJson])
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def reach() -> Response:
         """Have up to three peers try to dial this node."""
         return answer(

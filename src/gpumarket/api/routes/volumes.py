@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 from fastapi import APIRouter, Request, Response, WebSocket
 
-from gpumarket.api.access import keep_to_owner, name_of, open_to, open_to_all
+from gpumarket.api.access import open_to, open_to_all, require_owner_for, token_name_of
 from gpumarket.api.sockets import Frames, take_order, until_it_leaves, until_one_ends
 from gpumarket.api.staging import Staging
 from gpumarket.jobs.checkpoint import remove_tree
@@ -42,13 +42,13 @@ def add_volume_routes(router: APIRouter, node: Node, staging: Staging) -> None:
     @open_to_all
     async def all_volumes(request: Request) -> Response:
         """Your volumes. Each named token has its own, and the owner sees them all."""
-        return answer([shown(*each) for each in volumes.all(name_of(request))])
+        return answer([shown(*each) for each in volumes.all(token_name_of(request))])
 
     @router.delete("/volumes/{name:path}", response_model=VolumeJson)
     @open_to(Scope.BUY)
     async def delete_volume(name: str, request: Request) -> Response:
         """Delete a volume and all that it holds. The owner names a token's as TOKEN/NAME."""
-        found = shown(volume := Volume.parse(name, name_of(request)), volumes.pin(volume))
+        found = shown(volume := Volume.parse(name, token_name_of(request)), volumes.pin(volume))
         await volumes.delete(volume)
         return answer(found)
 
@@ -59,12 +59,14 @@ def add_volume_routes(router: APIRouter, node: Node, staging: Staging) -> None:
             """`local` is a path on the node's machine, or for a put the stage that has the files."""
             order.only(("local", "remote", "put", "name"))
             local, progress = order.text("local", 4096), Progress()
-            volume, path = Volume.parse(name, name_of(socket)), _path(order)
+            volume, path = Volume.parse(name, token_name_of(socket)), _path(order)
             if order.flag("put") and local.startswith("staged:"):
-                local = (await staging.placed({"inputs": local}, name_of(socket), is_repeat=False))["inputs"]
+                local = (await staging.placed({"inputs": local}, token_name_of(socket), is_repeat=False))[
+                    "inputs"
+                ]
                 local += "".join(f"/{each}" for each in read_parts(order.maybe("name", order.text) or "")[:1])
             else:
-                keep_to_owner(socket, order.raw, ["local"])
+                require_owner_for(socket, order.raw, ["local"])
             if not local.startswith("/") or "\0" in local:
                 order.refuse("local", "an absolute path")
 
@@ -85,7 +87,7 @@ def add_volume_routes(router: APIRouter, node: Node, staging: Staging) -> None:
 
         async def get(order: Fields) -> None:
             order.only(["remote"])
-            volume, path, progress = Volume.parse(name, name_of(socket)), _path(order), Progress()
+            volume, path, progress = Volume.parse(name, token_name_of(socket)), _path(order), Progress()
             with naming_the_file():
                 node.context.staged_folder.mkdir(exist_ok=True)
                 require_room(node.context.staged_folder, await volumes.size_of(volume, path))

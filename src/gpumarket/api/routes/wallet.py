@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from gpumarket.api.idempotency import Repeat, repeated
-from gpumarket.api.routes.leases import IdempotencyKey
+from gpumarket.api.idempotency import IdempotencyKey, Repeat, on_repeat
 from gpumarket.lease.hub.account import Statement, Withdrawal
 from gpumarket.lease.hub.payout import pass_path, sign_pass_request
 from gpumarket.node.node import Node
@@ -55,14 +54,14 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
         return wallet_answer(await wallet.register(Fields(body).parsed("address", typed_address)))
 
     @router.post("/wallet/withdrawals", response_model=WithdrawalJson)
-    @repeated(Repeat.BY_ITSELF)
+    @on_repeat(Repeat.IN_ROUTE)
     async def withdraw(body: WithdrawalOrderJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Have this amount paid out, or without one all that can be. At a credit hub, its operator decides."""
         amount = maybe_usd(body.get("usd"))
         return answer(withdrawal_json(await wallet.withdraw(amount, idempotency_key, body.get("note"))))
 
     @router.post("/wallet/pass-orders", response_model=PassOrderJson)
-    @repeated(Repeat.AFRESH)
+    @on_repeat(Repeat.RERUN)
     async def order_pass(body: AmountJson) -> Response:
         """A signed URL at which any x402 client can pay this amount into the node's balance. It moves nothing."""
         if not (amount := maybe_usd(body.get("usd"))):

@@ -9,11 +9,11 @@ from typing import Any
 
 import trio
 
-from gpumarket.api.routes.ask_ring import AskRing, Place
-from gpumarket.api.routes.bids import bid_json
-from gpumarket.api.routes.jobs import job_json
-from gpumarket.api.routes.leases import lease_json
-from gpumarket.api.routes.market import match_json
+from gpumarket.api.events.ask_ring import AskRing, Place
+from gpumarket.api.views.bids import bid_json
+from gpumarket.api.views.jobs import job_json
+from gpumarket.api.views.leases import lease_json
+from gpumarket.api.views.market import match_json
 from gpumarket.lease.token import Token
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import BUCKETS, is_on_sale

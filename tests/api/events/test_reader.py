@@ -6,8 +6,8 @@ import sqlite3
 import pytest
 import trio
 
-from gpumarket.api.routes import ask_ring
-from gpumarket.api.routes.event_reader import Events, Reader
+from gpumarket.api.events import ask_ring
+from gpumarket.api.events.reader import Events, Reader
 from gpumarket.records.errors import CannotDo
 from gpumarket.store import changes
 from sim.market import offer

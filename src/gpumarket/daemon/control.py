@@ -23,7 +23,7 @@ from gpumarket.schema.status import CheckJson
 _EXAMINE_WITHIN_S = 120
 
 
-class Desk:
+class DaemonControl:
     """It outlasts the node, which is built anew for another market, and so can say how that went."""
 
     def __init__(self, home: Home, start: Start) -> None:

@@ -26,16 +26,16 @@ def nothing_was_bought() -> CannotDo:
     return CannotDo("not_found", "nothing was bought with this Idempotency-Key.")
 
 
-async def until_hung_up(receive: Receive) -> None:
+async def wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
 
 
-async def while_attended(request: Request, act: Callable[[], Awaitable[T]]) -> T:
+async def cancel_on_disconnect(request: Request, act: Callable[[], Awaitable[T]]) -> T:
     """Cancels it if the caller hangs up first. The request's body must have been read."""
 
     async def watch() -> None:
-        await until_hung_up(request.receive)
+        await wait_for_disconnect(request.receive)
         nursery.cancel_scope.cancel()
 
     failure: Exception = ClientDisconnect()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from gpumarket.api.routes.names import seller_name
+from gpumarket.api.views.names import seller_name
 from gpumarket.lease.hub.account import Summary
 from gpumarket.market.ask import Ask
 from gpumarket.market.book import is_on_sale
@@ -12,7 +12,7 @@ from gpumarket.node.private.operator import Operator
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd
 from gpumarket.schema import views
-from gpumarket.schema.members import MemberJson
+from gpumarket.schema.members import MemberJson, MembershipJson
 from gpumarket.store.members import MemberRow
 
 
@@ -72,3 +72,20 @@ class MemberViews:
             "sells_as": None if sells_as == row.name else sells_as,
             "invite": row.invite,
         }
+
+
+def membership_json(node: Node) -> MembershipJson | None:
+    if (gate := node.gate) is None:
+        return None
+    own, key = gate.own, node.context.identity.key
+    trouble = node.operator.credit_trouble if node.operator else gate.trouble
+    state = "member" if gate.admits(key) else "revoked" if gate.is_revoked(key) else "none"
+    return {
+        "state": "operator" if node.operator else state,
+        "operator": gate.operator,
+        "name": own.name if own else None,
+        "max_cards": own.max_cards if own else None,
+        "expires_at": views.instant(own.expires_ms if own else None),
+        "trouble": str(trouble) if trouble else None,
+        "warning": gate.warning(),
+    }
