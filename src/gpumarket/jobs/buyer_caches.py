@@ -36,6 +36,8 @@ class _Left(NamedTuple):
 
 
 class BuyerCaches:
+    """Keeps all caches within one size. What a job's pin names is never dropped."""
+
     def __init__(self, root: Path, jobs: Path, limit: int) -> None:
         self._root = root
         self._jobs = jobs  # It has a folder for each job whose pins must stay.
@@ -66,7 +68,7 @@ class BuyerCaches:
             await store.scrub()
         except CannotDo:
             store.close()
-            await remove_all(store.path)
+            await _remove_all(store.path)
 
     def lend(self, cache: Path, slot: str, target: Path) -> int:
         """Moves the slot's folder there, if it has one. Returns when its last job could first write to it."""
@@ -82,7 +84,7 @@ class BuyerCaches:
         size = await trio.to_thread.run_sync(disk_use, [folder], self._limit)
         async with self._turn:
             if size < self._limit:
-                await remove_all(place := cache / "folders" / slot)
+                await _discard(place := cache / "folders" / slot)
                 place.mkdir(parents=True)
                 folder.rename(place / "files")
                 (place / "about.json").write_text(json.dumps([now_ms(), size, sealed_ns]))
@@ -94,8 +96,9 @@ class BuyerCaches:
         ]
 
     async def clear(self, buyer: str) -> None:
-        """All of them, without a buyer. What a job still needs stays."""
+        """That buyer's cache, or all if it is empty. What a job still needs stays."""
         async with self._turn:
+            await self._finish_deletions()
             for cache in self._all():
                 if buyer in ("", cache.name):
                     await self._expire(cache, float("inf"))
@@ -103,6 +106,7 @@ class BuyerCaches:
     async def trim(self) -> None:
         """The largest cache gives way first, so that no buyer can crowd out a smaller one."""
         async with self._turn:
+            await self._finish_deletions()
             for cache in self._all():
                 await self._expire(cache, now_ms() - KEEP_MS)
             sizes = {cache: self._size(cache) for cache in self._all()}
@@ -113,18 +117,25 @@ class BuyerCaches:
                     spent.add(cache)
                 sizes[cache] = self._size(cache)
 
+    async def _finish_deletions(self) -> None:
+        """Those that a crash has cut short."""
+        for path in self._root.glob(".*"):
+            await _remove_all(path)
+
     def _excess(self, used: int) -> int:
         return max(used - self._limit, 2 * RESERVE_BYTES - shutil.disk_usage(self._root).free)
 
     async def _shrink(self, cache: Path, excess: int) -> bool:
         """Folders go first, since they can be made again with no transfer. False if nothing more can go."""
         if folders := _all_left(cache):
-            await remove_all(folders[0].place)
+            await _discard(folders[0].place)
             return not folders[0].place.exists()
         with self.using(cache) as store, suppress(CannotDo):
             dropped: list[Pin] = []
             for pin in sorted(store.pins(KEPT), key=lambda pin: pin.at_ms):
-                dropped += [pin] * (sum(each.root.size for each in dropped) < excess)
+                if excess > 0:
+                    dropped.append(pin)
+                    excess -= pin.root.size
             await store.pin(dropping=[pin.name for pin in dropped])
             return await store.sweep() and bool(dropped)
         return False
@@ -132,7 +143,7 @@ class BuyerCaches:
     async def _expire(self, cache: Path, before_ms: float) -> None:
         for place in cache.glob("folders/*"):
             if not (left := _read_left(place)) or left.at_ms < before_ms:
-                await remove_all(place)
+                await _discard(place)
         with self.using(cache) as store:
             try:
                 old = [pin.name for pin in store.pins() if self._is_old(pin, before_ms)]
@@ -144,7 +155,7 @@ class BuyerCaches:
         if is_empty and not self._users[cache]:
             self._stores.pop(cache, None)
             cache.rename(gone := self._root / f".{cache.name}")  # At once, since a job may come meanwhile.
-            await remove_all(gone)
+            await _remove_all(gone)
 
     def _is_old(self, pin: Pin, before_ms: float) -> bool:
         if pin.name.startswith(OF_A_JOB):
@@ -162,11 +173,18 @@ def now_ms() -> int:
     return time.time_ns() // 10**6
 
 
-async def remove_all(path: Path) -> None:
+async def _remove_all(path: Path) -> None:
     """A job may have nested folders deeper than Python's rmtree can go."""
     if path.exists():
         with trio.CancelScope(shield=True):
             await trio.run_process(["rm", "-rf", "--", path], check=False)
+
+
+async def _discard(place: Path) -> None:
+    """Its note goes first, so that `lend` cannot move the folder into a job while it is being deleted."""
+    with suppress(OSError):
+        (place / "about.json").unlink()
+    await _remove_all(place)
 
 
 def _read_left(place: Path) -> _Left | None:
