@@ -35,6 +35,15 @@ _NO_SUCH = re.compile(
 )
 
 
+def write_index(path: Path, value: object) -> None:
+    """In one step, since an image that the index has lost would never be removed."""
+    with (draft := path.with_suffix(".draft")).open("w") as file:
+        json.dump(value, file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
 class Images:
     """Only images that this fetched are ever removed. The seller's own are in the same store, and are left alone."""
 
@@ -80,7 +89,7 @@ class Images:
         async with self._turn:
             ours = self._fetched()
             if is_ours or image_id in ours:
-                self._index.write_text(json.dumps([*(each for each in ours if each != image_id), image_id]))
+                write_index(self._index, [*(each for each in ours if each != image_id), image_id])
         if is_ours and (await self.sizes()).get(image_id, 0) > self.cache_bytes:
             raise CannotDo(Cause.IMAGE, self.too_large())
         self.wanted[job] = image_id
@@ -128,15 +137,14 @@ class Images:
             sizes = await self.sizes()
             kept = [each for each in fetched if each in sizes]
             for image_id in list(kept):
-                if (
-                    sum(map(sizes.__getitem__, kept)) > self.cache_bytes
-                    and image_id not in self.wanted.values()
-                ):
+                is_over = sum(sizes[each] for each in kept) > self.cache_bytes
+                if is_over and image_id not in self.wanted.values():
                     with suppress(CannotDo):
                         await podman("rmi", image_id)
                         kept.remove(image_id)
                         self._unpacked = {each for each in self._unpacked if each[0] != image_id}
-            self._index.write_text(json.dumps(kept))
+            if kept != fetched:
+                write_index(self._index, kept)
 
     async def _pull(
         self,

@@ -19,7 +19,7 @@ from backports.zstd import ZstdError
 from gpumarket.lease.jobs.job import Cause
 from gpumarket.machine import layer_owners
 from gpumarket.machine.image_layout import lay_out
-from gpumarket.machine.images import STALL_S, Images
+from gpumarket.machine.images import STALL_S, Images, write_index
 from gpumarket.machine.job_options import BASE_LABEL, ImageConfig
 from gpumarket.machine.podman import last_words, over_all_users, podman
 from gpumarket.machine.podman_run import podman_running
@@ -123,7 +123,7 @@ class OwnImages:
             return {}
 
     def _save(self, known: dict[str, str]) -> None:
-        self._index.write_text(json.dumps(known))
+        write_index(self._index, known)
 
 
 async def _mend_owners(container: str, image_id: str) -> None:
