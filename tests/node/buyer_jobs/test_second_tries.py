@@ -3,7 +3,10 @@
 import pytest
 import trio
 
+from gpumarket.lease.jobs.order import JobOrder
+from gpumarket.node.buyer_jobs.job_files import JobFiles
 from gpumarket.node.seller_jobs import hosted_job
+from gpumarket.records.errors import CannotDo
 from sim.market import offer
 
 
@@ -153,3 +156,24 @@ async def test_a_job_goes_back_at_once_to_a_seller_that_is_selling_again(market,
         await seller.release(seller.leases()[0])
     await trio.sleep(15)
     assert (buyer.job(run).state, len(buyer.job(run).leases)) == ("running", 3)
+
+
+async def test_a_checkpoint_that_cannot_be_copied_is_shown_while_the_volumes_can(
+    market, buyer, add_seller, monkeypatch
+):
+    async def refuse(*_):
+        raise CannotDo("no_room", "the disk is full.")
+
+    async def unchanged(*_):
+        return False
+
+    monkeypatch.setattr(JobFiles, "copy_checkpoint", refuse)
+    monkeypatch.setattr(JobFiles, "copy_volumes", unchanged)
+    monkeypatch.setattr(JobOrder, "writes_volumes", True)
+    await add_seller()
+    run = buyer.run_job(600_000)
+    await trio.sleep(90)
+    assert (
+        buyer.node.jobs.runners[run.id].attempt.copy_trouble
+        == "the checkpoint cannot be copied: the disk is full."
+    )

@@ -37,7 +37,7 @@ def job_json(node: Node, run: Run) -> JobJson:
         "billed_ms": sum(lease.billed_ms for lease in leases),
         "paid_usd": format_usd(sum(lease.paid for lease in leases)),
         "progress": _progress(attempt) if attempt else None,
-        "trouble": (attempt.trouble or attempt.checkpoint_trouble) if attempt else None,
+        "trouble": (attempt.trouble or attempt.copy_trouble) if attempt else None,
         "results": "staged" if run.results == "fetched" and staged_results(node, run) else run.results,
         "checkpoint": str(checkpoint) if checkpoint else None,
         "finished": run.finished,

@@ -32,6 +32,7 @@ SECRETS_LOST = JobStatus.failure(
 
 _CAUSES = {"too_large": Cause.DISK, "file": "input", "not_found": "input", "no_room": Cause.STALLED}
 _SETUP_POLL_MS = 1000
+_QUICK_RETRIES = 10  # Of a copy, before its user is told.
 _VOLUME_SHARE = 10  # A look at a volume is followed by so many times as long without one.
 _WRITTEN_BYTES_A_MS, _FASTEST_BYTES_A_MS = 20_000, 100_000
 _PREPARED_WITHIN_MS = 50_000
@@ -61,7 +62,7 @@ class Attempt:
         self._moved = 0  # By the transfers that are over.
         self.transfer: tuple[str, Progress] | None = None
         self.trouble: str | None = None  # Why the seller cannot be heard now.
-        self.checkpoint_trouble: str | None = None
+        self._copy_troubles: dict[str, str] = {}  # By what keeps failing to be copied.
         self._failure: JobStatus | None = None
         self.idleness = Idleness(self._clock.steady_ms())
         self.image_ms = 0  # That its seller was seen to spend on the image and the set-up command.
@@ -78,6 +79,10 @@ class Attempt:
         pulled = min(self._pulled, self.pace.moving_ms * _FASTEST_BYTES_A_MS)  # It is only the seller's word.
         size = pulled + sum(part.sent.tree.size for part in self._parts)
         return self.pace.moving_ms + self._awaited_ms + self._preparing_ms + size // _WRITTEN_BYTES_A_MS
+
+    @property
+    def copy_trouble(self) -> str | None:
+        return next(iter(self._copy_troubles.values()), None)
 
     @property
     def is_alone(self) -> bool:
@@ -243,21 +248,23 @@ class Attempt:
     ) -> None:
         failures = rest_ms = 0
         while True:
-            await self._clock.sleep(RETRY_MS if 0 < failures < 10 else max(RETRY_MS, every_ms, rest_ms))
+            is_retry = 0 < failures < _QUICK_RETRIES
+            await self._clock.sleep(RETRY_MS if is_retry else max(RETRY_MS, every_ms, rest_ms))
             began_ms = self._clock.steady_ms()
             try:
                 if self.status.state is JobState.RUNNING:
                     if await copy(self.client, Progress()):
                         self.idleness.note_use(self._clock.steady_ms())
                     await self._files.tidy()
-                failures, self.checkpoint_trouble = 0, None
+                failures = 0
+                self._copy_troubles.pop(what, None)
             except NoAnswer:
                 failures += 1
             except CannotDo as error:
                 failures += 1
-                if failures == 10:
-                    self.checkpoint_trouble = f"the {what} cannot be copied: {error}"
-                    self._tell(self.checkpoint_trouble)
+                if failures >= _QUICK_RETRIES and what not in self._copy_troubles:
+                    self._copy_troubles[what] = f"the {what} cannot be copied: {error}"
+                    self._tell(self._copy_troubles[what])
             rest_ms = min(share * (self._clock.steady_ms() - began_ms), 300_000)
 
     def _hear(self, status: JobStatus) -> None:
