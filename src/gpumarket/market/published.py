@@ -87,9 +87,9 @@ def _published(ask: Ask, offer: Offer, changed_ms: int) -> dict[str, Any]:
     gpu = written["gpu"] = compute["gpu"] = written.get("gpu") or compute["gpu"]
     pricing = offer.pricing
     blocks = (gpu, compute, written.get("memory") or {})
-    for block, free, axis in zip(blocks, ask.free, pricing.axes, strict=True):
-        if axis.steps and free < axis.steps[-1]:
-            span, kept = block["range"], len(range(axis.steps.start, free + 1, axis.steps.step))
+    for block, free, steps in zip(blocks, ask.free, pricing.steps, strict=True):
+        if steps and free < steps[-1]:
+            span, kept = block["range"], len(range(steps.start, free + 1, steps.step))
             block["range"] = (
                 {**span, "max": span["min"] + (kept - 1) * (span.get("step") or 1)} if kept else None
             )

@@ -1,8 +1,10 @@
 """Another provider's descriptor, read for comparison. Its offers cannot be rented here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Self
+
+from msgspec.structs import replace
 
 from gpumarket.market.offers.descriptor import Descriptor, describe_offer
 from gpumarket.market.offers.offer import Offer, gpu_block, read_offer

@@ -22,6 +22,7 @@ STANDARD_KEYS = (
 )
 
 _ARCH = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
+_one_key = lru_cache(1024)(str)
 
 
 @lru_cache(4096)
@@ -52,6 +53,11 @@ def _plain_labels(*values: str | None) -> Labels:
     return {key: (plain_value(key, value),) for key, value in zip(keys, values, strict=True) if value}
 
 
+@lru_cache(4096)  # So that offers share the key and the value.
+def _label(key: str, text: str) -> tuple[str, tuple[str]]:
+    return _one_key(key), (plain_value(key, text),)
+
+
 def typed_labels(block: Fields) -> dict[str, tuple[str, ...]]:
     if len(block.raw) > MAX_LABELS:
         raise BadInput(f"labels has {len(block.raw)} entries, but the limit is {MAX_LABELS}.")
@@ -65,5 +71,6 @@ def typed_labels(block: Fields) -> dict[str, tuple[str, ...]]:
         if value is None or value == "":
             continue
         text = str(value) if isinstance(value, int | Decimal) else block.text(typed_key)
-        labels[key] = (plain_value(key, text),)
+        key, values = _label(key, text)
+        labels[key] = values
     return labels

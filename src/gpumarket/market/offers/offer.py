@@ -1,10 +1,14 @@
 """An OpenServer offer of GPUs, parsed once and kept beside the text that it came from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+import orjson
+from msgspec import Struct
+
+from gpumarket.market.offers.compact import load_compact
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.offers.labels import Labels, derived_labels, slug, typed_labels
 from gpumarket.market.offers.price_blocks import read_pricing
@@ -13,7 +17,6 @@ from gpumarket.market.offers.terms import TERMS_KEY, JobTerms, PaymentTerms
 from gpumarket.records.bounds import MAX_ALLOWED
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
-from gpumarket.records.jsontext import load_json
 from gpumarket.records.keys import read_key
 from gpumarket.records.units import read_iso
 
@@ -21,11 +24,12 @@ MAX_OFFER_DEPTH = 16
 STOCKS = ("in_stock", "out_of_stock", "preorder", "unknown")
 
 T = TypeVar("T")
-_MOST_SHARED = 256
+_MOST_SHARED, _LONGEST_SHARED = 2048, 1024
 
 
-@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
-class Offer:
+class Offer(Struct, frozen=True, eq=False, weakref=True):
+    """A book holds one for each seller. So offers share their parts."""
+
     text: str  # JSON, with the seller's own numbers and unknown keys.
     id: str
     gpu: Gpu
@@ -63,25 +67,42 @@ _parsed: WeakValueDictionary[str, Offer] = WeakValueDictionary()
 def parse_offer(text: str) -> Offer:
     offer = _parsed.get(text)
     if offer is None:
-        offer = _parsed[text] = read_offer(Fields(load_json(text, MAX_OFFER_DEPTH)), text)
+        offer = _parsed[text] = read_offer(Fields(load_compact(text, MAX_OFFER_DEPTH)), text)
     return offer
 
 
-def _shared(read: Callable[[Fields], T]) -> Callable[[Fields], T]:
-    """Most sellers state the same few cards and terms, so each of those is read and kept only once."""
-    known: dict[str, T] = {}
+class _Shared(dict[bytes, T]):
+    """Most sellers state the same few cards, labels and terms, so each of those is read and kept only once."""
 
-    def read_once(block: Fields) -> T:
-        if (text := repr(block.raw)) not in known:
-            if len(known) >= _MOST_SHARED:
-                known.clear()
-            known[text] = read(block)
-        return known[text]
+    def of(self, written: object, read: Callable[..., T], *blocks: object) -> T:
+        """`written` is all that `read` looks at."""
+        try:
+            text = orjson.dumps(written)
+        except TypeError:  # It has a fraction or a huge number.
+            return read(*blocks)
+        if (found := self.get(text)) is None:
+            found = read(*blocks)
+            if len(self) >= _MOST_SHARED:
+                self.clear()
+            if len(text) <= _LONGEST_SHARED:
+                self[text] = found
+        return found
 
-    return read_once
+
+class _Own(NamedTuple):
+    """What an offer says under our own key: the last fields of `Offer`, in their order."""
+
+    terms: PaymentTerms
+    allowed: tuple[str, ...]
+    jobs: JobTerms | None
+    is_detected: bool
+    can_prove: bool
+    has_auto_price: bool
+    closes_ms: int | None
 
 
-_read_gpu, _read_jobs, _read_labels = _shared(Gpu.read), _shared(JobTerms.read), _shared(typed_labels)
+_gpus, _labels, _owns = _Shared[Gpu](), _Shared[Labels](), _Shared[_Own]()
+_one_copy: Callable[[str], str] = lru_cache(_MOST_SHARED)(str)
 
 
 def gpu_block(offer: Fields) -> Fields | None:
@@ -100,21 +121,34 @@ def read_offer(fields: Fields, text: str) -> Offer:
     block = gpu_block(fields)
     if block is None:
         raise BadInput('it has no card. Add one, such as "gpu": {"model": "RTX 4090", "vram_mb": 24576}.')
-    gpu, own = _read_gpu(block), fields.block(TERMS_KEY)
-    pricing, obstacle = read_pricing(fields, block)
+    gpu = _gpus.of({**block.raw, "range": None}, Gpu.read, block)
+    own, compute = fields.block(TERMS_KEY), fields.block("compute")
+    pricing, obstacle = read_pricing(fields, block, compute)
+    get, of_compute = fields.raw.get, compute.raw.get
+    labelled = (get("labels"), get("location"), of_compute("arch"), of_compute("model"))
     return Offer(
-        text=text,
-        id=offer_id(fields),
-        gpu=gpu,
-        pricing=pricing,
-        obstacle=obstacle,
-        stock=fields.choice("stock", STOCKS) if "stock" in fields else "unknown",
-        updated_ms=fields.parsed("updated", read_iso) if "updated" in fields else None,
-        disk_gb=_disk_gb(fields) if "storage" in fields else None,
-        labels=_read_labels(fields.block("labels")) | derived_labels(fields, gpu),
+        text,
+        _one_copy(offer_id(fields)),
+        gpu,
+        pricing,
+        obstacle,
+        _one_copy(fields.choice("stock", STOCKS)) if "stock" in fields else "unknown",
+        fields.parsed("updated", read_iso) if "updated" in fields else None,
+        _disk_gb(fields) if "storage" in fields else None,
+        _labels.of((labelled, gpu.model, gpu.driver, gpu.runtime), _read_labels, fields, gpu),
+        *_owns.of({**own.raw, "host": None}, _read_own, own),  # The host's size is only for people.
+    )
+
+
+def _read_labels(offer: Fields, gpu: Gpu) -> Labels:
+    return typed_labels(offer.block("labels")) | derived_labels(offer, gpu)
+
+
+def _read_own(own: Fields) -> _Own:
+    return _Own(
         terms=PaymentTerms.read(own),
         allowed=tuple(map(read_key, own.texts("allow", MAX_ALLOWED))),
-        jobs=_read_jobs(own.block("jobs")) if own.raw.get("jobs") else None,
+        jobs=JobTerms.read(own.block("jobs")) if own.raw.get("jobs") else None,
         is_detected=own.raw.get("source") == "detected",
         can_prove=own.raw.get("proofs") is True,
         has_auto_price=own.flag("autoPrice"),

@@ -1,7 +1,7 @@
 """Reads an offer's `price` block and its three ranges into a price line."""
 
 from fractions import Fraction
-from functools import lru_cache
+from math import gcd
 
 from gpumarket.market.offers.pricing import Axis, Pricing
 from gpumarket.records.bounds import MAX_CARDS
@@ -16,21 +16,29 @@ INTERVALS = ("hour", "month", "year", "once")
 _HOURS = {"hour": 1, "month": 720, "year": 8760}
 _MAX_AMOUNT = 10**9
 _LEAST_MB = 1024  # Anything smaller is far more likely to be a figure in GB.
+_ABSENT = Fields({})
 
-_fixed = lru_cache(256)(Axis)
 
-
-def read_pricing(offer: Fields, gpu: Fields) -> tuple[Pricing, str | None]:
+def read_pricing(offer: Fields, gpu: Fields, compute: Fields) -> tuple[Pricing, str | None]:
     """The price line, and what keeps the offer from being leased here, if anything does."""
     reader = _Reader(price := offer.block("price"))
     base = reader.hourly(price)
-    cards = reader.axis(gpu, "count", gpu.integer("count", 1, MAX_CARDS) if "count" in gpu else 1, MAX_CARDS)
-    compute, memory = offer.block("compute"), offer.block("memory")
-    stater = memory if "ram_mb" in memory else compute
-    ram = reader.axis(memory, "ram_mb", read_mb(stater, "ram_mb", MAX_RAM_MB) or 0, MAX_RAM_MB)
-    vcpu = reader.processors(compute)
-    pricing = Pricing(None if reader.obstacle else base, cards, vcpu, ram)
-    if (pricing.rate(pricing.capacity) or 0) > MAX_MICRO_USD:
+    count = gpu.integer("count", 1, MAX_CARDS) if "count" in gpu else 1
+    memory = offer.block("memory") if "memory" in offer else _ABSENT
+    ram_mb = read_mb(memory if "ram_mb" in memory else compute, "ram_mb", MAX_RAM_MB) or 0
+    vcpu, cores = _amount(compute, "vcpu", MAX_VCPU), _amount(compute, "cores", MAX_VCPU)
+    if "range" in gpu or "range" in memory or "range" in compute:
+        cards, ram = (
+            reader.axis(gpu, "count", count, MAX_CARDS),
+            reader.axis(memory, "ram_mb", ram_mb, MAX_RAM_MB),
+        )
+        processors = reader.processors(compute, vcpu, cores)
+        pricing = Pricing.of_axes(None if reader.obstacle else base, cards, processors, ram)
+        most = pricing.rate(pricing.capacity) or 0
+    else:
+        pricing = Pricing(count, vcpu or cores, ram_mb, None if reader.obstacle else base[0], base[1])
+        most = (pricing.base or 0) // pricing.divisor
+    if most > MAX_MICRO_USD:
         raise BadInput("price: the largest size costs a billion dollars an hour or more.")
     if not reader.obstacle and "setup" in price and price.number("setup", _MAX_AMOUNT):
         return pricing, "price.setup is a fee, but a lease pays only for time. Put it into the hourly price."
@@ -57,7 +65,8 @@ class _Reader:
         self._base_price = base_price
         self.obstacle: str | None = None
 
-    def hourly(self, price: Fields) -> Fraction:
+    def hourly(self, price: Fields) -> tuple[int, int]:
+        """As a ratio in its lowest terms."""
         # A range's price may leave its currency and interval to the offer's.
         currency = price if "currency" in price else self._base_price
         interval = price if "interval" in price else self._base_price
@@ -76,11 +85,12 @@ class _Reader:
         if (hours := _HOURS.get(interval.choice("interval", INTERVALS))) is None:
             name = interval.name("interval")
             return self._cannot(f'{name} is "once", but a lease pays for time. State a price per hour.')
-        return Fraction(over * MICRO, under * hours)
+        common = gcd(over * MICRO, under * hours)
+        return over * MICRO // common, under * hours // common
 
     def axis(self, block: Fields, key: str, stated: int, most: int) -> Axis:
         if "range" not in block:
-            return _fixed(stated)
+            return Axis(stated)
         span = block.block("range")
         if "key" in span:
             span.choice("key", (key,))
@@ -91,10 +101,10 @@ class _Reader:
         if "amount" not in price:
             price.refuse("amount", f"what each further unit of {key} adds to the price")
         per = price.integer("per", 1, most) if "per" in price else 1
-        return Axis(stated or least, steps, self.hourly(price) / per)
+        over, under = self.hourly(price)
+        return Axis(stated or least, steps, Fraction(over, under * per))
 
-    def processors(self, compute: Fields) -> Axis:
-        vcpu, cores = _amount(compute, "vcpu", MAX_VCPU), _amount(compute, "cores", MAX_VCPU)
+    def processors(self, compute: Fields, vcpu: int, cores: int) -> Axis:
         if "range" not in compute or compute.block("range").raw.get("key") != "cores":
             return self.axis(compute, "vcpu", vcpu or cores, MAX_VCPU)
         # Requests count processors, so a range over cores is scaled by the threads of one core.
@@ -103,6 +113,6 @@ class _Reader:
         steps = range(axis.steps.start * threads, axis.steps[-1] * threads + 1, axis.steps.step * threads)
         return Axis(axis.stated * threads, steps, axis.micro_usd_per_unit_hour / threads)
 
-    def _cannot(self, why: str) -> Fraction:
+    def _cannot(self, why: str) -> tuple[int, int]:
         self.obstacle = self.obstacle or why
-        return Fraction(0)
+        return 0, 1

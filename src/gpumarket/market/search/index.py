@@ -210,8 +210,8 @@ class Index:
 def _add_rung(ladder: Ladder, count: int, slot: int, ask: Ask, offer: Offer) -> None:
     pricing = offer.pricing
     if count <= ask.free.cards and (size := pricing.size_for(count)) and size.cards <= ask.free.cards:
-        _, vcpu, ram = pricing.axes
-        is_fixed = not (vcpu.steps or ram.steps)
+        _, vcpu, ram = pricing.steps
+        is_fixed = not (vcpu or ram)
         if is_fixed and not size.fits_in(ask.free):  # It would be tried by every search, and match none.
             return
         floor = pricing.rate(size) or 0 if is_fixed else pricing.floor(size.cards)
