@@ -1,8 +1,7 @@
 """Seeded malformed messages for every protocol that a node speaks: good ones, each damaged in some way."""
 
-import copy
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from random import Random
 from typing import Any
 
@@ -26,19 +25,12 @@ from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.records.keys import Identity
 from gpumarket.records.record import Record
+from sim.damage import ODD, Damage
 from sim.evidence import Json
 
 GOSSIP_PROTOCOL = "/meshsub/1.1.0"
 # Below the streams: bytes on a socket, frames on a secured connection, and the choice of a protocol.
 SOCKET, YAMUX, NEGOTIATION = "socket", "yamux", "multistream"
-
-_ODD: list[object] = [
-    None, True, 0, -1, 2**53, 2**64 - 1, -(2**63), 0.5, float("nan"), float("inf"), "", "x" * 300,
-    "\x00\x1b[2J", "\U0001f4a3", b"", b"\xff" * 40, [], [None] * 300, {}, {"": {}}, {b"k": 1},
-    "sha256:" + "0" * 64, "ed25519:" + "f" * 64,
-    "9999-12-31T23:59:59.999Z", "0000-00-00T00:00:00.000Z", "-0.000001", "1e999", msgpack.ExtType(5, b"x"),
-    msgpack.Timestamp(2**40), "/ip4/0.0.0.0/tcp/0/p2p/x", "{", '{"id": 1e999999}', "[" * 3000,
-]  # fmt: skip
 
 
 class Malformed:
@@ -46,27 +38,31 @@ class Malformed:
 
     def __init__(self, random: Random, market: str, lease: Json, papers: Json) -> None:
         self._random = random
+        self._damage = Damage(random)
         self._market = market
         self._lease = lease
         self._papers = papers
         self.sender = Identity(bytes(32))
         self.makers: dict[str, Callable[[], bytes]] = {
-            name: lambda good=good: self._damaged(random.choice(good()))  # type: ignore[misc]
+            name: lambda good=good: self._damage.packed(random.choice(good()))  # type: ignore[misc]
             for name, good in self._requests().items()
         }
         peer = pb.PeerId(id=peer_id_of(lease["record"]["seller"]).to_bytes())
         self.makers |= {
-            REACH_PROTOCOL: lambda: msgpack.packb({"port": random.choice(_ODD)}),
+            REACH_PROTOCOL: lambda: msgpack.packb({"port": random.choice(ODD)}),
             GOSSIP_PROTOCOL: self._gossip,
-            HOP_PROTOCOL: lambda: self._garbled(pb.HopMessage(type=1, peer=peer).SerializeToString()),
-            STOP_PROTOCOL: lambda: self._garbled(pb.StopMessage(type=0, peer=peer).SerializeToString()),
-            **dict.fromkeys(
-                (SPEED_PROTOCOL, "/ipfs/ping/1.0.0", "/ipfs/id/1.0.0"), lambda: self._garbled(b"e" * 32)
+            HOP_PROTOCOL: lambda: self._damage.garbled(pb.HopMessage(type=1, peer=peer).SerializeToString()),
+            STOP_PROTOCOL: lambda: self._damage.garbled(
+                pb.StopMessage(type=0, peer=peer).SerializeToString()
             ),
-            NEGOTIATION: lambda: self._garbled(b"\x13/multistream/1.0.0\n\x03ls\n"),
+            **dict.fromkeys(
+                (SPEED_PROTOCOL, "/ipfs/ping/1.0.0", "/ipfs/id/1.0.0"),
+                lambda: self._damage.garbled(b"e" * 32),
+            ),
+            NEGOTIATION: lambda: self._damage.garbled(b"\x13/multistream/1.0.0\n\x03ls\n"),
             SOCKET: lambda: (
                 b"\x13/multistream/1.0.0\n" * random.randrange(2)
-                + self._garbled(b"\x07/noise\n\0 " + b"k" * 32)
+                + self._damage.garbled(b"\x07/noise\n\0 " + b"k" * 32)
             ),
             YAMUX: self._yamux,
         }
@@ -115,7 +111,7 @@ class Malformed:
 
     def _resigned(self, record: Json) -> Any:
         """Damaged, and then signed if it can be, so that it gets past the check of its signature."""
-        damaged = self._changed({**record, "sigs": []})
+        damaged = self._damage.changed({**record, "sigs": []})
         try:
             return Record.read(damaged).signed_by(self.sender).to_json()
         except Exception:
@@ -139,9 +135,13 @@ class Malformed:
         )
         if random.random() < 0.1:
             rpc.publish.add(
-                data=self._damaged(self._asks()), topicIDs=[topic], seqno=random.randbytes(8), key=b"?"
+                data=self._damage.packed(self._asks()), topicIDs=[topic], seqno=random.randbytes(8), key=b"?"
             )
-        return self._garbled(rpc.SerializeToString()) if random.random() < 0.05 else rpc.SerializeToString()
+        return (
+            self._damage.garbled(rpc.SerializeToString())
+            if random.random() < 0.05
+            else rpc.SerializeToString()
+        )
 
     def _yamux(self) -> bytes:
         random = self._random
@@ -151,36 +151,3 @@ class Malformed:
             "!BBHII", random.randrange(2), kind, random.randrange(16), 10**6 + random.randrange(50), length
         )
         return head + body * (kind == 0)
-
-    def _damaged(self, good: Any) -> bytes:
-        if self._random.random() < 0.25:
-            return self._garbled(msgpack.packb(good))
-        return bytes(msgpack.packb(self._changed(good)))
-
-    def _changed(self, good: Any) -> Any:
-        whole = [copy.deepcopy(good)]
-        holder, key = self._random.choice([*_places(whole)])
-        if holder is not whole and self._random.random() < 0.2:
-            del holder[key]
-        else:
-            holder[key] = self._random.choice(_ODD)
-        return whole[0]
-
-    def _garbled(self, data: bytes) -> bytes:
-        random, at = self._random, self._random.randrange(len(data) or 1)
-        return random.choice(
-            [
-                data[:at],
-                data[:at] + random.randbytes(random.randint(1, 4)) + data[at + 1 :],
-                random.randbytes(random.randrange(200)),
-                data[:at] + b"\x91" * 2000,
-                data[:at] + b"\xdd\xff\xff\xff\xff",
-            ]
-        )
-
-
-def _places(holder: Any) -> Iterator[tuple[Any, Any]]:
-    for key in holder if isinstance(holder, dict) else range(len(holder)):
-        yield holder, key
-        if isinstance(holder[key], dict | list):
-            yield from _places(holder[key])

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpumarket.client.client import Client
 from sim.bench.job_market import timed
-from sim.bench.nodes import new_folder, start_node, until
+from sim.bench.nodes import new_folder, start_liar, start_node, until
 from sim.evidence import Json
 from sim.market import offer
 from sim.stand_ins import stand_ins, what_is_missing
@@ -24,7 +24,7 @@ def measure_liars(refusers: int, frozen: int, stallers: int, offers: int, rounds
         honest = start_node(stack, folder / "honest", [])
         peers = honest.status()["addrs"]
         honest.sell({"offers": offer(usd="1")})
-        liars = [_liar(stack, folder / f"refuser{n}", peers, "taken") for n in range(refusers)]
+        liars = [start_liar(stack, folder / f"refuser{n}", peers, "taken") for n in range(refusers)]
         liars += [start_node(stack, folder / f"frozen{n}", peers) for n in range(frozen)]
         buyers = {name: start_node(stack, folder / name, peers) for name in ("no_liars", "liars")}
         found["no_liars"] = _rents(folder / "no_liars", buyers["no_liars"], 1, rounds)
@@ -39,13 +39,6 @@ def measure_liars(refusers: int, frozen: int, stallers: int, offers: int, rounds
     if stallers and not what_is_missing():
         found["run_true"] = _runs(stallers)
     return found
-
-
-def _liar(stack: ExitStack, home: Path, peers: list[str], lie: str) -> Client:
-    path = os.pathsep.join(
-        filter(None, [str(Path(__file__).with_name("lying")), os.environ.get("PYTHONPATH")])
-    )
-    return start_node(stack, home, peers, variables={**os.environ, "PYTHONPATH": path, "GPUMARKET_LIE": lie})
 
 
 def _command(home: Path, *words: object) -> float:
@@ -68,7 +61,7 @@ def _runs(stallers: int) -> Json:
         buyer = start_node(stack, folder / "buyer", [])
         peers, key = buyer.status()["addrs"], buyer.status()["key"]
         sellers = [start_node(stack, folder / "honest", peers)]
-        sellers += [_liar(stack, folder / f"staller{n}", peers, "stall") for n in range(stallers)]
+        sellers += [start_liar(stack, folder / f"staller{n}", peers, "stall") for n in range(stallers)]
         for seller, device in zip(sellers, rig.devices, strict=True):
             usd = "1" if seller is sellers[0] else "0.1"
             order: Any = {"offers": offer(usd=usd), "devices": [device], "allow": [key]}

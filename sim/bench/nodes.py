@@ -1,5 +1,6 @@
 """Real daemons for a benchmark, stopped when it is over."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -34,6 +35,15 @@ def start_node(
     stack.callback(launch.stop)
     launch.wait_until_ready()
     return stack.enter_context(closing(Client.of(launch.home)))
+
+
+def start_liar(stack: ExitStack, folder: Path, peers: list[str], lie: str) -> Client:
+    """A daemon that lying/sitecustomize.py has changed."""
+    here = Path(__file__).parent
+    path = os.pathsep.join(
+        filter(None, [str(here / "lying"), str(here.parents[1]), os.environ.get("PYTHONPATH")])
+    )
+    return start_node(stack, folder, peers, {**os.environ, "PYTHONPATH": path, "GPUMARKET_LIE": lie})
 
 
 def processor_s(process: psutil.Process) -> float:

@@ -25,3 +25,7 @@ elif lie == "stall":
     from gpumarket.node.seller_jobs.job_image import JobImage
 
     JobImage.get = _stall  # type: ignore[method-assign,assignment]
+elif lie == "garble":
+    from sim.bench.garbling import garble
+
+    garble()
