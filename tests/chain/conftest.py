@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,18 @@ import pytest
 from tests.support.daemons import wait_for
 
 HERE = Path(__file__).parent
+
+
+@cache
+def compiled_token():
+    order = {
+        "language": "Solidity",
+        "sources": {"Token.sol": {"content": (HERE / "Token.sol").read_text()}},
+        "settings": {"viaIR": True, "outputSelection": {"*": {"*": ["abi", "evm.bytecode.object"]}}},
+    }
+    script = "process.stdout.write(require('solc').compile(process.argv[1]))"
+    said = json.loads(subprocess.check_output(["node", "-e", script, json.dumps(order)], cwd=HERE))
+    return said["contracts"]["Token.sol"]["Token"]
 
 
 class Anvil:
@@ -21,14 +34,7 @@ class Anvil:
         sys.setrecursionlimit(limit)  # See `load_account`.
         self.url, self.folder, self.web3 = url, folder, Web3(Web3.HTTPProvider(url))
         self.web3.eth.default_account = self.web3.eth.accounts[0]
-        order = {
-            "language": "Solidity",
-            "sources": {"Token.sol": {"content": (HERE / "Token.sol").read_text()}},
-            "settings": {"viaIR": True, "outputSelection": {"*": {"*": ["abi", "evm.bytecode.object"]}}},
-        }
-        script = "process.stdout.write(require('solc').compile(process.argv[1]))"
-        said = json.loads(subprocess.check_output(["node", "-e", script, json.dumps(order)], cwd=HERE))
-        built = said["contracts"]["Token.sol"]["Token"]
+        built = compiled_token()
         made = self.web3.eth.contract(abi=built["abi"], bytecode=built["evm"]["bytecode"]["object"])
         self.token = self.web3.eth.contract(self.do(made.constructor())["contractAddress"], abi=built["abi"])
 
