@@ -5,11 +5,13 @@ import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
+from gpumarket.jobs.folder import Folder, read_parts
 from gpumarket.lease.jobs import tasks
-from gpumarket.lease.jobs.engines import engine_variables
+from gpumarket.lease.jobs.engines import engine_variables, trains_alone
 from gpumarket.lease.jobs.group import SUBNET
 from gpumarket.lease.jobs.job import FOLDERS, INPUTS, Cause, JobSpec
 from gpumarket.lease.jobs.mounts import mount_name
@@ -17,12 +19,13 @@ from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.loopback import PROXY_PORT
 from gpumarket.machine.podman import podman
 from gpumarket.machine.task_script import lay_out_tasks, task_script
-from gpumarket.records.errors import CannotDo, quoted
+from gpumarket.records.errors import BadInput, CannotDo, quoted
 
 # Of an image that a set-up made: its base's entrypoint and command. podman 5 cannot commit an empty one of either.
 BASE_LABEL = "gpumarket.base"
 
 _MAX_VOLUMES = _MAX_DEPTH = 16
+_MAX_SCRIPT_BYTES = 2**15
 # podman before 4.6 hands an image's annotations to the runtime, which obeys these.
 _FOR_THE_RUNTIME = ("run.oci.", "org.systemd.", "module.wasm.", "cdi.k8s.io/")
 _ROOT = ("", "0", "root")
@@ -95,7 +98,7 @@ def launch_of(
         raise CannotDo(Cause.SANDBOX, "podman cannot mount from a home whose path has a colon or a comma.")
     if not isolation.any_user and (spec.user or "0").partition(":")[0] not in _ROOT:
         raise CannotDo(Cause.SANDBOX, "the seller's machine can run a job only as root.")
-    variables = _variables(image, spec, vcpu, cards)
+    variables = _variables(folder, image, spec, vcpu, cards)
     if spec.setup:  # A container's own variables would stay in the image that is made of it.
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
         spec, variables = replace(spec, entrypoint="sh", command=("-c", exports + spec.setup)), {}
@@ -141,11 +144,14 @@ def launch_of(
     )
 
 
-def _variables(image: ImageConfig, spec: JobSpec, vcpu: int, cards: int) -> dict[str, str]:
+def _variables(folder: Path, image: ImageConfig, spec: JobSpec, vcpu: int, cards: int) -> dict[str, str]:
     # PyTorch and the BLAS libraries size their pools by the host's cores unless they are told.
     usual = {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": str(vcpu)}
     group = spec.group if spec.group and spec.group.has_network else None
-    usual |= engine_variables(group, cards, dict(spec.env), spec.command) if group else {}
+    if group:
+        read_script = partial(_read_script, Folder(folder, ("in",)), spec.workdir)
+        is_alone = trains_alone((spec.entrypoint or "", *spec.command), read_script)
+        usual |= engine_variables(group, cards, dict(spec.env), is_alone=is_alone)
     env = {name: value for name, value in usual.items() if name not in image.variables}
     if spec.egress:
         # Few programs understand a subnet there, so each rank is named too.
@@ -155,6 +161,16 @@ def _variables(image: ImageConfig, spec: JobSpec, vcpu: int, cards: int) -> dict
         env |= proxy | {name.upper(): value for name, value in proxy.items()}
     env |= dict(spec.env) | (spec.group.env if spec.group else {})
     return {name: value for name, value in env.items() if name not in spec.secrets}
+
+
+def _read_script(inputs: Folder, workdir: str, path: str) -> str:
+    """The start of the file that the job would find at this path, if that is a plain one in /in."""
+    with (
+        suppress(OSError, ValueError, BadInput),
+        inputs.open(read_parts(str(PurePosixPath(workdir, path).relative_to(INPUTS)))) as file,
+    ):
+        return file.read(_MAX_SCRIPT_BYTES).decode(errors="replace")
+    return ""
 
 
 def _is_in_the_image(path: str, spec: JobSpec) -> bool:

@@ -70,6 +70,18 @@ async def test_the_others_run_on_and_hear_of_the_new_rank(market, buyer, how):
     assert buyer.latest(bid).ending.reason == "completed"
 
 
+@pytest.mark.parametrize(
+    ("words", "order", "is_told"),
+    [("torchrun", {}, True), ("torchrun --standalone", {}, False), ("torchrun", {"network": True}, False)],
+)
+async def test_a_buyer_that_did_not_ask_for_one_training_is_told_of_it(market, buyer, words, order, is_told):
+    await sellers_of(market, buyer, 2)
+    bid = await buyer.bid(nodes=2, image="job:0", command=["1000", *words.split()], now=True, **order)
+    await finished(market, buyer, bid)
+    told = [sum("one training" in each.detail for each in job.events) for job in jobs_of(buyer, bid)]
+    assert told == [is_told, 0]
+
+
 async def test_the_wait_for_a_replacement_and_its_cost_are_bounded(market, buyer):
     await sellers_of(market, buyer, 2)
     bid = await start(market, buyer, nodes=2, replace_ms=60_000)

@@ -85,8 +85,8 @@ class Attempt:
         return next(iter(self._copy_troubles.values()), None)
 
     @property
-    def is_alone(self) -> bool:
-        return self._order.spec.group is None
+    def group(self) -> Group | None:
+        return self._order.spec.group
 
     @property
     def phase(self) -> str:

@@ -7,6 +7,7 @@ from attrs import define
 
 from gpumarket.lease.bid import CANCELLED, FALLS_BACK, LED_OUT, Bid, BidState, Ending
 from gpumarket.lease.end import Reason
+from gpumarket.lease.jobs.engines import has_bare_torchrun
 from gpumarket.lease.jobs.group import MAX_ADDRS, Group, Member
 from gpumarket.lease.jobs.job import JobState, JobStatus
 from gpumarket.lease.jobs.order import Run
@@ -61,6 +62,16 @@ class BidLink:
         """If a rank has been replaced since."""
         bid = self.bid(run)
         return self.group(run) if bid.order.replace_ms and bid.fills > version and not bid.ending else None
+
+    def warning(self, run: Run, group: Group) -> str | None:
+        """Under release 0.1.0 the same order ran a separate training on each rank."""
+        is_by_default = group.has_network and self.bid(run).order.network is None
+        if run.rank or not (is_by_default and has_bare_torchrun(run.order.spec.command)):
+            return None
+        return (
+            "torchrun joins all ranks into one training. For a separate one on each, give torchrun --standalone. "
+            "With --network this is not shown."
+        )
 
     def note_talk(self, run: Run) -> None:
         if not ((bid := self.bid(run)).has_talked or bid.finished):

@@ -142,8 +142,10 @@ class Runner:
     async def _try(self) -> None:
         lease_id, order = self.run.leases[-1], self.run.order
         attempt, before = self._attempt(), self.record.timeline.spans(self._clock.steady_ms())
-        if self.run.state is JobState.PENDING and (warning := order.warning_for(attempt.client.terms)):
-            self._tell(warning)
+        if self.run.state is JobState.PENDING:
+            of_group = attempt.group and self._bid_link.warning(self.run, attempt.group)
+            for warning in filter(None, (order.warning_for(attempt.client.terms), of_group)):
+                self._tell(warning)
         failure = await attempt.follow(self._lease(lease_id).agreement.terms.voucher_every_ms, self._goes_on)
         self._note_times(attempt, before)
         # At once, since the others of a group are billed. Whether it falls back depends on its last checkpoint.
@@ -151,7 +153,7 @@ class Runner:
         if (
             self.run.bid
             and is_over
-            and not (attempt.is_alone and may_fall_back(self.run, attempt.status, self._lease(lease_id)))
+            and not (attempt.group is None and may_fall_back(self.run, attempt.status, self._lease(lease_id)))
         ):
             self._bid_link.report(self.run, failure or attempt.status)
         if not attempt.status.state.is_final and not (lease := self._lease(lease_id)).ended:
