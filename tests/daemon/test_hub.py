@@ -2,18 +2,13 @@
 
 import csv
 import io
-import ipaddress
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 from threading import Barrier
 
 import httpx
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from standardwebhooks import Webhook
 
 from gpumarket.records.keys import Identity
@@ -21,7 +16,7 @@ from gpumarket.records.money import format_usd, read_usd
 from sim.market import offer
 from tests.support.daemons import LOOPBACK, wait_for
 from tests.support.records import BUYER, STRANGER, agreement
-from tests.support.web import web_server
+from tests.support.web import certificate, web_server
 
 
 @pytest.fixture(scope="module")
@@ -136,19 +131,6 @@ def test_a_backup_of_a_running_hub_is_a_home_with_the_same_key_and_books(hub, da
     assert copy.json("hub", "audit") == hub.json("hub", "audit")
     assert copy.hub_up().hub["key"] == hub.hub["key"]
     assert {path.stat().st_mode & 0o077 for path in copy.home.path.iterdir()} == {0}
-
-
-def certificate(folder):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=hub")
-    now, day = datetime.now(UTC), timedelta(days=1)
-    host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).add_extension(
-        host, False
-    )
-    pem, layout = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    (folder / "cert.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
-    (folder / "key.pem").write_bytes(key.private_bytes(pem, layout, serialization.NoEncryption()))
-    return folder / "cert.pem", folder / "key.pem"
 
 
 def test_a_node_pins_the_key_of_a_hub_that_it_reached_over_tls(hub, daemon, tmp_path):

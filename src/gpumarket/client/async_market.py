@@ -42,5 +42,4 @@ class AsyncMarket(MarketCalls):
 
     async def aclose(self) -> None:
         """Closes its connections. Leases, jobs and bids go on."""
-        with self._backend.shield():
-            await self._backend.http.aclose()
+        await self._backend.close()

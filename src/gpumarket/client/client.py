@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-import httpx
-
 from gpumarket.client.routes import Routes, path_with
-from gpumarket.client.transport.backend import Stream
+from gpumarket.client.transport.backend import Request, Stream, blocking
 from gpumarket.client.transport.blocking import Blocking
 from gpumarket.client.transport.caller import TIMEOUT_S, segment
+from gpumarket.records.errors import CannotDo
 
 if TYPE_CHECKING:
     from gpumarket.client.transport.websocket import Session
@@ -25,11 +24,12 @@ class Client(Blocking, Routes):
     @contextmanager
     def attending(self, job_id: str) -> Iterator[None]:
         """If this process dies before the job runs, the node cancels it. A node that cannot do that says no."""
-        http, grace_ms = self._backend.http, 0 if self.caller.address.home else _LINK_BACK_WITHIN_MS
+        grace_ms = 0 if self.caller.address.home else _LINK_BACK_WITHIN_MS
+        path = path_with(f"jobs/{segment(job_id)}/caller", grace_ms=grace_ms)
         with ExitStack() as stack:
-            with suppress(httpx.HTTPError):
-                path = path_with(f"jobs/{segment(job_id)}/caller", grace_ms=grace_ms)
-                stack.enter_context(http.stream("PUT", path, timeout=TIMEOUT_S))
+            with suppress(CannotDo):
+                response = blocking(self._backend.open(Request("PUT", path, {}, TIMEOUT_S)))
+                stack.callback(lambda: blocking(response.hang_up()))
             yield
 
     def session(self, job_id: str, action: str, order: Mapping[str, object], kind: str = "jobs") -> "Session":

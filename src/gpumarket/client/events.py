@@ -2,14 +2,12 @@
 
 import json
 from collections import deque
-from collections.abc import AsyncGenerator
-from contextlib import suppress
 from decimal import Decimal
 from typing import Self
+from urllib.parse import urlencode
 
-import httpx
-
-from gpumarket.client.transport.caller import Caller, raise_problem
+from gpumarket.client.transport.backend import Request, Response
+from gpumarket.client.transport.caller import Caller
 from gpumarket.client.values import Event
 from gpumarket.records.errors import CannotDo
 
@@ -24,8 +22,8 @@ class EventStream:
     ) -> None:
         self._caller = caller
         self._after = after
-        self._query: dict[str, str | bool] = {"kinds": ",".join(kinds), "current": current}
-        self._open: tuple[httpx.Response, AsyncGenerator[bytes, None]] | None = None
+        self._path = "/v1/events?" + urlencode({"kinds": ",".join(kinds), "current": json.dumps(current)})
+        self._open: Response | None = None
         self._unread = b""
         self._ready: deque[Event] = deque()
 
@@ -46,8 +44,7 @@ class EventStream:
 
     async def _read(self) -> None:
         try:
-            with self._caller.naming_the_loss():
-                chunk = await anext(self._open[1] if self._open else await self._connect(), None)
+            chunk = await anext((self._open or await self._connect()).chunks, None)
             if chunk is None:
                 raise CannotDo("no_answer", f"{self._caller.address.name} ended its events.")
         except BaseException:
@@ -62,26 +59,13 @@ class EventStream:
                 data = json.loads(fields["data"], parse_float=Decimal)
                 self._ready.append(Event(id=self._after or "", kind=kind, json=data))
 
-    async def _connect(self) -> AsyncGenerator[bytes, None]:
-        backend, headers = self._caller.backend, {"last-event-id": self._after} if self._after else {}
-        request = backend.http.build_request(
-            "GET", "/v1/events", params=self._query, headers=headers, timeout=_SILENT_FOR_S
-        )
-        response = await backend.send(request, stream=True)
-        self._open, self._unread = (response, chunks := backend.chunks(response)), b""
-        if not response.is_success:
-            content = b"".join([chunk async for chunk in chunks])
-            raise_problem(self._caller.address, response.status_code, content)
-        return chunks
+    async def _connect(self) -> Response:
+        headers = {"last-event-id": self._after} if self._after else {}
+        self._open = await self._caller.open(Request("GET", self._path, headers, _SILENT_FOR_S))
+        self._unread = b""
+        return self._open
 
     async def _close(self) -> None:
-        if self._open:
-            (response, chunks), self._open = self._open, None
-            backend = self._caller.backend
-            with backend.shield():
-                await backend.hang_up(response)
-                if not backend.is_replaced:  # Only the error of a read unwinds the generators within httpx.
-                    with suppress(httpx.TransportError, httpx.StreamError):
-                        async for _ in chunks:
-                            pass
-                await chunks.aclose()
+        if response := self._open:
+            self._open = None
+            await response.hang_up()

@@ -13,8 +13,9 @@ from gpumarket.client.calls import MarketCalls
 from gpumarket.client.conversions import Duration, seconds
 from gpumarket.client.pending import Pending
 from gpumarket.client.transport.address import Address
-from gpumarket.client.transport.backend import BlockingBackend, Stream, blocking
+from gpumarket.client.transport.backend import Stream, blocking
 from gpumarket.client.transport.caller import Caller
+from gpumarket.client.transport.httpx_backend import HttpxBackend
 from gpumarket.client.values import Cancellable
 
 P = ParamSpec("P")
@@ -67,7 +68,7 @@ class Market:
         address = Address.find(url, token, home)
         if address.warning and not transport:
             warnings.warn(address.warning, stacklevel=2)
-        self._backend = BlockingBackend(address, transport, sleep, clock)
+        self._backend = HttpxBackend(address, transport, sleep, clock)
         self._calls = MarketCalls(Caller(address, self._backend, seconds("patience", patience)))
 
     def __enter__(self) -> Self:
@@ -78,7 +79,7 @@ class Market:
 
     def close(self) -> None:
         """Closes its connections. Leases, jobs and bids go on."""
-        self._backend.http.close()
+        self._backend.close()
 
     status = _waits(MarketCalls.status)
     search = _waits(MarketCalls.search)

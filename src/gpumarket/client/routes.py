@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from gpumarket.client.transport.blocking import Blocking
 from gpumarket.client.transport.caller import TIMEOUT_S, Caller, CallerState, segment
@@ -156,7 +156,7 @@ class Routes:
 
     @route
     def log(self, name: str, start: str = "0.0", kind: str = "jobs") -> Awaitable[LogJson]:
-        return self._call("GET", f"{kind}/{segment(name)}/log?from={start}")
+        return self._call("GET", f"{kind}/{segment(name)}/log?from={quote(start)}")
 
     @route
     def serve(self, order: ServeJson, key: str | None = None) -> Awaitable[ServedJson]:

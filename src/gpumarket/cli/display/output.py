@@ -1,10 +1,14 @@
 """What a command prints. Results go to standard output and advice to standard error, always as plain text."""
 
+import os
+import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TypeVar
+
+import typer
 
 from gpumarket.records.errors import printable
 from gpumarket.records.jsontext import dump_json
@@ -61,37 +65,42 @@ def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], *, wrapping: str | tuple[str, ...] = ()
 ) -> None:
     """A heading that starts with ">" is set to the right. Only the columns in `wrapping` ever give way."""
-    rest = iter(rows)
-    if len(first := [*islice(rest, _MOST_LAID_OUT + 1)]) > _MOST_LAID_OUT:
-        return _print_long_table(headings, first, rest)
+    rest = ([printable(str(cell)) for cell in row] for row in rows)
+    first, names = [*islice(rest, _MOST_LAID_OUT + 1)], [heading.lstrip(">") for heading in headings]
+    widths = [max(map(len, column)) for column in zip(names, *first, strict=True)]
+    fits = sum(widths) + 2 * (len(widths) - 1) <= shutil.get_terminal_size().columns
+    # rich is slow to import, needs every row before it prints one, and takes a millisecond for each.
+    if len(first) <= _MOST_LAID_OUT and not (fits and all("".join(row).isascii() for row in first)):
+        _print_wrapped(headings, first, (wrapping,) if isinstance(wrapping, str) else wrapping)
+    else:
+        _print_plain(headings, widths, chain([names], first, rest))
+
+
+def _print_plain(headings: Sequence[str], widths: Sequence[int], rows: Iterable[Sequence[str]]) -> None:
+    layouts = [
+        f"{'>' if each[:1] == '>' else '<'}{width}" for each, width in zip(headings, widths, strict=True)
+    ]
+    lines = ("  ".join(map(format, row, layouts)).rstrip() for row in rows)
+    can_be_bold = sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb"
+    print(typer.style(next(lines), bold=True) if can_be_bold else next(lines))
+    for line in lines:
+        print(line)
+
+
+def _print_wrapped(headings: Sequence[str], rows: Iterable[Sequence[str]], giving: Collection[str]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
-    giving = (wrapping,) if isinstance(wrapping, str) else wrapping
     for heading in headings:
         name = heading.lstrip(">")
         table.add_column(
             name, justify="left" if name == heading else "right", no_wrap=name not in giving, overflow="fold"
         )
-    for row in first:
-        # Text, so that nothing is read as markup.
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    return Console(highlight=False).print(table)
-
-
-def _print_long_table(
-    headings: Sequence[str], first: Sequence[Sequence[object]], rest: Iterable[Sequence[object]]
-) -> None:
-    """rich needs every row before it prints one, and takes a millisecond for each."""
-    names = [heading.lstrip(">") for heading in headings]
-    widths = [max(len(str(cell)) for cell in column) for column in zip(names, *first, strict=True)]
-    layouts = [
-        f"{'>' if each[:1] == '>' else '<'}{width}" for each, width in zip(headings, widths, strict=True)
-    ]
-    for row in chain([names], first, rest):
-        print(printable("  ".join(map(format, map(str, row), layouts))).rstrip())
+    for row in rows:
+        table.add_row(*map(Text, row))  # Text, so that nothing is read as markup.
+    Console(highlight=False).print(table)
 
 
 def print_note(text: str) -> None:

@@ -10,7 +10,6 @@ import typer
 
 from gpumarket.cli.display.output import advise
 from gpumarket.client.home import Home, require_linux
-from gpumarket.client.lean import keep_httpcore_blocking
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.jsontext import MAX_VALUES, decode_text, load_json
 from gpumarket.records.money import format_usd, typed_usd
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from gpumarket.client.transport.address import Address
 
 T = TypeVar("T")
-
-_ONLY_BLOCKING = ("run", "dev", "exec", "ssh", "ssh-config", "logs", "jobs", "stop", "cp", "status")
 
 
 def _check_ref(text: str | None) -> str | None:
@@ -95,8 +92,6 @@ def address_of(context: typer.Context) -> "Address":
 def client_of(context: typer.Context) -> "Client":
     from gpumarket.client.client import Client
 
-    if context.info_name in _ONLY_BLOCKING and context.parent is context.find_root():
-        keep_httpcore_blocking()
     return Client(address_of(context))
 
 

@@ -7,11 +7,14 @@ import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from gpumarket.client.home import Daemon, Home, command_for, require_linux
-from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.errors import BadInput, CannotDo, printable, quoted
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 _LOOKS = 25
 
@@ -66,11 +69,30 @@ class Address:
             return None
         return f"{self.url} is plain HTTP, so the token and all files can be read on the way. Use https or a tunnel."
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.token}"}
+
+    def tls_context(self) -> "SSLContext | None":
+        """None for plain HTTP, since loading certificates takes longer than any call."""
+        if not self.url.startswith("https:"):
+            return None
+        import httpx
+
+        return httpx.create_ssl_context()  # It heeds SSL_CERT_FILE.
+
     def not_running(self, cause: str = "") -> CannotDo:
         code, mend = f"no_{self.daemon}", command_for(self.daemon, "up")
         if self.home:
             return CannotDo(code, f"no {self.daemon} is running for {self.home}. Start one with {mend}.")
         return CannotDo(code, f"no {self.daemon} answers at {self.url}{cause and f' ({cause})'}.")
+
+    def not_reached(self, error: Exception) -> CannotDo:
+        return self.not_running(printable(str(error)) or "timed out")
+
+    def no_answer(self, *, is_late: bool = False) -> CannotDo:
+        cause = "did not answer in time" if is_late else "hung up"
+        return CannotDo("no_answer", f"{self.name} {cause}. See its {self.daemon}.log.")
 
     def not_let_in(self) -> CannotDo:
         if self.home:  # After a crash, another daemon may have been given the port that its file still names.

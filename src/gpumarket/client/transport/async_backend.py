@@ -1,8 +1,8 @@
-"""The line of the async client, on asyncio or trio."""
+"""The backend of `AsyncMarket`, on asyncio or trio."""
 
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AbstractContextManager, aclosing
+from contextlib import AbstractContextManager, aclosing, suppress
 from typing import TypeVar, cast
 
 import anyio
@@ -10,7 +10,9 @@ import anyio.to_thread
 import httpx
 
 from gpumarket.client.transport.address import Address
-from gpumarket.client.transport.backend import http_settings
+from gpumarket.client.transport.backend import Request, Response
+from gpumarket.client.transport.httpx_backend import build_request, http_settings, naming_the_loss
+from gpumarket.records.errors import CannotDo
 
 T = TypeVar("T")
 
@@ -23,7 +25,8 @@ class AsyncBackend:
         sleep: Callable[[float], Awaitable[object]] | None,
         clock: Callable[[], float] | None,
     ) -> None:
-        self.http = httpx.AsyncClient(transport=transport, **http_settings(address))
+        self._address = address
+        self._http = httpx.AsyncClient(transport=transport, **http_settings(address))
         self.is_replaced = transport is not None
         self.now_s = clock or time.monotonic  # Which a practice market sets, unlike an event loop's clock.
         self._sleep = sleep or anyio.sleep
@@ -31,19 +34,37 @@ class AsyncBackend:
     async def sleep(self, seconds: float) -> None:
         await self._sleep(seconds)
 
-    async def send(self, request: httpx.Request, *, stream: bool = False) -> httpx.Response:
-        return await self.http.send(request, stream=stream)
+    async def fetch(self, request: Request) -> tuple[int, bytes]:
+        with naming_the_loss(self._address):
+            response = await self._http.send(build_request(self._http, request))
+        return response.status_code, response.content
 
-    async def chunks(self, response: httpx.Response) -> AsyncGenerator[bytes, None]:
-        async with aclosing(cast(AsyncGenerator[bytes, None], response.aiter_bytes())) as chunks:
-            async for chunk in chunks:
-                yield chunk
+    async def open(self, request: Request) -> Response:
+        async def read() -> AsyncGenerator[bytes, None]:
+            with naming_the_loss(self._address):
+                async with aclosing(cast(AsyncGenerator[bytes, None], response.aiter_bytes())) as source:
+                    async for chunk in source:
+                        yield chunk
 
-    async def hang_up(self, response: httpx.Response) -> None:
-        await response.aclose()
+        async def hang_up() -> None:
+            with self.shield():
+                await response.aclose()
+                if not self.is_replaced:  # Only the error of a read unwinds the generators within httpx.
+                    with suppress(CannotDo, httpx.StreamError):
+                        async for _ in chunks:
+                            pass
+                await chunks.aclose()
+
+        with naming_the_loss(self._address):
+            response = await self._http.send(build_request(self._http, request), stream=True)
+        return Response(response.status_code, response.headers.get("content-type"), chunks := read(), hang_up)
 
     async def work(self, task: Callable[[], T]) -> T:
         return await anyio.to_thread.run_sync(task, abandon_on_cancel=True)
 
     def shield(self) -> AbstractContextManager[object]:
         return anyio.CancelScope(shield=True)
+
+    async def close(self) -> None:
+        with self.shield():
+            await self._http.aclose()

@@ -1,35 +1,52 @@
 """All that the client does by waiting. Its logic is written once, as coroutines over a `Backend`.
 
-A blocking line never suspends, so `blocking` runs such a coroutine to its end with no event loop.
+A blocking backend never suspends, so `blocking` runs such a coroutine to its end with no event loop.
 """
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from typing import Any, Protocol, Self, TypeVar
-
-import httpx
-
-from gpumarket.client.transport.address import Address
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 T = TypeVar("T")
 
+_CONNECT_WITHIN_S = 10.0
 
-class Backend(Protocol):
-    is_replaced: bool  # Its transport is not the network.
+
+class Request(NamedTuple):
+    method: str
+    path: str  # With its query, and quoted.
+    headers: Mapping[str, str]
+    timeout_s: float | None  # For each read or write.
+    content: bytes | None = None
 
     @property
-    def http(self) -> httpx.Client | httpx.AsyncClient: ...
+    def connect_within_s(self) -> float:
+        return min(self.timeout_s or _CONNECT_WITHIN_S, _CONNECT_WITHIN_S)
+
+
+class Response(NamedTuple):
+    """One whose body is still arriving."""
+
+    status: int
+    content_type: str | None
+    chunks: AsyncGenerator[bytes, None]
+    hang_up: Callable[[], Coroutine[Any, Any, None]]
+
+
+class Backend(Protocol):
+    """It adds the token to each request. A daemon that is absent, silent or hangs up is a `CannotDo`."""
+
+    is_replaced: bool  # Its transport is not the network.
 
     def now_s(self) -> float: ...
 
     async def sleep(self, seconds: float) -> None: ...
 
-    async def send(self, request: httpx.Request, *, stream: bool = False) -> httpx.Response: ...
+    async def fetch(self, request: Request) -> tuple[int, bytes]:
+        """The status and the whole body."""
 
-    def chunks(self, response: httpx.Response) -> AsyncGenerator[bytes, None]: ...
-
-    async def hang_up(self, response: httpx.Response) -> None: ...
+    async def open(self, request: Request) -> Response: ...
 
     async def work(self, task: Callable[[], T]) -> T:
         """Runs something that blocks."""
@@ -39,30 +56,18 @@ class Backend(Protocol):
 
 
 class BlockingBackend:
+    """All of a blocking backend but its HTTP."""
+
+    is_replaced = False
+
     def __init__(
-        self,
-        address: Address,
-        transport: httpx.BaseTransport | None = None,
-        sleep: Callable[[float], object] = time.sleep,
-        clock: Callable[[], float] = time.monotonic,
+        self, sleep: Callable[[float], object] = time.sleep, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.http = httpx.Client(transport=transport, **http_settings(address))
-        self.is_replaced = transport is not None
         self.now_s = clock
         self._sleep = sleep
 
     async def sleep(self, seconds: float) -> None:
         self._sleep(seconds)
-
-    async def send(self, request: httpx.Request, *, stream: bool = False) -> httpx.Response:
-        return self.http.send(request, stream=stream)
-
-    async def chunks(self, response: httpx.Response) -> AsyncGenerator[bytes, None]:
-        for chunk in response.iter_bytes():
-            yield chunk
-
-    async def hang_up(self, response: httpx.Response) -> None:
-        response.close()
 
     async def work(self, task: Callable[[], T]) -> T:
         return task()
@@ -77,7 +82,7 @@ def blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as stop:
         result: T = stop.value
         return result
-    raise AssertionError("a blocking line never suspends")
+    raise AssertionError("a blocking backend never suspends")
 
 
 class Stream(Iterator[T]):
@@ -103,15 +108,3 @@ class Stream(Iterator[T]):
     def __exit__(self, *_: object) -> None:
         if isinstance(self._source, AbstractAsyncContextManager):
             blocking(self._source.__aexit__(None, None, None))
-
-
-def http_settings(address: Address) -> dict[str, Any]:
-    verify: object = False  # Loading certificates takes longer than any call.
-    if address.url.startswith("https:"):
-        verify = httpx.create_ssl_context()  # It heeds SSL_CERT_FILE.
-    return {
-        "base_url": address.url,
-        "headers": {"authorization": f"Bearer {address.token}"},
-        "trust_env": False,  # A proxy from the environment must never see the token.
-        "verify": verify,
-    }

@@ -4,8 +4,9 @@ from typing import ClassVar, Self
 
 from gpumarket.client.home import Daemon, Home
 from gpumarket.client.transport.address import Address
-from gpumarket.client.transport.backend import BlockingBackend, blocking
+from gpumarket.client.transport.backend import blocking
 from gpumarket.client.transport.caller import Caller
+from gpumarket.client.transport.stdlib_backend import StdlibBackend
 
 _PATIENCE_S = 30.0  # With a node elsewhere. One on this machine that hangs up has died.
 
@@ -14,7 +15,7 @@ class Blocking:
     _daemon: ClassVar[Daemon] = "node"
 
     def __init__(self, address: Address) -> None:
-        self._backend = BlockingBackend(address)
+        self._backend = StdlibBackend(address)
         self.caller = Caller(address, self._backend, 0 if address.home else _PATIENCE_S)
 
     @classmethod
@@ -22,6 +23,6 @@ class Blocking:
         return cls(Address.of(home, cls._daemon))
 
     def close(self) -> None:
-        self._backend.http.close()
+        self._backend.close()
 
     finish = staticmethod(blocking)

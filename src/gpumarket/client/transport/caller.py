@@ -1,18 +1,17 @@
 """One call to a daemon: repeated over a lost connection, with its problem turned back into an error."""
 
 import json
-import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal, NoReturn, TypeVar
 from urllib.parse import quote
 
-import httpx
-
 from gpumarket.client.transport.address import Address
-from gpumarket.client.transport.backend import Backend
-from gpumarket.records.errors import BadInput, CannotDo, printable
+from gpumarket.client.transport.backend import Backend, Request, Response
+from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.jsontext import JSON_LINES, dump_json
 
 T = TypeVar("T")
@@ -21,8 +20,6 @@ CallerState = Literal["waiting", "gone"]
 
 TIMEOUT_S = 30.0
 LOST = ("no_node", "no_answer")
-
-_CONNECT_WITHIN_S = 10.0
 
 
 class Caller:
@@ -46,11 +43,7 @@ class Caller:
         if method == "POST":
             headers["idempotency-key"] = key or new_key()
         content = None if body is None else dump_json(body, ascii_only=True)
-        timeout = httpx.Timeout(timeout_s, connect=min(timeout_s or TIMEOUT_S, _CONNECT_WITHIN_S))
-        request = self.backend.http.build_request(
-            method, path, content=content, headers=headers, timeout=timeout
-        )
-
+        request = Request(method, path, headers, timeout_s, None if content is None else content.encode())
         may_have_arrived = False
 
         async def once() -> Any:
@@ -67,39 +60,38 @@ class Caller:
 
     async def each(self, path: str) -> AsyncIterator[Any]:
         """The items of a list, as they arrive. It raises `CannotDo` if the list is cut off."""
-
-        async def begin() -> httpx.Response:
-            with self.naming_the_loss():
-                response = await backend.send(request, stream=True)
-                if not response.is_success:
-                    content = b"".join([chunk async for chunk in backend.chunks(response)])
-                    raise_problem(self.address, response.status_code, content)
-            return response
-
-        backend, unread = self.backend, bytearray()
-        request = backend.http.build_request("GET", path, headers={"accept": JSON_LINES}, timeout=TIMEOUT_S)
-        response = await self.insist(begin)
-        are_lines = response.headers.get("content-type") == JSON_LINES  # A node of 0.1.0 sends one value.
+        request, unread = Request("GET", path, {"accept": JSON_LINES}, TIMEOUT_S), bytearray()
+        response = await self.insist(partial(self.open, request))
+        are_lines = response.content_type == JSON_LINES  # A node of 0.1.0 sends one value.
         try:
-            with self.naming_the_loss():
-                async for chunk in backend.chunks(response):
-                    unread += chunk
-                    while are_lines and (end := unread.find(b"\n")) >= 0:
-                        yield json.loads(unread[:end], parse_float=Decimal)
-                        del unread[: end + 1]
+            async for chunk in response.chunks:
+                unread += chunk
+                while are_lines and (end := unread.find(b"\n")) >= 0:
+                    yield json.loads(unread[:end], parse_float=Decimal)
+                    del unread[: end + 1]
         finally:
-            await backend.hang_up(response)
+            await response.hang_up()
         whole = [] if are_lines else json.loads(unread, parse_float=Decimal)
         for item in whole if isinstance(whole, list) else [whole]:
             yield item
 
-    async def _exchange(self, request: httpx.Request) -> Any:
-        with self.naming_the_loss():
-            response = await self.backend.send(request)
-        if response.is_success:
+    async def open(self, request: Request) -> Response:
+        """A refusal is raised. Otherwise the caller hangs up."""
+        response = await self.backend.open(request)
+        if _is_success(response.status):
+            return response
+        try:
+            content = b"".join([chunk async for chunk in response.chunks])
+        finally:
+            await response.hang_up()
+        return raise_problem(self.address, response.status, content)
+
+    async def _exchange(self, request: Request) -> Any:
+        status, content = await self.backend.fetch(request)
+        if _is_success(status):
             with suppress(ValueError):
-                return json.loads(response.content, parse_float=Decimal)
-        return raise_problem(self.address, response.status_code, response.content)
+                return json.loads(content, parse_float=Decimal)
+        return raise_problem(self.address, status, content)
 
     async def insist(self, attempt: Callable[[], Awaitable[T]], passing: Collection[str] = LOST) -> T:
         """Outwaits a restart or a broken link, but not a daemon that was never there."""
@@ -118,16 +110,9 @@ class Caller:
                 return result
             await self.backend.sleep(nap_s := min(2 * nap_s, 2))
 
-    @contextmanager
-    def naming_the_loss(self) -> Iterator[None]:
-        address = self.address
-        try:
-            yield
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise address.not_running(printable(str(error)) or "timed out") from None
-        except httpx.RequestError as error:
-            cause = "did not answer in time" if isinstance(error, httpx.TimeoutException) else "hung up"
-            raise CannotDo("no_answer", f"{address.name} {cause}. See its {address.daemon}.log.") from None
+
+def _is_success(status: int) -> bool:
+    return 200 <= status < 300
 
 
 def raise_problem(address: Address, status: int, content: bytes) -> NoReturn:
@@ -144,7 +129,7 @@ def raise_problem(address: Address, status: int, content: bytes) -> NoReturn:
 
 
 def new_key() -> str:
-    return secrets.token_hex(16)
+    return os.urandom(16).hex()
 
 
 def segment(text: str) -> str:

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 
 from gpumarket.client.transport.address import Address
 from gpumarket.client.transport.caller import raise_problem
-from gpumarket.records.errors import BadInput, CannotDo, printable
+from gpumarket.records.errors import BadInput, CannotDo
 
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
@@ -23,7 +23,7 @@ class Session:
             # No pings: a node that is held up by a slow seller is not gone. TCP notices one that is.
             self._socket = connect(
                 "ws" + address.url.removeprefix("http") + path,
-                additional_headers={"authorization": f"Bearer {address.token}"},
+                additional_headers=address.headers,
                 proxy=None,
                 compression=None,
                 ping_interval=None,
@@ -32,7 +32,7 @@ class Session:
         except InvalidStatus as error:
             raise_problem(address, error.response.status_code, bytes(error.response.body))
         except (OSError, WebSocketException) as error:
-            raise address.not_running(printable(str(error))) from None
+            raise address.not_reached(error) from None
         self._socket.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name in _KEEPALIVE.keys() & vars(socket):
             with suppress(OSError):  # Python may name one that the system lacks.
