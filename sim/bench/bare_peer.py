@@ -21,6 +21,8 @@ from libp2p.security.noise import transport as noise
 from libp2p.tools.anyio_service import background_trio_service
 from multiaddr import Multiaddr
 
+LOOPBACK = Multiaddr("/ip4/127.0.0.1/tcp/0")
+
 _ECHO, _ZEROS = TProtocol("/bench/echo/1"), TProtocol("/bench/zeros/1")
 _CHUNK = bytes(2**18)
 _TOPIC = "bench"
@@ -100,16 +102,21 @@ async def _no_gossip(*_: object) -> AsyncIterator[None]:
     yield
 
 
-async def main(mode: str = "") -> None:
+def bare_host() -> Any:
     vars(swarm)["_HAPPY_EYEBALLS_DELAY"] = 0  # Or every dial would wait 250 ms, which flatters any rival.
     keys = ed25519.create_new_key_pair()
     security = noise.Transport(keys, noise_privkey=x25519.create_new_key_pair().private_key)
     host: Any = new_host(keys, sec_opt={noise.PROTOCOL_ID: security})
     host.get_network().auto_connector.maybe_connect = trio.lowlevel.checkpoint  # It would change the graph.
+    return host
+
+
+async def main(mode: str = "") -> None:
+    host = bare_host()
     host.set_stream_handler(_ECHO, _echo)
     host.set_stream_handler(_ZEROS, _zeros)
     async with (
-        host.run([Multiaddr("/ip4/127.0.0.1/tcp/0")]),
+        host.run([LOOPBACK]),
         trio.open_nursery() as nursery,
         (_gossip if mode == "gossip" else _no_gossip)(host, nursery) as pubsub,
     ):

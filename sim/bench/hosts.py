@@ -29,12 +29,21 @@ async def joined(identity: Identity, peers: Sequence[str]) -> AsyncIterator[Libp
 
 def hand_over(source: Client, target: Client) -> None:
     """Bring one node's asks to another, so that the two do not meet."""
+    give_asks(target, asks_of(source))
 
-    async def carry() -> None:
-        async with joined(Identity(os.urandom(32)), source.status()["addrs"]) as network:
+
+def asks_of(node: Client) -> list[bytes]:
+    async def fetch() -> bytes:
+        async with joined(Identity(os.urandom(32)), node.status()["addrs"]) as network:
             request = pack({"market": MARKET, "digest": bytes(8 * BUCKETS)})
-            page = await network.request(network.peers()[0], SYNC_PROTOCOL, request, timeout_ms=10_000)
-        async with joined(Identity(os.urandom(32)), target.status()["addrs"]) as network:
-            await network.publish(join_list(split_list(page, MAX_PAGE_ASKS)[1:]))
+            return await network.request(network.peers()[0], SYNC_PROTOCOL, request, timeout_ms=10_000)
 
-    trio.run(carry)
+    return split_list(trio.run(fetch), MAX_PAGE_ASKS)[1:]
+
+
+def give_asks(node: Client, asks: Sequence[bytes]) -> None:
+    async def publish() -> None:
+        async with joined(Identity(os.urandom(32)), node.status()["addrs"]) as network:
+            await network.publish(join_list(asks))
+
+    trio.run(publish)

@@ -1,6 +1,6 @@
-"""Two network namespaces with a slow, distant link between them, and no way to anywhere else.
+"""Network namespaces with a slow, distant link between them, and no way to anywhere else.
 
-Not every kernel has netem, so a process of ours holds each packet between two TUN devices.
+Not every kernel has netem, so a process of ours holds each packet between their TUN devices.
 """
 
 import ctypes
@@ -8,6 +8,7 @@ import fcntl
 import os
 import select
 import shutil
+import socket
 import struct
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from typing import NamedTuple
 BYTES_A_SECOND = 20_000_000 // 8
 ROUND_TRIP_S = 0.04
 
+_SUBNET = "11.0.0."
 _QUEUE_S = 0.1  # Past this, packets are dropped, as at a home's router.
 _CLONE_NEWNET = 0x40000000
 _TUNSETIFF, _TUN_WITHOUT_HEADERS = 0x400454CA, 0x1001
@@ -67,10 +69,17 @@ class End:
 
 
 def shaped_link(stack: ExitStack, shape: Shape | None = None) -> tuple[End, End]:
-    near, far = End(stack, "11.0.0.1"), End(stack, "11.0.0.2")
-    command = [sys.executable, "-I", __file__, *map(str, (near.tun, far.tun, *(shape or Shape())))]
-    stack.callback(stack.enter_context(subprocess.Popen(command, pass_fds=(near.tun, far.tun))).kill)
+    near, far = shaped_network(stack, 2, shape or Shape())
     return near, far
+
+
+def shaped_network(stack: ExitStack, size: int, shape: Shape) -> list[End]:
+    """Each end is as far from every other, and has the rate for all that it receives."""
+    ends = [End(stack, f"{_SUBNET}{number + 1}") for number in range(size)]
+    tuns = [end.tun for end in ends]
+    command = [sys.executable, "-I", __file__, *map(str, (*shape, *tuns))]
+    stack.callback(stack.enter_context(subprocess.Popen(command, pass_fds=tuns)).kill)
+    return ends
 
 
 @contextmanager
@@ -86,15 +95,17 @@ def _check(result: int) -> None:
     assert not result, "a network namespace cannot be made or entered"
 
 
-def _carry(one: int, other: int, shape: Shape) -> None:
+def _carry(shape: Shape, tuns: list[int]) -> None:
     """Until its parent is gone."""
-    queues: dict[int, deque[tuple[float, bytes]]] = {one: deque(), other: deque()}
+    queues: dict[int, deque[tuple[float, bytes]]] = {tun: deque() for tun in tuns}
+    routes = {socket.inet_aton(f"{_SUBNET}{number + 1}"): tun for number, tun in enumerate(tuns)}
     free_s, parent, chance = dict.fromkeys(queues, 0.0), os.getppid(), Random(0)
     while os.getppid() == parent:
         next_s = min((queue[0][0] for queue in queues.values() if queue), default=time.monotonic() + 1)
         for source in select.select(queues, (), (), max(0, next_s - time.monotonic()))[0]:
-            packet, target, now_s = os.read(source, 65_536), one + other - source, time.monotonic()
-            if free_s[target] - now_s < _QUEUE_S and chance.random() >= shape.loss:
+            packet, now_s = os.read(source, 65_536), time.monotonic()
+            target = routes.get(packet[16:20])  # IPv4's destination.
+            if target and free_s[target] - now_s < _QUEUE_S and chance.random() >= shape.loss:
                 free_s[target] = max(free_s[target], now_s) + len(packet) / shape.bytes_a_second
                 queues[target].append((free_s[target] + shape.round_trip_s / 2, packet))
         for target, queue in queues.items():
@@ -104,4 +115,4 @@ def _carry(one: int, other: int, shape: Shape) -> None:
 
 
 if __name__ == "__main__":
-    _carry(int(sys.argv[1]), int(sys.argv[2]), Shape(*map(float, sys.argv[3:])))
+    _carry(Shape(*map(float, sys.argv[1:4])), [*map(int, sys.argv[4:])])

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("forked_launches")
 
 
 def test_a_lease_is_timed_from_a_connected_seller_and_from_a_stranger():
-    assert [row["baseline_ms"] > 0 for row in measure_leasing(1, 1).values()] == [True, True]
+    assert [row["baseline_ms"] > 0 for row in measure_leasing(1, 1).values()] == [True] * 4
 
 
 def test_every_ask_that_is_timed_reaches_the_book():
