@@ -6,7 +6,7 @@ import pytest
 
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.windows.companion import Companion
-from gpumarket.windows.games import Counters, Sight
+from gpumarket.windows.games import Counters, Observation
 from gpumarket.windows.wsl import Wsl, checked_link, on_loopback
 from sim.fakes.nvml import geforce
 from tests.support.daemons import wait_for
@@ -16,7 +16,7 @@ GAME = {"pid_7_luid_0x00000000_0x000095CA_phys_0_eng_0_engtype_3D": 80.0}  # Syn
 
 class Desktop:
     def __init__(self):
-        self.sight, self.face, self.notices, self.opened = Sight({}, 0, Counters({}, {})), None, [], []
+        self.sight, self.face, self.notices, self.opened = Observation({}, 0, Counters({}, {})), None, [], []
 
     def show(self, face):
         self.face = face
@@ -59,7 +59,7 @@ def test_a_day_of_the_companion(daemon, nvml, new_wsl):
     assert "Start a game" in told and "NOT" not in told and "suspend" not in told
 
     def sees(processes, engines):
-        desktop.sight = Sight(processes, 0, Counters(engines, {}))
+        desktop.sight = Observation(processes, 0, Counters(engines, {}))
 
     assert ended_by(lambda: sees({7: "Doom.exe"}, GAME), "Not on sale: doom is using it") == "owner"
     assert seller.client.cards()[0]["sees_owner"]
@@ -102,7 +102,7 @@ def scripted():
 
     desktop, reports = Desktop(), []
     companion = Companion(SimpleNamespace(keep_running=lambda: None), lambda: desktop.sight, desktop)
-    companion._line.report = report
+    companion._node.report = report
     return companion, desktop, reports
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumarket.windows.games import Counters, Sight, report_of
+from gpumarket.windows.games import Counters, Observation, report_of
 
 PROCESSES = {
     4: "System",
@@ -19,7 +19,7 @@ def engine(pid, kind="3D", number=0, card="95CA"):
 
 
 def seen(engines, memory=None, more=None):
-    return report_of(Sight(PROCESSES | (more or {}), 0, Counters(engines, memory or {})), ())
+    return report_of(Observation(PROCESSES | (more or {}), 0, Counters(engines, memory or {})), ())
 
 
 def test_a_job_the_desktop_and_what_has_no_name_are_left_out():
@@ -54,8 +54,11 @@ def test_a_counter_that_makes_no_sense_is_passed_over(value):
 
 
 def test_steam_counts_only_while_it_runs_and_the_owners_list_ignores_case_and_spaces():
-    assert report_of(Sight(PROCESSES, 730, None), ["eldenr*", "cs2"]) == {
+    assert report_of(Observation(PROCESSES, 730, None), ["eldenr*", "cs2"]) == {
         "steam": False,
         "programs": ["eldenr*"],
     }
-    assert [report_of(Sight({1: "Steam.exe"}, app, None), ())["steam"] for app in (0, 730)] == [False, True]
+    assert [report_of(Observation({1: "Steam.exe"}, app, None), ())["steam"] for app in (0, 730)] == [
+        False,
+        True,
+    ]

@@ -92,10 +92,10 @@ def _check() -> None:
 
     probe = Probe()
     time.sleep(1)  # A load is measured between two readings.
-    report = report_of(sight := probe.look(), ())
-    print(f"Processes: {len(sight.processes)}")
-    print(f"Steam: {f'runs the game {sight.steam_app}' if report['steam'] else 'runs no game'}")
-    print(f"GPU counters: {len(sight.counters.engine_percent) if sight.counters else 'none'}")
+    report = report_of(seen := probe.look(), ())
+    print(f"Processes: {len(seen.processes)}")
+    print(f"Steam: {f'runs the game {seen.steam_app}' if report['steam'] else 'runs no game'}")
+    print(f"GPU counters: {len(seen.counters.engine_percent) if seen.counters else 'none'}")
     loads, encoders, memory = (
         report.get("load_percent") or {},
         report.get("encoder_percent") or {},
@@ -123,7 +123,7 @@ def _install(checkout: Path | None) -> None:
     installer.uninstall()
     if sys.stdin.isatty():  # Windows' settings open a console that closes with this.
         _confirm("Press Enter to finish.", "")
-    # Any other environment is one that somebody made for themselves.
+    # An environment in any other folder is the user's own, and stays.
     return system.delete_after_exit([_LOGS, *[folder] * (folder == programs_folder())])
 
 

@@ -29,33 +29,33 @@ class Counters(NamedTuple):
     memory_bytes: Mapping[str, float]  # \GPU Process Memory(*)\Dedicated Usage
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     processes: Mapping[int, str]  # The name of each, by its id.
     steam_app: int  # Steam's RunningAppID, or 0.
     counters: Counters | None
 
 
-def report_of(sight: Sight, watch_for: Collection[str]) -> ReportJson:
-    names = {pid: name.lower().removesuffix(".exe")[:64] for pid, name in sight.processes.items()}
+def report_of(seen: Observation, watch_for: Collection[str]) -> ReportJson:
+    names = {pid: name.lower().removesuffix(".exe")[:64] for pid, name in seen.processes.items()}
     running = {name.replace(" ", "") for name in names.values()}
     report: ReportJson = {
-        "steam": bool(sight.steam_app)
-        and "steam" in running,  # A Steam that crashed leaves its value behind.
+        # A Steam that crashed leaves its value behind.
+        "steam": bool(seen.steam_app) and "steam" in running,
         "programs": [
             pattern
             for pattern in watch_for
             if any(fnmatchcase(name, pattern.replace(" ", "")) for name in running)
         ],
     }
-    if sight.counters is None:
+    if seen.counters is None:
         return report
     loads, encoders, memory = Counter[str](), Counter[str](), Counter[str]()
-    for name, kind, percent in _by_engine(sight.counters.engine_percent, names):
+    for name, kind, percent in _by_engine(seen.counters.engine_percent, names):
         if "encode" in kind:
             encoders[name] = max(encoders[name], min(100, round(percent)))
         elif not kind.startswith(("video", "copy", "security")):  # A film is no reason to end a lease.
             loads[name] = max(loads[name], min(100, round(percent)))
-    for name, _, held in _by_engine(sight.counters.memory_bytes, names):
+    for name, _, held in _by_engine(seen.counters.memory_bytes, names):
         memory[name] = max(memory[name], round(held / 2**20))
     return report | {
         "load_percent": _most(loads),

@@ -13,7 +13,7 @@ DISTRIBUTION = "gpumarket"
 USER = "gpumarket"
 GPUMARKET = f"/home/{USER}/.local/bin/gpumarket"
 
-# The dashboard opens the second, for a fresh ticket with which to withdraw.
+# The dashboard opens gpumarket://approve, to get a fresh ticket with which to withdraw.
 _LINK = re.compile(r"gpumarket://(join/[A-Za-z0-9]{1,4096}|approve)/?", re.IGNORECASE | re.ASCII)
 _NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 _ANSWER_WITHIN_S = 120  # It may have to boot first.

@@ -8,7 +8,7 @@ from ctypes import wintypes
 import pywintypes
 import win32pdh
 
-from gpumarket.windows.games import Counters, Sight
+from gpumarket.windows.games import Counters, Observation
 
 _COUNTERS = (r"\GPU Engine(*)\Utilization Percentage", r"\GPU Process Memory(*)\Dedicated Usage")
 _ALL_PROCESSES = 2
@@ -36,8 +36,8 @@ class Probe:
         self._counters: list[int] = []
         self._read_counters()
 
-    def look(self) -> Sight:
-        return Sight(_processes(), _steam_app(), self._read_counters())
+    def look(self) -> Observation:
+        return Observation(_processes(), _steam_app(), self._read_counters())
 
     def _read_counters(self) -> Counters | None:
         """They may come only with a driver that starts later. Their names are translated, but not for this call."""

@@ -19,7 +19,7 @@ import win32event
 import win32gui
 import winerror
 
-from gpumarket.windows.companion import Companion, Face
+from gpumarket.windows.companion import Companion, TrayStatus
 from gpumarket.windows.icon import write_icon
 
 NAME = "gpumarket-companion"  # Of its window's class, and of the mutex that it holds while it runs.
@@ -52,7 +52,7 @@ class Tray:
     """Owns the window. What other threads ask of it is done on the one that made it."""
 
     def __init__(self) -> None:
-        self._face = Face("not_selling", "Starting")
+        self._status = TrayStatus("not_selling", "Starting")
         self._calls = SimpleQueue[Callable[[], object]]()
         self._companion: Companion | None = None
         kind = win32gui.WNDCLASS()
@@ -62,13 +62,12 @@ class Tray:
             _CALLS_WAIT: self._on_calls,
             win32con.WM_POWERBROADCAST: self._on_power,
             win32con.WM_ENDSESSION: self._on_end_of_session,
-            win32con.WM_CLOSE: lambda *_: self._aside(self._quit),
+            win32con.WM_CLOSE: lambda *_: self._in_thread(self._quit),
             win32con.WM_DESTROY: lambda *_: win32gui.PostQuitMessage(0),
-            win32gui.RegisterWindowMessage("TaskbarCreated"): lambda *_: (
-                self._draw()
-            ),  # Explorer has restarted.
+            # Explorer has restarted.
+            win32gui.RegisterWindowMessage("TaskbarCreated"): lambda *_: self._draw(),
         }
-        # Not one for messages only, which would get no broadcast.
+        # Not a message-only window, which would get no broadcasts.
         self._window = win32gui.CreateWindow(
             win32gui.RegisterClass(kind), "gpumarket", 0, 0, 0, 0, 0, 0, 0, 0, None
         )
@@ -82,9 +81,9 @@ class Tray:
         self._draw()
         win32gui.PumpMessages()
 
-    def show(self, face: Face) -> None:
-        if face != self._face:
-            self._face = face
+    def show(self, status: TrayStatus) -> None:
+        if status != self._status:
+            self._status = status
             self._later(self._draw)
 
     def notify(self, title: str, body: str) -> None:
@@ -106,17 +105,20 @@ class Tray:
         browse(url)
 
     def _draw(self) -> None:
-        face, flags = self._face, win32gui.NIF_ICON | win32gui.NIF_MESSAGE | win32gui.NIF_TIP
+        status, flags = self._status, win32gui.NIF_ICON | win32gui.NIF_MESSAGE | win32gui.NIF_TIP
         tip = "\n".join(
-            filter(None, ("gpumarket", textwrap.shorten(face.headline, 80, placeholder="..."), face.earnings))
+            filter(
+                None, ("gpumarket", textwrap.shorten(status.headline, 80, placeholder="..."), status.earnings)
+            )
         )
-        icon = (self._window, 0, flags, _ICON_EVENT, _icon(face.state), tip[:127])
+        icon = (self._window, 0, flags, _ICON_EVENT, _icon(status.state), tip[:127])
         for action in (win32gui.NIM_MODIFY, win32gui.NIM_ADD):
             with suppress(pywintypes.error):  # At login there may be no taskbar yet.
                 win32gui.Shell_NotifyIcon(action, icon)
                 break
-        _kernel32.SetThreadExecutionState(ctypes.c_uint(_CONTINUOUS | _SYSTEM_REQUIRED * face.has_leases))
-        if face.has_leases:  # With no reason to show, a hidden window is ended five seconds into a shutdown.
+        _kernel32.SetThreadExecutionState(ctypes.c_uint(_CONTINUOUS | _SYSTEM_REQUIRED * status.has_leases))
+        # With no reason to show, a hidden window is ended five seconds into a shutdown.
+        if status.has_leases:
             _user32.ShutdownBlockReasonCreate(HWND(self._window), "Stopping the job that rents your card")
         else:
             _user32.ShutdownBlockReasonDestroy(HWND(self._window))
@@ -130,8 +132,8 @@ class Tray:
         return 0
 
     def _show_menu(self, companion: Companion) -> None:
-        face, is_paused = self._face, self._face.state == "paused"
-        lines = [*textwrap.wrap(face.headline, 60, max_lines=4), *filter(None, [face.earnings])]
+        status, is_paused = self._status, self._status.state == "paused"
+        lines = [*textwrap.wrap(status.headline, 60, max_lines=4), *filter(None, [status.earnings])]
         actions: dict[str, Callable[[], None]] = {
             "&Open the dashboard": companion.open,
             "&Resume selling" if is_paused else "&Pause selling": partial(
@@ -154,7 +156,7 @@ class Tray:
         win32gui.PostMessage(self._window, win32con.WM_NULL, 0, 0)
         win32gui.DestroyMenu(menu)
         if chosen:
-            self._aside([*actions.values()][chosen - 1])
+            self._in_thread([*actions.values()][chosen - 1])
 
     def _on_power(self, _window: int, _message: int, event: int, _data: int) -> int:
         if self._companion and event == win32con.PBT_APMSUSPEND:
@@ -192,7 +194,7 @@ class Tray:
         with suppress(pywintypes.error):  # It has been closed.
             win32gui.PostMessage(self._window, _CALLS_WAIT, 0, 0)
 
-    def _aside(self, call: Callable[[], None]) -> int:
+    def _in_thread(self, call: Callable[[], None]) -> int:
         threading.Thread(target=call, daemon=True).start()
         return 0
 

@@ -13,12 +13,12 @@ _ANSWER_WITHIN_S = 2.0
 _RESUME_WITHIN_S = 10.0  # The node looks at its cards first.
 
 
-class NodeLine:
+class NodeClient:
     """Owns the token, which is kept nowhere else. Any thread may call."""
 
     def __init__(self, wsl: Wsl) -> None:
         self._wsl = wsl
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._connection: HTTPConnection | None = None
         self._token = ""
 
@@ -26,13 +26,13 @@ class NodeLine:
         """Through WSL, where the owner's token is."""
         found = self._wsl.gpumarket("companion", "pair")
         place = on_loopback(found["url"]).removeprefix("http://")
-        with self._turn:
+        with self._lock:
             if self._connection:
                 self._connection.close()
             self._connection, self._token = HTTPConnection(place, timeout=_ANSWER_WITHIN_S), found["token"]
 
     def report(self, report: ReportJson) -> TrayJson:
-        with self._turn:
+        with self._lock:
             tray: TrayJson = self._call(self._open(), "PUT", "/v1/companion/report", report)
         return tray
 
@@ -46,7 +46,7 @@ class NodeLine:
             connection.close()
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._connection:
                 self._connection.close()
 
