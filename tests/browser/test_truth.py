@@ -80,3 +80,14 @@ def test_the_markets_list_has_no_last_row(page, nodes):
         expect(rows(page, "Offers")).to_have_count(count)
         press(page, "Show more")
     expect(rows(page, "Offers")).to_have_count(400)
+
+
+def test_a_price_typed_with_its_sign_and_a_jobs_progress_read_as_plain_words(browse, daemon):
+    buyer = daemon("buyer").up()
+    buyer.client.place({"max_price": "$2.50", "image": "python"}, None)
+    progress = {"what": "unpacking", "done": 1, "total": None}
+    jobs = [job | {"waiting": None, "detail": None, "progress": progress} for job in buyer.client.jobs()]
+    page = browse(buyer.client.ticket(True)["url"])
+    page.route("**/v1/jobs?*", lambda route: route.fulfill(json=jobs))
+    expect(page.locator("#bids")).to_contain_text("up to $2.5 an hour")
+    expect(page.locator("#jobs")).to_contain_text("· unpacking its image")

@@ -113,6 +113,23 @@ def test_what_no_order_needs_is_deleted(node, callers, data):
         assert after(0) == []
 
 
+def test_a_volumes_copy_that_a_killed_node_left_behind_is_deleted(node, callers, data):
+    root = node.home.path / "staged"
+    (left := root / "copy-of-a-crash" / "files").mkdir(parents=True)
+    (left / "weights").write_text("large")
+    stage(callers[0], data / "n", "latest")
+    with Market(callers[0].url, callers[0].token) as market:
+        market.upload_to_volume("work", data / "n", "/n")
+        market.download_from_volume("work", "/n", data / "back")
+    assert (data / "back").read_bytes() == (data / "n").read_bytes()
+    wait_for(lambda: not [*root.glob("copy-*")])
+
+
+def test_data_that_was_never_uploaded_is_named_as_data(callers):
+    with closing(Client(callers[0])) as ann, pytest.raises(BadInput, match=r"^data: .* no whole upload"):
+        ann.run({"image": "python", "data": ["staged:never:/data"]}, None, None)
+
+
 def test_other_files_sent_to_the_same_stage_need_room_of_their_own(node, data):
     caller = Address(node.status["api"], node.json("token", "create", "cy", "--scope", "buy")["token"])
     stage(caller, data, "again")

@@ -33,7 +33,7 @@ class CheckedRoute(APIRoute):
         super().__init__(path, endpoint, **dict[str, Any](options, response_model=None))
 
     def described(self) -> APIRoute:
-        """With the schemas of its body and its answer. They would take most of a node's start, so they wait."""
+        """With the schemas of its body and its answer. Building them would take most of a node's start."""
         extra: dict[str, Any] = {"x-scopes": sorted(scopes_of(self.endpoint))}
         if self._shape:
             content = {"application/json": {"schema": json_schema(self._shape)}}

@@ -12,7 +12,7 @@ class HomePaths:
     def __init__(self, home: Path) -> None:
         spellings = (json.dumps(str(home.absolute()), ensure_ascii=flag)[1:-1] for flag in (True, False))
         either = "|".join(map(re.escape, spellings)).encode(errors="replace")
-        # Only with a name of the node's own after it, or a job's /data/set would be changed in a home at /data.
+        # Only before one of the node's own folders. Otherwise a home at /data would change a job's /data/set.
         self._stage = re.compile(rb"(?:%b)/staged/of-\w+/([\w-]+)/(?:in|out)" % either)
         self._other = re.compile(rb"(?:%b)(?=/(?:staged|jobs|sandbox)/|/node\.)" % either)
 

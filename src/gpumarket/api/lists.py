@@ -18,7 +18,7 @@ Before = Annotated[str | None, Query(description="Show only those that are older
 AS_LINES: dict[int | str, dict[str, Any]] = {200: {"content": {JSON_LINES: {"schema": {"type": "string"}}}}}
 
 _PAGES_AT_ONCE = 2
-# Another call takes dozens of turns of the loop. With only a checkpoint, each of them would wait for a page.
+# A sleep between pages. Another call needs dozens of turns of the event loop, and a checkpoint gives it only one.
 _REST_S = 0.002
 
 
@@ -46,7 +46,7 @@ def answer_list(
     show: Callable[[T], object],
     around: tuple[str, Callable[[], Mapping[str, object]]] | None = None,
 ) -> Response:
-    """`around` makes it one field of an object: its name, and the other fields, which are asked for last."""
+    """With `around`, the list is a field of an object. It gives that field's name, and last the other fields."""
     as_lines = JSON_LINES in request.headers.get("accept", "")
 
     def parts() -> Iterator[str]:

@@ -24,6 +24,8 @@ from gpumarket.schema.orders import RunJson
 
 
 class Ordering:
+    """Resolves an order's stages and resumed job, and snapshots its folders. It knows how far each has been read."""
+
     def __init__(self, node: Node, staging: Staging) -> None:
         self._node = node
         self._staging = staging
@@ -103,7 +105,7 @@ def _without_nulls(order: Mapping[str, Any]) -> Json:
 
 
 def _require_folders(order: JobOrder, kept: Mapping[str, Sent]) -> None:
-    """Now, and not once the job has been paid for."""
+    """So that a bad path fails before anything is paid for."""
     exclude_spec(order.exclude)
     if order.inputs and "in" not in kept:
         _require("--in", order.inputs, Path.stat)

@@ -1,7 +1,8 @@
 """What a browser may do: the tickets that let it in, the token that it keeps, and approvals that work once.
 
 `gpumarket ui` opens an address with a ticket that works once, so the browser's history holds nothing of use. There
-is no cookie for another page to ride on. Only the owner's token issues a ticket, so no kept token can renew itself.
+is no cookie with which another site could forge a request. Only the owner's token issues a ticket, so no kept token
+can renew itself.
 """
 
 import hmac
@@ -71,10 +72,8 @@ class PageAccess:
         call = f"{method} {path}"
         if _TO_WATCH.fullmatch(call):
             return [self._watcher, self._manager]
-        if (
-            call == "PUT /v1/market" and self._has_market and not self._has_market()
-        ):  # There is nothing to leave.
-            return [self._manager]
+        if call == "PUT /v1/market" and self._has_market and not self._has_market():
+            return [self._manager]  # Joining a first market leaves no other, so it needs no approval.
         if _TO_APPROVE.fullmatch(call):
             return [key for key, until_ms in self._approvals.items() if until_ms > self._clock.steady_ms()]
         return [self._manager] if _TO_MANAGE.fullmatch(call) else []
@@ -97,7 +96,7 @@ class PageAccess:
         return {"token": self._manager, "approval": approval, "approval_ms": APPROVAL_MS}
 
     async def spend(self, connection: HTTPConnection) -> None:
-        """A dependency of every route. Of two calls that passed the gate with one approval, the second ends here."""
+        """A dependency of every route. If two calls were authenticated with one approval, the second fails here."""
         secret = secret_of(connection)
         if secret.startswith(_APPROVAL_PREFIX) and self._approvals.pop(secret, None) is None:
             raise HTTPException(401, "this approval has been used.")

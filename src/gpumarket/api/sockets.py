@@ -12,13 +12,15 @@ import trio
 from fastapi import WebSocket, WebSocketDisconnect
 
 from gpumarket.jobs.relay import BROKEN, together
+from gpumarket.jobs.transfer import Progress
 from gpumarket.ports.network import MAX_FRAME_BYTES, NoAnswer, Stream
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
 
 _GOODBYE_WITHIN_S = 10
-# Busy, when hypercorn answers the client's goodbye at the moment of ours.
+_REPORT_EVERY_S = 0.2
+# BusyResourceError comes when hypercorn answers the client's close while ours is being sent.
 _GONE = (WebSocketDisconnect, RuntimeError, KeyError, trio.BusyResourceError, *BROKEN)
 
 
@@ -32,14 +34,14 @@ class Frames:
 
     async def send(self, data: bytes) -> None:
         await self._socket.send_bytes(data)
-        await trio.lowlevel.checkpoint()  # To a client that has gone, hypercorn sends nothing, and at once.
+        await trio.lowlevel.checkpoint()  # Once the client has gone, hypercorn's send never yields.
 
     async def receive(self) -> bytes:
         with trio.move_on_after(self._patience_s):
             return await self._next()
         raise CannotDo("no_answer", "the transfer has made no progress for too long.")
 
-    async def while_it_stays(self, task: Callable[[], Awaitable[None]]) -> None:
+    async def while_connected(self, task: Callable[[], Awaitable[None]]) -> None:
         """For a task that mostly sends, since only reading shows that the client has left."""
         ahead, taken = trio.open_memory_channel[bytes](0)
         self._next = taken.receive
@@ -82,7 +84,7 @@ async def take_order(socket: WebSocket, act: Callable[[Fields], Awaitable[None]]
     async def drain() -> None:
         """hypercorn never frees a connection whose messages are left unread."""
         with suppress(*_GONE), trio.move_on_after(_GOODBYE_WITHIN_S):
-            await until_it_leaves(socket)
+            await wait_for_close(socket)
 
     problem = None
     try:
@@ -97,7 +99,20 @@ async def take_order(socket: WebSocket, act: Callable[[Fields], Awaitable[None]]
     await together(say_goodbye, drain)
 
 
-async def until_it_leaves(socket: WebSocket) -> None:
+async def copy_with_progress(
+    socket: WebSocket, copy: Callable[[], Awaitable[object]], progress: Progress
+) -> None:
+    """Reports how far it is until it ends, and cancels it if the client disconnects."""
+
+    async def report() -> None:
+        while True:
+            await trio.sleep(_REPORT_EVERY_S)
+            await socket.send_json({"what": "files", "done": progress.done, "total": progress.total})
+
+    await until_one_ends(copy, report, partial(wait_for_close, socket))
+
+
+async def wait_for_close(socket: WebSocket) -> None:
     while (await socket.receive())["type"] == "websocket.receive":
         pass
 

@@ -45,11 +45,14 @@ class _Upload(NamedTuple):
 
 
 class Staging:
+    """Owns the staged folder. It holds each token to its room, and deletes what no order needs."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._root = node.context.staged_folder
         self._uploads: dict[Path, _Upload] = {}
         self._held: Counter[str] = Counter()
+        self._temporary: set[Path] = set()
 
     async def placed(self, order: Mapping[str, Any], token: str | None, *, is_repeat: bool) -> Json:
         """The order with paths for its stages. Only the owner may give a path itself.
@@ -74,9 +77,7 @@ class Staging:
             if outputs := paths.get("outputs"):
                 await self._room_for(outputs.parent, 0, token)
             for name, inputs in staged.items():
-                if not inputs.is_dir() or (inputs.parent / _UNFINISHED).exists():
-                    raise BadInput(f"inputs: {quoted(name)} holds no whole upload. Send it first.")
-                (inputs.parent / _ORDERED).touch()
+                _mark_ordered(inputs, "inputs" if name == order.get("inputs") else "data", name)
         return {
             **order,
             **{key: str(path) for key, path in paths.items()},
@@ -91,9 +92,9 @@ class Staging:
             return text
         name, _, file = text.removeprefix(_PREFIX).partition("/")
         inputs = self._stage(token, name) / "in"
-        if not inputs.is_dir() or (inputs.parent / _UNFINISHED).exists() or file in (".", ".."):
-            raise BadInput(f"each: {quoted(text)} holds no whole upload. Send it first.")
-        (inputs.parent / _ORDERED).touch()
+        if file in (".", ".."):
+            raise BadInput(f"each: {quoted(text)} names no file of that upload.")
+        _mark_ordered(inputs, "each", text)
         return str(inputs / file)
 
     @contextmanager
@@ -131,6 +132,18 @@ class Staging:
         if scope.cancelled_caught:
             raise CannotDo("busy", "another upload to the same stage has taken over.")
 
+    @asynccontextmanager
+    async def temporary_folder(self) -> AsyncIterator[Path]:
+        """It is deleted afterwards, or by a sweep if the node is killed first."""
+        (folder := self._root / f"copy-{secrets.token_hex(8)}").mkdir(0o700, parents=True)
+        self._temporary.add(folder)
+        try:
+            yield folder
+        finally:
+            with trio.CancelScope(shield=True):
+                await remove_tree(folder)
+            self._temporary.remove(folder)
+
     async def drop_results(self, run: Run) -> None:
         if path := staged_results(self._node, run):
             await remove_tree(self._discarded(path))
@@ -149,7 +162,7 @@ class Staging:
                     self._tidy(stage)
                 else:
                     os.utime(stage)
-            for path in list(self._root.glob("gone-*")):
+            for path in {*self._root.glob("gone-*"), *self._root.glob("copy-*")} - self._temporary:
                 await remove_tree(path)
         except OSError as error:
             log.warning("staged files could not be deleted: %s", error)
@@ -174,7 +187,7 @@ class Staging:
         return {*self._uploads, *(parent for path in paths for parent in path.parents)}
 
     def _discarded(self, path: Path) -> Path:
-        """In one step, so that no order finds half of it."""
+        """Renamed first and deleted later, so that no order finds half of it."""
         return path.rename(self._root / f"gone-{secrets.token_hex(8)}")
 
     def _stage(self, token: str | None, name: str) -> Path:
@@ -185,7 +198,9 @@ class Staging:
         )
 
     async def _room_for(self, stage: Path, size: int, token: str | None) -> int:
-        """All of `size` if it can, since what is there already may be other files. At least the rest must fit."""
+        """The bytes to set aside: all of `size` if there is room, since the stage may hold other files.
+
+        It fails only if there is no room for `size` less what the stage holds."""
         more = max(0, size - await trio.to_thread.run_sync(_size, stage / "in"))
         used = await trio.to_thread.run_sync(_size, stage.parent) if token else 0
         others = {path: upload.more_bytes for path, upload in self._uploads.items() if path != stage}
@@ -209,6 +224,12 @@ def staged_results(node: Node, run: Run) -> Path | None:
     path = Path(run.order.outputs)
     is_staged = path.is_relative_to(node.context.staged_folder) and ".." not in path.parts
     return path if is_staged and path.is_dir() else None
+
+
+def _mark_ordered(inputs: Path, field: str, name: str) -> None:
+    if not inputs.is_dir() or (inputs.parent / _UNFINISHED).exists():
+        raise BadInput(f"{field}: {quoted(name)} holds no whole upload. Send it first.")
+    (inputs.parent / _ORDERED).touch()
 
 
 def _size(path: Path) -> int:

@@ -14,7 +14,7 @@ class LinkJson(TypedDict):
     relayed: bool
 
 
-class WarningJson(TypedDict):
+class PlacementWarningJson(TypedDict):
     code: str  # no_network, unreachable, unmeasured or slow_links.
     detail: str
 
@@ -27,10 +27,10 @@ class OneMachineJson(TypedDict):
 
 class PlacementJson(TypedDict):
     network: bool  # Its jobs have a private network.
-    latency_ms: float | None  # The longest that was measured,
-    bandwidth_bps: int | None  # and the least.
+    latency_ms: float | None  # The longest that was measured.
+    bandwidth_bps: int | None  # The least that was measured.
     links: list[LinkJson]
-    warnings: list[WarningJson]
+    warnings: list[PlacementWarningJson]
     one_machine: OneMachineJson | None  # An ask that had as many cards as the whole group.
 
 

@@ -17,7 +17,7 @@ from gpumarket.market.search.request import OVERRIDES, cuda_rule, models_of
 from gpumarket.records.bounds import FILTERS
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import MAX_INTEGER, Fields
-from gpumarket.records.money import usd_of
+from gpumarket.records.money import maybe_usd, usd_of
 from gpumarket.records.packing import pack
 from gpumarket.schema.fields import Json, fields_of
 from gpumarket.schema.orders import VARIABLE, ContainerJson, RunJson, WorkJson
@@ -36,15 +36,16 @@ def check(shape: type[T], value: object) -> T:
     with within("the body"):
         fields = Fields(value)
     fields.only(known := shape.__annotations__)
+    # A TypedDict has no subclass test, so each kind of body is known by a field that only it has.
+    is_bid, is_run, is_pool, is_token = (name in known for name in ("now", "retry", "ready", "scopes"))
     for name, each in fields.raw.items():
-        if (
-            isinstance(each, list | dict) and len(each) > _MAX_ITEMS
-        ):  # Or pydantic would complain of every one.
+        # First, or pydantic would make an error for each item.
+        if isinstance(each, list | dict) and len(each) > _MAX_ITEMS:
             raise BadInput(f"{name} has {len(each)} items, which is too many.")
     _check_secrets(fields.raw.get("secrets"))
-    if {"resume", "image"} <= known.keys() and "image" not in fields and "resume" not in fields:
+    if is_run and "image" not in fields and "resume" not in fields:
         fields.refuse("image", "a container image, such as python:3.12")
-    unread = () if "image" in fields or "now" not in known else _EMPTY_WITHOUT_AN_IMAGE
+    unread = _EMPTY_WITHOUT_AN_IMAGE if is_bid and "image" not in fields else ()
     try:
         _adapter(cast(Any, shape)).validate_python(
             {name: each for name, each in fields.raw.items() if each or name not in unread}
@@ -55,12 +56,12 @@ def check(shape: type[T], value: object) -> T:
     if fields.raw.get("scopes", ()) is None:
         raise BadInput("scopes is null. Give at least one, or leave it out.")
     _check_request(order)
-    if "budget" in order and "scopes" not in known and not usd_of(order["budget"]):
+    if "budget" in order and not is_token and not usd_of(order["budget"]):
         fields.refuse("budget", "above 0")
     if "image" in known and "command" in known:
         _check_job(order)
     _check_group(order)
-    if "ready" in known:
+    if is_pool:
         _check_pool(order)
     return value  # type: ignore[return-value]
 
@@ -104,6 +105,13 @@ def _check_secrets(secrets: object) -> None:
 
 def read_command(message: Fields) -> tuple[str, ...]:
     return tuple(check(ContainerJson, {"command": message.raw.get("command")}).get("command") or ())
+
+
+def positive_usd(amount: object) -> int:
+    """A body's `usd`, in micro-dollars."""
+    if not (micro_usd := maybe_usd(amount)):
+        raise BadInput("usd must be above 0.")
+    return micro_usd
 
 
 def json_schema(shape: Any) -> Json:
@@ -174,10 +182,8 @@ def _check_job(order: Json) -> None:
     _check_mounts(order)
     if both := sorted({*(order.get("env") or ())} & {*order.get("secrets", ())}):
         raise BadInput(f"secrets: {both[0]} is in env too. Give it once.")
-    if (
-        "image" not in order and "resume" in order
-    ):  # The rest is checked once it is joined to that job's order.
-        return
+    if "image" not in order and "resume" in order:
+        return  # The rest is checked once it is merged with that job's order.
     if "image" not in order:
         _refuse_any(
             [name for name in given if name in (*WorkJson.__annotations__, "ports", "replace_ms")],

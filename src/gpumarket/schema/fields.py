@@ -23,7 +23,7 @@ Body.__pydantic_config__ = {"extra": "forbid", "strict": True}  # type: ignore[a
 class Field:
     """What a field means, pydantic's bounds on it, and how the command line shows it.
 
-    Its option is named after it, less any unit, unless it has a `flag`. With no `metavar` it has none, or is a switch.
+    Its option is named after it, less any unit, unless it has a `flag`. With no `metavar` it is a switch.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ def whole(about: str, least: int = 1, most: int = MAX_INTEGER, metavar: str = "N
 
 
 def text(longest: int, pattern: str = "", least: int = 1) -> Checked:
-    """Unlike pydantic's own, it may hold a file's name that is no UTF-8."""
+    """Unlike pydantic's `str`, it accepts a file name that is not valid UTF-8."""
     return Checked(
         lambda value: (
             isinstance(value, str) and least <= len(value) <= longest and bool(re.match(pattern, value))
@@ -106,7 +106,7 @@ def fields_of(shape: Any) -> dict[str, tuple[Any, Field]]:
 
 
 def keyword_of(name: str) -> str:
-    """As people and programs name a field whose value they give with a unit of their own: `vram`, for `vram_mb`."""
+    """A field's name less its unit, for options and keywords whose values carry one: `vram`, for `vram_mb`."""
     return re.sub("_(mb|gb|ms|bps)$", "", name)
 
 

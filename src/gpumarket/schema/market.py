@@ -26,11 +26,10 @@ class ProofJson(TypedDict):
     count: int
     cause: str | None  # Of a failure.
     detail: str | None
-    gflops: float | None  # These two are what each card showed at least.
+    gflops: float | None  # This and `vram_mb` are floors that each card reached.
     vram_mb: int | None
-    known_model: (
-        bool  # If not, its floor followed from its seller's own figures, and a processor may reach it.
-    )
+    # If false, the floor came from the seller's own figures, and may be low enough for a processor to pass.
+    known_model: bool
 
 
 class HubRecordJson(TypedDict):
@@ -69,7 +68,7 @@ class MatchJson(TypedDict):
     stock: str
     free: int | None
     seller: str | None
-    seller_name: str | None  # Its own choice, or else the next. Show it only beside the key.
+    seller_name: str | None  # The name that it chose, or else `seller_member`. Show it only beside the key.
     seller_member: str | None  # The name that it has in a private market.
     own: bool
     source: str | None  # The file or URL, for an offer that is not an ask and cannot be rented.

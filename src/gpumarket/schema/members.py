@@ -30,7 +30,7 @@ class MemberJson(TypedDict):
     name: str
     state: str  # invited, expired, member or revoked.
     key: str | None
-    cards: int  # That it rents now, by its sellers' word.
+    cards: int  # That it rents now, as its sellers report.
     max_cards: int | None
     credit_usd: Usd
     credited: bool
@@ -46,7 +46,7 @@ class MemberJson(TypedDict):
     last_seen_at: Instant | None
     online: bool
     sells_as: str | None
-    invite: str | None  # The shared one that it came by.
+    invite: str | None  # The name of the shared invite by which it joined.
 
 
 def member_rows(members: Iterable[MemberJson]) -> Iterator[Iterable[object]]:

@@ -60,8 +60,8 @@ class WithdrawalJson(TypedDict):
     state: str
     address: str | None
     transaction: str | None
-    note: str | None  # To the operator of a credit hub,
-    reply: str | None  # and from it.
+    note: str | None  # To the operator of a credit hub.
+    reply: str | None  # From that operator.
 
 
 class WithdrawalOrderJson(Body, total=False):

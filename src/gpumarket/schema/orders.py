@@ -160,7 +160,7 @@ class ContainerJson(Body, total=False):
 
 
 class SentJson(ContainerJson, total=False):
-    """With what the node sends to a seller beside that."""
+    """Adds the files and secrets that the node sends to a seller."""
 
     inputs: Annotated[
         Folder | None, Field("A folder or file, which the job finds in /in.", "DIR", "--in", FOLDER_IN_WORDS)
@@ -195,7 +195,7 @@ class SentJson(ContainerJson, total=False):
 
 
 class WorkJson(SentJson, total=False):
-    """All that only an order with an image may have."""
+    """Every field that an order may have only with an image."""
 
     outputs: Annotated[
         Folder | None, Field("The job's /out comes back here.", "DIR", "--out", FOLDER_IN_WORDS)

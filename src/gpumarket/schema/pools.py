@@ -99,12 +99,12 @@ class WorkerJson(TypedDict):
     seller: str | None
     seller_member: str | None  # The name that it has in a private market.
     revision: int
-    busy: int  # Requests in flight, or tasks in hand.
+    busy: int  # Requests in flight, or tasks that are running.
     handled: int
     problem: str | None  # Why its server is not ready.
 
 
-class HappeningJson(TypedDict):
+class PoolEventJson(TypedDict):
     at: Instant
     detail: str
 
@@ -114,12 +114,12 @@ class PoolStateJson(TypedDict):
     reason: str | None  # Why it has ended.
     detail: str | None
     trouble: str | None  # What holds it up.
-    output: str | None  # The end of that of the last worker that crashed.
+    output: str | None  # The last lines from the last worker that crashed.
     image: str
     command: list[str]
     workers: list[WorkerJson]
     jobs: list[str]  # Of its latest workers, past ones too.
-    events: list[HappeningJson]
+    events: list[PoolEventJson]
     paid_usd: Usd
     budget_usd: Usd | None
     usd_per_hour: Usd

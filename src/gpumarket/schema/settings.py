@@ -19,14 +19,14 @@ _SCOPES = Field(
     "What it may do.", wanted="a list of at least one of read, buy and sell", min_length=1, max_length=8
 )
 _QUOTA = whole("The most cards that it may rent at one time.", 0, bounds.MAX_QUOTA)
-_PRIORITY = whole("A bid of its that states more counts as having this. Default: 0.", -(10**6), 10**6)
+_PRIORITY = whole("The highest priority that its bids count as. Default: 0.", -(10**6), 10**6)
 
 
 class OfferChangeJson(Body, total=False):
     price: Annotated[str, amount("auto"), Field("USD an hour for one detected card, or auto.")]
     floor: Annotated[Amount, Field("The least that an automatic price may come to.")]
     electricity: Annotated[Amount | None, Field("USD for a kWh, which sets a floor.")]
-    # These six stay as they were in an offer that is replaced.
+    # When an offer is replaced, the next six keep their values unless they are given.
     hours: Annotated[_Texts, Field("When it is on sale, such as 22:00-08:00.", max_length=32)]
     playing: Annotated[_Texts, Field("Programs for which the cards are taken back.", max_length=64)]
     quiet_ms: Annotated[
@@ -84,13 +84,13 @@ class AddressJson(Body):
 class PayoutJson(Body):
     usd: Amount
     address: NotRequired[_Address]  # At a USDC hub.
-    note: NotRequired[Annotated[str, text(200), Field("At a credit hub: how its operator can pay you.")]]
+    note: NotRequired[
+        Annotated[str, text(bounds.MAX_NOTE), Field("At a credit hub: how its operator can pay you.")]
+    ]
 
 
 class AmountJson(Body, total=False):
-    usd: Annotated[
-        Amount | None, Field("A withdrawal without it takes all that is free. A pass needs more than 0.")
-    ]
+    usd: Annotated[Amount | None, Field("How much to pay in. It must be above 0.")]
 
 
 class TokenOrderJson(Body):

@@ -17,7 +17,7 @@ class JoinJson(TypedDict):
     error: str | None
 
 
-class InviteTermsJson(TypedDict):
+class InviteSummaryJson(TypedDict):
     market: str
     private: bool
     hub: str | None
@@ -27,9 +27,9 @@ class SetupJson(TypedDict):
     has_market: bool
     has_sold: bool
     has_bought: bool  # Or has tried to.
-    started_by: str | None  # login, service or windows. With wsl nothing does, since it has no companion.
+    started_by: str | None  # login, service, windows (the companion), or wsl (under WSL2, with no companion).
     notifications: bool
-    time_zone: str  # That of an offer's hours.
+    time_zone: str  # In which an offer's hours are read.
 
 
 class SetupChangeJson(Body, total=False):

@@ -9,9 +9,9 @@ class PinnedHubJson(TypedDict):
     url: str
     key: str
     kind: str
-    waiting: int  # Leases of which it has yet to hear something.
+    waiting: int  # Leases with news that the hub has not taken yet.
     last_error: str | None
-    unreachable: str | None  # Why it did not answer when it was last asked. This call has it asked again.
+    unreachable: str | None  # Why it did not answer the last check. Each call for the status starts another.
 
 
 class HookJson(TypedDict):
@@ -60,7 +60,7 @@ class StatusJson(TypedDict):
     relaying: RelayingJson | None
     following: bool  # Whether it keeps a book.
     membership: MembershipJson | None  # In a private market.
-    clock_ahead_ms: int | None  # Of the middle one of its peers' clocks.
+    clock_ahead_ms: int | None  # Compared with the median of its peers' clocks.
     clock_warning: str | None
     asks: int
     offers: int

@@ -54,7 +54,7 @@ def quote_json(offer: Offer, quote: Quote, now_ms: int) -> MatchJson:
         "count": size.cards,
         "vcpu": size.vcpu or None,
         "ram_mb": size.ram_mb or None,
-        "usd_per_hour": None if rate is None else format_usd(rate),
+        "usd_per_hour": usd(rate),
         "usd_per_gpu_hour": None if rate is None else format_usd(rate // size.cards),
         "stock": offer.stock,
         "free": None,
@@ -279,7 +279,12 @@ def instant(unix_ms: int | None) -> str | None:
     return None if unix_ms is None else format_instant(unix_ms)
 
 
+def usd(micro_usd: int | None) -> str | None:
+    return None if micro_usd is None else format_usd(micro_usd)
+
+
 def written(offer: Offer) -> Json:
+    """As its seller wrote it."""
     return cast(Json, load_json(offer.text))
 
 

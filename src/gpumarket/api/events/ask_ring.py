@@ -11,11 +11,11 @@ from gpumarket.market.book import Book, is_on_sale
 from gpumarket.ports.clock import Clock
 
 KEPT_ASKS = 4096
-LINGER_MS = 300_000  # For a reader to come back in.
+LINGER_MS = 300_000  # After the last reader has left, so that it can reconnect.
 
 
 class Place(NamedTuple):
-    ring: int  # Random, for each spell in which changes are kept.
+    ring: int  # Random, and new each time that the ring starts to keep changes.
     number: int
 
 
@@ -25,6 +25,8 @@ class AskChange(NamedTuple):
 
 
 class AskRing:
+    """Owns the last `KEPT_ASKS` changes to what is on sale. A refresh that changes nothing is left out."""
+
     def __init__(self, book: Book, clock: Clock, on_change: Callable[[], None]) -> None:
         self._book = book
         self._clock = clock

@@ -34,6 +34,8 @@ _BATCH = 16  # Events that are made without a pause for the rest of the node.
 
 
 class Events:
+    """What all readers share: the ring of asks, and the signal that something has changed."""
+
     def __init__(self, node: Node) -> None:
         self.node = node
         self.news = trio.Event()  # Set at the next change.

@@ -17,6 +17,7 @@ from gpumarket.lease.token import Scope
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, maybe_usd
+from gpumarket.schema import views
 from gpumarket.schema.bids import BidJson, BudgetJson
 from gpumarket.schema.orders import BidChangeJson, BidOrderJson
 from gpumarket.schema.settings import DailyJson
@@ -29,7 +30,7 @@ def add_bid_routes(router: APIRouter, node: Node, ordering: Ordering) -> None:
 
     def budget_json() -> BudgetJson:
         signed = budgets.spent_in_a_day()
-        daily = None if budgets.daily is None else format_usd(budgets.daily)
+        daily = views.usd(budgets.daily)
         return {"daily_usd": daily, "spent_usd": format_usd(signed)}
 
     @router.post("/bids", response_model=BidJson)

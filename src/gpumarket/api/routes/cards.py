@@ -82,6 +82,6 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
         labels, gflops = body.get("labels") or {}, body.get("gflops") or {}
         Fields(labels, "labels").only(_MEASURED_KEYS)
         node.listings.set_measured(labels, gflops)
-        if gflops:  # The benchmark itself was taken for the owner.
+        if gflops:  # The benchmark's own load was mistaken for the owner's.
             node.availability.end_quiet_spells()
         return answer({"labels": labels, "gflops": gflops})

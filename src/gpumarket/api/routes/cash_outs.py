@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, Response
 
 from gpumarket.api.own_hub import ask_own_hub
+from gpumarket.api.views.names import member_names
 from gpumarket.client.home import Home
 from gpumarket.client.hub_client import HubClient
 from gpumarket.node.node import Node
@@ -17,7 +18,7 @@ def add_cash_out_routes(router: APIRouter, node: Node) -> None:
 
     async def ask(call: Callable[[HubClient], list[CashOutJson]]) -> list[CashOutJson]:
         found = await ask_own_hub(home, node.wallet.hub.key, call)
-        return [with_names(each, node.gate.names.by_key if node.gate else {}) for each in found]
+        return [with_names(each, member_names(node)) for each in found]
 
     @router.get("/cash-outs", response_model=list[CashOutJson])
     async def cash_outs(all: bool = False) -> Response:

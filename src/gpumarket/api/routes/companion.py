@@ -5,15 +5,13 @@ import secrets
 
 from fastapi import APIRouter, Request, Response
 
-from gpumarket.api.lists import paced
-from gpumarket.lease.earnings import by_day
+from gpumarket.api.views.earnings import earned_by_day
 from gpumarket.node.node import Node
 from gpumarket.node.owner.companion import Presence, Report
 from gpumarket.node.seller.owner_rules import STEAM_GAME
 from gpumarket.ports.rig import User
 from gpumarket.records.errors import CannotDo, printable
 from gpumarket.records.money import format_usd
-from gpumarket.records.units import DAY_MS
 from gpumarket.schema.companion import CompanionJson, PairingJson, ReportJson, TrayJson
 from gpumarket.web.bodies import answer
 
@@ -22,11 +20,13 @@ _ADD_UP_EVERY_MS = 5000
 
 
 class CompanionRoutes:
+    """Owns the companion's token, and what its tray is told."""
+
     def __init__(self, node: Node, api_token: str) -> None:
         self._node = node
         self._api_token = api_token
         self._companion = node.availability.companion
-        self._leaving: set[str] = set()  # The leases that were live when Windows said that it leaves.
+        self._leaving: set[str] = set()  # The leases that were live when Windows began to sleep or shut down.
         self._earned, self._add_up_ms = 0, 0
 
     def tokens_for(self, method: str, path: str) -> list[str]:
@@ -109,14 +109,10 @@ class CompanionRoutes:
         }
 
     async def _add_up_earnings(self, request: Request) -> None:
-        """As the last day of /v1/earnings. Not for each report, since it reads every lease that was sold."""
-        clock, rig = self._node.context.clock, self._node.context.rig
-        if clock.steady_ms() < self._add_up_ms:
-            return
-        now_ms, self._add_up_ms = clock.now_ms(), clock.steady_ms() + _ADD_UP_EVERY_MS
-        midnight_ms = now_ms - (now_ms + 1000 * (rig.utc_offset_s(now_ms) if rig else 0)) % DAY_MS
-        pages = paced(request, self._node.history.ledger.earnings_since(midnight_ms))
-        self._earned = sum([by_day(page, midnight_ms, 1)[0] async for page in pages])
+        """Not for each report, since it reads every lease that was sold."""
+        if (now_ms := self._node.context.clock.steady_ms()) >= self._add_up_ms:
+            self._add_up_ms = now_ms + _ADD_UP_EVERY_MS
+            ((_, self._earned),) = await earned_by_day(request, self._node, 1)
 
 
 def _report_of(body: ReportJson) -> Report:

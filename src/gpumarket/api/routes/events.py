@@ -15,7 +15,7 @@ from gpumarket.records.errors import BadInput, quoted, suggestion
 from gpumarket.schema.events import KINDS
 
 HEARTBEAT_S = 15
-# Streams must leave connections for other calls, and a named token streams for its owner.
+# Streams must leave connections for other calls, and one named token must leave streams for the owner.
 MAX_STREAMS, MAX_STREAMS_OF_A_TOKEN = 100, 16
 
 _KIND = f"({'|'.join(KINDS)})"
@@ -60,14 +60,14 @@ class _Stream(Response):
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._pour, send)
-                nursery.start_soon(self._keep_the_book)
+                nursery.start_soon(self._send_events, send)
+                nursery.start_soon(self._keep_following)
                 await wait_for_disconnect(receive)
                 nursery.cancel_scope.cancel()
         finally:
             streams[self._token] -= 1
 
-    async def _pour(self, send: Send) -> None:
+    async def _send_events(self, send: Send) -> None:
         async def say(text: str) -> None:
             await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
             await trio.lowlevel.checkpoint()
@@ -83,7 +83,7 @@ class _Stream(Response):
                 with trio.move_on_at(until if is_idle else 0):
                     await news.wait()
 
-    async def _keep_the_book(self) -> None:
+    async def _keep_following(self) -> None:
         """A node that only sells would otherwise stop following a large market."""
         while self._reader.wants_asks:
             await self._events.node.light_mode.wake()

@@ -52,7 +52,7 @@ def add_invite_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
     async def terms_of(body: InviteTermsJson) -> InviteTerms:
         terms = InviteTerms(maybe_usd(body.get("credit")), body.get("max_cards"), body.get("expires_ms"))
         if terms.credit:
-            await granter_of(node)("", 0, "")
+            await granter_of(node)("", 0, "")  # A grant of nothing only checks that one can be made.
         return terms
 
     def one(row: InviteRow | None, peers: list[str]) -> Response:

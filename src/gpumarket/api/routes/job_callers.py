@@ -34,7 +34,7 @@ class JobCallers:
         self._count = 0
         self._missing: set[str] = set()  # Jobs whose callers may only have lost their connection.
 
-    def note_look(self, job_id: str) -> None:
+    def note_poll(self, job_id: str) -> None:
         self._missing.discard(job_id)
 
     def add_to(self, router: APIRouter) -> None:
@@ -45,7 +45,7 @@ class JobCallers:
             job_id = self._node.jobs.find(id, caller_of(request)).id
             if self._count >= MAX_CALLERS:
                 raise HTTPException(429, f"a node watches {MAX_CALLERS} callers at a time.")
-            return _Line(self, job_id, grace_ms)
+            return _Heartbeats(self, job_id, grace_ms)
 
     async def watch(self, job_id: str, grace_ms: int, receive: Receive, send: Send) -> None:
         async def beat() -> None:
@@ -72,7 +72,7 @@ class JobCallers:
             self._missing.discard(job_id)
 
 
-class _Line(Response):
+class _Heartbeats(Response):
     def __init__(self, callers: JobCallers, job_id: str, grace_ms: int) -> None:
         super().__init__()
         self._watch = partial(callers.watch, job_id, grace_ms)

@@ -15,7 +15,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from gpumarket.api.access import caller_of, open_to, require_owner_for
 from gpumarket.api.ranks import find_job
-from gpumarket.api.sockets import Frames, take_order, until_it_leaves, until_one_ends
+from gpumarket.api.sockets import Frames, copy_with_progress, take_order, until_one_ends, wait_for_close
 from gpumarket.api.staging import staged_results
 from gpumarket.jobs.folder import Folder, read_parts
 from gpumarket.jobs.relay import BROKEN, WireStream, read_terminal, splice
@@ -37,19 +37,19 @@ from gpumarket.records.jsontext import load_json
 from gpumarket.schema.checks import read_command
 from gpumarket.web.listening import bind
 
-# At a time, to one seller that knows no tunnels. Further ones wait, so that logs and checkpoints still get streams.
+# Connections to one seller that has no tunnels. Further ones wait, so that logs and checkpoints still get streams.
 MAX_FORWARDED = 32
 
 _COPY_TRIES = 60
 _STARTS_WITHIN_MS, _TRY_EVERY_MS = 30_000, 500
-_BEAT_BYTES = 16  # A tunnel's sign of life is no traffic.
+_BEAT_BYTES = 16  # A tunnel's heartbeat is at most this long, and does not count as traffic.
 
 
 _Limiters = WeakValueDictionary[str, trio.Semaphore]  # By seller.
 
 
-class _Watched:
-    """Whatever is sent to a shell is a use. A port is polled by programs, so there only the amount tells."""
+class _WatchedStream:
+    """Keeps a job from counting as idle. Any input to a shell does. Programs poll ports, so there it takes volume."""
 
     def __init__(self, stream: Stream, idleness: Idleness, clock: Clock, *, is_typed: bool) -> None:
         self._stream = stream
@@ -74,6 +74,8 @@ class _Watched:
 
 
 class _Session:
+    """One WebSocket. Each public method is an action that its path can name."""
+
     def __init__(self, node: Node, socket: WebSocket, job: str, forwarded: _Limiters) -> None:
         self._node = node
         self._jobs = node.jobs
@@ -92,13 +94,6 @@ class _Session:
         if not local.is_absolute() or "\0" in str(local):
             order.refuse("local", "an absolute path")
 
-        async def report() -> None:
-            while True:
-                await trio.sleep(0.2)
-                await self._socket.send_json(
-                    {"what": "files", "done": progress.done, "total": progress.total}
-                )
-
         async def move() -> None:
             for tries_left in reversed(range(_COPY_TRIES)):
                 client = self._client()
@@ -116,7 +111,7 @@ class _Session:
                         raise
                 await trio.sleep(1)
 
-        await until_one_ends(move, report, self._hang_up)
+        await copy_with_progress(self._socket, move, progress)
         copied = {"files": progress.files, "bytes": progress.total, "moved": progress.moved}
         await self._socket.send_json({**copied, "left_out": progress.left_out})
 
@@ -134,7 +129,7 @@ class _Session:
         with naming_the_file():
             await self._socket.send_json({"max_bytes": await trio.to_thread.run_sync(folder.size)})
         frames = Frames(self._socket)
-        return await frames.while_it_stays(partial(send, Wire(frames), folder, Progress()))
+        return await frames.while_connected(partial(send, Wire(frames), folder, Progress()))
 
     async def connect(self, order: Fields) -> None:
         """One connection to a port. Binary messages are its bytes, and an empty one ends its direction."""
@@ -146,7 +141,7 @@ class _Session:
                 await far.send_all(data)
             await far.send_eof()
             has_sent.set()
-            await self._hang_up()
+            await self._wait_for_close()
 
         async def inward() -> None:
             while data := await far.receive_some():
@@ -182,12 +177,14 @@ class _Session:
             raise CannotDo("not_running", f"the job is {self._run().state}.")
         if "local_port" not in order:  # The client listens, and wants to know for how long.
             await self._socket.send_json({"port": port})
-            await until_one_ends(job_ends, self._hang_up)
+            await until_one_ends(job_ends, self._wait_for_close)
             return
         with await bind("127.0.0.1", order.integer("local_port", 0, 65_535)) as listener:
             await self._socket.send_json({"port": port, "local_port": listener.getsockname()[1]})
             listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
-            await until_one_ends(partial(trio.serve_listeners, pass_on, listeners), job_ends, self._hang_up)
+            await until_one_ends(
+                partial(trio.serve_listeners, pass_on, listeners), job_ends, self._wait_for_close
+            )
 
     async def exec(self, order: Fields) -> None:
         """Binary messages are its input, and an empty one the end of that. Output has its channel in front."""
@@ -228,7 +225,7 @@ class _Session:
 
     @asynccontextmanager
     async def _connect(self, port: int) -> AsyncIterator[trio.abc.HalfCloseableStream]:
-        """It waits for a rank that is starting. Its client has been accepted, and would not try again."""
+        """It waits for a rank that is still starting, since the client is already connected and would not retry."""
         clock = self._node.context.clock
         until_ms = clock.steady_ms() + _STARTS_WITHIN_MS
         async with AsyncExitStack() as stack:
@@ -269,14 +266,14 @@ class _Session:
         async with self._jobs.client(run).open(op, **more) as wire:
             if runner and runner.attempt and run.order.idle_ms:
                 wire = Wire(
-                    _Watched(
+                    _WatchedStream(
                         wire.stream, runner.attempt.idleness, clock, is_typed=op not in ("forward", "tunnel")
                     )
                 )
             yield wire
 
-    async def _hang_up(self) -> None:
-        await until_it_leaves(self._socket)
+    async def _wait_for_close(self) -> None:
+        await wait_for_close(self._socket)
 
     async def _pass_on(self, op: str, order: Fields, **more: object) -> None:
         async with self._open(op, path=order.text("remote", 4096), **more) as wire:
@@ -285,16 +282,16 @@ class _Session:
 
 
 def _rank_of(socket: WebSocket) -> int | None:
-    """Read here, since FastAPI would refuse a bad one without a word."""
+    """Read here, since FastAPI would close the socket and not say why."""
     if (text := socket.query_params.get("rank")) is not None and not re.fullmatch("[0-9]{1,9}", text):
         raise BadInput(f"rank is {quoted(text)}, but must be a whole number from 0.")
     return None if text is None else int(text)
 
 
-async def _put_all(wire: Wire, data: bytes) -> bool:
+async def _put_all(wire: Wire, data: bytes) -> None:
+    """Empty data is sent too, since it ends the input."""
     for at in range(0, len(data) or 1, CHUNK_BYTES):
         await wire.put(data[at : at + CHUNK_BYTES])
-    return bool(data)
 
 
 def add_job_sockets(router: APIRouter, node: Node) -> None:

@@ -30,7 +30,6 @@ _From = Annotated[
 
 def add_job_routes(router: APIRouter, node: Node, staging: Staging, ordering: Ordering) -> None:
     runs = node.jobs
-
     shown, callers = partial(job_json, node), JobCallers(node)
     callers.add_to(router)
 
@@ -40,10 +39,11 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging, ordering: Or
     async def submit(request: Request, body: RunJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Order a job. The answer comes once its folders are read. Then the node rents, runs and fetches."""
         token = token_name_of(request)
-        bid_key = idempotency_key and f"job\n{idempotency_key}"  # No header holds a line break.
+        bid_key = idempotency_key and f"job\n{idempotency_key}"  # No caller's key has a line break.
         has_run = bool(idempotency_key and runs.has_key(idempotency_key, token))
         has_bid = bool(bid_key and node.bids.with_key(bid_key, token))
         given, attached = await ordering.prepare(request, body, is_repeat=has_run or has_bid)
+        # A job that waits is stored as a bid. The same key must not give one of each.
         if has_run if given.get("wait_ms") else has_bid:
             raise BadInput("this Idempotency-Key was used for another job.", "idempotency_mismatch")
         if given.get("wait_ms"):
@@ -54,7 +54,7 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging, ordering: Or
     @router.get("/reading", response_model=ProgressJson | None)
     @open_to(Scope.BUY)
     async def reading(request: Request, key: str) -> Response:
-        """How far the node has read the folders of the order with this Idempotency-Key. Null if it is not at it."""
+        """How far the node has read the files of the order with this Idempotency-Key. Null if it is not reading."""
         progress = ordering.reading.get((token_name_of(request), key))
         return answer(progress and ProgressJson(what="reading", done=progress.done, total=None))
 
@@ -75,7 +75,7 @@ def add_job_routes(router: APIRouter, node: Node, staging: Staging, ordering: Or
     @open_to_all
     async def job(id: str, request: Request, rank: Rank = None) -> Response:
         """One job, named by the start of its id, of one of its leases' ids or of its bid's."""
-        callers.note_look((run := find_job(node, request, id, rank)).id)
+        callers.note_poll((run := find_job(node, request, id, rank)).id)
         return answer(shown(run))
 
     @router.delete("/jobs/{id}", response_model=JobJson)

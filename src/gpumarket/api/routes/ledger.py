@@ -1,22 +1,21 @@
 """Routes for what was earned and spent."""
 
 from collections.abc import Iterator
-from operator import add
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from gpumarket.api.access import caller_of, open_to, open_to_all
-from gpumarket.api.lists import AS_LINES, Limit, answer_list, paced
+from gpumarket.api.lists import AS_LINES, Limit, answer_list
+from gpumarket.api.views.earnings import earned_by_day
 from gpumarket.api.views.names import member_name, seller_name
-from gpumarket.lease.earnings import by_day
 from gpumarket.lease.lease import Role
 from gpumarket.lease.ledger import Entry, Period, Totals
 from gpumarket.lease.token import Scope
 from gpumarket.node.node import Node
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd
-from gpumarket.records.units import DAY_MS, read_iso
+from gpumarket.records.units import read_iso
 from gpumarket.schema import views
 from gpumarket.schema.money import DayJson, EntryJson, LedgerJson
 from gpumarket.store.pages import Listing
@@ -88,17 +87,8 @@ def add_ledger_routes(router: APIRouter, node: Node) -> None:
     @open_to(Scope.SELL)
     async def earnings(request: Request, days: Annotated[int, Query(ge=1, le=730)] = 30) -> Response:
         """What was earned on each of the last days, in the node's local time. Today comes last."""
-        now_ms, rig = node.context.clock.now_ms(), node.context.rig
-        midnight_ms = now_ms - (now_ms + 1000 * (rig.utc_offset_s(now_ms) if rig else 0)) % DAY_MS
-        first_ms, amounts = midnight_ms - (days - 1) * DAY_MS, [0] * days
-        async for page in paced(request, rows.earnings_since(first_ms)):
-            amounts = [*map(add, amounts, by_day(page, first_ms, days))]
-        return answer(
-            [
-                {"at": views.instant(first_ms + n * DAY_MS), "earned_usd": format_usd(usd)}
-                for n, usd in enumerate(amounts)
-            ]
-        )
+        found = await earned_by_day(request, node, days)
+        return answer([{"at": views.instant(at_ms), "earned_usd": format_usd(usd)} for at_ms, usd in found])
 
 
 def _period(since: str | None, until: str | None) -> Period | None:

@@ -10,9 +10,9 @@ from gpumarket.api.lists import AS_LINES, answer_list, in_pages
 from gpumarket.api.routes.invites import granter_of
 from gpumarket.api.views.members import MemberViews, operator_of
 from gpumarket.node.node import Node
-from gpumarket.records.errors import BadInput, CannotDo
-from gpumarket.records.money import maybe_usd
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.spreadsheet import write_csv
+from gpumarket.schema.checks import positive_usd
 from gpumarket.schema.members import CapJson, CreditJson, MemberJson, RenameJson, member_rows
 from gpumarket.store.members import MemberRow
 from gpumarket.web.bodies import answer
@@ -56,8 +56,7 @@ def add_member_routes(router: APIRouter, node: Node) -> None:
     async def credit(name: str, body: CreditJson, idempotency_key: IdempotencyKey = None) -> Response:
         """Add to a member's balance at this home's hub. A grant cannot be taken back."""
         row = operator_of(node).find(name)
-        if not (amount := maybe_usd(body["usd"])):
-            raise BadInput("usd must be above 0.")
+        amount = positive_usd(body["usd"])
         if row.key is None:
             raise CannotDo("not_joined", f"{row.name} has not joined. Its invite can carry starting credit.")
         await granter_of(node)(row.key, amount, idempotency_key or node.context.random.randbytes(16).hex())

@@ -1,25 +1,13 @@
-"""Routes for names, and the names that other routes show beside keys."""
+"""Routes for this node's name, and for those of its market's members."""
 
 from fastapi import APIRouter, Response
 
-from gpumarket.api.views.names import member_name
+from gpumarket.api.views.names import member_name, member_names
 from gpumarket.market.names import read_seller_name
 from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo, quoted
-from gpumarket.records.keys import typed_key
 from gpumarket.schema.members import NameJson, NameOrderJson
 from gpumarket.web.bodies import answer
-
-
-def whole_key(node: Node, typed: str) -> str:
-    """A member's name stands for its key. A name that a seller chose never does."""
-    if node.gate and len(typed.strip()) < 64:
-        if key := node.gate.names.key_of(typed):
-            return key
-        raise CannotDo(
-            "not_found", f"this node has met no member called {quoted(typed)}. Give its whole key."
-        )
-    return typed_key(typed)
 
 
 def add_name_routes(router: APIRouter, node: Node) -> None:
@@ -46,4 +34,4 @@ def add_name_routes(router: APIRouter, node: Node) -> None:
     @router.get("/names", response_model=dict[str, str])
     async def names() -> Response:
         """The members' names that this node knows, by their keys."""
-        return answer(node.gate.names.by_key if node.gate else {})
+        return answer(member_names(node))

@@ -4,7 +4,6 @@ from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.access import open_to, require_owner_for
 from gpumarket.api.idempotency import Repeat, on_repeat
-from gpumarket.api.routes.names import whole_key
 from gpumarket.api.views.offers import offer_json, planned_json
 from gpumarket.lease.token import Scope
 from gpumarket.market.listing import Choices, slips_of
@@ -17,6 +16,7 @@ from gpumarket.node.owner.pricer import PriceOrder
 from gpumarket.node.owner.sell_plan import SellOrder
 from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
+from gpumarket.records.keys import typed_key
 from gpumarket.schema.fields import Json
 from gpumarket.schema.selling import OfferJson, PlanJson
 from gpumarket.schema.settings import OfferChangeJson, SellJson
@@ -44,7 +44,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     def given(body: OfferChangeJson) -> Json:
         found: Json = {name: value for name, value in body.items() if value is not None}
         for name in found.keys() & {"only", "allow"}:
-            found[name] = [whole_key(node, each) for each in found[name]]
+            found[name] = [_whole_key(node, each) for each in found[name]]
         return found
 
     def listed_as(prefix: str) -> Offer:
@@ -101,7 +101,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     async def amend(id: str, request: Request, body: OfferChangeJson) -> Response:
         """Change what is given of one offer, and keep the rest. Its leases keep their price and terms."""
         offer_id = listed_as(id).id
-        if body.get("price") == "auto":
+        if "price" in body and PriceOrder.of({"price": body["price"]}).fixed is None:
             await node.light_mode.wake()
         await node.amending.amend(offer_id, given(body))
         offer, backing = listed_as(offer_id), listings.backing(offer_id)
@@ -150,3 +150,14 @@ def _sell_order(body: Json) -> SellOrder:
         registries=[*map(read_registry, body.get("registries", ()))],
         rules=OwnerRules.of(body),
     )
+
+
+def _whole_key(node: Node, typed: str) -> str:
+    """A member's name stands for its key. A name that a seller chose never does."""
+    if node.gate and len(typed.strip()) < 64:
+        if key := node.gate.names.key_of(typed):
+            return key
+        raise CannotDo(
+            "not_found", f"this node has met no member called {quoted(typed)}. Give its whole key."
+        )
+    return typed_key(typed)

@@ -133,6 +133,6 @@ def add_batch_routes(router: APIRouter, node: Node, staging: Staging, ordering: 
             )
             with naming_the_file():
                 await socket.send_json({"max_bytes": 2 * await trio.to_thread.run_sync(folder.size) + 2**30})
-            await frames.while_it_stays(partial(send, Wire(frames), folder, Progress()))
+            await frames.while_connected(partial(send, Wire(frames), folder, Progress()))
 
         await take_order(socket, give)

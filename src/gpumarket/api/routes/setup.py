@@ -5,17 +5,18 @@ from typing import Protocol
 from fastapi import APIRouter, Response
 
 from gpumarket.api.idempotency import Repeat, on_repeat
+from gpumarket.api.views.earnings import utc_offset_s
 from gpumarket.lease.lease import Role
 from gpumarket.market.invite import Invite
 from gpumarket.node.node import Node
 from gpumarket.node.owner.detected import by_model, gpu_of
 from gpumarket.ports.rig import Card, Host
 from gpumarket.records.errors import CannotDo
-from gpumarket.records.money import format_usd
+from gpumarket.schema import views
 from gpumarket.schema.setup import (
     FoundCardsJson,
     HardwareJson,
-    InviteTermsJson,
+    InviteSummaryJson,
     JoinJson,
     JoinOrderJson,
     SetupChangeJson,
@@ -62,12 +63,12 @@ def add_join_routes(router: APIRouter, node: Node, control: DaemonControl) -> No
             )
         return invite
 
-    @router.post("/market/check", response_model=InviteTermsJson)
+    @router.post("/market/check", response_model=InviteSummaryJson)
     @on_repeat(Repeat.RERUN)
     async def read_invite(body: JoinOrderJson) -> Response:
         """What an invite is for, if this node could take it. It changes nothing."""
         invite = usable(body)
-        return answer(InviteTermsJson(market=invite.market, private=bool(invite.operator), hub=invite.hub))
+        return answer(InviteSummaryJson(market=invite.market, private=bool(invite.operator), hub=invite.hub))
 
     @router.put("/market", response_model=JoinJson)
     async def join(body: JoinOrderJson) -> Response:
@@ -85,7 +86,7 @@ def add_setup_routes(router: APIRouter, node: Node, control: DaemonControl) -> N
     context = node.context
 
     def setup_answer() -> Response:
-        offset_min = context.rig.utc_offset_s(context.clock.now_ms()) // 60 if context.rig else 0
+        offset_min = utc_offset_s(node) // 60
         hours, minutes = divmod(abs(offset_min), 60)
         shape: SetupJson = {
             "has_market": has_market(node, control),
@@ -105,7 +106,7 @@ def add_setup_routes(router: APIRouter, node: Node, control: DaemonControl) -> N
             "cards": len(cards),
             "vram_mb": gpu.vram_mb,
             "power_limit_w": max(card.power_limit_w or 0 for card in cards) or None,
-            "going_usd": None if going is None else format_usd(going),
+            "going_usd": views.usd(going),
         }
 
     @router.get("/setup", response_model=SetupJson)

@@ -27,11 +27,9 @@ from gpumarket.schema.status import (
 )
 from gpumarket.web.bodies import answer
 
-_SEE_STATUS = "it fails. The node's owner can see why."
-
 
 class Links(Protocol):
-    """What the daemon knows of its connections, beyond the node's own port."""
+    """What the daemon knows of its connections that the node's `Network` does not tell."""
 
     def unreachable(self) -> Mapping[str, str]: ...
 
@@ -62,8 +60,8 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         waiting = node.history.waiting_for_hooks()
         errors = {outbox.name: outbox.last_error for outbox in node.journal.outboxes}
         token, hosted = caller_of(request), node.job_server.running() if node.job_server else []
-        # It may name a sold lease.
-        hub_error = node.redeemer.last_error if token is None or Scope.SELL in token.scopes else None
+        sees_sales = token is None or Scope.SELL in token.scopes
+        hub_error = node.redeemer.last_error if sees_sales else None  # It may name a sold lease.
         if node.hub_watch:
             node.hub_watch.look_soon()
         shape: StatusJson = {
@@ -96,9 +94,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
                 {
                     "kind": kind,
                     "waiting": waiting.get(kind, 0),
-                    "last_error": errors.get(kind, "it is not set")
-                    if token is None
-                    else errors.get(kind, "-") and _SEE_STATUS,
+                    "last_error": _hook_error(errors.get(kind, "it is not set"), token),
                 }
                 for kind in {**errors, **waiting}
             ],
@@ -110,8 +106,8 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "warnings": [
                 {"code": code, "detail": detail} for code, detail in _warnings(node, token) if detail
             ],
-            "hosted": hosted if token is None or Scope.SELL in token.scopes else [],
-            "overdue": node.live_leases.overdue() if token is None or Scope.SELL in token.scopes else [],
+            "hosted": hosted if sees_sales else [],
+            "overdue": node.live_leases.overdue() if sees_sales else [],
             "counts": dict(sorted(context.counts.items())),
         }
         return answer(shape)
@@ -123,6 +119,11 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
         return answer(
             [dict(zip(ReachJson.__annotations__, each, strict=True)) for each in await links.check_reach()]
         )
+
+
+def _hook_error(error: str | None, token: Token | None) -> str | None:
+    """Only the owner sees its text, which may name a command or a URL."""
+    return "it fails. The node's owner can see why." if error and token else error
 
 
 def _warnings(node: Node, token: Token | None) -> Iterator[tuple[str, str | None]]:

@@ -12,6 +12,7 @@ from gpumarket.node.node import Node
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.money import format_usd, maybe_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema import views
 from gpumarket.schema.settings import TokenChangeJson, TokenOrderJson
 from gpumarket.schema.tokens import NewTokenJson, TokenJson
 from gpumarket.web.bodies import answer
@@ -24,7 +25,7 @@ def add_token_routes(router: APIRouter, node: Node) -> None:
         return {
             "name": token.name,
             "scopes": [scope for scope in Scope if scope in token.scopes],
-            "budget_usd": None if token.budget is None else format_usd(token.budget),
+            "budget_usd": views.usd(token.budget),
             "spent_usd": format_usd(token.paid),
             "left_usd": None if token.budget is None else format_usd(max(0, token.budget - token.claimed)),
             "max_cards": token.max_cards,

@@ -1,16 +1,14 @@
 """Routes for a buyer's volumes."""
 
-import tempfile
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
-import trio
 from fastapi import APIRouter, Request, Response, WebSocket
 
 from gpumarket.api.access import open_to, open_to_all, require_owner_for, token_name_of
-from gpumarket.api.sockets import Frames, take_order, until_it_leaves, until_one_ends
+from gpumarket.api.sockets import Frames, copy_with_progress, take_order
 from gpumarket.api.staging import Staging
-from gpumarket.jobs.checkpoint import remove_tree
 from gpumarket.jobs.folder import Folder, read_parts
 from gpumarket.jobs.sending import send
 from gpumarket.jobs.transfer import Progress, naming_the_file
@@ -70,44 +68,34 @@ def add_volume_routes(router: APIRouter, node: Node, staging: Staging) -> None:
             if not local.startswith("/") or "\0" in local:
                 order.refuse("local", "an absolute path")
 
-            async def report() -> None:
-                while True:
-                    await trio.sleep(0.2)
-                    await socket.send_json({"what": "files", "done": progress.done, "total": progress.total})
-
             act = (
                 partial(volumes.copy_in, volume, Path(local), path, progress)
                 if order.flag("put")
                 else partial(volumes.copy_out, volume, path, Path(local), progress)
             )
             with staging.holding([local]):
-                await until_one_ends(act, report, partial(until_it_leaves, socket))
+                await copy_with_progress(socket, act, progress)
             copied = {"files": progress.files, "bytes": progress.done, "moved": progress.moved}
             await socket.send_json({**copied, "left_out": progress.left_out})
 
         async def get(order: Fields) -> None:
             order.only(["remote"])
             volume, path, progress = Volume.parse(name, token_name_of(socket)), _path(order), Progress()
-            with naming_the_file():
-                node.context.staged_folder.mkdir(exist_ok=True)
-                require_room(node.context.staged_folder, await volumes.size_of(volume, path))
-                place = Path(tempfile.mkdtemp(prefix="copy-", dir=node.context.staged_folder))
-            try:
+            async with AsyncExitStack() as stack:
+                with naming_the_file():
+                    place = await stack.enter_async_context(staging.temporary_folder())
+                    require_room(place, await volumes.size_of(volume, path))
                 await volumes.copy_out(volume, path, place / "files", progress)
                 await socket.send_json({"max_bytes": progress.total + 2**20})
                 frames = Frames(socket)
-                await frames.while_it_stays(
+                await frames.while_connected(
                     partial(send, Wire(frames), Folder(place, ("files",)), Progress())
                 )
-            finally:
-                with trio.CancelScope(shield=True):
-                    await remove_tree(place)
 
-        await (
-            take_order(socket, copy if action == "copy" else get)
-            if action in ("copy", "get")
-            else socket.close()
-        )
+        if action in ("copy", "get"):
+            await take_order(socket, copy if action == "copy" else get)
+        else:
+            await socket.close()
 
 
 def _path(order: Fields) -> tuple[str, ...]:

@@ -6,10 +6,12 @@ from gpumarket.api.idempotency import IdempotencyKey, Repeat, on_repeat
 from gpumarket.lease.hub.account import Statement, Withdrawal
 from gpumarket.lease.hub.payout import pass_path, sign_pass_request
 from gpumarket.node.node import Node
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.money import format_usd, maybe_usd
 from gpumarket.records.units import format_instant
+from gpumarket.schema import views
+from gpumarket.schema.checks import positive_usd
 from gpumarket.schema.money import PassOrderJson, WalletJson, WithdrawalJson, WithdrawalOrderJson
 from gpumarket.schema.settings import AddressJson, AmountJson
 from gpumarket.settlement.evm_address import checksummed, typed_address
@@ -32,7 +34,7 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
             "leaving_usd": format_usd(statement.leaving),
             "paid_out_usd": format_usd(statement.paid_out),
             "address": statement.address and checksummed(statement.address),
-            "address_usable_at": None if statement.usable_ms is None else format_instant(statement.usable_ms),
+            "address_usable_at": views.instant(statement.usable_ms),
             "holds": [
                 {"lease": lease, "held_usd": format_usd(amount), "redeem_by": format_instant(by_ms)}
                 for lease, amount, by_ms in statement.holds
@@ -64,8 +66,7 @@ def add_wallet_routes(router: APIRouter, node: Node) -> None:
     @on_repeat(Repeat.RERUN)
     async def order_pass(body: AmountJson) -> Response:
         """A signed URL at which any x402 client can pay this amount into the node's balance. It moves nothing."""
-        if not (amount := maybe_usd(body.get("usd"))):
-            raise BadInput("usd must be above 0.")
+        amount = positive_usd(body.get("usd"))
         terms, path = await wallet.terms(), pass_path(identity.key, amount)
         if terms.vault is None:
             mend = f"Its operator grants balances: gpumarket hub credit {identity.key} USD"

@@ -32,6 +32,8 @@ _REST = 10  # After making the descriptor, it is served as it is for this many t
 
 
 class WellKnown:
+    """Owns the latest descriptor, which it makes again only when the book has changed."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._lock = trio.Lock()

@@ -1,14 +1,14 @@
-// Follows the node each second, and decides what the page is: the board, the gate, or a node that is down.
+// Follows the node each second, and shows the dashboard, the page for a browser that is not let in, or that the node is down.
 
 import { report } from "./actions.js";
 import { call, Down, mayManage, ShutOut, takeTicket } from "./api.js";
 import { drawCards } from "./cards.js";
-import "./club.js";
 import { byId, foreign, html, show } from "./dom.js";
 import { drawEarningsKind } from "./earnings.js";
 import { drawHero, drawHeroUnknown, onSwitched } from "./hero.js";
 import { isAway, noteSetup, offerToJoin } from "./join.js";
 import { drawLiveLeases } from "./leases.js";
+import "./members.js";
 import { drawOffers } from "./offer.js";
 import { refreshPanels, runPanels } from "./panel.js";
 import { badge, notice, problem } from "./parts.js";

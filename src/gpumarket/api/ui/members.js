@@ -5,14 +5,12 @@ import { act, call } from "./api.js";
 import { byId, foreign, html, plain, show, svg } from "./dom.js";
 import { decimal, micro, price, roundedDown, typedAmount, typedCount } from "./money.js";
 import { pollPanel } from "./panel.js";
-import { actionButton, badge, facts, item, list, notice, party } from "./parts.js";
+import { actionButton, badge, facts, item, line, list, notice, party, quiet } from "./parts.js";
 import { needingApproval } from "./question.js";
 import { capital, count, dayAndTime } from "./words.js";
 
 const QR_BORDER = 4;
 
-const quiet = (words) => html("p", { class: "quiet" }, words);
-const line = (...parts) => plain(parts.filter(Boolean).join(" · "));
 const amount = (usd) => (usd === null ? "–" : roundedDown(micro(usd)));
 const pathOf = (kind, name) => `${kind}/${encodeURIComponent(name)}`;
 
@@ -43,7 +41,7 @@ pollPanel("members-trouble", {
 });
 
 function invite(each) {
-  const uses = each.uses === null ? "For one" : `${each.used} of ${each.uses} used`;
+  const uses = each.uses === 1 ? "For one" : `${each.used} of ${each.uses} used`;
   const detail = line(uses, micro(each.credit_usd) && `${price(each.credit_usd)} of credit each`, each.expires_at && `until ${dayAndTime(each.expires_at)}`);
   const reveal = actionButton("Show", "show-invite", each.name, `Show the invite ${each.name}`);
   return item(each.name, foreign(each.name), null, detail, reveal, actionButton("Revoke", "revoke-invite", each.name, `Revoke the invite ${each.name}`));

@@ -41,7 +41,7 @@ const valuesOf = (offer) => ({
 const playing = () => ({ playing: [...parts(fields.games.value, ","), ...(fields.steam.checked ? [] : ["none"])] });
 
 const CHANGES = {
-  price: (text) => ({ price: text.trim() ? decimal(typedPrice(text)) : "auto" }),
+  price: (text) => ({ price: typedPrice(text) === null ? "auto" : decimal(typedPrice(text)) }),
   electricity: (text) => ({ electricity: decimal(typedAmount(text, "what a kWh costs in dollars", "0.20") ?? 0n) }),
   power: (text) => ({ max_power_w: typedCount(text.replace(/\s*w\s*$/i, ""), "the power in watts", "300") ?? 0 }),
   hours: (text) => ({ hours: parts(text, ";") }),

@@ -29,6 +29,11 @@ export const problem = (error) => notice("bad", sentence(capital(plain(error.mes
 export const empty = (title, ...lines) =>
   html("div", { class: "empty" }, html("strong", {}, title), lines.map((line) => html("p", {}, sentence(line))));
 
+export const quiet = (...content) => html("p", { class: "quiet" }, content);
+
+/** The parts that are there, on one line. Any may be a stranger's text. */
+export const line = (...parts) => plain(parts.filter(Boolean).join(" · "));
+
 export const figure = (name, value, exactly) => html("div", {}, html("dt", {}, name), html("dd", { title: exactly }, value));
 
 export const cell = (main, detail, more) => html("td", {}, html("div", {}, main), html("div", { class: "quiet" }, detail), more);
@@ -53,7 +58,7 @@ export const item = (key, name, state, detail, ...buttons) =>
   html(
     "li",
     { "data-key": key },
-    html("div", {}, html("div", { class: "name" }, name, state), html("p", { class: "quiet" }, detail)),
+    html("div", {}, html("div", { class: "name" }, name, state), quiet(detail)),
     html("div", { class: "buttons" }, buttons),
   );
 

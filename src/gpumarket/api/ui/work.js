@@ -6,12 +6,13 @@ import { byId, foreign, html, plain, sentence, show } from "./dom.js";
 import { followLog } from "./log.js";
 import { exact, micro, MONEY_KINDS, price, roundedDown, sum } from "./money.js";
 import { pollPanel } from "./panel.js";
-import { actionButton, badge, figure, item, list } from "./parts.js";
+import { actionButton, badge, figure, item, line, list, quiet } from "./parts.js";
 import { ask, needingApproval } from "./question.js";
 import { capital, count, dayAndTime, duration, shortId, size } from "./words.js";
 
 const PAST = 5; // Of each kind, beside all that are unfinished.
 const TONES = { running: "good", serving: "good", filled: "good", pending: "info", starting: "info", updating: "info", open: "info", failed: "bad" };
+const STEPS = { image: "getting its image", unpacking: "unpacking its image", results: "fetching its results" };
 const STOPS = {
   jobs: ["job", "It is stopped, and you stop paying for it."],
   endpoints: ["endpoint", "Its URL stops answering, and you stop paying for it."],
@@ -22,14 +23,13 @@ const STOPS = {
 let [hourly, paidIn] = [0n, ""];
 
 const state = (name) => badge(TONES[name] ?? "plain", null, capital(name));
-const line = (...parts) => parts.filter(Boolean).map(plain).join(" · ");
 const paid = (each) => roundedDown(micro(each.paid_usd), 4);
 const logs = (path, name) => actionButton("Logs", "logs", path, `Logs of ${name}`);
 const stop = (kind, id, name) => actionButton("Stop", "stop", `${kind}/${id}`, `Stop the ${STOPS[kind][0]} ${name}`);
 
 function job(each) {
   const name = shortId(each.id);
-  const doing = each.waiting ? `waiting for ${each.waiting}` : (each.trouble ?? each.detail ?? (each.progress && `sending its ${each.progress.what}`));
+  const doing = each.waiting ? `waiting for ${each.waiting}` : (each.trouble ?? each.detail ?? (each.progress && (STEPS[each.progress.what] ?? `copying its ${each.progress.what}`)));
   const title = foreign([each.image, ...each.command].join(" "));
   const detail = line(name, duration(each.billed_ms), paid(each), doing);
   return item(each.id, title, state(each.state), detail, logs(`jobs/${each.id}`, name), !each.finished && stop("jobs", each.id, name));
@@ -51,7 +51,7 @@ function batch(each) {
 
 function bid(each) {
   const [name, { gpu, max_price: most }] = [shortId(each.id), each.order];
-  const detail = line(name, most && `up to $${Number(most)} an hour`, paid(each), each.detail);
+  const detail = line(name, most && `up to $${Number(String(most).replace("$", ""))} an hour`, paid(each), each.detail);
   return item(each.id, foreign([gpu ?? []].flat().join(", ") || "Any card"), state(each.state), detail, !each.finished && stop("bids", each.id, name));
 }
 
@@ -80,7 +80,7 @@ for (const [kind, load, row, none] of [
   ["bids", () => unfinishedFirst("bids"), bid, "None. `gpumarket bid` places one."],
   ["volumes", () => call("volumes"), volume, "None. `gpumarket run --volume` makes one."],
 ]) {
-  const draw = (all) => show(byId(kind), all.length ? list(capital(kind), all.map(row)) : html("p", { class: "quiet" }, sentence(none)));
+  const draw = (all) => show(byId(kind), all.length ? list(capital(kind), all.map(row)) : quiet(sentence(none)));
   pollPanel(`${kind}-trouble`, { everyMs: 2000, load, draw });
 }
 

@@ -1,4 +1,4 @@
-"""A private market's members as its operator sees them: its own rows, with the book's and the hub's word."""
+"""A private market's members as JSON, from the operator's rows, the book and the hub. And this node's membership."""
 
 from collections import defaultdict
 from collections.abc import Mapping

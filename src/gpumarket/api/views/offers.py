@@ -18,7 +18,7 @@ def offer_json(
     request: Request, offer: Offer, free: Size, backing: Backing, jobs: JobTerms | None
 ) -> OfferJson:
     def why(text: str | None) -> str | None:
-        """A mend names folders and users of the node's machine."""
+        """Only the owner sees it, since it may name folders and users of the node's machine."""
         return text and (
             "the node's owner can see why, with `gpumarket offers`." if caller_of(request) else text
         )
@@ -51,7 +51,7 @@ def offer_json(
         "max_temp_c": rules.max_temperature_c,
         "max_power_w": rules.max_power_w,
         "only": list(rules.only),
-        "electricity_usd": None if rules.electricity is None else format_usd(rules.electricity),
+        "electricity_usd": views.usd(rules.electricity),
         "notice_ms": jobs.notice_ms if jobs else None,
         "job_disk_mb": jobs.disk_mb if jobs else None,
         "bandwidth_mbps": jobs.bandwidth_mbps if jobs else None,

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gpumarket.api.views.names import member_name
 from gpumarket.lease.bid import CANCELLED
 from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease
@@ -12,6 +13,7 @@ from gpumarket.node.pools.endpoint import Endpoint
 from gpumarket.node.pools.traffic import Traffic
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import HOUR_MS, format_instant
+from gpumarket.schema import views
 from gpumarket.schema.pools import BatchJson, EndpointJson, PoolStateJson, WorkerJson
 from gpumarket.web.listening import url_at
 
@@ -23,16 +25,12 @@ def endpoint_json(node: Node, pool: Pool) -> EndpointJson:
     traffic, ready = live.traffic if live else Traffic(), len(live.workers.ready()) if live else 0
     if live is None:
         state = "ended" if pool.ending and pool.ending.reason in (UNSERVED.reason, Reason.TERM) else "failed"
+    elif live.is_rolling_out:
+        state = "updating"
+    elif ready:
+        state = "serving"
     else:
-        state = (
-            "updating"
-            if live.is_rolling_out
-            else "serving"
-            if ready
-            else "starting"
-            if live.wanted
-            else "idle"
-        )
+        state = "starting" if live.wanted else "idle"
     return {
         "name": pool.current.order["name"].lower(),
         "state": state,
@@ -56,13 +54,9 @@ def batch_json(node: Node, pool: Pool) -> BatchJson:
     live = found if isinstance(found := node.pools.live.get(pool.id), Batch) else None
     tally, left_ms = live.tally if live else pool.tally, live.left_ms if live and not pool.ending else None
     paid = node.history.pools.paid(pool.id)
-    expected = (
-        paid
-        if pool.ending
-        else None
-        if left_ms is None
-        else paid + _rate(node, pool) * left_ms // HOUR_MS + _unbilled(node, pool)
-    )
+    expected = paid if pool.ending else None
+    if left_ms is not None:
+        expected = paid + _rate(node, pool) * left_ms // HOUR_MS + _unbilled(node, pool)
     reasons = {None: "running", COMPLETED.reason: "completed", CANCELLED.reason: "cancelled"}
     return {
         "state": reasons.get(pool.ending and pool.ending.reason, "failed"),
@@ -77,7 +71,7 @@ def batch_json(node: Node, pool: Pool) -> BatchJson:
             for task, item, detail, output in pool.failures
         ],
         "left_ms": left_ms,
-        "expected_usd": None if expected is None else format_usd(expected),
+        "expected_usd": views.usd(expected),
         "is_staged": Path(pool.settings.outputs).is_relative_to(node.context.staged_folder),
         **_pool_json(node, pool, live.workers.obstacle() if live and not pool.ending else None),
     }
@@ -90,7 +84,7 @@ def _pool_json(node: Node, pool: Pool, trouble: str | None) -> PoolStateJson:
             "job": each.run.id,
             "state": each.state,
             "seller": each.seller,
-            "seller_member": node.gate.names.by_key.get(each.seller or "") if node.gate else None,
+            "seller_member": member_name(node, each.seller or ""),
             "revision": each.revision,
             "busy": each.busy,
             "handled": each.handled,
@@ -111,7 +105,7 @@ def _pool_json(node: Node, pool: Pool, trouble: str | None) -> PoolStateJson:
         "jobs": [*dict.fromkeys([*node.history.pools.latest_jobs(pool.id, _PAST_JOBS), *at_work])],
         "events": [{"at": format_instant(at_ms), "detail": detail} for at_ms, detail in pool.events],
         "paid_usd": format_usd(node.history.pools.paid(pool.id)),
-        "budget_usd": None if pool.budget is None else format_usd(pool.budget),
+        "budget_usd": views.usd(pool.budget),
         "usd_per_hour": format_usd(_rate(node, pool)),
         "created_at": format_instant(pool.created_ms),
         "finished": pool.finished,
