@@ -10,6 +10,7 @@ from gpumarket.jobs.checkpoint import send_snapshot
 from gpumarket.jobs.folder import Folder, fills
 from gpumarket.jobs.receiving import Receiver
 from gpumarket.jobs.sending import send
+from gpumarket.jobs.takeover import Takeover
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.wire import Wire
 from gpumarket.lease.jobs.job import FOLDERS
@@ -22,7 +23,7 @@ class FileService:
     """A job has one upload at a time, so that two cannot both find room. A new one takes over from a broken one."""
 
     def __init__(self) -> None:
-        self._uploads: dict[Path, trio.CancelScope] = {}
+        self._uploads = Takeover()
 
     async def serve(self, job_folder: Path, request: FileRequest, stream: Stream) -> None:
         wire = Wire(stream)
@@ -36,18 +37,12 @@ class FileService:
 
     async def _take(self, wire: Wire, job_folder: Path, request: FileRequest) -> None:
         limit = request.disk_mb * 2**20
-        self._uploads.get(job_folder, trio.CancelScope()).cancel()
-        with trio.CancelScope() as scope:
-            self._uploads[job_folder] = scope
-            try:
-                if await trio.to_thread.run_sync(fills, [job_folder / name for name in FOLDERS], limit):
-                    raise CannotDo("too_large", f"the job has filled its {request.disk_mb} MiB of disk.")
-                folder = Folder(job_folder, request.place)
-                folder.owner = job_user(job_folder / request.place[0])
-                await Receiver(wire, folder, Progress(), limit).run(request.name)
-            finally:
-                if self._uploads.get(job_folder) is scope:
-                    del self._uploads[job_folder]
+        with self._uploads.of(job_folder):
+            if await trio.to_thread.run_sync(fills, [job_folder / name for name in FOLDERS], limit):
+                raise CannotDo("too_large", f"the job has filled its {request.disk_mb} MiB of disk.")
+            folder = Folder(job_folder, request.place)
+            folder.owner = job_user(job_folder / request.place[0])
+            await Receiver(wire, folder, Progress(), limit).run(request.name)
 
 
 def job_user(top: Path) -> tuple[int, int] | None:

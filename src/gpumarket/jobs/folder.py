@@ -17,11 +17,10 @@ from typing import BinaryIO, NamedTuple, Self
 from gpumarket.records.errors import BadInput, quoted
 
 MAX_DEPTH = 64
-# A file beside a job's folders, which is made before the job is stopped. It has the paths in its checkpoint that
-# were being written then, each after a NUL. With none, any may have been.
-TORN = "torn"
-STOPPED = "stopped"  # One whose time is when the job was last sent a signal to end it, or failed.
-SEALED = "sealed"  # One that is made just before the job can first write.
+# Marker files beside a job's folders.
+TORN = "torn"  # The checkpoint's paths that were open when the job was stopped, each after a NUL. Empty if unknown.
+STOPPED = "stopped"  # Its mtime is when the job was last sent a signal to end it, or failed.
+SEALED = "sealed"  # It is made just before the job can first write.
 ENTRY_BYTES = 4096  # What an empty file or a folder counts as, so that a limit bounds their number too.
 PARTIAL = ".gpumarket-part-"
 
@@ -42,7 +41,7 @@ class Entry(NamedTuple):
 
     @property
     def is_log(self) -> bool:
-        """Trainers keep such files open beside their checkpoints, and any start of one is of use."""
+        """Trainers keep logs open beside their checkpoints, and a partly written one is still useful."""
         return self.kind == "file" and bool(self.path and _LOG.search(self.path[-1]))
 
     @classmethod
@@ -188,7 +187,7 @@ def fills(folders: Iterable[str | Path], limit: int) -> bool:
 
 
 def disk_use(folders: Iterable[str | Path], limit: int) -> int:
-    """Counted no further than the limit, which is also the answer if they hide how much they take."""
+    """It stops counting at the limit, and returns the limit if a folder cannot be read."""
     used, waiting = 0, list(folders)
     while waiting and used < limit:
         try:
@@ -197,7 +196,8 @@ def disk_use(folders: Iterable[str | Path], limit: int) -> int:
                     with suppress(FileNotFoundError):
                         found = entry.stat(follow_symlinks=False)
                         used += max(ENTRY_BYTES, found.st_blocks * 512)
-                        waiting += [entry.path] * stat.S_ISDIR(found.st_mode)
+                        if stat.S_ISDIR(found.st_mode):
+                            waiting.append(entry.path)
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError:

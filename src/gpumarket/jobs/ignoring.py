@@ -38,7 +38,7 @@ class Ignoring:
         self._gitignore = gitignore
         self._exclude = _Rules(len(self._top.parts), exclude_spec(exclude))
         self._found: dict[Parts, tuple[list[_Rules], list[_Rules]]] = {}
-        self.idle = dict(enumerate(exclude))  # Patterns that have decided nothing so far.
+        self.unused = dict(enumerate(exclude))  # Patterns that have decided nothing so far.
 
     def folder(self) -> Folder:
         return local_folder(self._given, self.leaves_out)
@@ -49,7 +49,7 @@ class Ignoring:
         if self._exclude.spec.patterns:
             found = self._exclude.spec.check_file(_asked(steps, is_folder, self._exclude))
             if found.index is not None:
-                self.idle.pop(found.index, None)
+                self.unused.pop(found.index, None)
                 return bool(found.include)
         if (verdict := _verdict(own, steps, is_folder)) is not None:
             return verdict

@@ -34,7 +34,7 @@ class Preview:
     left_out: int = 0  # Names. What is within a folder is not counted.
     secrets: list[Parts] = field(default_factory=list)
     environments: dict[Parts, int] = field(default_factory=dict)  # With their sizes.
-    idle: list[str] = field(default_factory=list)  # Patterns of `exclude` that decided nothing.
+    unused: list[str] = field(default_factory=list)  # Patterns of `exclude` that decided nothing.
 
     def summary(self) -> str:
         left_out = f", and leaving out {_counted(self.left_out, 'name')}" if self.left_out else ""
@@ -45,7 +45,7 @@ class Preview:
         largest = sorted(self.environments, key=lambda path: -self.environments[path])
         told = [
             f"The pattern {quoted(text)} left nothing out. It is matched from the top of the folder that is sent."
-            for text in self.idle[:_MOST_NAMED]
+            for text in self.unused[:_MOST_NAMED]
         ]
         if self.secrets:
             names = _listed([*map(_name, self.secrets)])
@@ -83,7 +83,7 @@ def preview(top: Path, exclude: Sequence[str] = (), gitignore: bool = False) -> 
         raise BadInput(
             f"{name}, among the inputs, cannot be read: {(error.strerror or '').lower()}."
         ) from None
-    found.idle = list(ignoring.idle.values())
+    found.unused = list(ignoring.unused.values())
     return found
 
 

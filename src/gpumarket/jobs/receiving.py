@@ -16,11 +16,20 @@ from gpumarket.jobs.folder import (
     Folder,
     Parts,
     open_file,
+    open_folder,
     read_parts,
     safe_mode,
     stays_inside,
 )
-from gpumarket.jobs.transfer import MAX_BATCH, MAX_LEFT_OUT, Progress, digest_of_start, naming_the_file, shown
+from gpumarket.jobs.transfer import (
+    MAX_BATCH,
+    MAX_LEFT_OUT,
+    Progress,
+    digest_of_start,
+    kinds_differ,
+    naming_the_file,
+    shown,
+)
 from gpumarket.jobs.wire import Wire, read_bytes
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
@@ -127,7 +136,7 @@ class Receiver:
         with self._folder.parent(entry.path, create=True) as (fd, name):
             there = self._folder.find(entry.path)
             if there and (there.kind == "folder") != (entry.kind == "folder"):
-                raise CannotDo("file", f"{shown(entry)} is a folder on one side, and not on the other.")
+                raise kinds_differ(entry)
             self._make_room(entry, there, fd, name)
             # Archives fix their files' times, so a file that looks the same may not be.
             if there == entry and entry.kind == "file" and self.paths is None:
@@ -199,11 +208,8 @@ def _read_mode(fields: Fields, kind: str) -> int:
 def _make_folder(parent_fd: int, name: str, mode: int) -> None:
     os.mkdir(name, mode or 0o777, dir_fd=parent_fd)
     if mode:  # Whatever the umask, as for files. A group that it inherits stays.
-        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent_fd)
-        try:
+        with open_folder(parent_fd, name) as fd:
             os.fchmod(fd, mode | os.fstat(fd).st_mode & stat.S_ISGID)
-        finally:
-            os.close(fd)
 
 
 def partial_name(name: str) -> str:

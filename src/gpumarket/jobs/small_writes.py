@@ -10,7 +10,7 @@ import trio
 
 
 async def send_soon(stream: trio.abc.SendStream, data: bytes) -> None:
-    """It may not yield, so the caller must wait for its pieces."""
+    """It may return without yielding, so a caller's loop must yield elsewhere."""
     if isinstance(stream, trio.SocketStream):
         with suppress(OSError):  # It is full or broken, and trio deals with both.
             data = data[os.write(stream.socket.fileno(), data) :]

@@ -13,7 +13,7 @@ from gpumarket.jobs.folder import Entry
 from gpumarket.records.errors import CannotDo, printable
 
 MAX_BATCH = 256
-MAX_LEFT_OUT = 10  # That are named.
+MAX_LEFT_OUT = 10  # How many of the files that are left out get named.
 
 
 @dataclass
@@ -25,11 +25,12 @@ class Progress:
     left_out: list[str] = field(default_factory=list)  # Special files, and links that lead outside.
 
     def leave_out(self, entry: Entry) -> None:
-        self.left_out += [shown(entry)][: MAX_LEFT_OUT - len(self.left_out)]
+        if len(self.left_out) < MAX_LEFT_OUT:
+            self.left_out.append(shown(entry))
 
 
 async def paced(entries: Iterable[Entry]) -> AsyncIterator[Entry]:
-    """A walk that lets vouchers through."""
+    """It lets other tasks run now and then, so that a long walk delays no voucher."""
     for number, entry in enumerate(entries):
         if number % 256 == 255:
             await trio.lowlevel.checkpoint()
@@ -53,6 +54,10 @@ def naming_the_file() -> Iterator[None]:
         name = printable(os.path.basename(os.fsdecode(error.filename or "")))  # noqa: PTH119
         code = "not_found" if isinstance(error, FileNotFoundError) else "file"
         raise CannotDo(code, f"{name or 'a file'}: {(error.strerror or '').lower()}.") from None
+
+
+def kinds_differ(entry: Entry) -> CannotDo:
+    return CannotDo("file", f"{shown(entry)} is a folder on one side, and not on the other.")
 
 
 def shown(entry: Entry) -> str:

@@ -12,6 +12,7 @@ import trio
 from gpumarket.jobs.buyer_caches import KEPT, OF_A_JOB, BuyerCaches, now_ms
 from gpumarket.jobs.file_service import job_user
 from gpumarket.jobs.folder import SEALED, Folder
+from gpumarket.jobs.takeover import Takeover
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.trees.checkout import Checkout
 from gpumarket.jobs.trees.fetching import fetch, offered
@@ -33,17 +34,16 @@ class TreeService:
 
     def __init__(self, caches: BuyerCaches) -> None:
         self.caches = caches
-        self._transfers: dict[Path, trio.CancelScope] = {}
+        self._transfers = Takeover()
         self._turns: WeakValueDictionary[Path, trio.Lock] = WeakValueDictionary()
 
     async def serve(self, job_folder: Path, request: TreeRequest, wire: Wire) -> None:
         cache = self.caches.folder_of(request.buyer, job_folder)
         async with self._alone(job_folder / request.name):
             with naming_the_file(), self.caches.using(cache) as store:
+                transfer = self._take if request.op == "take" else self._give
                 try:
-                    await (self._take if request.op == "take" else self._give)(
-                        job_folder, request, wire, store
-                    )
+                    await transfer(job_folder, request, wire, store)
                     with suppress(FileNotFoundError):
                         os.utime(cache)
                 except Damaged:
@@ -57,7 +57,7 @@ class TreeService:
 
     async def retire(self, job_folder: Path) -> None:
         """Before a job's files are deleted, the cache takes over those that its buyer's next job may want."""
-        for target in [each for each in self._transfers if each.parent == job_folder]:
+        for target in [each for each in self._transfers.folders() if each.parent == job_folder]:
             async with self._alone(target):
                 pass
         for note in sorted((job_folder / _TAKEN).glob("*")):
@@ -76,7 +76,7 @@ class TreeService:
         name, target = _pin_name(job_folder, request.name), job_folder / request.name
         others = [pin for pin in store.pins(_pin_name(job_folder, "")) if pin.name != name]
         used = sum(pin.root.size for pin in others if not pin.name.endswith(IMAGE))
-        root = offered(await wire.hear(), request.limit - used * (request.name != IMAGE))
+        root = offered(await wire.hear(), request.limit if request.name == IMAGE else request.limit - used)
         await store.pin(Pin(name, root, now_ms()), durably=False)  # Now, so that half of it is kept too.
         await fetch(wire, store, root, Progress())
         sealed_ns = self.caches.lend(store.path.parent, request.slot, target)
@@ -124,15 +124,10 @@ class TreeService:
 
     @asynccontextmanager
     async def _alone(self, target: Path) -> AsyncIterator[None]:
-        self._transfers.get(target, trio.CancelScope()).cancel()
-        with trio.CancelScope() as scope:
-            self._transfers[target] = scope
-            try:
-                async with self._turns.setdefault(target, trio.Lock()):
-                    yield
-            finally:
-                if self._transfers.get(target) is scope:
-                    del self._transfers[target]
+        """It waits until the transfer that it cancels has stopped writing."""
+        with self._transfers.of(target):
+            async with self._turns.setdefault(target, trio.Lock()):
+                yield
 
 
 def _pin_name(job_folder: Path, name: str) -> str:

@@ -22,6 +22,7 @@ MAX_ENTRIES = 100_000
 
 _SAVE = re.compile(r"(.*(?:checkpoint|ckpt|step|epoch|iter)\D{0,6}|)([0-9]{1,18})", re.IGNORECASE)
 _ARCHIVES = (".pt", ".pth", ".ckpt", ".bin")
+_TRAINER_STATE = "trainer_state.json"  # The last file that Hugging Face's Trainer writes in a save.
 _FIRST_SAVE_QUIET_NS = 10 * 10**9
 _QUIET_NS, _WAIT_FOR_QUIET_S = 5 * 10**8, 2
 
@@ -30,7 +31,7 @@ class Frozen(NamedTuple):
     folder: Folder
     listing: list[Entry]
     state: str
-    core: str  # The state, but for logs.
+    core: str  # A digest like `state`, without the logs.
 
     def is_unchanged(self) -> bool:
         """A file that the job rewrites in place changes here too."""
@@ -39,7 +40,7 @@ class Frozen(NamedTuple):
 
 @asynccontextmanager
 async def frozen(job_folder: Path, unless: str | None, *, is_over: bool) -> AsyncIterator[Frozen | None]:
-    """Hard links to what is whole, which keep it while the job renames and deletes. None if that is no news."""
+    """Hard links to the complete saves, which stay while the job renames and deletes. None if there is no new one."""
     live = Folder(job_folder, ("checkpoint",))
     with naming_the_file():
         everything = await _list(live)
@@ -98,7 +99,7 @@ async def _unfinished(job_folder: Path, listing: list[Entry], *, is_over: bool) 
 
 
 def _incomplete(listing: list[Entry], now_ns: int) -> set[Parts]:
-    """The newest save of a series is judged by the one before it."""
+    """The saves that lack files. The newest of each series is compared with the one before it."""
     series: dict[Parts, list[tuple[int, Parts]]] = defaultdict(list)
     held: dict[Parts, list[Entry]] = defaultdict(list)
     for entry in _but_logs(listing):
@@ -115,15 +116,15 @@ def _incomplete(listing: list[Entry], now_ns: int) -> set[Parts]:
         *before, newest = (path for _, path in sorted(saves)[-2:])
         has = names(newest)
         if before and len(has) < len(had := names(before[0])):
-            found |= {newest} if not {*had} <= {*has} or "trainer_state.json" not in has else set()
+            if not {*had} <= {*has} or _TRAINER_STATE not in has:
+                found.add(newest)
         elif not has:
             found.add(newest)
-        elif (
-            name[-1] == "checkpoint-" and "trainer_state.json" not in has
-        ):  # As Hugging Face's Trainer ends one.
-            is_like_it = not before or "trainer_state.json" in had
+        elif name[-1] == "checkpoint-" and _TRAINER_STATE not in has:
+            is_a_trainers = not before or _TRAINER_STATE in had
             quiet_ns = now_ns - max(each.mtime_ns for each in held[newest])
-            found |= {newest} if is_like_it and (before or 0 <= quiet_ns < _FIRST_SAVE_QUIET_NS) else set()
+            if is_a_trainers and (before or 0 <= quiet_ns < _FIRST_SAVE_QUIET_NS):
+                found.add(newest)
     return found
 
 

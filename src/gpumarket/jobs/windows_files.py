@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from gpumarket.jobs.folder import MAX_DEPTH, PARTIAL, Entry, Folder, LeavesOut, Parts
 from gpumarket.jobs.receiving import Receiver, partial_name
-from gpumarket.jobs.transfer import Progress, digest_of_start, shown
+from gpumarket.jobs.transfer import Progress, digest_of_start, kinds_differ, shown
 from gpumarket.jobs.wire import Wire
 from gpumarket.records.errors import CannotDo
 
@@ -117,7 +117,7 @@ class WindowsReceiver(Receiver):
             )
         place, there = self._place(entry), self._folder.find(entry.path)
         if there and (there.kind == "folder") != (entry.kind == "folder"):
-            raise CannotDo("file", f"{shown(entry)} is a folder on one side, and not on the other.")
+            raise kinds_differ(entry)
         if entry.kind == "folder":
             place.mkdir(exist_ok=True)
             return None

@@ -18,8 +18,9 @@ from gpumarket.api.ranks import find_job
 from gpumarket.api.sockets import Frames, copy_with_progress, take_order, until_one_ends, wait_for_close
 from gpumarket.api.staging import staged_results
 from gpumarket.jobs.folder import Folder, read_parts
-from gpumarket.jobs.relay import BROKEN, WireStream, read_terminal, splice
+from gpumarket.jobs.relay import BROKEN, WireStream, splice
 from gpumarket.jobs.sending import send
+from gpumarket.jobs.shell_stream import read_terminal
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.jobs.tunnel import Channel, carry
 from gpumarket.jobs.wire import CHUNK_BYTES, Wire

@@ -37,7 +37,7 @@ def is_fragment(packet: bytes) -> bool:
 
 
 def may_pass(packet: bytes, addresses: bytes) -> bool:
-    """TCP, UDP, a ping, or word of a closed port, from the first of these addresses to the second."""
+    """TCP, UDP, a ping or an ICMP "unreachable", from the first of these addresses to the second."""
     if addresses_of(packet) != addresses or packet[0] != _PLAIN_IPV4:
         return False
     if int.from_bytes(packet[2:4]) != len(packet) or (kind := packet[9]) not in _LEAST_BYTES:
@@ -48,5 +48,5 @@ def may_pass(packet: bytes, addresses: bytes) -> bool:
         return False
     if kind != ICMP or packet[20] in _ECHO:
         return True
-    # An error quotes the packet that caused it. One about a third rank would be taken for that rank's word.
+    # An error quotes the packet that caused it. A rank must not forge one about a third rank's traffic.
     return packet[20] == _UNREACHABLE and addresses_of(packet[28:]) == addresses[4:] + addresses[:4]

@@ -20,7 +20,7 @@ _MOST_AT_ONCE = 64
 _ENOUGH_BYTES = MAX_FRAME_BYTES - 2**16 - 1  # So that one more packet always fits.
 
 
-class Outbox:
+class PacketSender:
     """Owns the packets for one rank. They wait here, up to a limit, while its link is full or down."""
 
     def __init__(self, clock: Clock) -> None:
@@ -33,7 +33,7 @@ class Outbox:
         self._queue.put(packet, max(LEAST_QUEUE_BYTES, self._window.size))
         self._alarm.ring()
 
-    async def pour(self, wire: Wire) -> None:
+    async def send_on(self, wire: Wire) -> None:
         self._window = Window()
         await together(partial(self._send, wire), partial(self._hear_receipts, wire))
 
@@ -67,5 +67,5 @@ async def receive_packets(
                 await trio.lowlevel.checkpoint()
         if frame[:1] == _MARKED:
             await wire.tell(ms=clock.steady_ms() - began_ms)
-        else:  # A frame that has arrived already is read without one, and a flood must not keep others waiting.
+        else:  # Reading a frame that has already arrived does not yield, so a flood would starve other tasks.
             await trio.lowlevel.checkpoint()

@@ -35,7 +35,7 @@ def lines_in(path: Path) -> Iterator[Item]:
 
 
 def as_items(lines: Iterable[str]) -> Iterator[Item]:
-    """A blank line is none. Any other is taken as it is."""
+    """Blank lines are skipped. Any other is taken as it is."""
     for number, line in enumerate(lines, 1):
         try:
             size = len(line.encode())
@@ -51,16 +51,16 @@ def as_items(lines: Iterable[str]) -> Iterator[Item]:
             yield Item(line)
 
 
-def files_in(top: Path, but: Path) -> tuple[list[str], int]:
+def files_in(top: Path, skipped: Path) -> tuple[list[str], int]:
     """Those at any depth, in order of path, and how many names were passed over for beginning with a dot."""
 
     def fail(error: OSError) -> None:
         raise error
 
-    found, hidden, but = list[str](), 0, but.resolve()
+    found, hidden, skipped = list[str](), 0, skipped.resolve()
     for folder, inner, names in os.walk(top := top.resolve(), onerror=fail):
         hidden += sum(name.startswith(".") for name in (*inner, *names))
-        inner[:] = [name for name in inner if not name.startswith(".") and Path(folder, name) != but]
+        inner[:] = [name for name in inner if not name.startswith(".") and Path(folder, name) != skipped]
         paths = (Path(folder, name) for name in names if not name.startswith("."))
         found += [str(path.relative_to(top)) for path in paths if path.is_file()]
         require_few(len(found))

@@ -91,7 +91,7 @@ class ResultFolder:
             (logs / f"{number}.log").unlink(missing_ok=True)
 
     def note_failure(self, number: int, text: bytes) -> bool:
-        """Whether it is news, and no earlier batch has failed at this task."""
+        """Returns whether this is the first batch in which the task has failed."""
         self._failed.mkdir(parents=True, exist_ok=True)
         self.log_of(number).write_bytes(text)
         with suppress(FileNotFoundError):

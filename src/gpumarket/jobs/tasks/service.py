@@ -17,6 +17,7 @@ import trio
 from gpumarket.jobs.file_service import job_user
 from gpumarket.jobs.folder import ENTRY_BYTES, Folder, disk_use, open_file, read_parts
 from gpumarket.jobs.relay import together
+from gpumarket.jobs.takeover import Takeover
 from gpumarket.jobs.tasks.parcels import receive_parcel, send_parcel, skip_parcel
 from gpumarket.jobs.transfer import naming_the_file
 from gpumarket.jobs.wire import Wire, read_bytes
@@ -30,17 +31,11 @@ class TaskService:
     """A job has one stream of tasks. A new one takes over from a broken one."""
 
     def __init__(self) -> None:
-        self._streams: dict[Path, trio.CancelScope] = {}
+        self._streams = Takeover()
 
     async def serve(self, job_folder: Path, request: TaskRequest, wire: Wire) -> None:
-        self._streams.get(job_folder, trio.CancelScope()).cancel()
-        with trio.CancelScope() as scope, naming_the_file(), ExitStack() as stack:
-            self._streams[job_folder] = scope
-            try:
-                await _Tasks(job_folder / FOLDER, request, wire, stack).run()
-            finally:
-                if self._streams.get(job_folder) is scope:
-                    del self._streams[job_folder]
+        with self._streams.of(job_folder), naming_the_file(), ExitStack() as stack:
+            await _Tasks(job_folder / FOLDER, request, wire, stack).run()
 
 
 class _Tasks:
@@ -76,18 +71,17 @@ class _Tasks:
             if "taken" in order:
                 if (number := order.integer("taken")) not in (*self._running, *self._waiting):
                     self._remove(number)
-            elif (number := order.integer("task", 0, 10**9 - 1)) in self._sizes or len(
-                self._sizes
-            ) >= MAX_HANDED:
+                continue
+            number = order.integer("task", 0, 10**9 - 1)
+            if number in self._sizes or len(self._sizes) >= MAX_HANDED:
                 raise BadInput(f"a job may have {MAX_HANDED} tasks at a time, and each of them once.")
-            else:
-                try:
-                    await self._add(number, order)
-                    self._waiting.append(number)
-                except CannotDo as error:
-                    self._refused[number] = str(error)
-                    self._ring(self._done, b"\n")
-                self._start_some()
+            try:
+                await self._add(number, order)
+                self._waiting.append(number)
+            except CannotDo as error:
+                self._refused[number] = str(error)
+                self._ring(self._done, b"\n")
+            self._start_some()
 
     async def _add(self, number: int, order: Fields) -> None:
         if len(item := read_bytes(order, "item")) > MAX_ITEM_BYTES:
@@ -97,7 +91,7 @@ class _Tasks:
         if order.flag("file"):
             if len(steps := read_parts(os.fsdecode(item))) != 1:
                 await skip_parcel(self._wire)
-                raise CannotDo("file", "that is no name for a file.")
+                raise CannotDo("file", "the item's name is not a plain file name.")
             place = self._folder.within(str(number)).within("in").within(steps[0])
             self._sizes[number] += (await receive_parcel(self._wire, place, room, steps[0])).total
             item = f"{PATH}/{number}/in/".encode() + item
@@ -125,13 +119,12 @@ class _Tasks:
                 if (code := self._read(number, "exit") or b"").endswith(b"\n"):
                     del self._running[number]
                     self._start_some()
-                    await self._tell_end(
-                        number, int(code) % 256 if code[-5:-1].isdigit() and len(code) < 5 else 255, took_ms
-                    )
-                elif took_ms > (self._request.timeout_ms or took_ms):
+                    is_number = len(code) < 5 and code[:-1].isdigit()
+                    await self._tell_end(number, int(code) % 256 if is_number else 255, took_ms)
+                elif self._request.timeout_ms and took_ms > self._request.timeout_ms:
                     self._running[number] = trio.current_time()  # It keeps its slot, since it still runs.
                     await self._wire.tell(task=number, timedOut=True, output=self._read(number, "log") or b"")
-            await trio.sleep(0.0005)  # However often the job rings.
+            await trio.sleep(0.0005)  # So that a job which keeps writing to `done` cannot keep this busy.
             with trio.move_on_after(0.5):
                 await trio.lowlevel.wait_readable(self._done)
 
@@ -152,7 +145,7 @@ class _Tasks:
             os.write(pipe, data)
 
     def _read(self, number: int, name: str) -> bytes | None:
-        """Its end."""
+        """The last bytes of one of the task's files."""
         with suppress(OSError), self._folder.open((str(number), name)) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES))
             return file.read(MAX_OUTPUT_BYTES)

@@ -15,12 +15,12 @@ from gpumarket.jobs.folder import (
     safe_mode,
     stays_inside,
 )
-from gpumarket.jobs.transfer import Progress, shown
+from gpumarket.jobs.transfer import Progress, kinds_differ
 from gpumarket.jobs.trees.known_files import KnownFiles, Listing
 from gpumarket.jobs.trees.nodes import Item
 from gpumarket.jobs.trees.objects import Objects, pause
 from gpumarket.jobs.trees.packs import require_room
-from gpumarket.records.errors import BadInput, CannotDo
+from gpumarket.records.errors import BadInput
 
 _DRAFT = PARTIAL + "tree"
 
@@ -63,9 +63,7 @@ class Checkout:
             found = None
         if found and stat.S_ISDIR(found.st_mode) != (item.kind == "folder"):
             if not self._mirror:
-                raise CannotDo(
-                    "file", f"{shown(Entry(path, ''))} is a folder on one side, and not on the other."
-                )
+                raise kinds_differ(Entry(path, item.kind))
             _remove(fd, name)
             found = None
         if item.kind == "folder":
@@ -92,8 +90,9 @@ class Checkout:
                 return
             extra, last = set(os.listdir(fd) if found and self._mirror else ()), b""  # noqa: PTH208
             for entry in self._objects.leaves(item):
-                if last >= (last := entry.name):
+                if entry.name <= last:
                     raise BadInput("a folder of the tree is not in order of name.")
+                last = entry.name
                 extra.discard(inner := os.fsdecode(entry.name))
                 self._write(fd, inner, (*path, inner), entry)
             for inner in extra:
@@ -102,7 +101,7 @@ class Checkout:
                 self._objects.note_folder(place, item)
 
     def _place_of(self, fd: int, folder: Item, sealed_ns: float) -> bytes | None:
-        """For a folder that holds only files, none of which has changed since then."""
+        """Its key in the index, if it holds only files and none of them has changed since `sealed_ns`."""
         listing = Listing(f"written {folder.digest.hex()}")
         for name in sorted(os.listdir(fd)):
             found = os.stat(name, dir_fd=fd, follow_symlinks=False)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable
 
-from gpumarket.jobs.folder import MAX_DEPTH, Parts
+from gpumarket.jobs.folder import MAX_DEPTH, Entry, Parts
+from gpumarket.jobs.transfer import kinds_differ
 from gpumarket.jobs.trees.nodes import Builder, Item
 from gpumarket.jobs.trees.objects import Objects
 from gpumarket.records.errors import BadInput, CannotDo, printable, quoted
@@ -27,7 +28,7 @@ def item_at(root: Item, path: Parts, objects: Objects) -> Item:
 
 
 def with_copy(old: Item, path: Parts, new: Item, objects: Objects, *, is_a_file: bool) -> Item:
-    """As `cp` does. If `new` is a file, it is the folder that holds that alone."""
+    """Copies `new` to that path of `old`, as `cp` does. With `is_a_file`, `new` is a folder with only that file."""
     there = objects.find(old, map(os.fsencode, path))
     if is_a_file and not (there and there.kind == "folder"):
         (new,) = objects.leaves(new)
@@ -47,8 +48,7 @@ def _merged(objects: Objects, old: Item, new: Item) -> Item:
     entries = {entry.name: entry for entry in objects.leaves(old)}
     for entry in objects.leaves(new):
         if (there := entries.get(entry.name)) and (there.kind == "folder") != (entry.kind == "folder"):
-            name = printable(os.fsdecode(entry.name))
-            raise CannotDo("file", f"{name} is a folder on one side, and not on the other.")
+            raise kinds_differ(Entry((os.fsdecode(entry.name),), entry.kind))
         if there and entry.kind == "folder":
             entry = Item(*_merged(objects, there, entry)[:4], *there[4:])
         entries[entry.name] = entry

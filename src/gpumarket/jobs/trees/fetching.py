@@ -48,7 +48,8 @@ async def fetch(
                     await _run(wire, store, walk, progress)
                 finally:
                     store.note_garbage(objects.added_bytes)  # Unless it gets pinned.
-                if await store.sweeps() == sweeps:  # Or one may have taken what this found to be present.
+                # A sweep may have deleted objects that the walk had found, and then it walks again.
+                if await store.sweeps() == sweeps:
                     return await store.call(walk.note_whole)
 
 
@@ -136,7 +137,8 @@ class _Walk:
             wants, self._root = self._sort(b"", [self._root]), None
         while not self.is_waiting and count < MAX_ITEMS:
             node = self._unread.pop()
-            self._walked += [node] * (len(self._walked) < _MOST_NOTED)
+            if len(self._walked) < _MOST_NOTED:
+                self._walked.append(node)
             wants += (more := self._sort(node.digest, self._objects.items(node)))
             count += sum(len(places) for _, places in more)
         if self.is_over:
@@ -166,8 +168,9 @@ class _Walk:
             else:
                 places.append(place)
                 self._awaited.append(item)
-                self._awaited_bytes += 0 if item.is_node else item.size
-                self._awaited_chunks.update([item.digest] * (not item.is_node))
+                if not item.is_node:
+                    self._awaited_bytes += item.size
+                    self._awaited_chunks.add(item.digest)
         return [(parent, places)] if places else []
 
     def _take(self, data: bytes) -> None:

@@ -35,7 +35,7 @@ _COMMIT_EVERY_ROWS = 4096
 
 
 class Damaged(CannotDo):
-    """Found here, and not only claimed by a peer."""
+    """This machine's own store is corrupt. A peer's refusal never raises it."""
 
     def __init__(self, message: str) -> None:
         super().__init__("damaged", message)

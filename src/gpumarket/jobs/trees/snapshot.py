@@ -88,9 +88,8 @@ class Snapshot:
                 others[inner] = None
                 with suppress(FileNotFoundError):
                     found = os.stat(inner, dir_fd=fd, follow_symlinks=False)
-                    if inner.startswith(PARTIAL) or self._folder.leaves_out(
-                        (*path, inner), stat.S_ISDIR(found.st_mode)
-                    ):
+                    is_folder = stat.S_ISDIR(found.st_mode)
+                    if inner.startswith(PARTIAL) or self._folder.leaves_out((*path, inner), is_folder):
                         continue
                     if not stat.S_ISREG(found.st_mode):
                         others[inner] = self._read_other(fd, (*path, inner), found)
@@ -105,10 +104,8 @@ class Snapshot:
                 self._progress.files += files
                 self._count(weight)
                 return known
-            is_settled, builder = (
-                time.time_ns() - newest_ns > self._racy_ns,
-                Builder("folder", self._objects.add),
-            )
+            is_settled = time.time_ns() - newest_ns > self._racy_ns
+            builder = Builder("folder", self._objects.add)
             for inner in names:
                 with suppress(FileNotFoundError):
                     if item := others[inner] if inner in others else self._read_entry(fd, (*path, inner)):
@@ -148,7 +145,8 @@ class Snapshot:
             is_steady = (before.st_mtime_ns, before.st_size) == (after.st_mtime_ns, file.size)
             if is_steady and abs(began_ns - before.st_mtime_ns) > self._racy_ns:
                 self._known.note(path, before, file)
-            if is_steady or self._is_live or after.st_size > before.st_size:  # A log that grows is as it was.
+            # A file that only grows, such as a log, is taken as far as it was read.
+            if is_steady or self._is_live or after.st_size > before.st_size:
                 return file
             self._progress.done -= file.size
         raise CannotDo("changed", f"{shown(Entry(path, 'file'))} keeps changing while it is read.")

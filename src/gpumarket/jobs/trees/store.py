@@ -42,9 +42,8 @@ class TreeStore:
         self._sweeping = trio.Lock()
         self._sweeps = 0
         self._garbage_bytes = 0  # At most, since the last sweep.
-        self._reader: Objects | None = (
-            None  # While it is open, no other connection has to tidy up as the last.
-        )
+        # Kept open, since SQLite checkpoints and deletes its log whenever the last connection closes.
+        self._reader: Objects | None = None
 
     def close(self) -> None:
         if self._reader:
@@ -71,7 +70,7 @@ class TreeStore:
 
     @asynccontextmanager
     async def building(self) -> AsyncIterator[None]:
-        """No sweep runs meanwhile. Make a tree from what is here, and pin it."""
+        """No sweep runs meanwhile, so the caller can build a tree from unpinned objects and then pin it."""
         async with self._sweeping:
             self._builders += 1
         try:
@@ -89,7 +88,7 @@ class TreeStore:
             self._held -= Counter([root])
 
     async def sweeps(self) -> int:
-        """How many have run, once none does."""
+        """How many sweeps have run. It waits for one that is running."""
         async with self._sweeping:
             return self._sweeps
 
@@ -105,7 +104,7 @@ class TreeStore:
         return next((pin for pin in self.pins(name) if pin.name == name), None)
 
     async def pin(self, *pins: Pin, dropping: Collection[str] = (), durably: bool = True) -> None:
-        """In one commit, which also makes the objects before it last through a power cut."""
+        """In one commit. A durable one also makes all earlier objects survive a power cut."""
 
         def change(objects: Objects) -> None:
             objects.db.execute(f"PRAGMA synchronous = {'FULL' if durably else 'NORMAL'}")

@@ -9,7 +9,7 @@ import trio
 from attrs import define
 
 from gpumarket.jobs.log import Log
-from gpumarket.jobs.relay import copy_log
+from gpumarket.jobs.log_stream import copy_log
 from gpumarket.jobs.transfer import Progress, naming_the_file
 from gpumarket.lease.jobs.group import Group
 from gpumarket.lease.jobs.idleness import Idleness

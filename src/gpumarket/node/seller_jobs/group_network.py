@@ -10,7 +10,7 @@ import trio
 from attrs import define
 
 from gpumarket.jobs.packets.checks import addresses_of, may_pass
-from gpumarket.jobs.packets.link import Outbox, receive_packets
+from gpumarket.jobs.packets.link import PacketSender, receive_packets
 from gpumarket.jobs.relay import together
 from gpumarket.jobs.throttle import Throttle
 from gpumarket.jobs.wire import Wire
@@ -46,8 +46,8 @@ class GroupNetwork:
     def __attrs_post_init__(self) -> None:
         self.has_talked = self._has_begun = False
         self._own = _packed(self._group.rank)
-        self._outboxes: dict[bytes, Outbox] = {}  # By the addresses of their packets.
-        self._senders: dict[int, trio.CancelScope] = {}
+        self._senders: dict[bytes, PacketSender] = {}  # By the addresses of their packets.
+        self._sending: dict[int, trio.CancelScope] = {}
         self._receivers: defaultdict[int, list[trio.CancelScope]] = defaultdict(list)
         self._nursery: trio.Nursery | None = None
         self._interface: Interface | None = None
@@ -117,9 +117,9 @@ class GroupNetwork:
         while packets := await interface.receive():
             for packet in packets:
                 addresses = addresses_of(packet)
-                if (outbox := self._outboxes.get(addresses)) and may_pass(packet, addresses):
+                if (sender := self._senders.get(addresses)) and may_pass(packet, addresses):
                     self.has_talked = True
-                    outbox.put(packet)
+                    sender.put(packet)
 
     def _deliver(self, packet: bytes) -> None:
         if self._interface:
@@ -127,22 +127,22 @@ class GroupNetwork:
             self._interface.send(packet)
 
     def _cut_off(self, rank: int) -> None:
-        for scope in (*self._receivers[rank], self._senders.pop(rank, trio.CancelScope())):
+        for scope in (*self._receivers[rank], self._sending.pop(rank, trio.CancelScope())):
             scope.cancel()
 
     def _link(self, rank: int) -> None:
         if self._nursery and rank != self._group.rank:
-            outbox = self._outboxes[self._own + _packed(rank)] = Outbox(self._clock)
-            scope = self._senders[rank] = trio.CancelScope()
-            self._nursery.start_soon(self._keep_sending, rank, outbox, scope)
+            sender = self._senders[self._own + _packed(rank)] = PacketSender(self._clock)
+            scope = self._sending[rank] = trio.CancelScope()
+            self._nursery.start_soon(self._keep_sending, rank, sender, scope)
 
-    async def _keep_sending(self, rank: int, outbox: Outbox, scope: trio.CancelScope) -> None:
+    async def _keep_sending(self, rank: int, sender: PacketSender, scope: trio.CancelScope) -> None:
         with scope:
             down_since_ms = self._clock.steady_ms()
             while True:
                 began_ms = self._clock.steady_ms()
                 with suppress(NoAnswer, CannotDo, BadInput):
-                    await self._send(self._group.members[rank], outbox)
+                    await self._send(self._group.members[rank], sender)
                     continue
                 if (now_ms := self._clock.steady_ms()) - began_ms > _LAST_RETRY_MS:
                     down_since_ms = now_ms
@@ -150,7 +150,7 @@ class GroupNetwork:
                     min(max(_FIRST_RETRY_MS, (now_ms - down_since_ms) // 4), _LAST_RETRY_MS)
                 )
 
-    async def _send(self, member: Member, outbox: Outbox) -> None:
+    async def _send(self, member: Member, sender: PacketSender) -> None:
         """Returns once there is a better way, since a stream stays on the connection that it began on."""
 
         async def watch_for_a_better_way() -> None:
@@ -166,7 +166,7 @@ class GroupNetwork:
             await wire.tell(lease=member.lease, job=member.job, rank=self._group.rank, ownLease=own.lease)
             await wire.hear()
             with trio.CancelScope() as scope:
-                await together(partial(outbox.pour, wire), watch_for_a_better_way)
+                await together(partial(sender.send_on, wire), watch_for_a_better_way)
 
     def _is_direct(self, seller: str) -> bool:
         return bool((link := self._network.link(seller)) and not link.relay)

@@ -10,7 +10,9 @@ from attrs import define
 
 from gpumarket.jobs.folder import read_parts
 from gpumarket.jobs.log import Log
-from gpumarket.jobs.relay import read_terminal, relay, send_log, serve_shell
+from gpumarket.jobs.log_stream import send_log
+from gpumarket.jobs.relay import relay
+from gpumarket.jobs.shell_stream import read_terminal, serve_shell
 from gpumarket.jobs.transfer import naming_the_file
 from gpumarket.jobs.wire import Wire, refusal_of
 from gpumarket.lease.jobs.group import Group
