@@ -58,6 +58,8 @@ class Misfortune:
                         self._full_disk,
                         self._cut_off_hub,
                         self._chain_trouble,
+                        self._database_outage,
+                        self._lost_commit_answers,
                     )
                     nursery.start_soon(self._keep_striking_hub, market.hub, rates.hub_trouble, others)
                     if not market.hub.terms.vault:  # No record brings back a deposit.
@@ -116,6 +118,20 @@ class Misfortune:
             await self._a_while()
         finally:
             hub.chain.is_down, hub.chain.loss = False, 0
+
+    async def _database_outage(self, hub: HubHost) -> None:
+        hub.set_database_trouble(is_away=True)
+        try:
+            await self._a_while()
+        finally:
+            hub.set_database_trouble()
+
+    async def _lost_commit_answers(self, hub: HubHost) -> None:
+        hub.set_database_trouble(lost_answers=self._random.choice([0.3, 1]))
+        try:
+            await self._a_while()
+        finally:
+            hub.set_database_trouble()
 
     async def _a_while(self) -> None:
         """Often short, often near a credit window, and sometimes past it."""

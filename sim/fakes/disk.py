@@ -1,11 +1,12 @@
 """A simulated disk: the real store in memory, which can fill up or lose power around a commit."""
 
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from gpumarket.hub.schema import migrations
-from gpumarket.store.database import Contain, Sql, StoreError
+from gpumarket.hub.database import Sqlite, Unavailable
+from gpumarket.store.database import Contain, Parameters, Sql, StoreError
 from gpumarket.store.store import Store
 from sim.evidence import LEDGER_QUERY, Evidence
 from sim.hub_evidence import HOLD_QUERY, HubEvidence
@@ -57,9 +58,37 @@ class SimStore(SimSql, Store):
         self.watch("leases", "id", show)
 
 
-def hub_disk(seen: HubEvidence) -> SimSql:
-    sql = SimSql(None, migrations)
-    sql.watch(
-        "holds", "number", lambda number: seen.see(sql.rows(f"{HOLD_QUERY} WHERE number = ?", [number])[0])
-    )
-    return sql
+class HubDisk(SimSql, Sqlite):
+    """It also fails as a database on another machine does: it is out of reach, or a commit's answer is lost."""
+
+    def __init__(self, seen: HubEvidence) -> None:
+        Sqlite.__init__(self, None)
+        self.is_away = False
+        self.loses_answer: Callable[[], bool] = lambda: False
+        self.watch("holds", "number", lambda n: seen.see(self.peek(f"{HOLD_QUERY} WHERE number = ?", [n])[0]))
+
+    @contextmanager
+    def in_reach(self) -> Iterator[None]:
+        """For the observer and the operator, who await nothing inside."""
+        before, self.is_away, self.loses_answer = (self.is_away, self.loses_answer), False, lambda: False
+        try:
+            yield
+        finally:
+            self.is_away, self.loses_answer = before
+
+    def peek(self, statement: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
+        return super().rows(statement, parameters)
+
+    def rows(self, statement: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
+        if self.is_away:
+            raise Unavailable("the connection was refused")
+        return super().rows(statement, parameters)
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        if self.is_away:
+            raise Unavailable("the connection was refused")
+        with super().atomic():
+            yield
+        if self.loses_answer():
+            raise Unavailable("the connection was lost during a commit")

@@ -18,10 +18,11 @@ from gpumarket.ports.chain import Transfer
 from gpumarket.ports.hub import UNREACHABLE, Call
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import read_usd, typed_usd
+from gpumarket.store.database import first
 from sim.evidence import Evidence
 from sim.fakes.chain import VAULT, SimChain, address_of, write_transfer
 from sim.fakes.clock import EPOCH_MS, true_ms
-from sim.fakes.disk import hub_disk
+from sim.fakes.disk import HubDisk
 from sim.fakes.fabric import Fabric
 from sim.hosts.host import Host
 from sim.hub_evidence import HubEvidence
@@ -36,6 +37,8 @@ class Backup(NamedTuple):
 
 
 class HubHost(Host):
+    store: HubDisk
+
     def __init__(
         self,
         fabric: Fabric,
@@ -49,7 +52,7 @@ class HubHost(Host):
         self.url = "sim://hub"
         self.terms = replace(terms, vault=VAULT if usdc else None)
         self.seen = evidence.hub = HubEvidence(self.key, terms.fee_bps, evidence.now_ms)
-        self.store = hub_disk(self.seen)
+        self.store = HubDisk(self.seen)
         self.chain = SimChain(fabric, self.clock, Random(f"{seed} chain"))
         self.chain.on_send, self.chain.on_mined = self._check_intent, self._note_transfer
         self._granted: dict[str, tuple[str, int]] = {}
@@ -63,7 +66,7 @@ class HubHost(Host):
     def is_busy(self) -> bool:
         """Whether money is on its way in or out. A cash-out may wait for ever."""
         states = "SELECT state FROM intents UNION SELECT state FROM withdrawals WHERE id IS NULL"
-        return any(row[0] in ("pending", "waiting") for row in self.store.rows(states))
+        return any(row[0] in ("pending", "waiting") for row in self.store.peek(states))
 
     def line(self, caller: Host) -> "SimHubLine":
         return SimHubLine(self, caller, self._fabric)
@@ -85,7 +88,7 @@ class HubHost(Host):
             try:
                 self.hub.passes.credit(key, amount, ref)
             finally:  # Also when the hub died before it could say so.
-                if ref not in self._granted and self.store.rows(
+                if ref not in self._granted and self.store.peek(
                     "SELECT 1 FROM passes WHERE record LIKE ?", [f'%"{ref}"%']
                 ):
                     self._granted[ref] = key, amount
@@ -105,14 +108,22 @@ class HubHost(Host):
         statement = "SELECT payee, amount FROM withdrawals WHERE id = ? AND state = 'sent'"
 
         async def inside() -> None:
-            was_paid = self.store.row(statement, [cash_out])
+            was_paid = first(self.store.peek(statement, [cash_out]))
             try:
                 self.hub.cash_outs.decide(cash_out, is_paid, "as you asked" if is_paid else "not now")
             finally:  # Also when the hub died before it could say so.
-                if not was_paid and (paid := self.store.row(statement, [cash_out])):
+                if not was_paid and (paid := first(self.store.peek(statement, [cash_out]))):
                     self.seen.flow(paid["payee"], -paid["amount"])
 
         await self.call(inside)
+
+    def set_database_trouble(self, *, is_away: bool = False, lost_answers: float = 0) -> None:
+        """`lost_answers` is the share of commits that take effect, and that the hub takes for failed."""
+        self.store.is_away = is_away
+        self.store.loses_answer = lambda: bool(lost_answers) and self.random.random() < lost_answers
+        text = "cannot reach its database" if is_away else "loses the answers to its commits"
+        has_it = is_away or lost_answers > 0
+        self._set_trouble("database", has_it, text if has_it else "has its database back")
 
     def back_up(self) -> Backup:
         self.store.connection.backup(copy := sqlite3.connect(":memory:"))
@@ -127,24 +138,26 @@ class HubHost(Host):
         self.seen.forget_after(backup.changes)
         lost = [*self._granted.items()][backup.grants :]
         self.store.dead = False
-        passes = Passes(Books(self.store, self.identity, self.clock, self.terms))
-        for ref, (key, amount) in lost:
-            if grants_again:
-                passes.credit(key, amount, ref)
-                self.seen.flow(key, amount)
-            else:
-                del self._granted[ref]
+        with self.store.in_reach():
+            passes = Passes(Books(self.store, self.identity, self.clock, self.terms))
+            for ref, (key, amount) in lost:
+                if grants_again:
+                    passes.credit(key, amount, ref)
+                    self.seen.flow(key, amount)
+                else:
+                    del self._granted[ref]
         await self.start()
 
     def balance(self, key: str) -> tuple[int, int]:
         """What is free, and what is held."""
-        account = self.hub.payees.account(key)
+        with self.store.in_reach():
+            account = self.hub.payees.account(key)
         return read_usd(str(account["balanceUsd"])), read_usd(str(account["heldUsd"]))
 
     def close_the_books(self) -> None:
         seen = self.seen
         seen.complaints += [(true_ms(), problem) for problem in audit(self.store.connection).problems]
-        rows = self.store.rows(
+        rows = self.store.peek(
             "SELECT owner, sum(balance) FROM accounts WHERE pocket != 'outside' GROUP BY owner"
         )
         seen.balances = None if self.is_busy else {row[0]: row[1] for row in rows}
@@ -174,9 +187,9 @@ class HubHost(Host):
             reply(answer)
 
     async def _run(self, nursery: trio.Nursery, on_ready: Callable[[], None]) -> None:
-        self._hub = Hub(
-            Books(self.store, self.identity, self.clock, self.terms), self.chain if self.terms.vault else None
-        )
+        with self.store.in_reach():  # A real one is started again until its database answers.
+            books = Books(self.store, self.identity, self.clock, self.terms)
+        self._hub = Hub(books, self.chain if self.terms.vault else None)
         on_ready()
         await self._hub.run()
 
@@ -184,7 +197,7 @@ class HubHost(Host):
         """Its answers and its transactions each check that it lives."""
 
     def _check_intent(self, transfer: Transfer) -> bool:
-        if not self.store.rows("SELECT 1 FROM intents WHERE nonce = ?", [transfer.nonce]):
+        if not self.store.peek("SELECT 1 FROM intents WHERE nonce = ?", [transfer.nonce]):
             self.seen.complaints.append((true_ms(), "it sent a transfer that it had not committed"))
         return not self.is_dead
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from gpumarket.hub.audit import audit
 from gpumarket.hub.books import Books
+from gpumarket.hub.database import Sqlite
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.routes import MAX_BODY_BYTES
-from gpumarket.hub.schema import migrations
 from gpumarket.lease.agreement import MAX_OWN_BYTES, MAX_OWN_DEPTH, Agreement
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.hub.hold import Hold
@@ -26,7 +26,6 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import read_usd
 from gpumarket.records.record import Record
 from gpumarket.records.units import HOUR_MS
-from gpumarket.store.database import Sql
 from tests.support.records import BUYER, HUB, NOW, SELLER, STRANGER, agreement
 
 
@@ -35,7 +34,7 @@ class Desk:
 
     def __init__(self, funds=10_000_000, **terms):
         self.now = NOW
-        self.sql = Sql(None, migrations)
+        self.sql = Sqlite(None)
         self.hub = Hub(Books(self.sql, HUB, SimpleNamespace(now_ms=lambda: self.now), HubTerms(**terms)))
         self.grant = self.hub.passes.credit(BUYER.key, funds, "first")
 

@@ -24,14 +24,13 @@ from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_se
 from gpumarket.daemon.start import Start
 from gpumarket.hub.address_limits import AddressLimits, key_limit
 from gpumarket.hub.books import Books
+from gpumarket.hub.database import Sqlite
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.routes import operator_app, public_app
-from gpumarket.hub.schema import migrations
 from gpumarket.ports.chain import Chain
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.settlement.evm_key import load_account
 from gpumarket.settlement.webhook import WebhookHook
-from gpumarket.store.database import Sql
 from gpumarket.store.outbox import OutboxRows
 from gpumarket.web.listening import bind, url_of
 from gpumarket.web.server import load_certificate, serve_app
@@ -66,7 +65,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
     with (
         await open_listener("--api", settings.api, kept, start, has_worked=has_worked) as public,
         await bind("127.0.0.1", 0) as private,
-        closing(Sql(home.path / "hub.db", migrations)) as sql,
+        closing(Sqlite(home.path / "hub.db")) as sql,
     ):
         url = settings.terms.base or url_of(public, "https" if tls else "http")
         terms = replace(settings.terms, base=url, vault=chain.vault if chain else None)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gpumarket.hub.books import FEES, OUTSIDE, Account, Pocket
+from gpumarket.hub.database import Scan, scanning
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.hub.payout import CASH_OUT_TYPE, PASS_TYPE, WITHDRAWAL_TYPE
 from gpumarket.lease.hub.receipt import Receipt, fee_on
@@ -14,6 +15,7 @@ from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
 from gpumarket.records.record import Record
+from gpumarket.store.database import Row
 
 
 @dataclass
@@ -27,25 +29,29 @@ class Audit:
 
 def audit(connection: sqlite3.Connection, names: Mapping[str, str] | None = None) -> Audit:
     """It reads one snapshot, so the hub may be running. `names` are shown beside their keys."""
-    connection.execute("BEGIN")
-    try:
-        return _Auditor(connection, names or {}).run()
-    finally:
-        connection.rollback()
+    with scanning(connection) as scan:
+        damage = [row[0] for row in scan("PRAGMA quick_check") if row[0] != "ok"]
+        found = audit_rows(scan, names)
+    found.problems[:0] = damage
+    return found
+
+
+def audit_rows(scan: Scan, names: Mapping[str, str] | None = None) -> Audit:
+    return _Auditor(scan, names or {}).run()
 
 
 class _Auditor:
-    def __init__(self, connection: sqlite3.Connection, names: Mapping[str, str]) -> None:
-        self._connection = connection
+    def __init__(self, scan: Scan, names: Mapping[str, str]) -> None:
+        self._rows = scan
         self._names = names
-        self._is_credit = self._rows("SELECT value FROM facts WHERE name = 'money'").fetchone()[0] == "credit"
-        self._found = Audit(self._rows("SELECT value FROM facts WHERE name = 'key'").fetchone()[0])
+        facts = {row["name"]: row["value"] for row in scan("SELECT * FROM facts")}
+        self._is_credit = facts["money"] == "credit"
+        self._found = Audit(facts["key"])
         self._signed: Counter[Account] = Counter()
         self._seen: set[object] = set()
 
     def run(self) -> Audit:
         found = self._found
-        found.problems += [row[0] for row in self._rows("PRAGMA quick_check") if row[0] != "ok"]
         self._each("passes", "SELECT * FROM passes", self._pass)
         self._each("leases", "SELECT * FROM leases JOIN holds USING (number)", self._lease)
         self._each("withdrawals", "SELECT * FROM withdrawals", self._withdrawal)
@@ -73,7 +79,7 @@ class _Auditor:
                 f"pocket, but the transfers give {posted} and the signed records {signed}"
             )
 
-    def _each(self, name: str, statement: str, check: Callable[[sqlite3.Row], None]) -> None:
+    def _each(self, name: str, statement: str, check: Callable[[Row], None]) -> None:
         for row in self._rows(statement):
             self._found.counts[name] += 1
             try:
@@ -81,7 +87,7 @@ class _Auditor:
             except (ValueError, TypeError) as error:
                 self._found.problems.append(f"{name}, row {row['number']}: {error}")
 
-    def _pass(self, row: sqlite3.Row) -> None:
+    def _pass(self, row: Row) -> None:
         fields = self._record(row["record"], PASS_TYPE, "hub").fields
         payment, amount = fields.block("payment"), fields.parsed("capUsd", read_usd)
         self._once(payment.text("source"), payment.raw.get("from"), payment.text("nonce"))
@@ -89,7 +95,7 @@ class _Auditor:
         self._move(FEES if is_fees else OUTSIDE, Account(fields.text("payer"), Pocket.FREE), amount)
         self._found.totals["issued"] += 0 if is_fees else amount
 
-    def _lease(self, row: sqlite3.Row) -> None:
+    def _lease(self, row: Row) -> None:
         agreement = Agreement.read(self._record(row["record"], "gpumarket.lease", "buyer", "seller"))
         self._once(agreement.id)
         free, paid = Account(agreement.buyer, Pocket.FREE), 0
@@ -108,7 +114,7 @@ class _Auditor:
             raise BadInput("its hold disagrees with its receipt, or passes its budget.")
         self._move(free, Account(agreement.buyer, Pocket.HELD), row["covers"] - paid)
 
-    def _withdrawal(self, row: sqlite3.Row) -> None:
+    def _withdrawal(self, row: Row) -> None:
         fields = self._record(row["record"], WITHDRAWAL_TYPE, "payee").fields
         payee, amount = fields.text("payee"), fields.parsed("usd", read_usd)
         self._once(payee, fields.text("nonce"))
@@ -141,8 +147,3 @@ class _Auditor:
     def _move(self, source: Account, target: Account, amount: int) -> None:
         self._signed[source] -= amount
         self._signed[target] += amount
-
-    def _rows(self, statement: str) -> sqlite3.Cursor:
-        cursor = self._connection.cursor()
-        cursor.row_factory = sqlite3.Row
-        return cursor.execute(statement)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from gpumarket.hub.database import HUB, Database
 from gpumarket.lease.agreement import small_record
 from gpumarket.lease.events import write_event
 from gpumarket.lease.hub.account import Summary
@@ -15,7 +16,7 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.keys import Identity, read_key, short_id
 from gpumarket.records.record import Record
 from gpumarket.records.units import DAY_MS, format_duration
-from gpumarket.store.database import Sql, first
+from gpumarket.store.database import first
 from gpumarket.store.delivery import Outbox
 from gpumarket.store.outbox import OutboxRows
 
@@ -38,14 +39,27 @@ class Account(NamedTuple):
 OUTSIDE = Account("", Pocket.OUTSIDE)
 UNCHECKED = "the books have not been compared with the chain yet"  # Why payouts are frozen at each start.
 FEES = Account("", Pocket.FEES)
+HOOK = "webhook"
+
+_NUMBER = "(SELECT number FROM accounts WHERE owner = ? AND pocket = ?)"
+# One statement, so that its sums are of one moment.
+_SUMMARY = """
+    SELECT (SELECT coalesce(sum(amount), 0) FROM passes WHERE payer = :key),
+        coalesce(sum(earned_net), 0),
+        (SELECT coalesce(sum(amount), 0) FROM withdrawals WHERE payee = :key AND state = 'sent'),
+        coalesce(sum(balance) FILTER (WHERE pocket = 'leaving'), 0),
+        coalesce(sum(balance) FILTER (WHERE pocket = 'held'), 0),
+        coalesce(sum(balance) FILTER (WHERE pocket = 'free'), 0)
+    FROM accounts WHERE owner = :key
+"""
 
 
 class Books:
-    """No call awaits inside a transaction, so each sees and leaves the books whole."""
+    """A transaction locks each key whose money it reads or moves, so it sees and leaves those accounts whole."""
 
     def __init__(
         self,
-        sql: Sql,
+        sql: Database,
         identity: Identity,
         clock: Clock,
         terms: HubTerms,
@@ -57,7 +71,8 @@ class Books:
         self.key = identity.key
         self.clock = clock
         self.terms = terms
-        self.outbox = Outbox(sql, clock, "webhook", hook) if hook else None
+        self.hook = hook
+        self.outbox: Outbox | None = None  # While this process delivers the events.
         self._limiter = key_limit and RateLimiter(clock, lambda _: True, key_limit, key_limit)
         self._stay_the_same_hub()
         # What the treasury last knew: a block that is no later than now, and why it pays nothing out.
@@ -74,27 +89,32 @@ class Books:
     def move(self, why: str, subject: int, source: Account, target: Account, amount: int) -> None:
         """`subject` is the number of the pass, hold or withdrawal that `why` speaks of. They have a row a day."""
         if amount:
-            now_ms, ends = self.clock.now_ms(), (self._number(source), self._number(target))
+            now_ms = self.clock.now_ms()
+            for account in (source, target) if source == OUTSIDE else (target,):
+                self.sql.write(
+                    f"INSERT INTO accounts (owner, pocket) SELECT ?, ? WHERE NOT EXISTS {_NUMBER} "
+                    "ON CONFLICT DO NOTHING",
+                    [*account, *account],
+                )
             self.sql.write(
                 "INSERT INTO transfers (at_ms, day, why, subject, source, target, amount) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (day, subject, why) WHERE day IS NOT NULL "
-                "DO UPDATE SET amount = amount + excluded.amount",
-                [now_ms, now_ms // DAY_MS, why, subject, *ends, amount],
+                f"VALUES (?, ?, ?, ?, {_NUMBER}, {_NUMBER}, ?) ON CONFLICT (day, subject, why) "
+                "WHERE day IS NOT NULL DO UPDATE SET amount = transfers.amount + excluded.amount",
+                [now_ms, now_ms // DAY_MS, why, subject, *source, *target, amount],
             )
 
     def summary(self, key: str) -> Summary:
         """What was spent follows from the rest, so no lease is read."""
-        value = self.sql.value
-        granted = value("SELECT sum(amount) FROM passes WHERE payer = ?", [key]) or 0
-        earned = value("SELECT earned_net FROM accounts WHERE owner = ? AND pocket = 'free'", [key]) or 0
-        paid_out = value("SELECT sum(amount) FROM withdrawals WHERE payee = ? AND state = 'sent'", [key]) or 0
-        has = [self.balance(Account(key, pocket)) for pocket in (Pocket.LEAVING, Pocket.HELD, Pocket.FREE)]
+        granted, earned, paid_out, *has = self.sql.row(_SUMMARY, {"key": key})
         return Summary(granted, earned, granted + earned - paid_out - sum(has), paid_out, *has)
 
     def add_earned(self, seller: str, amount: int, fee: int) -> None:
-        number = self._number(Account(seller, Pocket.FREE))
-        statement = "UPDATE accounts SET earned = earned + ?, earned_net = earned_net + ? WHERE number = ?"
-        self.sql.write(statement, [amount, amount - fee, number])
+        self.sql.write(
+            "INSERT INTO accounts (owner, pocket, earned, earned_net) VALUES (?, 'free', ?, ?) "
+            "ON CONFLICT (owner, pocket) DO UPDATE SET earned = accounts.earned + excluded.earned, "
+            "earned_net = accounts.earned_net + excluded.earned_net",
+            [seller, amount, amount - fee],
+        )
 
     def limit(self, key: str) -> None:
         """For a request that adds a row, once its signature has shown whose it is."""
@@ -106,11 +126,12 @@ class Books:
 
     def tell(self, kind: str, subject: str, cause: object, **data: object) -> None:
         """Write an event in the caller's transaction."""
-        if self.outbox:
+        if self.hook:
             cause = f"{self.key} {kind} {subject} {cause}"
             event = write_event(self.key, kind, subject, cause, self.clock.now_ms(), data)
-            OutboxRows(self.sql).add(self.outbox.name, event)
-            self.outbox.notice(subject)
+            OutboxRows(self.sql).add(HOOK, event)
+            if self.outbox:
+                self.outbox.notice(subject)
 
     def request(self, value: object, of_type: str) -> tuple[Record, str]:
         """A record that its `payee` signed for this hub, and that key."""
@@ -134,25 +155,22 @@ class Books:
         return first(self.sql.column("SELECT value FROM facts WHERE name = ?", [name]))
 
     def set_fact(self, name: str, value: object) -> None:
-        self.sql.write("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, str(value)])
-
-    def _number(self, account: Account) -> int:
-        number = self.sql.value("SELECT number FROM accounts WHERE owner = ? AND pocket = ?", account)
-        return number or self.sql.insert("accounts", account._asdict())
+        statement = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        self.sql.write(statement, [name, str(value)])
 
     def _stay_the_same_hub(self) -> None:
         """Credit must never turn into tokens, nor tokens into others."""
         vault = self.terms.vault
         money = f"USDC ({vault.token} on {vault.network}, at {vault.address})" if vault else "credit"
-        if (key := self.fact("key")) is None:
-            with self.sql.atomic():
-                self.set_fact("key", self.key)
+        with self.sql.locking(HUB):
+            if (key := self.fact("key")) is None:
+                self.set_fact("key", key := self.key)
                 self.set_fact("money", money)
-        elif key != self.key:
+        if key != self.key:
             raise BadInput(
                 f"this ledger belongs to the key {short_id(key)}. Restore its hub.key.", "wrong_hub"
             )
-        elif self.fact("money") != money:
+        if self.fact("money") != money:
             raise BadInput(
                 f"this hub keeps {self.fact('money')}, and cannot change to {money}. "
                 "Start another hub in another --home.",

@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-import sqlite3
 
 from gpumarket.hub.books import OUTSIDE, Account, Books, Pocket
+from gpumarket.hub.database import HUB
 from gpumarket.lease.hub.account import MAX_LISTED, Summary
 from gpumarket.lease.hub.hub_record import CashOut
 from gpumarket.lease.hub.payout import CASH_OUT_TYPE
@@ -13,6 +13,7 @@ from gpumarket.records.money import format_usd, short_usd
 from gpumarket.records.record import Record
 from gpumarket.records.units import format_instant
 from gpumarket.schema.money import CashOutJson, PayerJson
+from gpumarket.store.database import Row
 
 ASKED = "com.logicsrc.openswarm.gpumarket.cashout.asked.v1"
 DECIDED = "com.logicsrc.openswarm.gpumarket.cashout.decided.v1"
@@ -81,32 +82,33 @@ class CashOuts:
 
     def decide(self, prefix: str, is_paid: bool, reply: str | None) -> CashOutJson:
         """The same decision again changes nothing."""
-        books, row = self._books, self._find(prefix)
-        payee, state = row["payee"], "sent" if is_paid else "returned"
-        if row["decision"] is None:
-            asked = {"payee": payee, "nonce": row["nonce"], "usd": format_usd(row["amount"])}
-            record = books.sign(CASH_OUT_TYPE, {**asked, "outcome": _STATES[state]})
-            target = OUTSIDE if is_paid else Account(payee, Pocket.FREE)
-            with books.sql.atomic():
+        books, found = self._books, self._find(prefix)
+        payee, state = found["payee"], "sent" if is_paid else "returned"
+        with books.sql.locking(HUB, payee):
+            row = self._find(found["id"])
+            if row["decision"] is None:
+                asked = {"payee": payee, "nonce": row["nonce"], "usd": format_usd(row["amount"])}
+                record = books.sign(CASH_OUT_TYPE, {**asked, "outcome": _STATES[state]})
+                target = OUTSIDE if is_paid else Account(payee, Pocket.FREE)
                 books.sql.write(
                     "UPDATE withdrawals SET state = ?, decision = ?, reply = ? WHERE number = ?",
                     [state, record.to_text(), reply, row["number"]],
                 )
                 books.move(state, row["number"], Account(payee, Pocket.LEAVING), target, row["amount"])
                 books.tell(DECIDED, payee, row["nonce"], record=record.to_json())
-        elif row["state"] != state:
-            raise CannotDo(
-                "decided", f"this cash-out was {_STATES[row['state']]} already, which cannot be undone."
-            )
+            elif row["state"] != state:
+                raise CannotDo(
+                    "decided", f"this cash-out was {_STATES[row['state']]} already, which cannot be undone."
+                )
         return self._shown(self._find(row["id"]))
 
-    def _find(self, prefix: str) -> sqlite3.Row:
+    def _find(self, prefix: str) -> Row:
         if not re.fullmatch("[0-9a-f]{4,64}", digits := prefix.strip().lower().removeprefix("sha256:")):
             raise BadInput(
                 f"{quoted(prefix)} is not the id of a cash-out. `gpumarket hub cash-outs` lists them."
             )
         start = f"sha256:{digits}"
-        rows = self._books.sql.rows(
+        rows: list[Row] = self._books.sql.rows(
             "SELECT * FROM withdrawals WHERE id >= ? AND id < ? LIMIT 2", [start, start + "~"]
         )
         if len(rows) > 1:
@@ -117,7 +119,7 @@ class CashOuts:
             raise CannotDo("not_found", f"no cash-out starts with {quoted(prefix)}.")
         return rows[0]
 
-    def _shown(self, row: sqlite3.Row) -> CashOutJson:
+    def _shown(self, row: Row) -> CashOutJson:
         asked, has = Record.from_text(row["record"]), self._books.summary(row["payee"])
         decided = Record.from_text(row["decision"]) if row["decision"] else None
         return {
@@ -141,10 +143,10 @@ class CashOuts:
     def _buyers_of(self, payee: str) -> list[PayerJson]:
         """One person with two keys can turn granted credit into earnings. This is how the operator sees it."""
         paid = self._books.sql.pairs(
-            "SELECT payer, sum(paid) FROM (SELECT payer, paid FROM holds WHERE payee = ?1 AND outcome IS NOT NULL "
+            "SELECT payer, sum(paid) FROM (SELECT payer, paid FROM holds WHERE payee = :key AND outcome IS NOT NULL "
             "UNION ALL SELECT payer, paid FROM holds INDEXED BY holds_active "
-            "WHERE active AND payee = ?1 AND outcome IS NULL) "
+            "WHERE active AND payee = :key AND outcome IS NULL) AS paying "
             f"WHERE paid > 0 GROUP BY 1 ORDER BY 2 DESC LIMIT {_BUYERS_SHOWN}",
-            [payee],
+            {"key": payee},
         )
         return [{"key": key, "name": None, "usd": format_usd(amount)} for key, amount in paid.items()]

@@ -1,16 +1,17 @@
 """A hold as the hub keeps it."""
 
 import json
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from gpumarket.hub.database import Database
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End, Reason
 from gpumarket.records.record import Record
-from gpumarket.store.database import Sql
 
 _MOST_IN_MEMORY = 2048
+_AMONG = "FROM leases CROSS JOIN holds USING (number) WHERE id IN (SELECT value FROM json_each(?))"
 _FINISHED = (Reason.RELEASED, Reason.COMPLETED, Reason.TERM, Reason.BUDGET)
 _CHANGING = (
     "seq",
@@ -78,7 +79,7 @@ class HoldRow:
 
 
 class HoldRows:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Database) -> None:
         self._sql = sql
         self._open: dict[str, Agreement] = {}  # Read once, and not again for each voucher.
 
@@ -94,7 +95,12 @@ class HoldRows:
         fixed = (row["number"], agreement, row["opened_ms"], row["reach_ms"], row["fee_bps"])
         return HoldRow(*fixed, **{name: row[name] for name in _CHANGING})
 
-    def out_of_date(self, now_ms: int) -> list[sqlite3.Row]:
+    def parties(self, lease_ids: Sequence[str]) -> dict[str, tuple[str, str]]:
+        """The buyer and seller of each that has a hold. They never change, so this needs no lock."""
+        rows = self._sql.rows(f"SELECT id, payer, payee {_AMONG}", [json.dumps(lease_ids)])
+        return {lease_id: (payer, payee) for lease_id, payer, payee in rows}
+
+    def out_of_date(self, now_ms: int) -> list[Any]:
         """The id, `seq`, reach and `redeemBy` of those that are overdue, or due later than any can be."""
         return self._sql.rows(
             "SELECT id, seq, reach_ms, redeem_by_ms FROM holds INDEXED BY holds_active JOIN leases USING (number) "
@@ -103,11 +109,8 @@ class HoldRows:
         )
 
     def paid_on(self, payee: str, lease_ids: Sequence[str]) -> dict[str, int]:
-        return self._sql.pairs(
-            "SELECT id, paid FROM leases CROSS JOIN holds USING (number) "
-            "WHERE id IN (SELECT value FROM json_each(?)) AND payee = ?",
-            [json.dumps(lease_ids), payee],
-        )
+        printable = [each for each in lease_ids if each.isprintable()]  # PostgreSQL's JSON has no NUL.
+        return self._sql.pairs(f"SELECT id, paid {_AMONG} AND payee = ?", [json.dumps(printable), payee])
 
     def active_count(self, payer: str) -> int:
         statement = "SELECT count(*) FROM holds INDEXED BY holds_active WHERE active AND payer = ?"

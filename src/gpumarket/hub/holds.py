@@ -1,7 +1,5 @@
 """Opening, extending and closing holds: moving a buyer's money between its free and held pockets."""
 
-from collections import OrderedDict
-
 from gpumarket.hub import standing
 from gpumarket.hub.books import Account, Books, Pocket
 from gpumarket.hub.hold_rows import HoldRow, HoldRows
@@ -18,25 +16,26 @@ MAX_HOLDS_PER_PAYER = 4096
 MAX_LEASE_BYTES = 32_768
 
 _MAX_FORESTALLED = 50_000
+_LAPSED_IN_A_COMMIT = 50  # Their buyers and sellers wait meanwhile.
+_LAPSED_IN_A_ROUND = 1000
 
 
 class Holds:
     def __init__(self, books: Books) -> None:
         self._books = books
         self.rows = HoldRows(books.sql)
-        self._forestalled: OrderedDict[tuple[str, str], None] = OrderedDict()
         self._overdue_for_ms: dict[tuple[str, int], int] = {}  # By the lease, and its hold's `seq`.
 
     def open(self, value: object) -> Record:
         """The hold for a lease that both sides signed. Asked again, it is that hold as it now stands."""
         books = self._books
         agreement = self.read_lease(value)
-        if row := self.rows.get(agreement.id):
-            return self.signed(row)
-        self._admit(agreement)
-        books.limit(agreement.buyer)
-        with books.sql.atomic():
-            return self.signed(self.add(agreement, books.terms.fee_bps))
+        with books.sql.locking(agreement.buyer, agreement.seller):
+            if (row := self.rows.get(agreement.id)) is None:
+                self._admit(agreement)
+                books.limit(agreement.buyer)
+                row = self.add(agreement, books.terms.fee_bps)
+        return self.signed(row)
 
     def read_lease(self, value: object) -> Agreement:
         with within("lease"):
@@ -55,7 +54,7 @@ class Holds:
         row = self.rows.add(agreement, opened_ms, reach_ms(agreement, books.terms.hold_ms), fee_bps)
         self.extend(row)
         self.rows.save(row)
-        if books.outbox:
+        if books.hook:
             books.tell(f"{TYPE_PREFIX}hold.opened.v1", agreement.id, "", record=self.signed(row).to_json())
         return row
 
@@ -93,17 +92,16 @@ class Holds:
         self.rows.save(row)
         if not was_closed and row.paid:
             standing.add_closed(self._books, row)
-        if not was_closed and self._books.outbox:
+        if not was_closed and self._books.hook:
             data = {"record": self.signed(row).to_json(), "end": end and end.record.to_json()}
             self._books.tell(f"{TYPE_PREFIX}hold.closed.v1", row.agreement.id, "", **data)
 
     def forestall(self, lease_id: str, party: str) -> Record:
         """A party ends a lease that has no hold. The request for one may be on its way, and must open nothing.
 
-        Memory is enough, since no request outlives the process that was to answer it."""
-        self._forestalled[lease_id, party] = None
-        if len(self._forestalled) > _MAX_FORESTALLED:
-            self._forestalled.popitem(last=False)
+        In the caller's transaction."""
+        statement = "INSERT INTO forestalled (lease, party) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self._books.sql.write(statement, [lease_id, party])
         return self._sign(lease_id, party, 0, 0, self._books.clock.now_ms(), closed=True)
 
     def lapse(self, ran_ms: int) -> None:
@@ -115,12 +113,26 @@ class Holds:
         for lease_id, seq, reach, redeem_by_ms in self.rows.out_of_date(now_ms):
             waited_ms[lease_id, seq] = self._overdue_for_ms.get((lease_id, seq), 0) + ran_ms
             if waited_ms[lease_id, seq] > reach * (1 if redeem_by_ms < now_ms else 7) // 4:
-                lapsed.append(lease_id)
+                lapsed.append((lease_id, seq))
         self._overdue_for_ms = waited_ms
-        if lapsed:
-            with self._books.sql.atomic():
-                for row in filter(None, map(self.rows.get, lapsed[:1000])):
+        for at in range(0, min(len(lapsed), _LAPSED_IN_A_ROUND), _LAPSED_IN_A_COMMIT):
+            self._close_unchanged(dict(lapsed[at : at + _LAPSED_IN_A_COMMIT]))
+
+    def _close_unchanged(self, seqs: dict[str, int]) -> None:
+        """One that was redeemed since it was found overdue stays open."""
+        parties = self.rows.parties([*seqs])
+        with self._books.sql.locking(*(key for both in parties.values() for key in both)):
+            for lease_id, seq in seqs.items():
+                if (row := self.rows.get(lease_id)) and row.seq == seq:
                     self.close(row, None)
+
+    def forget_old_ends(self) -> None:
+        """Anyone can forestall a lease, so only the latest are kept."""
+        sql = self._books.sql
+        old = "FROM forestalled WHERE number <= (SELECT max(number) FROM forestalled) - ?"
+        if sql.rows(f"SELECT 1 {old} LIMIT 1", [_MAX_FORESTALLED]):
+            with sql.atomic():
+                sql.write(f"DELETE {old}", [_MAX_FORESTALLED])
 
     def reprieve(self) -> None:
         """The hub could not write, so no seller could have redeemed."""
@@ -137,9 +149,10 @@ class Holds:
     def _admit(self, agreement: Agreement) -> None:
         books = self._books
         books.require_fresh(agreement.record)
-        if (agreement.id, agreement.seller) in self._forestalled:
+        ended_by = books.sql.column("SELECT party FROM forestalled WHERE lease = ?", [agreement.id])
+        if agreement.seller in ended_by:
             raise CannotDo("closed", "its seller has ended this lease.")
-        if agreement.is_revocable and (agreement.id, agreement.buyer) in self._forestalled:
+        if agreement.is_revocable and agreement.buyer in ended_by:
             raise CannotDo("closed", "its buyer has ended this lease.")
         needed = first_hold(agreement, books.terms.hold_ms)
         free = books.balance(Account(agreement.buyer, Pocket.FREE))
@@ -148,7 +161,7 @@ class Holds:
                 "insufficient_funds",
                 f"the lease needs {short_usd(needed)} free at the hub, and the buyer has {short_usd(free)}.",
             )
-        if not books.knows(agreement.buyer):
+        if not (free or books.knows(agreement.buyer)):
             raise CannotDo("insufficient_funds", "the buyer has never had a balance at the hub.")
         if self.rows.active_count(agreement.buyer) >= MAX_HOLDS_PER_PAYER:
             raise CannotDo("too_many_holds", f"one buyer may have {MAX_HOLDS_PER_PAYER} holds at a time.")

@@ -5,8 +5,9 @@ import logging
 import trio
 
 from gpumarket.hub import standing
-from gpumarket.hub.books import Books
+from gpumarket.hub.books import HOOK, Books
 from gpumarket.hub.cash_outs import CashOuts
+from gpumarket.hub.database import Unavailable
 from gpumarket.hub.holds import Holds
 from gpumarket.hub.passes import Passes
 from gpumarket.hub.payees import Payees
@@ -18,6 +19,7 @@ from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
 from gpumarket.records.record import read_id
 from gpumarket.store.database import StoreError
+from gpumarket.store.delivery import Outbox
 
 log = logging.getLogger(__name__)
 
@@ -39,23 +41,37 @@ class Hub:
         """What it returns has been committed."""
         try:
             return self._answer(call, argument)
+        except Unavailable:
+            self.holds.reprieve()
+            raise
         except StoreError as error:
             log.warning("a caller is told to try later: %s", error)
             self.holds.reprieve()
             raise StoreError("the hub cannot write to its disk. Nothing was changed.") from None
 
     async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            for part in (self.books.outbox, self.treasury):
-                if part:
-                    nursery.start_soon(part.run)
-            while True:
-                await self.books.clock.sleep(_LAPSE_EVERY_MS)
-                try:
-                    self.holds.lapse(_LAPSE_EVERY_MS)
-                except StoreError as error:
-                    log.warning("holds cannot lapse for now: %s", error)
-                    self.holds.reprieve()
+        """The work that no request asks for. Of the processes on one database, one does it at a time."""
+        books = self.books
+        self.holds.reprieve()
+        books.outbox = Outbox(books.sql, books.clock, HOOK, books.hook) if books.hook else None
+        try:
+            async with trio.open_nursery() as nursery:
+                for part in (books.outbox, self.treasury):
+                    if part:
+                        nursery.start_soon(books.sql.run, part.run)
+                await self._keep_lapsing()
+        finally:
+            books.outbox = None
+
+    async def _keep_lapsing(self) -> None:
+        while True:
+            await self.books.clock.sleep(_LAPSE_EVERY_MS)
+            try:
+                self.holds.lapse(_LAPSE_EVERY_MS)
+                self.holds.forget_old_ends()
+            except StoreError as error:
+                log.warning("holds cannot lapse for now: %s", error)
+                self.holds.reprieve()
 
     def _answer(self, call: Call, argument: object) -> object:
         match call:

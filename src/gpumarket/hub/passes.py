@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from gpumarket.hub.books import FEES, OUTSIDE, Account, Books, Pocket
+from gpumarket.hub.database import HUB
 from gpumarket.lease.hub.payout import PASS_TYPE
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd
@@ -20,21 +21,22 @@ class Passes:
         """The operator's grant. The same reference again gives the same pass."""
         if self._books.terms.vault:
             raise CannotDo("wrong_kind", "a USDC hub grants no credit. Buyers use `gpumarket wallet fund`.")
-        with self._books.sql.atomic():
+        with self._books.sql.locking(HUB, payer):
             return self.issue(payer, amount, {"source": "credit", "nonce": reference})
 
     def collect(self, payer: str, reference: str) -> Record:
         """Move the fees into the balance of a key, which can spend or withdraw them."""
         payment = {"source": "fees", "nonce": reference}
-        if earlier := self.issued_for(payment):
-            return self.issue(payer, read_usd(str(earlier.body["capUsd"])), payment)
-        if not (amount := self._books.balance(FEES)):
-            raise CannotDo("insufficient_funds", "there are no fees to collect.")
-        with self._books.sql.atomic():
+        with self._books.sql.locking(HUB, payer):
+            if earlier := self.issued_for(payment):
+                return self.issue(payer, read_usd(str(earlier.body["capUsd"])), payment)
+            self._books.sql.gather_fees()
+            if not (amount := self._books.balance(FEES)):
+                raise CannotDo("insufficient_funds", "there are no fees to collect.")
             return self.issue(payer, amount, payment)
 
     def issue(self, payer: str, amount: int, payment: Mapping[str, str]) -> Record:
-        """In the caller's transaction."""
+        """In the caller's transaction, which has locked the payer and `HUB`."""
         books, cap = self._books, format_usd(amount)
         if earlier := self.issued_for(payment):
             if (earlier.body["payer"], earlier.body["capUsd"]) != (payer, cap):

@@ -1,7 +1,5 @@
 """A key's account: its balances, its payout address, and its requests to be paid out."""
 
-import sqlite3
-
 from gpumarket.hub import standing
 from gpumarket.hub.books import UNCHECKED, Account, Books, Pocket
 from gpumarket.hub.cash_outs import ASKED, CashOuts, cash_out_id
@@ -14,6 +12,7 @@ from gpumarket.records.money import format_usd, read_usd, short_usd
 from gpumarket.records.record import Record
 from gpumarket.records.sealing import seal
 from gpumarket.records.units import DAY_MS, format_instant
+from gpumarket.store.database import Row, first
 
 ADDRESS_WAIT_MS = DAY_MS  # Time for an owner to notice that a thief has changed it.
 
@@ -29,6 +28,10 @@ class Payees:
         self._cash_outs = cash_outs
 
     def account(self, key: str) -> dict[str, object]:
+        with self._books.sql.snapshot():
+            return self._account(key)
+
+    def _account(self, key: str) -> dict[str, object]:
         books, rows, value = self._books, self._books.sql.rows, self._books.sql.value
         payee = self._payee(key)
         holds = rows(
@@ -71,21 +74,21 @@ class Payees:
                 raise BadInput(
                     "payTo is the hub's or the token's own address, where the money would be lost."
                 )
-        old = self._payee(key)
-        if old is None or old["address"] != address:
-            books.require_fresh(record)
-            if old and Record.from_text(old["record"]).created_ms >= record.created_ms:
-                raise CannotDo("stale", "a later address is registered.")
-            if not books.knows(key):
-                raise CannotDo(
-                    "no_account", "this key has had no money here. Fund it or earn something first."
-                )
-            books.limit(key)
-            usable_ms = books.clock.now_ms() + (ADDRESS_WAIT_MS if old else 0)
-            with books.sql.atomic():
+        with books.sql.locking(key):
+            old = self._payee(key)
+            if old is None or old["address"] != address:
+                books.require_fresh(record)
+                if old and Record.from_text(old["record"]).created_ms >= record.created_ms:
+                    raise CannotDo("stale", "a later address is registered.")
+                if not books.knows(key):
+                    raise CannotDo(
+                        "no_account", "this key has had no money here. Fund it or earn something first."
+                    )
+                books.limit(key)
+                usable_ms = books.clock.now_ms() + (ADDRESS_WAIT_MS if old else 0)
+                books.sql.write("DELETE FROM payees WHERE key = ?", [key])
                 books.sql.write(
-                    "INSERT OR REPLACE INTO payees VALUES (?, ?, ?, ?)",
-                    [key, address, usable_ms, record.to_text()],
+                    "INSERT INTO payees VALUES (?, ?, ?, ?)", [key, address, usable_ms, record.to_text()]
                 )
         return self.account(key)
 
@@ -101,14 +104,14 @@ class Payees:
             if "note" in record.fields:
                 record.fields.text("note", MAX_NOTE)
         statement = f"{_WITHDRAWALS} AND withdrawals.nonce = ?"
-        if not books.sql.rows(statement, [key, nonce]):
-            if not is_earlier:
-                books.require_fresh(record)
-            elif books.frozen in (None, UNCHECKED) and not is_credit:
-                raise CannotDo("stale", "the books are not known to lack a payout.")
-            (self._cash_outs.admit if is_credit else self._admit)(key, amount, is_earlier)
-            books.limit(key)
-            with books.sql.atomic():
+        with books.sql.locking(key):
+            if not books.sql.rows(statement, [key, nonce]):
+                if not is_earlier:
+                    books.require_fresh(record)
+                elif books.frozen in (None, UNCHECKED) and not is_credit:
+                    raise CannotDo("stale", "the books are not known to lack a payout.")
+                (self._cash_outs.admit if is_credit else self._admit)(key, amount, is_earlier)
+                books.limit(key)
                 row = {
                     "payee": key,
                     "nonce": nonce,
@@ -143,8 +146,8 @@ class Payees:
                 "no_address", "there is no payout address. Set one with `gpumarket wallet address`."
             )
 
-    def _payee(self, key: str) -> sqlite3.Row | None:
-        return self._books.sql.row("SELECT * FROM payees WHERE key = ?", [key])
+    def _payee(self, key: str) -> Row | None:
+        return first(self._books.sql.rows("SELECT * FROM payees WHERE key = ?", [key]))
 
     def _vault(self) -> Vault:
         if self._books.terms.vault is None:
@@ -154,7 +157,7 @@ class Payees:
             )
         return self._books.terms.vault
 
-    def _withdrawal_json(self, row: sqlite3.Row) -> dict[str, object]:
+    def _withdrawal_json(self, row: Row) -> dict[str, object]:
         """Anyone may read an account, so it has no note, and the operator's reply is sealed."""
         sent = {"payTo": row["target"] or None, "transaction": row["transaction"] or None}
         if row["reply"]:

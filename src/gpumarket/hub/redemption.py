@@ -1,6 +1,7 @@
 """Redeeming vouchers: paying a seller the increase, out of its buyer's hold."""
 
 import json
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from gpumarket.hub.books import FEES, Account, Books, Pocket
@@ -50,6 +51,14 @@ class Claim(NamedTuple):
             fields.block("earlier"),
         )
 
+    def named_parties(self) -> list[str]:
+        """Unchecked, so they are good for nothing but choosing locks."""
+        keys = []
+        with suppress(BadInput):
+            keys.append(Fields({"end": self.end}).block("end").raw.get("by"))
+            keys += map(self.earlier.block("lease").raw.get, ("buyer", "seller"))
+        return [key for key in keys if isinstance(key, str)]
+
 
 class Redemption:
     def __init__(self, books: Books, holds: Holds) -> None:
@@ -60,25 +69,36 @@ class Redemption:
         """One claim or a list, in one commit. Each is judged alone, and a refused one has a `code`."""
         if isinstance(value, list) and len(value) > MAX_BATCH:
             raise BadInput(f"a list may have {MAX_BATCH} vouchers.", "too_large")
-        with self._books.sql.atomic():
-            return [self._answer(item) for item in value] if isinstance(value, list) else self._answer(value)
+        claims = [*map(_read, value if isinstance(value, list) else [value])]
+        with self._books.sql.locking(*self._parties([each for each in claims if isinstance(each, Claim)])):
+            answers = [self._answer(each) if isinstance(each, Claim) else each for each in claims]
+        return answers if isinstance(value, list) else answers[0]
 
     def earnings(self, value: object) -> Answer:
         """What a key has been paid, in all and on some leases, so that it can tell if the hub has lost any."""
         fields, sql = Fields(value), self._books.sql
         payee, leases = fields.parsed("payee", read_key), fields.texts("leases", MAX_COMPARED, 71)
-        paid = self._holds.rows.paid_on(payee, leases)
-        earned = sql.value("SELECT earned FROM accounts WHERE owner = ? AND pocket = 'free'", [payee])
+        with sql.snapshot():
+            paid = self._holds.rows.paid_on(payee, leases)
+            earned = sql.value("SELECT earned FROM accounts WHERE owner = ? AND pocket = 'free'", [payee])
         return {
             "earnedUsd": format_usd(earned or 0),
             "paidUsd": {lease: format_usd(amount) for lease, amount in paid.items()},
             "frozen": bool(self._books.frozen),
         }
 
-    def _answer(self, value: object) -> Answer:
+    def _parties(self, claims: list[Claim]) -> list[str]:
+        """Whom to lock. Of a lease that has no hold, only the claim can say."""
+        if not self._books.sql.is_shared:
+            return []
+        known = self._holds.rows.parties([claim.lease for claim in claims])
+        return [key for claim in claims for key in known.get(claim.lease) or claim.named_parties()]
+
+    def _answer(self, claim: Claim) -> Answer:
         try:  # Nothing is written until all of a claim has been read.
-            claim = Claim.read(value)
             row = self._holds.rows.get(claim.lease)
+            if row and self._books.sql.lock(row.agreement.buyer, row.agreement.seller):
+                row = self._holds.rows.get(claim.lease)  # It was opened after the locks were chosen.
             if row is None and not claim.earlier.raw:
                 return self._without_hold(claim)
             agreement, fee_bps = (row.agreement, row.fee_bps) if row else self._recalled(claim)
@@ -89,7 +109,7 @@ class Redemption:
             party = agreement.buyer if by_buyer else agreement.seller
             end = None if claim.end is None else End.verified(claim.end, agreement, party)
         except BadInput as error:
-            return {"code": error.code, "detail": str(error)}
+            return _refusal(error)
         row = row or self._holds.add(agreement, fee_bps)
         if by_buyer and not row.stopped:
             row.stopped = True
@@ -179,6 +199,17 @@ class Redemption:
             row.voucher, row.receipt = voucher.record.to_text(), receipt.to_text()
             books.tell(REDEEMED, agreement.id, total_ms, record=receipt.to_json())
         return receipt
+
+
+def _read(value: object) -> Claim | Answer:
+    try:
+        return Claim.read(value)
+    except BadInput as error:
+        return _refusal(error)
+
+
+def _refusal(error: BadInput) -> Answer:
+    return {"code": error.code, "detail": str(error)}
 
 
 def _nothing_new(voucher: Voucher, paid_ms: int) -> Answer:

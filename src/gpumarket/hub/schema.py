@@ -1,4 +1,6 @@
-"""The hub's schema. A released migration is never edited: a change is a new one below it."""
+"""The hub's schema on SQLite. A released migration is never edited: a change is a new one below it.
+
+Each change is also one of `postgres/schema.py`."""
 
 from sqlite_utils import Database, Migrations
 
@@ -126,4 +128,13 @@ def m006_tallies(db: Database) -> None:
         FROM (SELECT *, instr(coalesce("end", ''), '"reclaimed"') > 0 AS told,
             (outcome = 'dropped') * min(1, paid_ms / 600000.0) AS weight FROM holds)
         WHERE closed AND paid GROUP BY 1"""
+    )
+
+
+@migrations()
+def m007_forestalled(db: Database) -> None:
+    """Ends that came before their lease. The lease may reach another process than its end did."""
+    db.execute(
+        "CREATE TABLE forestalled (number INTEGER PRIMARY KEY, lease TEXT NOT NULL, party TEXT NOT NULL, "
+        "UNIQUE (lease, party))"
     )

@@ -5,7 +5,7 @@ from gpumarket.hub.hold_rows import HoldRow
 from gpumarket.lease.hub.receipt import fee_on
 from gpumarket.lease.hub.seller_statement import STATEMENT_TYPE, SellerStatement
 from gpumarket.lease.reliability import Tally, blame_for
-from gpumarket.store.database import Sql
+from gpumarket.store.database import Statements
 
 # The interruption of a shorter lease counts in proportion, so a rival must pay this much rent for each one.
 WHOLE_LEASE_MS = 600_000
@@ -17,7 +17,8 @@ def add_closed(books: Books, row: HoldRow) -> None:
     sums = {"served_ms": row.paid_ms, "rent": row.paid, "fees": fee_on(row.paid, row.fee_bps)}
     interruption = {blame.value: min(1, row.paid_ms / WHOLE_LEASE_MS)} if blame else {}
     tally = (_tally(books.sql, seller) or Tally()).plus(books.clock.now_ms(), **sums, **interruption)
-    books.sql.write("INSERT OR REPLACE INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [seller, *tally])
+    books.sql.write("DELETE FROM tallies WHERE seller = ?", [seller])
+    books.sql.write("INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [seller, *tally])
 
 
 def statement(books: Books, seller: str) -> object:
@@ -28,7 +29,7 @@ def statement(books: Books, seller: str) -> object:
     ).to_json()
 
 
-def of_payee(sql: Sql, key: str) -> dict[str, int]:
+def of_payee(sql: Statements, key: str) -> dict[str, int]:
     (row,) = sql.rows(
         """SELECT count(*) FILTER (WHERE outcome = 'finished') AS finished,
             count(*) FILTER (WHERE outcome = 'dropped') AS dropped,
@@ -39,7 +40,7 @@ def of_payee(sql: Sql, key: str) -> dict[str, int]:
     return dict(row)
 
 
-def of_payer(sql: Sql, key: str) -> dict[str, int]:
+def of_payer(sql: Statements, key: str) -> dict[str, int]:
     (row,) = sql.rows(
         """SELECT count(*) FILTER (WHERE outcome != 'unpaid') AS paid,
             count(*) FILTER (WHERE outcome = 'unpaid') AS unpaid,
@@ -50,6 +51,6 @@ def of_payer(sql: Sql, key: str) -> dict[str, int]:
     return dict(row)
 
 
-def _tally(sql: Sql, seller: str) -> Tally | None:
+def _tally(sql: Statements, seller: str) -> Tally | None:
     row = sql.row("SELECT * FROM tallies WHERE seller = ?", [seller])
     return Tally(*row[1:]) if row else None

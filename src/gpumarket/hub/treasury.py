@@ -2,15 +2,16 @@
 
 Each transfer is committed as an intent before it is sent, and is booked only once the chain shows it. Since an
 authorization works at most once, a crash at any point is mended by looking and sending again.
+Any process takes a deposit, and only the one that leads books and sends.
 """
 
 import hashlib
 import logging
-import sqlite3
 
 import trio
 
 from gpumarket.hub.books import OUTSIDE, UNCHECKED, Account, Books, Pocket
+from gpumarket.hub.database import HUB
 from gpumarket.hub.passes import Passes
 from gpumarket.ports.chain import Block, Chain, Proof, Transfer, Undecided
 from gpumarket.ports.clock import Alarm
@@ -18,6 +19,7 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import MAX_INTEGER
 from gpumarket.records.money import short_usd
 from gpumarket.records.record import Record
+from gpumarket.store.database import Row, first
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ MAX_PENDING = 256
 
 _LOOK_EVERY_MS = 2000
 _RESEND_AFTER_MS = 30_000
+_BOOKED_ELSEWHERE_MS = 500  # How often a deposit looks whether another process has booked it.
 
 
 class Treasury:
@@ -43,7 +46,7 @@ class Treasury:
         self._booked = trio.Event()
         self._doubt: CannotDo | None = None  # About one transfer, which holds up no other.
         self._sent_ms: dict[int, int] = {}
-        self._started_s = books.clock.now_ms() // 1000
+        self._started_s = 0
 
     async def deposit(self, payer: str, amount: int, payment: str) -> Record:
         """The pass for an x402 payment. The same payment again gives the same pass."""
@@ -64,13 +67,17 @@ class Treasury:
                 raise CannotDo(
                     "pending", "the chain has not confirmed the payment yet. Send it again to keep waiting."
                 )
-            await books.clock.sleep(until_ms - books.clock.steady_ms(), self._booked)
+            wait_ms = _BOOKED_ELSEWHERE_MS if books.sql.is_shared else until_ms - books.clock.steady_ms()
+            await books.clock.sleep(wait_ms, self._booked)
         raise CannotDo("payment_failed", "the payment expired or was cancelled, and nothing was taken.")
 
     def notice(self) -> None:
         self._alarm.ring()
 
     async def run(self) -> None:
+        """Another process may have led until now, so nothing is believed from before."""
+        self._books.frozen, self._started_s = UNCHECKED, self._books.clock.now_ms() // 1000
+        self._sent_ms.clear()
         while True:
             await self._attend()
             self.looked.set()
@@ -115,13 +122,13 @@ class Treasury:
             raise CannotDo("chain_unreachable", f"{UNCHECKED}. Try again in a moment.")
         block = await self.chain.confirmed()  # First, so that no use of it can fall before this block unseen.
         await self.chain.verify(transfer)
-        if self._intent(transfer) is None:
-            pending = self._pending()
-            if len(pending) >= MAX_PENDING or sum(row["source"] == transfer.source for row in pending) >= 4:
-                raise CannotDo("busy", "too many payments are waiting for the chain. Try again later.")
-            with self._books.sql.atomic():
+        with self._books.sql.locking(HUB):
+            if self._intent(transfer) is None:
+                sources = [row["source"] for row in self._pending()]
+                if len(sources) >= MAX_PENDING or sources.count(transfer.source) >= 4:
+                    raise CannotDo("busy", "too many payments are waiting for the chain. Try again later.")
                 self._intend(transfer, block.number, payer=payer)
-            self.notice()
+        self.notice()
 
     def _authorise_payouts(self, block: Block) -> None:
         room = MAX_PENDING - sum(bool(row["withdrawal"]) for row in self._pending())
@@ -146,11 +153,12 @@ class Treasury:
             if (outcome := await self.chain.outcome(transfer, row["since"], block)) is not True:
                 self._book_past_payout(row, transfer, outcome or None)
 
-    def _book_past_payout(self, row: sqlite3.Row, transfer: Transfer, proof: Proof | None) -> None:
+    def _book_past_payout(self, row: Row, transfer: Transfer, proof: Proof | None) -> None:
         """In one commit, so that it is never pending, and so never sent."""
-        with self._books.sql.atomic():
+        with self._books.sql.locking(HUB, row["payee"]):
             self._intend_payout(row, transfer)
-            self._book(self._pending()[-1], proof)
+            statement = "SELECT * FROM intents WHERE withdrawal = ?"
+            self._book(self._books.sql.row(statement, [row["number"]]), proof)
 
     async def _is_short(self, block: Block) -> bool:
         """As when a payout that a restored hub has forgotten is confirmed after its start."""
@@ -162,17 +170,17 @@ class Treasury:
     def _expected(self) -> int:
         return int(self._books.fact("surplus") or 0) - self._books.balance(OUTSIDE)
 
-    def _payout(self, row: sqlite3.Row, block: Block) -> Transfer:
+    def _payout(self, row: Row, block: Block) -> Transfer:
         # From the withdrawal alone, so that the token refuses to pay it twice whatever the hub has forgotten.
         nonce = "0x" + hashlib.sha256(f"{self._books.key} {row['payee']} {row['nonce']}".encode()).hexdigest()
         valid_before_s = max(block.at_s, self._books.clock.now_ms() // 1000) + VALID_FOR_S
         return self.chain.authorise(row["address"], row["amount"], nonce, valid_before_s)
 
-    def _intend_payout(self, row: sqlite3.Row, transfer: Transfer) -> None:
+    def _intend_payout(self, row: Row, transfer: Transfer) -> None:
         self._intend(transfer, row["since"], withdrawal=row["number"])
         self._books.sql.write("UPDATE withdrawals SET state = 'sending' WHERE number = ?", [row["number"]])
 
-    def _waiting(self, usable_by_ms: int = MAX_INTEGER) -> list[sqlite3.Row]:
+    def _waiting(self, usable_by_ms: int = MAX_INTEGER) -> list[Row]:
         return self._books.sql.rows(
             "SELECT withdrawals.*, address FROM withdrawals JOIN payees ON key = payee "
             "WHERE state = 'waiting' AND usable_ms <= ? ORDER BY number",
@@ -202,20 +210,25 @@ class Treasury:
         block = await self.chain.confirmed()
         self._books.block = block.number
         self._doubt = None
-        for row in self._pending():
+        pending = self._pending()
+        # One whose booking was committed, but not answered, is pending no more.
+        self._sent_ms = {
+            row["number"]: self._sent_ms[row["number"]] for row in pending if row["number"] in self._sent_ms
+        }
+        for row in pending:
             try:
                 outcome = await self.chain.outcome(_transfer(row), row["since"], block, row["transaction"])
             except Undecided as doubt:
                 self._doubt, outcome = doubt, True
             if outcome is not True:
-                with self._books.sql.atomic():
+                with self._books.sql.locking(HUB, row["payer"] or row["payee"]):
                     self._book(row, outcome or None)
                 self._sent_ms.pop(row["number"], None)
                 booked, self._booked = self._booked, trio.Event()
                 booked.set()
         return block
 
-    def _book(self, row: sqlite3.Row, proof: Proof | None) -> None:
+    def _book(self, row: Row, proof: Proof | None) -> None:
         books, number = self._books, row["withdrawal"]
         books.sql.write(
             'UPDATE intents SET state = ?, block = ?, "transaction" = ? WHERE number = ?',
@@ -257,14 +270,17 @@ class Treasury:
             "intents", {**purpose, **transfer._asdict(), "since": since, "state": "pending"}
         )
 
-    def _intent(self, transfer: Transfer) -> sqlite3.Row | None:
+    def _intent(self, transfer: Transfer) -> Row | None:
         statement = "SELECT * FROM intents WHERE source = ? AND nonce = ?"
-        return self._books.sql.row(statement, [transfer.source, transfer.nonce])
+        return first(self._books.sql.rows(statement, [transfer.source, transfer.nonce]))
 
-    def _pending(self) -> list[sqlite3.Row]:
-        return self._books.sql.rows("SELECT * FROM intents WHERE state = 'pending' ORDER BY number")
+    def _pending(self) -> list[Row]:
+        return self._books.sql.rows(
+            "SELECT intents.*, payee FROM intents LEFT JOIN withdrawals ON withdrawal = withdrawals.number "
+            "WHERE intents.state = 'pending' ORDER BY intents.number"
+        )
 
-    def _payment(self, row: sqlite3.Row) -> dict[str, str]:
+    def _payment(self, row: Row) -> dict[str, str]:
         return {
             "source": "x402",
             "network": self.chain.vault.network,
@@ -273,5 +289,5 @@ class Treasury:
         }
 
 
-def _transfer(row: sqlite3.Row) -> Transfer:
+def _transfer(row: Row) -> Transfer:
     return Transfer(*(row[name] for name in Transfer._fields))

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -32,7 +33,35 @@ def first(found: Sequence[T]) -> T | None:
     return found[0] if found else None
 
 
-class Sql:
+class Statements(ABC):
+    """What tables need of a database. A row can be read by a column's name or by its place."""
+
+    @abstractmethod
+    def atomic(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def rows(self, statement: str, parameters: Parameters = ()) -> list[Any]: ...
+
+    @abstractmethod
+    def write(self, statement: str, parameters: Parameters = ()) -> object: ...
+
+    def row(self, statement: str, parameters: Parameters = ()) -> Any:
+        """The first row, or None."""
+        return first(self.rows(statement, parameters))
+
+    def value(self, statement: str, parameters: Parameters = ()) -> Any:
+        """The first column of the first row, or None."""
+        return row[0] if (row := self.row(statement, parameters)) else None
+
+    def column(self, statement: str, parameters: Parameters = ()) -> list[Any]:
+        return [row[0] for row in self.rows(statement, parameters)]
+
+    def pairs(self, statement: str, parameters: Parameters = ()) -> dict[Any, Any]:
+        """The second column by the first."""
+        return {row[0]: row[1] for row in self.rows(statement, parameters)}
+
+
+class Sql(Statements):
     """One database. A commit is on the disk before it returns. With no path, it lives in memory."""
 
     def __init__(
@@ -88,20 +117,6 @@ class Sql:
             with self._contain(kind, row["id"]):
                 found.append(read(row))
         return found
-
-    def row(self, statement: str, parameters: Parameters = ()) -> sqlite3.Row | None:
-        return first(self.rows(statement, parameters))
-
-    def value(self, statement: str, parameters: Parameters = ()) -> Any:
-        """The first column of the first row, or None."""
-        return row[0] if (row := self.row(statement, parameters)) else None
-
-    def column(self, statement: str, parameters: Parameters = ()) -> list[Any]:
-        return [row[0] for row in self.rows(statement, parameters)]
-
-    def pairs(self, statement: str, parameters: Parameters = ()) -> dict[Any, Any]:
-        """The second column by the first."""
-        return {row[0]: row[1] for row in self.rows(statement, parameters)}
 
     def write(self, statement: str, parameters: Parameters = ()) -> int:
         """Returns how many rows it changed."""

@@ -9,7 +9,7 @@ import trio
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.settlement import Hook, HookGone
 from gpumarket.records.errors import CannotDo, TryLater
-from gpumarket.store.database import Sql, StoreError
+from gpumarket.store.database import Statements, StoreError
 from gpumarket.store.outbox import OutboxRows
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _RETRIES_AT_ONCE = 64
 class Outbox:
     """One hook's queue. A lease whose event keeps failing holds up no other lease."""
 
-    def __init__(self, sql: Sql, clock: Clock, name: str, hook: Hook) -> None:
+    def __init__(self, sql: Statements, clock: Clock, name: str, hook: Hook) -> None:
         self._sql = sql
         self._rows = OutboxRows(sql)
         self._clock = clock
