@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from gpumarket.market.book import Book
 from gpumarket.market.search.matching import match
 from gpumarket.market.search.request import Request
+from gpumarket.market.steps import finish
 from sim.market import offer
 from tests.support.records import BUYER, NOW, SELLER, STRANGER, ask
 
@@ -92,4 +93,4 @@ def test_the_book_answers_as_a_plain_scan_of_all_that_it_heard(steps):
         for each in current:
             fresh.add(each, now)
         assert (book.digest(), book.on_sale) == (fresh.digest(), fresh.on_sale)
-        assert book.depth(now).prices() == fresh.depth(now).prices()
+        assert finish(book.depth(now)).prices() == finish(fresh.depth(now)).prices()

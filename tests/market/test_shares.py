@@ -15,6 +15,7 @@ from gpumarket.market.search.misses import explain
 from gpumarket.market.search.request import Request
 from gpumarket.market.search.spread import spread
 from gpumarket.market.seniority import FIRST_SIGHT_MS, SETTLED_AFTER_MS, Rank, Seniority, medians
+from gpumarket.market.steps import finish
 from gpumarket.records.jsontext import load_json
 from gpumarket.records.keys import Identity
 from gpumarket.records.units import DAY_MS, HOUR_MS
@@ -40,7 +41,7 @@ class Market:
         return [self.seller(*offers) for _ in range(size)]
 
     def median(self):
-        return self.book.depth(NOW).prices()[0].median
+        return finish(self.book.depth(NOW)).prices()[0].median
 
     async def page(self, limit):
         async def find(limit, skip=None, **among):
@@ -65,7 +66,7 @@ def test_a_seller_counts_once_in_the_median_even_in_a_market_with_no_history():
     market = Market()
     for offers in (["0.01"] * 100, ["0.38"], ["0.39", "0.40", "0.90"], ["0.42"], ["0.44"]):
         market.seller(*offers)
-    assert [*market.book.depth(NOW).prices()[0][1:]] == [106, 106, 10_000, 400_000, 900_000]
+    assert [*finish(market.book.depth(NOW)).prices()[0][1:]] == [106, 106, 10_000, 400_000, 900_000]
 
 
 @pytest.mark.parametrize(("usd", "median"), [("0.01", 380_000), ("99", 420_000)])
@@ -86,7 +87,7 @@ def test_keys_that_have_waited_count_in_full_until_three_sellers_are_known(marke
     assert market.median() == 380_000
     market.known.clear()
     assert market.median() == 10_000
-    assert market.book.depth(NOW + HOUR_MS).prices() == []
+    assert finish(market.book.depth(NOW + HOUR_MS)).prices() == []
 
 
 def test_every_member_of_a_private_market_counts_in_full():
@@ -112,7 +113,7 @@ def test_one_keys_made_up_cards_come_after_every_other_sellers_card():
     market = Market()
     market.seller(*(offer(f"A{1000 + n // 2}") for n in range(140)))
     market.seller(offer("H100"))
-    assert market.book.depth(NOW).prices()[0].card.startswith("H100")
+    assert finish(market.book.depth(NOW)).prices()[0].card.startswith("H100")
 
 
 async def test_one_key_has_a_tenth_of_a_page_that_others_can_fill(market):

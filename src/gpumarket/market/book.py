@@ -2,16 +2,18 @@
 
 import heapq
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import StrEnum
 
 from gpumarket.market.ask import MAX_ASK_BYTES, MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.prices import Depth
+from gpumarket.market.search.backlog import Backlog
 from gpumarket.market.search.index import Index, Match
 from gpumarket.market.search.request import Request
 from gpumarket.market.seniority import Seniority
+from gpumarket.market.steps import Steps, finish
 
 BUCKETS = 256
 MAX_ASKS = 100_000
@@ -79,7 +81,8 @@ class Book:
         self._buckets: defaultdict[int, dict[AskKey, _Entry]] = defaultdict(dict)
         self._digest = [0] * BUCKETS
         self._index: Index | None = None
-        self._depth: Depth | None = None
+        self._depth: tuple[Depth, Backlog] | None = None
+        self._backlogs: list[Backlog] = []
         # Told of the old ask and the new, at every change but a refresh.
         self.watchers: list[Callable[[Ask | None, Ask | None], None]] = []
         self.version = 0  # It rises with every change but a refresh.
@@ -163,33 +166,48 @@ class Book:
         skip: Callable[[Ask], bool] | None = None,
         *,
         per_seller: int | None = None,
-        sellers: Iterable[str] | None = None,
+        sellers: Collection[str] | None = None,
     ) -> list[Match]:
         """Matching asks, cheapest first, and by seller and offer where prices are equal.
 
         `per_seller` keeps only so many of each seller's cheapest. `sellers` looks at those keys' asks alone."""
+        return finish(self.search(request, now_ms, limit, skip, per_seller, sellers))
+
+    def search(
+        self,
+        request: Request,
+        now_ms: int,
+        limit: int | None = None,
+        skip: Callable[[Ask], bool] | None = None,
+        per_seller: int | None = None,
+        sellers: Collection[str] | None = None,
+    ) -> Steps[list[Match]]:
+        """`best`, in steps."""
         self.expire(now_ms)
         if self._index is None:  # A node that only sells never searches, and is spared the work and memory.
-            self._index = Index()
-            for ask in filter(is_on_sale, self):
-                self._index.put(ask.key, ask)
-        return self._index.best(request, limit, skip, per_seller, sellers)
+            self._index = Index(dict.fromkeys(self._entries), self.get)
+            self._follow(self._index.backlog)
+        return self._index.search(request, limit, skip, per_seller, sellers)
 
     def offers(self, now_ms: int) -> Iterator[tuple[Offer, Size]]:
         """What is on sale now, and how much of each is free. A thread may read it, since asks never change."""
         self.expire(now_ms)
         return _one_of_each_seller_first(list(self))
 
-    def depth(self, now_ms: int) -> Depth:
+    def depth(self, now_ms: int) -> Steps[Depth]:
         self.expire(now_ms)
         seniority = self.seniority()
         if self._depth is None:  # As with the index, a node that does not follow the market is spared it.
-            self._depth = Depth(seniority.rank)
-            seniority.watcher = self._depth.rerank
-            for ask in self:
-                if ask.offer and is_on_sale(ask):
-                    self._depth.count(ask.seller, ask.offer, ask.free, 1)
-        return self._depth
+            depth = Depth(seniority.rank)
+            seniority.watcher = depth.rerank
+            self._depth = depth, self._follow(Backlog(dict.fromkeys(self._entries), self.get, depth.replace))
+        yield from self._depth[1].catch_up()
+        return self._depth[0]
+
+    def catch_up(self) -> Steps[None]:
+        """Index what has changed, so that the next search need not."""
+        for backlog in self._backlogs:
+            yield from backlog.catch_up()
 
     def seniority(self) -> Seniority:
         self._seniority.review(self._steady_ms)
@@ -202,6 +220,10 @@ class Book:
     def bucket(self, number: int) -> list[Ask]:
         entries = self._buckets.get(number, {})
         return [ask for key in sorted(entries) if (ask := entries[key].ask)]
+
+    def _follow(self, backlog: Backlog) -> Backlog:
+        self._backlogs.append(backlog)
+        return backlog
 
     def _admit(self, seller: _Seller, entry: _Entry | None, ask: Ask, now_ms: int) -> Outcome | None:
         if entry is None and seller.keys >= MAX_OFFERS_PER_SELLER:
@@ -227,13 +249,13 @@ class Book:
 
     def _replace(self, entry: _Entry, key: AskKey, new: Ask | None) -> None:
         old, entry.ask = entry.ask, new
-        if self._index is not None:
-            self._index.put(key, new if new and is_on_sale(new) else None)
         if old and new and old.offer is new.offer and old.free == new.free and old.hubs == new.hubs:
             self._digest[entry.bucket] ^= old.fingerprint ^ new.fingerprint
             self._bytes += len(new.packed) - len(old.packed)
             return
         self.version += 1
+        for backlog in self._backlogs:
+            backlog.note(old, new)
         for watcher in tuple(self.watchers):
             watcher(old, new)
         self._lapsed.pop(key, None)
@@ -246,10 +268,8 @@ class Book:
 
     def _count(self, ask: Ask, sign: int) -> None:
         self._digest[ask.bucket] ^= ask.fingerprint
-        self.on_sale += sign * (has_card := is_on_sale(ask))
+        self.on_sale += sign * is_on_sale(ask)
         self.current += sign
-        if self._depth and has_card and ask.offer:
-            self._depth.count(ask.seller, ask.offer, ask.free, sign)
         self._bytes += sign * len(ask.packed)
 
     def _schedule(self, entry: _Entry, key: AskKey, due_ms: int) -> None:

@@ -2,11 +2,12 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import starmap
 from typing import NamedTuple, Self
 
+from gpumarket.market.ask import Ask
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.offers.names import CardName
 from gpumarket.market.offers.offer import Offer
@@ -54,8 +55,16 @@ class _Card:
         self.cards = 0
         self.kinds = Counter[tuple[CardName, int | None]]()  # What a request looks at.
         self.rates: list[int] = []  # In order, as are those below.
-        self.rates_of: dict[str, list[int]] = {}  # By seller.
+        self.rates_of: dict[str, tuple[int, ...]] = {}  # By seller.
         self.votes: ByRank = [[] for _ in Rank]  # The median of each seller's.
+
+
+class _Seller(NamedTuple):
+    rank: Rank  # Under which its votes are.
+    titles: tuple[str, ...]
+
+
+_seller = lru_cache(1024)(_Seller)  # Most sell one card, and share this with the others who sell it.
 
 
 class Depth:
@@ -64,7 +73,7 @@ class Depth:
     def __init__(self, rank_of: Callable[[str], Rank] = lambda _: Rank.FRESH) -> None:
         self._rank_of = rank_of
         self._cards: dict[str, _Card] = {}
-        self._titles_of: dict[str, tuple[str, ...]] = {}  # By seller.
+        self._sellers: dict[str, _Seller] = {}
 
     @classmethod
     def of_catalog(cls, offers: Iterable[Offer]) -> Self:
@@ -73,6 +82,11 @@ class Depth:
         for number, offer in enumerate(offers):
             depth.count(str(number), offer, None, 1)
         return depth
+
+    def replace(self, old: Ask | None, new: Ask | None) -> None:
+        for ask, sign in ((old, -1), (new, 1)):
+            if ask and ask.offer:
+                self.count(ask.seller, ask.offer, ask.free, sign)
 
     def count(self, seller: str, offer: Offer, free: Size | None, sign: int) -> None:
         if (rate := rate_per_card(offer, free)) is None:
@@ -85,25 +99,30 @@ class Depth:
             del card.kinds[kind]
         _count_in(card.rates, rate, sign)
 
-        own, votes = card.rates_of.setdefault(seller, []), card.votes[self._rank_of(seller)]
+        self.rerank(seller, rank := self._rank_of(seller))  # It may have left the book and come back.
+        own, votes = [*card.rates_of.pop(seller, ())], card.votes[rank]
+        titles = self._sellers.pop(seller).titles if seller in self._sellers else ()
         if own:
             _count_in(votes, _middle(own), -1)
         else:
-            self._titles_of[seller] = (*self._titles_of.get(seller, ()), title)
+            titles += (title,)
         _count_in(own, rate, sign)
         if own:
             insort(votes, _middle(own))
-            return
-        del card.rates_of[seller]
-        if others := tuple(each for each in self._titles_of.pop(seller) if each != title):
-            self._titles_of[seller] = others
+            card.rates_of[seller] = tuple(own)
+        else:
+            titles = tuple(each for each in titles if each != title)
+        if titles:
+            self._sellers[seller] = _seller(rank, titles)
         if not card.rates:
             del self._cards[title]
 
-    def rerank(self, seller: str, old: Rank, new: Rank) -> None:
-        for card in map(self._cards.__getitem__, self._titles_of.get(seller, ())):
-            _count_in(card.votes[old], vote := _middle(card.rates_of[seller]), -1)
-            insort(card.votes[new], vote)
+    def rerank(self, seller: str, new: Rank) -> None:
+        if (was := self._sellers.get(seller)) and was.rank != new:
+            self._sellers[seller] = _seller(new, was.titles)
+            for card in map(self._cards.__getitem__, was.titles):
+                _count_in(card.votes[was.rank], vote := _middle(card.rates_of[seller]), -1)
+                insort(card.votes[new], vote)
 
     def prices(self, is_wanted: Callable[[CardName, int | None], bool] = lambda *_: True) -> list[CardPrices]:
         """The deepest card first."""
@@ -122,7 +141,7 @@ class Depth:
         """By sellers with a history, and then by all. A card that one key alone lists among many comes last."""
         card = self._cards[title]
         sellers, with_history = len(card.rates_of), count(card.votes[Rank.SETTLED :])
-        breadth = len(self._titles_of[next(iter(card.rates_of))]) if sellers == 1 else 0
+        breadth = len(self._sellers[next(iter(card.rates_of))].titles) if sellers == 1 else 0
         return -with_history, -sellers, breadth, -len(card.rates), title
 
 
@@ -133,5 +152,5 @@ def _count_in(rates: list[int], rate: int, sign: int) -> None:
         del rates[bisect_left(rates, rate)]
 
 
-def _middle(rates: list[int]) -> int:
-    return (rates[len(rates) // 2] + rates[(len(rates) - 1) // 2]) // 2
+def _middle(rates: Sequence[int]) -> int:
+    return rates[0] if len(rates) == 1 else (rates[len(rates) // 2] + rates[(len(rates) - 1) // 2]) // 2

@@ -34,7 +34,7 @@ class Seniority:
         self.known: Set[str] = frozenset()
         self.settled: set[str] = set()
         self.fresh: OrderedDict[str, int] = OrderedDict()  # And since when.
-        self.watcher: Callable[[str, Rank, Rank], None] = lambda *_: None
+        self.watcher: Callable[[str, Rank], None] = lambda *_: None
 
     def rank(self, seller: str) -> Rank:
         if self._is_private or seller in self.known:
@@ -62,7 +62,7 @@ class Seniority:
         self.settled.update(aged)
         for seller, old in before.items():
             if (new := self.rank(seller)) != old:
-                self.watcher(seller, old, new)
+                self.watcher(seller, new)
 
 
 def leading_rank(rates: ByRank) -> Rank:

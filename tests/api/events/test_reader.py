@@ -104,10 +104,10 @@ async def test_a_reader_past_the_ring_is_given_the_book(buyer):
 
 async def test_asks_are_kept_only_while_somebody_reads_them(buyer):
     events = Events(buyer.node)
-    assert len(buyer.node.book.watchers) == 1  # The matcher's.
+    assert len(buyer.node.book.watchers) == 2  # The matcher's and the indexer's.
     gone = place_of(reader(events, "ask"))
     await trio.sleep(ask_ring.LINGER_MS / 1000 + 1)
     await buyer.rent()
     await trio.sleep(1)
-    assert len(buyer.node.book.watchers) == 1  # The matcher's.
+    assert len(buyer.node.book.watchers) == 2  # The matcher's and the indexer's.
     assert [kind for kind, _ in drain(reader(events, "ask", gone))] == ["reset", "ask"]

@@ -12,6 +12,7 @@ from gpumarket.api.views.market import match_json
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request as MarketRequest
 from gpumarket.market.search.spread import spread
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.node import Node
 from gpumarket.records.money import MAX_MICRO_USD, format_usd
 from gpumarket.schema import views
@@ -68,4 +69,4 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
         await node.light_mode.wake()
         only, now_ms = MarketRequest.of(check(RequestJson, {"gpu": gpu})), context.clock.now_ms()
         history = node.history.prices(now_ms, history_ms) if history_ms else {}
-        return answer(views.prices_json(node.book.depth(now_ms), history, only))
+        return answer(views.prices_json(await paced(node.book.depth(now_ms)), history, only))

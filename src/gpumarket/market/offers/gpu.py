@@ -1,8 +1,10 @@
 """The `gpu` block of an offer, as OpenGPU defines it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
+
+from msgspec import Struct
 
 from gpumarket.market.offers.card_table import VENDOR_OF_WORD
 from gpumarket.market.offers.names import CardName, boxed_vram_mb, parse_name
@@ -15,8 +17,7 @@ MAX_VRAM_MB = 2**24
 _RUNTIME = re.compile(r"(cuda|rocm)[^0-9]{0,12}([0-9]+(?:\.[0-9]+)*)")
 
 
-@dataclass(frozen=True, slots=True)
-class Gpu:
+class Gpu(Struct, frozen=True, cache_hash=True):
     model: str  # As the seller spelt it.
     card: CardName
     vram_mb: int | None  # What one buyer gets: the size on the box, or less for a slice.

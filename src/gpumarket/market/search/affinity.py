@@ -26,7 +26,9 @@ _OPERATORS = "<, <=, =, !=, >, >= or :in:"
 
 
 @lru_cache(maxsize=4096)
-def as_number(text: str) -> Decimal | None:
+def as_number(text: str) -> int | Decimal | None:
+    if text.isascii() and text.isdigit():
+        return int(text)  # It is a third the size, and quicker to compare.
     return Decimal(text) if _NUMBER.fullmatch(text) else None
 
 

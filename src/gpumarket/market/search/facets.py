@@ -9,18 +9,25 @@ from typing import Any
 
 from pyroaring import BitMap
 
+from gpumarket.market.search.affinity import ORDERS
+
 STEPS_PER_DOUBLING = 8
 _MAX_UNIONS = 256
 
 Number = int | Decimal
 
 
-def step_of(number: Number, steps_per_doubling: int = STEPS_PER_DOUBLING) -> int:
-    """A coarse rank that never falls as the number rises, so that a range of numbers is a range of steps."""
+def step_of(number: Number) -> int:
+    """A coarse rank that never falls as the number rises, so that a range of numbers is a range of steps.
+
+    An even step is one round number, such as 8 or 24,576. An odd one is all that lies between two of those."""
     if number <= 0:
-        return -step_of(-number, steps_per_doubling) if number else 0
-    fraction, exponent = math.frexp(max(1e-9, min(float(number), 1e300)))
-    return int((exponent + 32 + fraction * 2) * steps_per_doubling)
+        return -step_of(-number) if number else 0
+    near = max(1e-9, min(float(number), 1e300))
+    fraction, exponent = math.frexp(near)
+    place = fraction * 2 * STEPS_PER_DOUBLING
+    below = 2 * ((exponent + 32) * STEPS_PER_DOUBLING + int(place))
+    return below + (number > near) - (number < near) if place.is_integer() else below + 1
 
 
 class Facet:
@@ -79,37 +86,41 @@ class NumberFacet:
         self._sorted: dict[int, tuple[list[Number], array[int]]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._sorted)
+        return bool(self._steps)
 
     def add(self, number: Number, slot: int) -> None:
-        step = step_of(number)
-        self._steps.add(step, slot)
-        numbers, slots = self._sorted.setdefault(step, ([], array("I")))
-        at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
-        numbers.insert(at, number)
-        slots.insert(at, slot)
+        self._steps.add(step := step_of(number), slot)
+        if step % 2:
+            numbers, slots = self._sorted.get(step) or self._sorted.setdefault(step, ([], array("I")))
+            at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
+            numbers.insert(at, number)
+            slots.insert(at, slot)
 
     def remove(self, number: Number, slot: int) -> None:
-        step = step_of(number)
-        self._steps.remove(step, slot)
-        numbers, slots = self._sorted[step]
-        at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
-        del numbers[at], slots[at]
-        if not numbers:
-            del self._sorted[step]
+        self._steps.remove(step := step_of(number), slot)
+        if step % 2:
+            numbers, slots = self._sorted[step]
+            at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
+            del numbers[at], slots[at]
+            if not numbers:
+                del self._sorted[step]
 
     def all(self) -> BitMap:
         return self._steps.where(None, lambda: lambda _: True)
 
     def where(self, op: str, bound: Number) -> BitMap:
-        """The slots whose number is <, <=, =, >= or > the bound."""
+        """The slots whose number is <, <=, =, >= or > the bound. The caller must not change the set."""
         step = step_of(bound)
-        numbers, slots = self._sorted.get(step) or ([], array("I"))
+        if step not in self._sorted:
+            return self._whole_steps(op, step)
+        numbers, slots = self._sorted[step]
         start = 0 if op[0] == "<" else (bisect_right if op == ">" else bisect_left)(numbers, bound)
         stop = len(numbers) if op[0] == ">" else (bisect_left if op == "<" else bisect_right)(numbers, bound)
-        found = BitMap() if op == "=" else self._beyond(op[0], step).copy()
+        found = BitMap() if op == "=" else self._whole_steps(op[0], step).copy()
         found.update(slots[start:stop])
         return found
 
-    def _beyond(self, side: str, step: int) -> BitMap:
-        return self._steps.where((side, step), lambda: step.__gt__ if side == "<" else step.__lt__)
+    def _whole_steps(self, op: str, step: int) -> BitMap:
+        return self._steps.where(
+            (op, step), lambda: (lambda own: ORDERS[op](own, step)) if op in ORDERS else step.__eq__
+        )

@@ -37,8 +37,18 @@ def quote(offer: Offer, request: Request) -> Quote | None:
 
 
 def match(offer: Offer, free: Size | None, request: Request) -> Quote | None:
-    candidate = Candidate(offer, free, quote(offer, request))
-    return candidate.quote if all(rule.holds(candidate) for rule in rules(request)) else None
+    return matcher(request)(offer, free)
+
+
+def matcher(request: Request) -> Callable[[Offer, Size | None], Quote | None]:
+    """`match`, for many offers."""
+    tests = [rule.holds for rule in rules(request)]
+
+    def matching(offer: Offer, free: Size | None) -> Quote | None:
+        candidate = Candidate(offer, free, quote(offer, request))
+        return candidate.quote if all(holds(candidate) for holds in tests) else None
+
+    return matching
 
 
 def rules(request: Request) -> list[Rule]:

@@ -13,6 +13,7 @@ from gpumarket.market.book import Book
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.misses import Misses, explain
 from gpumarket.market.search.request import Request
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.core.standings import Standings
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.hub import MAX_BATCH, HubConnection
@@ -64,12 +65,14 @@ class Shortlist:
             return bool(self._obstacle(ask, request) or (skip and skip(ask)))
 
         await self._make_book_whole()
+        if sellers is None and request.sellers:
+            sellers = request.sellers
         search = partial(
-            self._book.best, request, self._clock.now_ms(), per_seller=per_seller, sellers=sellers
+            self._book.search, request, self._clock.now_ms(), per_seller=per_seller, sellers=sellers
         )
         if request.min_reliability is None:
-            return search(limit, is_out)
-        matches, found = search(None, is_out), list[Match]()
+            return await paced(search(limit, is_out))
+        matches, found = await paced(search(None, is_out)), list[Match]()
         for at in range(0, len(matches), MAX_BATCH):
             some = matches[at : at + MAX_BATCH]
             await self._standings.refresh(match.ask.seller for match in some)

@@ -9,6 +9,7 @@ from gpumarket.market.seniority import Seniority
 from gpumarket.node.context import Context
 from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL, AskForwarder
 from gpumarket.node.gossip.feed import Feed
+from gpumarket.node.gossip.indexer import keep_indexed
 from gpumarket.node.gossip.price_history import record_prices
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL, Sync
 from gpumarket.node.seller.light_mode import LightMode
@@ -46,5 +47,6 @@ class Gossip:
         context.network.serve(SYNC_PROTOCOL, self.sync.answer)
         context.network.serve(CARRY_PROTOCOL, forwarder.answer)
         nursery.start_soon(feed.run, light_mode.publish)
+        nursery.start_soon(keep_indexed, context.clock, self.book)
         nursery.start_soon(record_prices, context.clock, context.store, feed)
         start_all(nursery, self.sync, light_mode)
