@@ -220,7 +220,7 @@ def bench(
         Bench.STARTUP: (startup.measure_startup, None, (1,), (21,)),
         Bench.GROWTH: (growth.measure_growth, None, (20, 1, 100, 1), (1000, 10, 10_000, 21)),
         Bench.HISTORY: (history.measure_history, None, (100,), (30_000, 300_000)),
-        Bench.MATCHING: (matching.measure_matching, None, (2000, 200), (100_000, 3000)),
+        Bench.MATCHING: (matching.measure_matching, None, (1000, 10), (100_000, 500)),
         Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
         Bench.BIDS: (bids.measure_bids, None, (10, 1), (1000, 30)),
         Bench.JOBS: (jobs.measure_jobs, no_jobs, (4, 1, 8), (128, 5, 1024)),

@@ -94,7 +94,8 @@ class Index:
                 if ask and (offer := ask.offer) and not (skip and skip(ask)):
                     size = rung.size
                     if not (size and is_exact) or (needs and not needs.fits_in(supplied(offer, size))):
-                        if quote := (match := match or matcher(request))(offer, ask.free):
+                        match = matcher(request) if match is None else match
+                        if quote := match(offer, ask.free):
                             found.hold(Match(quote.rate or 0, quote.size, ask, offer))
                     elif found.take(Match(rung.floor, size, ask, offer)):
                         return matches
