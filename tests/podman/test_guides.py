@@ -38,6 +38,9 @@ def test_the_guides_lead_from_nothing_to_a_paid_job(rig, daemon, nvml):
     alice, bob = re.findall(r"^gpumarket\w{40,}$", said, re.MULTILINE)
 
     assert "idle" in follow("sell-my-card.md", seller, {"INVITE": f"{alice} --listen {LOOPBACK}"})
+    assert "They have no internet. With --egress" in " ".join(
+        seller.run("sell", "--price", 0.3).stderr.split()
+    )
     wait_for(lambda: operator.json("search", "--jobs"))
 
     said = follow("run-my-job.md", buyer, {"INVITE": f"{bob} --listen {LOOPBACK}", "ubuntu:24.04": rig.image})

@@ -35,6 +35,7 @@ class OfferJson(TypedDict):
     notice_ms: int | None
     job_disk_mb: int | None
     bandwidth_mbps: int | None
+    egress: bool  # Whether its jobs may reach the web.
     closes_at: Instant | None
 
 

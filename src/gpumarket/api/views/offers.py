@@ -55,6 +55,7 @@ def offer_json(
         "notice_ms": jobs.notice_ms if jobs else None,
         "job_disk_mb": jobs.disk_mb if jobs else None,
         "bandwidth_mbps": jobs.bandwidth_mbps if jobs else None,
+        "egress": bool(jobs and jobs.egress),
         "closes_at": views.instant(offer.closes_ms),
     }
 

@@ -84,7 +84,7 @@ def run(
             raise typer.Exit(130) from None
     if job["reason"] == "no_match":
         explain_book(client, order)
-        advise("To queue until a card is free, add --wait 1h.")
+        advise("To queue until a card matches, add --wait 1h.")
     if detach and job["state"] in ("pending", "running"):
         print_result(job, job["id"], as_json)
         if outputs and not client.caller.address.home:

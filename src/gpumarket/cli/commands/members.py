@@ -103,7 +103,7 @@ def revoke(context: typer.Context, name: _Name, as_json: AsJson = False) -> None
     Example: gpumarket members revoke alice
     """
     member = (client := client_of(context)).revoke(name)
-    print_result(member, f"The invite of {member['name']} is revoked.", wants_json(context, as_json))
+    print_result(member, f"{member['name']} is shut out of the market.", wants_json(context, as_json))
     shared = member.get("invite")
     if shared and any(each["name"] == shared and each["state"] == "open" for each in client.invites()):
         advise(

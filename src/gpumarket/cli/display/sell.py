@@ -39,7 +39,7 @@ def tell_plan(plan: PlanJson, node: StatusJson, *, is_allowing: bool) -> None:
         ),
         *_for_each("Heat", offers, lambda o: f"up to {o['max_temp_c']} °C" if o["max_temp_c"] else ""),
         *(
-            [("Sleep", f"a suspend would end a lease, since {plan['may_sleep']}")]
+            [("Sleep", f"A suspend would end a lease, since {plan['may_sleep']}")]
             if plan["may_sleep"]
             else []
         ),
@@ -90,6 +90,8 @@ def _market(node: StatusJson) -> str:
 
 def _jobs(offer: PlannedJson, has_buyers: bool, is_private: bool) -> str:
     words = [_whose_jobs(offer, has_buyers, is_private)]
+    if offer["jobs"] and offer.get("egress") is False:
+        words.append("They have no internet. With --egress, buyers can download packages and models.")
     if offer["jobs"] and (mbps := offer.get("bandwidth_mbps")):
         words.append(f"A job of a group may use {mbps} Mbit/s each way.")
     return " ".join([*words, *(f"However, {why}" for why in shortfalls_of(offer))])
