@@ -5,7 +5,7 @@ import json
 import sqlite3
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -59,6 +59,14 @@ class Sighting(NamedTuple):
         return str(json.loads(self.end_text)["reason"]) if self.end_text else None
 
 
+def first_ended(history: Sequence[Sighting]) -> Sighting | None:
+    return next((seen for seen in history if seen.state == "ended"), None)
+
+
+def ended_at_ms(history: Sequence[Sighting], otherwise_ms: int) -> int:
+    return seen.at_ms if (seen := first_ended(history)) else otherwise_ms
+
+
 @dataclass
 class Rent:
     """One call by a user, and what it was told."""
@@ -90,8 +98,8 @@ class Container:
     lease: str
     devices: tuple[str, ...]
     start_ms: int
-    done_ms: int  # When its work would be done,
-    end_ms: int  # and when it ends as things stand.
+    done_ms: int  # When its work would be done.
+    end_ms: int  # When it ends, unless something changes.
     cause: str | None = None
     warned_ms: int | None = None
     unwanted_ms: int | None = None  # When its notice began, if its SIGTERM was held back.
@@ -209,9 +217,8 @@ class Evidence:
     dishonest: set[str] = field(default_factory=set)
     flooders: set[str] = field(default_factory=set)  # Books may each keep a different part of their offers.
     impostors: set[str] = field(default_factory=set)  # Their cards are below the floor of any that is sold.
-    verified_jobs: set[tuple[str, str]] = field(
-        default_factory=set
-    )  # By the node, and the start of the intent.
+    # By the node, and the start of the intent.
+    verified_jobs: set[tuple[str, str]] = field(default_factory=set)
     hooked: set[str] = field(default_factory=set)
     records: dict[str, Json] = field(default_factory=dict)
     histories: dict[tuple[str, str], list[Sighting]] = field(default_factory=dict)
@@ -224,7 +231,7 @@ class Evidence:
     looks: list[Look] = field(default_factory=list)
     failures: list[tuple[int, str, str]] = field(default_factory=list)
     refusals: Counter[str] = field(default_factory=Counter)
-    excesses: dict[tuple[str, str], tuple[int, int, int]] = field(default_factory=dict)  # The size, and when.
+    excesses: dict[tuple[str, str], tuple[int, int, int]] = field(default_factory=dict)  # Size, bound, when.
     story: list[Happening] = field(default_factory=list)
     containers: list[Container] = field(default_factory=list)
     job_budgets: dict[tuple[str, str], int] = field(default_factory=dict)  # By the node and the job's id.
@@ -246,7 +253,7 @@ class Evidence:
     served: Counter[str] = field(default_factory=Counter)  # How many servers each request has reached.
     leaked_keys: list[tuple[int, str]] = field(default_factory=list)  # When, and to which seller.
     open_bids: list[tuple[str, str]] = field(default_factory=list)
-    unsettled: list[tuple[str, str]] = field(default_factory=list)  # Leases that a node still shows as that.
+    unsettled: list[tuple[str, str]] = field(default_factory=list)  # By the node and the lease.
     spells: list[Spell] = field(default_factory=list)
     auto_prices: list[AutoPrice] = field(default_factory=list)
     # For each card, the least that any person asked.
@@ -280,7 +287,7 @@ class Evidence:
         return all(self.dishonest.intersection((record["buyer"], record["seller"])) for record in parties)
 
     def absorb(self, node: str, data: bytes) -> None:
-        """Add to the trace something too frequent to tell."""
+        """Add to the trace, and not to the story, something that is too frequent to list."""
         self._trace.update(b"%d %b %b" % (self.now_ms(), node.encode(), data))
 
     def tell(self, node: str, text: str, lease: str | None = None) -> None:

@@ -12,7 +12,7 @@ from gpumarket.records.money import format_usd
 from sim.checks import check
 from sim.checks.bids import fills
 from sim.checks.finding import micro_usd
-from sim.evidence import AutoPrice, Evidence, Json
+from sim.evidence import AutoPrice, Evidence, Json, ended_at_ms
 from sim.hub_evidence import Flow, HubEvidence
 
 _HUB = "{holds} holds, ${redeemed_usd} redeemed, ${paid_out_usd} paid out, {crashes} crashes"
@@ -33,7 +33,7 @@ def sales(evidence: Evidence) -> list[Sale]:
             record = evidence.records[lease]
             card = parse_name(json.loads(record["ask"]["offer"])["gpu"]["model"]).title
             began_ms = next(seen.at_ms for seen in history if seen.started)
-            ended_ms = next((seen.at_ms for seen in history if seen.state == "ended"), evidence.now_ms())
+            ended_ms = ended_at_ms(history, evidence.now_ms())
             found.append(
                 Sale(began_ms, card, micro_usd(record["usdPerHour"]) // record["size"]["cards"], ended_ms)
             )

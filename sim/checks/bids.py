@@ -129,9 +129,8 @@ def every_bid_comes_to_an_end(evidence: Evidence) -> Iterator[Finding]:
 def the_wait_for_a_rank_is_bounded(evidence: Evidence) -> Iterator[Finding]:
     """Time is counted by what the others were paid, so a buyer's own troubles stretch it by a window at most."""
     running: defaultdict[Purse, set[str]] = defaultdict(set)
-    short: dict[
-        Purse, dict[str, int]
-    ] = {}  # While a rank is missing: what each lease had signed at the first look.
+    # While a rank is missing: what each lease had signed when that was first seen.
+    short: dict[Purse, dict[str, int]] = {}
     for seen in _bought(evidence):
         order = evidence.bids.get(purse := (seen.node, seen.bid or ""), {})
         if "replace_ms" not in order:

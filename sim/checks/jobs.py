@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpumarket.market.offers.terms import JobTerms
 from sim.checks.finding import Finding, clear_spans, honest_histories
-from sim.evidence import Container, Evidence
+from sim.evidence import Container, Evidence, ended_at_ms
 
 _NOTICED_WITHIN_MS = 600
 _STALL_MS = 5000
@@ -33,7 +33,7 @@ def a_job_costs_only_its_running_time(evidence: Evidence) -> Iterator[Finding]:
     for record, history in honest_histories(evidence, "seller"):
         last = history[-1]
         frozen_ms = _STALL_MS * any(trouble.kind == "asleep" for trouble in evidence.troubles[last.node])
-        ended_ms, ran_ms = next((seen.at_ms for seen in history if seen.state == "ended"), last.at_ms), 0
+        ended_ms, ran_ms = ended_at_ms(history, last.at_ms), 0
         if container := containers.get(last.lease):
             ran_ms = max(
                 0, min(container.end_ms + _NOTICED_WITHIN_MS + frozen_ms, ended_ms + 1) - container.start_ms

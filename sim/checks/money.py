@@ -14,7 +14,7 @@ from sim.checks.finding import (
     micro_usd,
     value_of,
 )
-from sim.evidence import Evidence, Json, Sighting
+from sim.evidence import Evidence, Json, Sighting, ended_at_ms, first_ended
 
 _STALL_MS = 5000  # A shorter freeze counts as served.
 _START_WITHIN_MS = 1_800_000
@@ -39,7 +39,7 @@ def a_buyer_signs_only_for_time_served(evidence: Evidence) -> Iterator[Finding]:
             elif is_past_limits(record, seen.signed_ms):
                 yield Finding.of(seen, f"it signed for {seen.signed_ms} ms, past its term or budget")
     for _, history in honest_histories(evidence, "seller"):
-        last = next((s for s in history if s.state == "ended"), history[-1])
+        last = first_ended(history) or history[-1]
         began_ms = next((s.at_ms for s in history if s.started), last.at_ms) - evidence.slack_ms
         away = [
             (t.start_ms + evidence.slack_ms, t.end_ms)
@@ -66,7 +66,7 @@ def a_seller_serves_one_window_unpaid(evidence: Evidence) -> Iterator[Finding]:
             if seen.served_ms - seen.signed_ms > window_ms:
                 yield Finding.of(seen, f"it served {seen.served_ms - seen.signed_ms} ms unpaid")
                 break
-        ended_ms = next((s.at_ms for s in history if s.state == "ended"), evidence.now_ms())
+        ended_ms = ended_at_ms(history, evidence.now_ms())
         steps = [b.at_ms for a, b in pairwise(history) if (a.signed_ms, a.state) != (b.signed_ms, b.state)]
         blocked = [
             (t.start_ms, t.end_ms)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from sim.checks.finding import Finding, clear_spans, honest_histories
-from sim.evidence import Evidence, Json, Spell
+from sim.evidence import Evidence, Json, Spell, ended_at_ms, first_ended
 from sim.fakes.clock import EPOCH_MS
 
 _ENDS_WITHIN_MS = {"owner": 3000, "errors": 1500, "vanished": 3000, "silent": 22_000, "hot": 22_000}
@@ -22,7 +22,7 @@ def a_card_that_is_wanted_or_ill_is_not_billed(evidence: Evidence) -> Iterator[F
     spells = _by_node(evidence)
     for _, history in honest_histories(evidence, "seller"):
         first, last = history[0], history[-1]
-        ended_ms = next((seen.at_ms for seen in history if seen.state == "ended"), evidence.now_ms())
+        ended_ms = ended_at_ms(history, evidence.now_ms())
         away = [(t.start_ms, t.end_ms) for t in evidence.troubles[last.node] if t.kind in _AWAY]
         own = [spell for spell in spells[last.node] if set(spell.devices) & set(first.devices.split(","))]
         for spell in own:
@@ -45,7 +45,7 @@ def a_card_that_is_wanted_or_ill_is_not_billed(evidence: Evidence) -> Iterator[F
 def a_lease_is_preempted_only_for_cause(evidence: Evidence) -> Iterator[Finding]:
     spells = _by_node(evidence)
     for _, history in honest_histories(evidence, "seller"):
-        first, ended = history[0], next((seen for seen in history if seen.state == "ended"), None)
+        first, ended = history[0], first_ended(history)
         why = json.loads(ended.end_text or "{}").get("why") if ended else None
         causes = (
             spell
@@ -75,7 +75,7 @@ def a_lease_keeps_to_its_closing_time(evidence: Evidence) -> Iterator[Finding]:
         closes_ms, last = _closes_ms(record), history[-1]
         troubles = evidence.troubles[last.node]
         if closes_ms and not any(trouble.kind == "clock" for trouble in troubles):
-            ended_ms = next((seen.at_ms for seen in history if seen.state == "ended"), evidence.now_ms())
+            ended_ms = ended_at_ms(history, evidence.now_ms())
             away = [(t.start_ms, t.end_ms) for t in troubles if t.kind in _AWAY]
             begin_ms = max(closes_ms - EPOCH_MS, history[0].at_ms)
             end_ms = min(ended_ms, closes_ms - EPOCH_MS + 60_000)  # No hours are closed for less.

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from sim.checks.finding import Finding, both_honest, clear_spans, honest_histories, is_past_limits, value_of
 from sim.checks.hub import had_a_wrong_clock, is_unfunded, ran_short
-from sim.evidence import Container, Evidence, Json, Sighting
+from sim.evidence import Container, Evidence, Json, Sighting, first_ended
 
 _ORDER = ["proposed", "reserved", "starting", "running", "ended"]
 _ROUND_MS = 9000  # Enough to time out one attempt, and to make the next.
@@ -44,7 +44,7 @@ def _ended_without_cause(
     evidence: Evidence, record: Json, buyers: list[Sighting], sellers: list[Sighting]
 ) -> Iterator[Finding]:
     """In the credit window before an end for silence, the two must have had no chance to talk."""
-    ends = [next((s for s in history if s.state == "ended"), None) for history in (buyers, sellers)]
+    ends = [first_ended(history) for history in (buyers, sellers)]
     first = min(filter(None, ends), key=lambda seen: seen.at_ms, default=None)
     if (
         first is None
@@ -85,7 +85,7 @@ def _waited_for_a_rank(evidence: Evidence, bought: Sighting, from_ms: int, until
 
 
 def _went_unseen(evidence: Evidence, record: Json, container: Container) -> bool:
-    """With the power, or stopped at the end of its term or budget while its node was down."""
+    """Whether it was lost in a power cut, or was stopped at its term or budget while its node was down."""
     warned_ms = container.warned_ms
     if container.cause != "stopped" or warned_ms is None:
         return container.cause == "lost"
@@ -104,9 +104,8 @@ def _hold_ran_out(evidence: Evidence, record: Json, end: Sighting, blocked: list
     if not holds:
         return False
     if end.lease in hub.lost and any(ran_short(record, [seen]) for seen in holds if not seen.closed):
-        return (
-            True  # A restored hub holds money for leases that have ended, so it may have less for this one.
-        )
+        # A restored hub holds money for leases that have ended, so it may have less for this one.
+        return True
     most = max(seen.covers for seen in holds)
     if ran_short(record, holds) and value_of(record, end.served_ms + 1) > most:
         return True
@@ -146,7 +145,7 @@ def _disagreements(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _was_pruned(evidence: Evidence, last: Sighting) -> bool:
-    """By the other side. Nothing that was paid for may be."""
+    """Whether the other side has pruned it, which it may do only to a lease that paid nothing."""
     record = evidence.records[last.lease]
     return (record["seller" if last.role == "buyer" else "buyer"], last.lease) in evidence.erased
 

@@ -15,8 +15,8 @@ from sim.hosts.machine import Machine
 
 
 async def serve_api(machine: Machine, listener: socket.socket, token: str) -> None:
-    """The client is in real time, so none of the server's patience with it may run on the market's clock."""
-    app = build_app(machine.node, url_of(listener), None, token, _FixedLinks())
+    """The client is in real time, so none of the server's timeouts may run on the market's clock."""
+    app = build_app(machine.node, url_of(listener), None, token, FixedLinks())
     app.add_middleware(_after_the_body)
     await serve_app(app, listener, idle_s=math.inf)
 
@@ -39,7 +39,7 @@ def _after_the_body(app: ASGIApp) -> ASGIApp:
     return serve
 
 
-class _FixedLinks:
+class FixedLinks:
     """In the simulator every node reaches every other, with no relay."""
 
     def unreachable(self) -> Mapping[str, str]:

@@ -9,7 +9,7 @@ from gpumarket.lease.lease import Lease, Role
 from gpumarket.market.offers.names import parse_name
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import HOUR_MS, format_duration
-from sim.evidence import Json
+from sim.evidence import Json, ended_at_ms
 from sim.hosts.machine import Machine
 
 _LOSSES = (Reason.RECLAIMED, Reason.LOST, Reason.FAILED, Reason.UNPAID)
@@ -83,7 +83,7 @@ def _span_of(buyer: Machine, lease: Lease, whole: Span) -> Span:
     history = buyer.evidence.histories[buyer.key, lease.id]
     return Span(
         next(seen.at_ms for seen in history if seen.started),
-        next((seen.at_ms for seen in history if seen.state == "ended"), whole.end_ms),
+        ended_at_ms(history, whole.end_ms),
     )
 
 

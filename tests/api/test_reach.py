@@ -10,7 +10,7 @@ from gpumarket.api.app import build_app
 from gpumarket.api.routes.job_sockets import _Session
 from gpumarket.lease.token import Scope
 from sim.market import offer
-from sim.practice.api import _FixedLinks
+from sim.practice.api import FixedLinks
 
 
 async def test_a_bids_id_leads_a_token_to_no_job_of_the_owners(market):
@@ -39,7 +39,7 @@ async def test_the_status_names_a_sold_lease_only_to_those_who_see_it(market):
     await market.add_hub()
     node = (await market.add()).node
     node.redeemer.last_error = trouble = "the hub has not settled the lease 0e94: it is frozen."
-    transport = httpx.ASGITransport(build_app(node, "http://node", None, "owner", _FixedLinks()))
+    transport = httpx.ASGITransport(build_app(node, "http://node", None, "owner", FixedLinks()))
     secrets = [node.tokens.create(scope, frozenset([scope]))[1] for scope in (Scope.BUY, Scope.SELL)]
     async with httpx.AsyncClient(transport=transport, base_url="http://node") as client:
         for secret, told in zip([*secrets, "owner"], [None, trouble, trouble], strict=True):

@@ -129,6 +129,7 @@ def test_an_operator_invites_and_a_link_joins(browse, daemon, club):
     desk.keyboard.press("Escape")
 
     dead = club.operator.json("invite", "gone")["link"]
+    expect(items(desk, "Open invites").filter(has_text="gone")).to_contain_text("For one")
     club.operator.run("invites", "revoke", "gone")
     page = open_from_menu(browse, newcomer := daemon("newcomer"), "--invite", dead)
     confirm(page, "Join")

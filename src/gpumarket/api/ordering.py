@@ -78,7 +78,7 @@ class Ordering:
             raise CannotDo(
                 "forbidden", f"the job {run.id[:8]} belongs to the token {run.token}. Resume it with that."
             )
-        old, new = self._node.context.store.runs.order_of(run.id), _without_nulls(given)
+        old, new = self._node.history.order_of_job(run.id), _without_nulls(given)
         if lost := [name for name in run.order.spec.secrets if name not in new.get("secrets", ())]:
             raise BadInput(f"secrets are not kept, so give them again: {', '.join(lost)}.")
         known = ON_A_HELD_LEASE if "lease" in new else RunJson.__annotations__

@@ -5,11 +5,11 @@ import pytest
 
 from gpumarket.api.app import build_app
 from sim.market import offer
-from sim.practice.api import _FixedLinks
+from sim.practice.api import FixedLinks
 
 
 def client_of(node):
-    transport = httpx.ASGITransport(build_app(node, "http://node", None, "owner", _FixedLinks()))
+    transport = httpx.ASGITransport(build_app(node, "http://node", None, "owner", FixedLinks()))
     return httpx.AsyncClient(
         transport=transport, base_url="http://node", headers={"authorization": "Bearer owner"}
     )

@@ -16,7 +16,7 @@ from gpumarket.records.jsontext import dump_json, load_json
 from sim.actors.members import Club
 from sim.actors.windows import Windows
 from sim.market import offer
-from sim.practice.api import _FixedLinks
+from sim.practice.api import FixedLinks
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ async def test_sleep_ends_a_lease_at_that_moment_and_selling_resumes(market, buy
 
 @pytest.fixture
 async def api(gamer):
-    transport = httpx.ASGITransport(app := build_app(gamer.node, "http://node", None, "owner", _FixedLinks()))
+    transport = httpx.ASGITransport(app := build_app(gamer.node, "http://node", None, "owner", FixedLinks()))
     async with httpx.AsyncClient(transport=transport, base_url="http://node") as client:
 
         async def call(method, path, token="owner", **body):

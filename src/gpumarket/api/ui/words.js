@@ -9,7 +9,7 @@ const CLOCK = { hour: "2-digit", minute: "2-digit", timeZoneName: "short" };
 
 export const day = formatter({ day: "numeric", month: "short" });
 export const weekdayAndTime = formatter({ weekday: "short", ...CLOCK });
-export const time = formatter(CLOCK);
+const time = formatter(CLOCK);
 export const dayAndTime = formatter({ day: "numeric", month: "short", ...CLOCK });
 
 export const count = (number, noun) => `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`;
