@@ -19,7 +19,7 @@ LIBRARIES = {
     *("typer", "annotated_doc", "shellingham", "typing_extensions", "platformdirs"),
     *("orjson", "simplejson", "nacl", "_cffi_backend", "_sodium"),
 }
-OWN_FOLDERS = {"cli", "client", "schema", "lease", "market", "records"}
+OWN_FOLDERS = {"cli", "client", "schema", "lease", "market", "records", "lazy_imports"}
 SLOW = {"asyncio", "sqlite3", "multiprocessing", "http.cookiejar", "tomllib"}
 
 

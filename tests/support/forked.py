@@ -22,7 +22,6 @@ FORKS.set_forkserver_preload(
     [
         *(f"gpumarket.{name}" for name in ("cli.main", "client.client", "daemon.serve", "daemon.serve_hub")),
         *(f"gpumarket.{name}" for name in ("daemon.launch", "daemon.process")),
-        "pydantic.v1",  # FastAPI imports it with its first route.
     ]
 )
 

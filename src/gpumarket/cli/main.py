@@ -12,7 +12,7 @@ import typer
 
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import text_option
-from gpumarket.client.lean import keep_httpx_lean
+from gpumarket.lazy_imports import keep_httpx_lean
 from gpumarket.records.errors import BadInput, CannotDo
 
 # For each panel of the help, the modules and their commands.

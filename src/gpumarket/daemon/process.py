@@ -15,11 +15,14 @@ from pathlib import Path
 import trio
 
 from gpumarket.client.home import Daemon, Home
-from gpumarket.client.lean import keep_httpx_lean
 from gpumarket.daemon.lock import holding
 from gpumarket.daemon.log import start_log
 from gpumarket.daemon.start import Start, only_error
+from gpumarket.lazy_imports import deferring, keep_httpx_lean
 from gpumarket.records.errors import BadInput, CannotDo
+
+# Until somebody asks for /openapi.json, or speaks HTTP/2.
+_SELDOM_USED = ("fastapi.openapi.models", "fastapi.security", "hypercorn.protocol.h2", "h2")
 
 
 def run_daemon(
@@ -37,12 +40,13 @@ def run_daemon(
         with holding(home.path, daemon):
             start_log(home.log_file(daemon))
             start.stage("loading its code")
-            # These imports take over a second, so the lock comes first.
+            # These imports take a second, so the lock comes first.
             gc.disable()  # What they make is kept for good, so it is never worth a collection.
-            if daemon == "node":
-                from gpumarket.daemon.serve import serve
-            else:
-                from gpumarket.daemon.serve_hub import serve
+            with deferring(*_SELDOM_USED):
+                if daemon == "node":
+                    from gpumarket.daemon.serve import serve
+                else:
+                    from gpumarket.daemon.serve_hub import serve
 
             gc.freeze()
             gc.set_threshold(20_000)  # A large book is many objects, and none of them is garbage.

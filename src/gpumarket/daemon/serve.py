@@ -27,6 +27,7 @@ from gpumarket.daemon.saved import on_kept_port
 from gpumarket.daemon.settings import Settings
 from gpumarket.daemon.start import Start, only_error
 from gpumarket.jobs.trees.store import TreeStore
+from gpumarket.lazy_imports import hiding
 from gpumarket.machine.desktop import notify
 from gpumarket.machine.image_export import export_image
 from gpumarket.machine.power import NvidiaPower
@@ -177,7 +178,8 @@ async def _serve_once(
                 )
                 next_generation(home, store)
                 network.neighbours.address_book.path = peers_file
-                app = build_app(node, urls["api"], urls.get("publish"), token, network, control)
+                with hiding("pydantic.v1"):  # FastAPI would import it, only to see that no route uses it.
+                    app = build_app(node, urls["api"], urls.get("publish"), token, network, control)
                 nursery.start_soon(app.state.staging.keep_tidy)
                 nursery.start_soon(sandbox.keep_tidy)
                 node.notices.watchers.append(lambda new: nursery.start_soon(notify, new.title, new.body))

@@ -1,8 +1,5 @@
 """Looking up a /dnsaddr address, as libp2p's bootstrap nodes and relays are usually named."""
 
-import dns.asyncresolver
-import dns.exception
-
 from gpumarket.net.addresses import DNSADDR, Endpoint, Route, routes_in
 from gpumarket.ports.network import NoAnswer
 
@@ -12,6 +9,13 @@ _MOST_FOUND = 4
 
 async def endpoints_of(route: Route) -> list[Endpoint]:
     """Those that the records give for this peer, over TCP."""
+    import dns._features
+
+    for unused in ("doh", "doq"):  # Where it finds them, it imports an HTTP client and QUIC.
+        dns._features.force(unused, False)
+    import dns.asyncresolver
+    import dns.exception
+
     waiting, found, cause = [route.endpoint], list[Endpoint](), "its records name no TCP address of that peer"
     for _ in range(_MOST_LOOKUPS):
         if not waiting:

@@ -20,6 +20,8 @@ INTERCONNECTS = ("nvlink", "nvswitch", "infinity-fabric", "pcie", "none")
 ACCESS_MODES = ("passthrough", "mig", "vgpu", "shared")
 TOKEN_NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 FILTERS = ("exclude", "gitignore")  # The fields of an order that leave files out of its inputs.
+OVERRIDES = ("workdir", "entrypoint", "user")  # Of a job. An older seller would ignore them in silence.
+NEED_TREES = ("data", "volumes", "secrets", "setup", "send_image", "idle_ms")  # And these too.
 # That one named token has staged. The owner may fill the disk, up to the reserve.
 MAX_TOKEN_BYTES = 32 * 2**30
 RESERVE_BYTES = 2**30  # Left free, for the database.

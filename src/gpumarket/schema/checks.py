@@ -13,8 +13,8 @@ from gpumarket.market.offers.images import Image
 from gpumarket.market.offers.labels import LABEL_KEY
 from gpumarket.market.offers.names import parse_name
 from gpumarket.market.search.affinity import Affinity
-from gpumarket.market.search.request import OVERRIDES, cuda_rule, models_of
-from gpumarket.records.bounds import FILTERS
+from gpumarket.market.search.request import cuda_rule, models_of
+from gpumarket.records.bounds import FILTERS, OVERRIDES
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.fields import MAX_INTEGER, Fields
 from gpumarket.records.money import maybe_usd, usd_of

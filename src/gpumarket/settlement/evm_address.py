@@ -1,7 +1,5 @@
 """EVM addresses as people type them."""
 
-from Crypto.Hash import keccak
-
 from gpumarket.lease.hub.payout import read_address
 from gpumarket.records.errors import BadInput, quoted
 
@@ -16,6 +14,8 @@ def typed_address(text: str) -> str:
 
 
 def checksummed(address: str) -> str:
+    from Crypto.Hash import keccak
+
     digits = address[2:].lower()
     mask = keccak.new(data=digits.encode(), digest_bits=256).hexdigest()
     return "0x" + "".join(c.upper() if bit >= "8" else c for c, bit in zip(digits, mask, strict=False))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import segno
 from fastapi import APIRouter, Request, Response
 
 from gpumarket.api.idempotency import once
@@ -56,6 +55,8 @@ def add_invite_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         return terms
 
     def one(row: InviteRow | None, peers: list[str]) -> Response:
+        import segno
+
         shape = _invite_json(node, row, peers)
         # The best of the eight masks takes long to find, and matters little for data as random as this.
         code = segno.make(shape["link"], micro=False, mask=0)

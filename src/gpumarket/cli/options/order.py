@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import address_of, given, split_pair, text_option
 from gpumarket.client.conversions import converted, unit_example, with_node_paths
-from gpumarket.records.bounds import MAX_TERM_MS
+from gpumarket.records.bounds import MAX_TERM_MS, NEED_TREES, OVERRIDES
 from gpumarket.records.errors import BadInput, CannotDo, printable, quoted, suggestion, within
 from gpumarket.records.units import format_bandwidth, format_duration
 from gpumarket.schema.fields import Field, Json, fields_of, keyword_of
@@ -143,8 +143,6 @@ def check_here(shape: Any, order: Json) -> None:
 
 def request_of(order: Mapping[str, object]) -> RequestJson:
     """With all that the order's job asks of a seller, so that a search finds what the order would."""
-    from gpumarket.market.search.request import NEED_TREES, OVERRIDES
-
     request = {name: value for name, value in order.items() if name in RequestJson.__annotations__}
     needs = {"overrides": OVERRIDES, "trees": NEED_TREES}
     return cast(RequestJson, request | {name: True for name, keys in needs.items() if order.keys() & keys})

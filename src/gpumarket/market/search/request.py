@@ -8,10 +8,8 @@ from typing import Any, Self
 from gpumarket.market.offers.images import Image
 from gpumarket.market.offers.names import CardName, parse_name
 from gpumarket.market.search.affinity import Affinity
+from gpumarket.records.bounds import NEED_TREES, OVERRIDES
 from gpumarket.records.money import maybe_usd
-
-OVERRIDES = ("workdir", "entrypoint", "user")  # Of a job. An older seller would ignore them in silence.
-NEED_TREES = ("data", "volumes", "secrets", "setup", "send_image", "idle_ms")  # And these too.
 
 
 @dataclass(frozen=True, slots=True)
