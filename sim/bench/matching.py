@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gpumarket.market.ask import Ask, write_ask
 from gpumarket.market.book import Book
@@ -38,7 +38,7 @@ _VRAMS_MB = sorted({vram_gb * 1024 for _, vram_gb, _, _ in _CARDS})
 _REST = ("rate", "seller", "card", "vram_mb", "country", "gflops", "mbps", "vcpu", "ram_mb")
 _INDEXES = (
     *((), ("card",), ("country",), ("card", "country"), ("vram_mb",), ("country", "vram_mb")),
-    *(("gflops",), ("mbps",), ("card", "gflops"), ("country", "gflops"), ("ram_mb",)),
+    *(("gflops",), ("mbps",), ("card", "gflops"), ("card", "mbps"), ("country", "gflops"), ("ram_mb",)),
 )
 _TRIALS = 15  # Of each plan, for each kind of request.
 
@@ -71,7 +71,10 @@ def measure_matching(asks: int, requests: int) -> Json:
             new = held[number] = _ask(number, held[number].seq + 1, random)
             changed = _timed(partial(change, new))[1], _timed(table.updating(new))[1]
             request = Request.of(asked := _requests(random)[kind])
-            sides = [partial(book.best, request, 0, 10), table.query(request, plans[kind])]
+            sides: list[Callable[[], Any]] = [
+                partial(book.best, request, 0, 10),
+                table.query(request, plans[kind]),
+            ]
             step = 1 if turn % 2 else -1  # Each goes first as often as the other.
             (ours, our_us), (theirs, their_us) = [_timed(side) for side in sides[::step]][::step]
             if [(match.rate, match.ask.seller) for match in ours] != theirs:
@@ -198,6 +201,7 @@ def _requests(random: Random) -> dict[str, Json]:
         "any card": {},
         "model": {"gpu": [model]},
         "model, country": {"gpu": [model], "affinities": [country]},
+        "model, labels": {"gpu": [model], "affinities": [speeds[1]]},
         "model, size, price": {"gpu": [model, random.choice(_CARDS)[0]], "count": count, "max_price": limit},
         "VRAM, size": {"vram_mb": vram_mb, "count": random.choice([1, count])},
         "VRAM, country": {"vram_mb": vram_mb, "affinities": [country]},

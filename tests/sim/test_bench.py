@@ -8,7 +8,7 @@ from sim.bench.redemption import measure_redemption
 
 def test_the_book_and_sqlite_give_the_same_answers_to_every_kind_of_request():
     figures = measure_matching(1500, 20)  # It raises if they differ.
-    assert 0 < figures["matching_nothing"] < 100 and len(figures["kinds"]) == 10
+    assert 0 < figures["matching_nothing"] < 100 and len(figures["kinds"]) == 11
 
 
 @pytest.mark.usefixtures("forked_launches")

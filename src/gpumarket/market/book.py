@@ -185,7 +185,7 @@ class Book:
         """`best`, in steps."""
         self.expire(now_ms)
         if self._index is None:  # A node that only sells never searches, and is spared the work and memory.
-            self._index = Index(dict.fromkeys(self._entries), self.get)
+            self._index = Index(self._entries, self.get)
             self._follow(self._index.backlog)
         return self._index.search(request, limit, skip, per_seller, sellers)
 

@@ -3,10 +3,11 @@
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Self
+
+from msgspec import Struct
 
 from gpumarket.market.offers.labels import LABEL_KEY, Labels, plain_value
 from gpumarket.records.errors import BadInput, quoted
@@ -41,8 +42,7 @@ def _as_version(text: str) -> tuple[str | None, tuple[int, ...]] | None:
     return found[1], tuple(map(int, re.sub(r"(\.0+)+$", "", found[2]).split(".")))
 
 
-@dataclass(frozen=True, slots=True)
-class Affinity:
+class Affinity(Struct, frozen=True):
     key: str
     op: str
     value: str

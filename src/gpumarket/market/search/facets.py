@@ -1,11 +1,10 @@
 """Sets of asks by one attribute each, as compressed bitmaps of their slots in the index."""
 
 import math
-from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
-from typing import Any
+from operator import eq, ge, le
+from typing import Any, TypeVar
 
 from pyroaring import BitMap
 
@@ -14,7 +13,11 @@ from gpumarket.market.search.affinity import ORDERS
 STEPS_PER_DOUBLING = 8
 _MAX_UNIONS = 256
 
+T = TypeVar("T")
 Number = int | Decimal
+Cut = tuple[
+    dict[int, Number], Callable[[Number, Number], bool], Number
+]  # Slots' numbers, a test and its bound.
 
 
 def step_of(number: Number) -> int:
@@ -45,6 +48,12 @@ class Facet:
     def __bool__(self) -> bool:
         return bool(self._sets_of)
 
+    def __contains__(self, value: Hashable) -> bool:
+        return value in self._sets_of
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._sets_of)
+
     def add(self, value: Hashable, slot: int) -> None:
         if value not in self._sets_of:
             self._sets_of[value] = [
@@ -61,13 +70,13 @@ class Facet:
         if not self._sets_of[value][0]:
             del self._sets_of[value]
 
-    def where(self, rule: Hashable, make_test: Callable[[], Callable[[Any], bool]]) -> BitMap:
+    def where(self, rule: Hashable, make_test: Callable[[T], Callable[[Any], bool]], of: T) -> BitMap:
         """The slots whose value passes. The caller must not change the set."""
         if rule not in self._unions:
             if len(self._unions) >= _MAX_UNIONS:
                 self._unions.clear()
                 self._sets_of = {value: sets[:1] for value, sets in self._sets_of.items()}
-            holds = make_test()
+            holds = make_test(of)
             passing = [sets for value, sets in self._sets_of.items() if holds(value)]
             union = BitMap.union(BitMap(), *(sets[0] for sets in passing))
             for sets in passing:
@@ -77,13 +86,13 @@ class Facet:
 
 
 class NumberFacet:
-    """Slots by a number. Whole steps come from a `Facet`, and the one step that a bound cuts from a sorted list."""
+    """Slots by a number. Whole steps come from a `Facet`. A search checks those of the step that its bound cuts."""
 
-    __slots__ = ("_sorted", "_steps")
+    __slots__ = ("_numbers", "_steps")
 
     def __init__(self) -> None:
         self._steps = Facet()
-        self._sorted: dict[int, tuple[list[Number], array[int]]] = {}
+        self._numbers: dict[int, dict[int, Number]] = {}  # By odd step, and slot.
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -91,36 +100,28 @@ class NumberFacet:
     def add(self, number: Number, slot: int) -> None:
         self._steps.add(step := step_of(number), slot)
         if step % 2:
-            numbers, slots = self._sorted.get(step) or self._sorted.setdefault(step, ([], array("I")))
-            at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
-            numbers.insert(at, number)
-            slots.insert(at, slot)
+            self._numbers.setdefault(step, {})[slot] = number
 
     def remove(self, number: Number, slot: int) -> None:
         self._steps.remove(step := step_of(number), slot)
         if step % 2:
-            numbers, slots = self._sorted[step]
-            at = bisect_left(slots, slot, bisect_left(numbers, number), bisect_right(numbers, number))
-            del numbers[at], slots[at]
-            if not numbers:
-                del self._sorted[step]
+            del self._numbers[step][slot]
+            if not self._numbers[step]:
+                del self._numbers[step]
 
     def all(self) -> BitMap:
-        return self._steps.where(None, lambda: lambda _: True)
+        return self._steps.where(None, _step_test, (ge, -math.inf))
 
-    def where(self, op: str, bound: Number) -> BitMap:
-        """The slots whose number is <, <=, =, >= or > the bound. The caller must not change the set."""
-        step = step_of(bound)
-        if step not in self._sorted:
-            return self._whole_steps(op, step)
-        numbers, slots = self._sorted[step]
-        start = 0 if op[0] == "<" else (bisect_right if op == ">" else bisect_left)(numbers, bound)
-        stop = len(numbers) if op[0] == ">" else (bisect_left if op == "<" else bisect_right)(numbers, bound)
-        found = BitMap() if op == "=" else self._whole_steps(op[0], step).copy()
-        found.update(slots[start:stop])
-        return found
+    def where(self, op: str, bound: Number) -> tuple[BitMap, Cut | None]:
+        """The slots whose number may be <, <=, =, >= or > the bound, and which of them are still to be checked."""
+        step, holds = step_of(bound), ORDERS.get(op, eq)
+        rule = (_WIDER[op[0]] if step % 2 else holds, step)
+        cut = (self._numbers[step], holds, bound) if step in self._numbers else None
+        return self._steps.where(rule, _step_test, rule), cut
 
-    def _whole_steps(self, op: str, step: int) -> BitMap:
-        return self._steps.where(
-            (op, step), lambda: (lambda own: ORDERS[op](own, step)) if op in ORDERS else step.__eq__
-        )
+
+_WIDER = {"<": le, "=": eq, ">": ge}
+
+
+def _step_test(rule: tuple[Callable[[Any, Any], bool], float]) -> Callable[[int], bool]:
+    return lambda step: rule[0](step, rule[1])

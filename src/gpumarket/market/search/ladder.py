@@ -1,131 +1,143 @@
 """The asks that can serve one count of cards, from the cheapest upward."""
 
-import heapq
 from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
-from itertools import chain
+from itertools import islice
 from operator import and_
+from typing import Protocol
 
-from msgspec import Struct
 from pyroaring import BitMap
 
-from gpumarket.market.ask import AskKey
+from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.offers.pricing import Size
 
+
+class Held(Protocol):
+    """Where the book keeps the current ask of a key."""
+
+    @property
+    def ask(self) -> Ask | None: ...
+
+
+# A rate that no choice of processors and memory goes under, the ask's key and slot, and the size with those
+# as stated. The size is None where they have ranges, so that each request has to be priced for itself.
+Rung = tuple[int, AskKey, int, Size | None, Held]
+Place = tuple[int, AskKey, int]  # Between two rungs.
+
 _LONGEST_CHUNK = 128
-_FEW = 24  # Candidates that are quicker to sort than to sift further.
+_FIRST_CHUNKS = 3  # Of a search whose sets are dense. It seldom needs more, and is spared joining the sets.
+_FEW = 32  # Candidates that are quicker to sort than to sift further.
 
 
-class Rung(Struct, order=True, gc=False):
-    floor: int  # A rate that no choice of processors and memory goes under.
-    key: AskKey
-    slot: int
-    size: Size | None  # With those as stated. None where they have ranges, so that each request is priced.
-
-
-class _Run:
-    """Rungs in order, in chunks. Each chunk has a bitmap, so one with no candidate is passed over unread."""
-
-    __slots__ = ("_chunks", "_firsts", "_slots")
+class Ladder:
+    """All rungs are in order in chunks. Each chunk, and each doubling of the price, has a bitmap of its slots,
+    so those with no candidate are passed over unread. A rung is also in a few runs, which are plain lists."""
 
     def __init__(self) -> None:
+        self.rungs: dict[int, Rung] = {}
+        self.ranged = 0  # Those with no size.
+        self.runs: dict[str | None, dict[Hashable, list[Rung]]] = {}  # By country, or None, and kind of card.
         self._chunks: list[list[Rung]] = [[]]
         self._slots = [BitMap()]
-        self._firsts: list[Rung] = []  # Where each chunk but the first begins.
+        self._firsts: list[Place] = []  # Where each chunk but the first begins.
+        self._bands: dict[int, BitMap] = {}  # In order. A price has at most 50 doublings, so none is removed.
 
-    def add(self, rung: Rung) -> None:
-        at = bisect_right(self._firsts, rung)
-        insort(chunk := self._chunks[at], rung)
-        self._slots[at].add(rung.slot)
+    def add(self, rung: Rung, kind: Hashable, countries: Iterable[str | None]) -> None:
+        floor, _, slot, size, _ = rung
+        self.rungs[slot] = rung
+        self.ranged += size is None
+        for country in countries:
+            insort(self.runs.setdefault(country, {}).setdefault(kind, []), rung)
+        if floor.bit_length() not in self._bands:
+            self._bands = dict(sorted({**self._bands, floor.bit_length(): BitMap()}.items()))
+        self._bands[floor.bit_length()].add(slot)
+        insort(chunk := self._chunks[at := bisect_right(self._firsts, rung)], rung)
+        self._slots[at].add(slot)
         if len(chunk) > _LONGEST_CHUNK:
             upper = chunk[len(chunk) // 2 :]
-            del chunk[len(chunk) // 2 :]
-            moved = BitMap([each.slot for each in upper], optimize=False)
+            moved = BitMap([each[2] for each in upper], optimize=False)
+            self._chunks[at : at + 1] = chunk[: len(chunk) // 2], upper
             self._slots[at : at + 1] = self._slots[at] - moved, moved
-            self._chunks.insert(at + 1, upper)
-            self._firsts.insert(at, upper[0])
+            self._firsts.insert(at, upper[0][:3])
 
-    def remove(self, rung: Rung) -> None:
+    def discard(self, slot: int, kind: Hashable, countries: Iterable[str | None]) -> None:
+        if (rung := self.rungs.pop(slot, None)) is None:
+            return
+        self.ranged -= rung[3] is None
+        for country in countries:
+            run = self.runs[country][kind]
+            del run[bisect_left(run, rung)]
+            if not run:
+                del self.runs[country][kind]
+                if not self.runs[country]:
+                    del self.runs[country]
+        self._bands[rung[0].bit_length()].remove(slot)
         chunk = self._chunks[at := bisect_right(self._firsts, rung)]
         del chunk[bisect_left(chunk, rung)]
-        self._slots[at].remove(rung.slot)
-        if (
-            at
-            and len(chunk) + len(self._chunks[at - 1]) <= _LONGEST_CHUNK // 2 + (not chunk) * _LONGEST_CHUNK
-        ):
+        self._slots[at].remove(slot)
+        at = at or 1
+        if at < len(self._chunks) and (not chunk or sum(map(len, self._chunks[at - 1 : at + 1])) < _FEW):
             self._chunks[at - 1] += self._chunks.pop(at)
             self._slots[at - 1] |= self._slots.pop(at)
             del self._firsts[at - 1]
 
-    def climb(
-        self, sets: Sequence[BitMap], rungs: dict[int, Rung], after: Rung | None
-    ) -> Iterator[Iterable[Rung]]:
-        """It may begin a little before `after`."""
-        chunks, slots = self._chunks, self._slots
-        for at in range(bisect_right(self._firsts, after) if after else 0, len(chunks)):
-            hits = slots[at]
-            for passing in sets:
-                hits = hits & passing
-            if count := len(hits):
-                if count == len(chunks[at]):
-                    yield chunks[at]
-                elif count > _FEW // 2:
-                    yield _among(chunks[at], hits)
-                else:
-                    yield sorted(map(rungs.__getitem__, hits))
+    def of_kinds(
+        self, kinds: Iterable[Hashable], country: str | None, after: Place | None, most: int
+    ) -> list[Rung]:
+        """The next rungs of these kinds of card. Fewer than `most` are all that there are."""
+        if country not in self.runs:
+            return []
+        runs = [*filter(None, map(self.runs[country].get, kinds))]
+        if after:
+            runs = [run[at : at + most] for run in runs if (at := bisect_right(run, after)) < len(run)]
+        runs.sort()
+        found = runs[0][:most] if runs else []
+        for run in runs[1:]:
+            if len(found) == most and run[0] > found[-1]:
+                break
+            found += run[:most]
+            found.sort()
+            del found[most:]
+        return found
 
-
-class Ladder:
-    """Has each rung twice: among those of its chip, and among those of its doubling of the price."""
-
-    def __init__(self) -> None:
-        self._rungs: dict[int, Rung] = {}
-        self._by_chip = defaultdict[str, _Run](_Run)
-        # In order. A price has at most 50 doublings, so none is ever removed.
-        self._bands: dict[int, tuple[BitMap, _Run]] = {}
-
-    def add(self, rung: Rung, chip: str | None) -> None:
-        if (band := rung.floor.bit_length()) not in self._bands:
-            self._bands = dict(sorted({**self._bands, band: (BitMap(), _Run())}.items()))
-        self._rungs[rung.slot] = rung
-        slots, run = self._bands[band]
-        slots.add(rung.slot)
-        run.add(rung)
-        if chip:
-            self._by_chip[chip].add(rung)
-
-    def discard(self, slot: int, chip: str | None) -> None:
-        if rung := self._rungs.pop(slot, None):
-            slots, run = self._bands[rung.floor.bit_length()]
-            slots.remove(slot)
-            run.remove(rung)
-            if chip:
-                self._by_chip[chip].remove(rung)
-
-    def climb(self, sets: Sequence[BitMap], chips: Sequence[str], after: Rung | None) -> Iterator[Rung]:
-        """The rungs that are in all the sets, in order. If there are `chips`, no other is in all the sets."""
-        if len(chips) == 1:
-            rungs = chain.from_iterable(self._by_chip[chips[0]].climb(sets, self._rungs, after))
-            return filter(after.__lt__, rungs) if after else rungs
-        if chips:
-            return iter(heapq.merge(*[self.climb(sets, (chip,), after) for chip in chips]))
-        rungs = chain.from_iterable(self._climb_bands(sets, after))
-        return filter(after.__lt__, rungs) if after else rungs
-
-    def _climb_bands(self, sets: Sequence[BitMap], after: Rung | None) -> Iterator[Iterable[Rung]]:
-        candidates = reduce(and_, sorted(sets, key=len)) if sets else None
-        for band, (slots, run) in self._bands.items():
-            if after and band < after.floor.bit_length():
+    def among(self, sets: Sequence[BitMap], is_dense: bool, after: Place | None, most: int) -> list[Rung]:
+        """The next rungs that are in all the sets. Fewer than `most` are all that there are."""
+        found: list[Rung] = []
+        at = bisect_right(self._firsts, after) if after else 0
+        while is_dense and at < len(self._chunks) and (not sets or at < _FIRST_CHUNKS):
+            self._sift(at, sets, after, most, found)
+            if len(found) == most:
+                return found
+            at += 1
+        if at == len(self._chunks):
+            return found
+        after = max(after or (0, ("", ""), 0), self._firsts[at - 1]) if at else after
+        candidates = reduce(and_, sets)
+        for band, slots in self._bands.items():
+            if (after and band < after[0].bit_length()) or not slots.intersect(candidates):
                 continue
-            if candidates is None:
-                yield from run.climb((), self._rungs, after)
-            elif (count := slots.intersection_cardinality(candidates)) > _FEW:
-                yield from run.climb((candidates,), self._rungs, after)
-            elif count:
-                yield sorted(map(self._rungs.__getitem__, slots & candidates))
+            if len(hits := slots & candidates) <= _FEW:
+                rungs = sorted(map(self.rungs.__getitem__, hits))
+                found += rungs[bisect_right(rungs, after) if after else 0 :][: most - len(found)]
+            else:
+                first = max(at, bisect_right(self._firsts, (1 << band >> 1,)))
+                for number in range(first, bisect_right(self._firsts, (1 << band,)) + 1):
+                    if self._slots[number].intersect(hits):
+                        self._sift(number, (hits,), after, most, found)
+                        if len(found) == most:
+                            break
+            if len(found) == most:
+                break
+        return found
 
-
-def _among(rungs: list[Rung], slots: BitMap) -> Iterator[Rung]:
-    return (rung for rung in rungs if rung.slot in slots)
+    def _sift(
+        self, at: int, sets: Sequence[BitMap], after: Place | None, most: int, found: list[Rung]
+    ) -> None:
+        rungs = self._chunks[at]
+        hits = reduce(and_, sets, self._slots[at]) if sets else None
+        if hits is not None and len(hits) <= _FEW // 2:
+            rungs, hits = sorted(map(self.rungs.__getitem__, hits)), None
+        if after:
+            rungs = rungs[bisect_right(rungs, after) :]
+        found += islice(rungs if hits is None else (r for r in rungs if r[2] in hits), most - len(found))
