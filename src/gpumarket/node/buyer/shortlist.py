@@ -32,7 +32,7 @@ _ADVICE = {
     "--for": "closing before that much time has passed.",
     "jobs": "not set up to run jobs.",
     "trust": "open for jobs only through a hub, or to keys named with `sell --allow KEY`.",
-    "--egress": "closed to the internet.",
+    "--egress": "closed to the internet. Its seller can open it with `sell --egress`.",
     "overrides": "from a seller whose gpumarket is too old for --workdir, --entrypoint and --user.",
     "trees": "from a seller whose gpumarket is too old for --data, --volume, --secret, --setup and the like.",
     "--image": "restricted to other images.",
