@@ -61,7 +61,7 @@ def add_invite_routes(router: APIRouter, node: Node, meeting_points: Callable[[]
         # The best of the eight masks takes long to find, and matters little for data as random as this.
         code = segno.make(shape["link"], micro=False, mask=0)
         shape["qr"] = ["".join(map(str, modules)) for modules in code.matrix]
-        if member := row and context.store.members.with_code(row.code):
+        if member := row and node.history.member_with_code(row.code):
             shape["member"] = MemberViews(node, {}).shown(member)
         return answer(shape)
 

@@ -9,6 +9,7 @@ class History:
         self.lease, self.lease_number = store.leases.get, store.leases.number_of
         self.leases, self.bids, self.jobs = store.leases.pages, store.bids.pages, store.runs.pages
         self.order_of_job = store.runs.order_of
+        self.member_with_code = store.members.with_code
         self.has_leases = store.leases.has_any
         self.ledger = store.ledger
         self.pools, self.pool_of_bid = store.pools, store.spending.of_pool
