@@ -62,6 +62,7 @@ class Bench(StrEnum):
     FAR_RANKS = "far-ranks"
     ALL_REDUCE = "all-reduce"
     SCALE = "scale"
+    TRAFFIC = "traffic"
     PROOFS = "proofs"
     LIARS = "liars"
     LYING_MARKET = "lying-market"
@@ -202,6 +203,7 @@ def bench(
         shaped_link,
         spread,
         startup,
+        traffic,
     )
     from sim.fakes.nvml import can_build
     from sim.stand_ins import what_is_missing
@@ -237,7 +239,8 @@ def bench(
         Bench.RANKS: (groups.measure_ranks, no_jobs or groups.lacks_iperf(), (4, 10, 1), (256, 2000, 5)),
         Bench.FAR_RANKS: (groups.measure_far_ranks, no_link or groups.lacks_iperf(), (1, 1), (30, 3)),
         Bench.ALL_REDUCE: (groups.measure_all_reduce, no_link or groups.lacks_torch(), (1, 1), (50, 1)),
-        Bench.SCALE: (scale.measure_scale, None, (300, 3), (10_000, 120)),
+        Bench.SCALE: (scale.measure_scale, None, (300, 3), (100_000, 60)),
+        Bench.TRAFFIC: (traffic.measure_traffic, None, (100, 2, 1), (10_000, 95, 4)),
         Bench.PROOFS: (proofs.measure_proofs, proofs.what_is_missing(), (128, 1), (2048, 5)),
         Bench.LIARS: (liars.measure_liars, None, (1, 1, 0, 10, 1), (4, 3, 2, 100, 10)),
         Bench.LYING_MARKET: (lying_market.measure_lying_market, None, (1, 1, 1), (3, 8, 60)),

@@ -12,16 +12,19 @@ from gpumarket.lease.jobs.group import PACKET_PROTOCOL
 from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.links import LINK_PROTOCOL
 from gpumarket.lease.messages import LEASE_PROTOCOL
+from gpumarket.market.ask import read_ask
 from gpumarket.market.membership import MEMBERS_PROTOCOL
+from gpumarket.market.refresh import shortened
 from gpumarket.net.addresses import peer_id_of
 from gpumarket.net.discovery.neighbours import PEERS_PROTOCOL
 from gpumarket.net.nat.punch import PUNCH_PROTOCOL
 from gpumarket.net.nat.reach import REACH_PROTOCOL
-from gpumarket.net.network import topic_of
+from gpumarket.net.network import short_topic_of, topic_of
 from gpumarket.net.transport.circuits import HOP_PROTOCOL, STOP_PROTOCOL, pb
 from gpumarket.net.transport.member_check import DOOR_PROTOCOL
 from gpumarket.node.core.speed_test import SPEED_PROTOCOL
 from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL
+from gpumarket.node.gossip.fetcher import FETCH_PROTOCOL
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.records.keys import Identity
 from gpumarket.records.record import Record
@@ -42,6 +45,7 @@ class Malformed:
         self._market = market
         self._lease = lease
         self._papers = papers
+        self._ask = read_ask(msgpack.packb(lease["record"]["ask"]))
         self.sender = Identity(bytes(32))
         self.makers: dict[str, Callable[[], bytes]] = {
             name: lambda good=good: self._damage.packed(random.choice(good()))  # type: ignore[misc]
@@ -93,7 +97,11 @@ class Malformed:
                 {**named, "op": op, "buyer": record["buyer"], "capBps": 10**6}
                 for op in ("hold", "measure", "probe")
             ],
-            SYNC_PROTOCOL: lambda: [{"market": market, "digest": bytes(2048), "after": cursor}],
+            SYNC_PROTOCOL: lambda: [
+                {"market": market, "digest": bytes(2048), "after": cursor},
+                {"market": market, "digest": bytes(2048), "short": True, "follow": "4090,nvidia"},
+            ],
+            FETCH_PROTOCOL: lambda: [{"market": market, "tags": self._ask.tag * 3}],
             CARRY_PROTOCOL: lambda: [[{"market": market, "offerId": "x", "like": "T4"}, *self._asks()]],
             PEERS_PROTOCOL: lambda: [{"market": market, **entry}],
             PUNCH_PROTOCOL: lambda: [{"go": True, "at": "/memory/0", **entry}],
@@ -117,6 +125,13 @@ class Malformed:
         except Exception:
             return damaged
 
+    def _short_list(self) -> bytes:
+        """Mostly well formed, with a refresh of the daemon's own ask that has a byte changed."""
+        random, refresh = self._random, bytearray(shortened(self._ask) or b"")
+        refresh[random.choice([*range(12), *range(16, 20), *range(32, len(refresh))])] = random.randrange(256)
+        good = [bytes(refresh), *self._asks()]
+        return self._damage.packed(good) if random.random() < 0.03 else bytes(msgpack.packb(good))
+
     def _gossip(self) -> bytes:
         random, topic = (
             self._random,
@@ -133,6 +148,13 @@ class Malformed:
                 * random.randrange(2),
             ),
         )
+        if random.random() < 0.5:
+            follows = random.choice(["all", "none", "4090,T4", "nvidia", "x" * 64])
+            if random.random() < 0.02:
+                follows = str(random.choice(ODD))
+            short = short_topic_of(self._market)
+            rpc.subscriptions.add(subscribe=random.random() < 0.8, topicid=f"{short}/{follows}")
+            rpc.publish.add(data=self._short_list(), topicIDs=[short])
         if random.random() < 0.1:
             rpc.publish.add(
                 data=self._damage.packed(self._asks()), topicIDs=[topic], seqno=random.randbytes(8), key=b"?"

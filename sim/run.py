@@ -13,6 +13,8 @@ from random import Random
 import trio
 
 from gpumarket.lease.bid import CANCELLED
+from gpumarket.market.interest import Interest
+from gpumarket.market.offers.offer import parse_offer
 from gpumarket.records.errors import CannotDo
 from gpumarket.schema.views import lease_json
 from sim.actors.agents import Agent
@@ -24,7 +26,7 @@ from sim.actors.members import Club
 from sim.actors.people import Owner, Purse, Renter
 from sim.actors.pools import PoolUser
 from sim.checks import books
-from sim.evidence import AutoPrice, Evidence, Look
+from sim.evidence import AutoPrice, Evidence, Listed, Look
 from sim.fakes.clock import true_ms
 from sim.fakes.fabric import Line
 from sim.fakes.prover import SimProver
@@ -132,6 +134,11 @@ def populate(market: Market, plan: Plan) -> list[Owner | Renter | Agent | PoolUs
         if not follows and plan.peers > ALL_FOLLOW_UP_TO:  # The market was large before the run began.
             machine.store.notes.put("not_following", MARKET)
         following += [machine] * follows
+        wire = Random(f"{plan.seed} wire {number}")
+        machine.takes_short = plan.seed % 3 != 1 or wire.random() < 0.5  # A third of the markets are mixed.
+        if machine.takes_short and not follows and plan.peers <= ALL_FOLLOW_UP_TO and wire.random() < 0.4:
+            machine.interest = Interest.of([wire.choice(["none", *(kind.gpu for kind in scenario.sellers)])])
+            machine.large_market = float("inf")
         own = Random(f"{plan.seed} person {number}")
         purse = None
         if market.hub and own.random() < scenario.hub.share:
@@ -292,6 +299,15 @@ async def _release_all(machine: Machine) -> None:
                 await machine.release(lease)
 
 
+def _made_whole(look: Look, interest: Interest, whole: Look) -> Look:
+    """A book is judged by the part that its node follows, so the rest is taken from another."""
+
+    def part(of: Look, *, is_followed: bool) -> dict[tuple[str, str], Listed]:
+        return {k: a for k, a in of.asks.items() if interest.covers(parse_offer(a.offer).gpu) == is_followed}
+
+    return look._replace(asks=part(whole, is_followed=False) | part(look, is_followed=True))
+
+
 def _books_agree(evidence: Evidence, honest: list[Machine]) -> bool:
     leased: Counter[tuple[str, str]] = Counter()
     for last in evidence.finals():
@@ -308,6 +324,10 @@ def _books_agree(evidence: Evidence, honest: list[Machine]) -> bool:
         if machine.large_market == 0 or machine.max_asks == _SMALL_BOOK:
             continue
         look = machine.look()
+        if machine.interest.is_narrow:
+            if not looks:
+                continue
+            look = _made_whole(look, machine.interest, looks[0])
         # Only the first book and those that differ are kept, since a thousand of them take much memory.
         if not looks or any(books.disagreements(evidence, [looks[0], look])):
             looks.append(look)

@@ -11,6 +11,7 @@ from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.market.ask import write_ask
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.offers.pricing import Size
+from gpumarket.node.gossip.fetcher import FETCH_PROTOCOL
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.ports.hub import Call
 from gpumarket.ports.network import NoAnswer
@@ -66,6 +67,13 @@ class Cheat(Honest):
     def _signed(self, record: Json, **changes: object) -> Json:
         return Record.read({**record, **changes, "sigs": []}).signed_by(self.machine.identity).to_json()
 
+    def _gossip_to_all(self, data: bytes) -> None:
+        self.machine.network.whisper(data, self.machine.network.peers())
+
+    def _tell_all(self, data: bytes) -> None:
+        for peer in self.machine.network.subscribers():
+            self.machine.network.tell(peer, data)
+
     async def _send(self, peer: str, protocol: str, data: bytes) -> None:
         await self.machine.network.request(peer, protocol, data, addrs=[f"/memory/{peer}"], timeout_ms=2000)
 
@@ -76,10 +84,14 @@ class Replayer(Cheat):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._gossip: deque[bytes] = deque(maxlen=500)
+        self._short: deque[bytes] = deque(maxlen=500)
         self._requests: deque[tuple[str, str, bytes]] = deque(maxlen=100)
 
     def heard(self, data: bytes) -> None:
         self._gossip.append(data)
+
+    def heard_short(self, data: bytes) -> None:
+        self._short.append(data)
 
     def request(self, peer: str, protocol: str, data: bytes) -> bytes:
         self._requests.append((peer, protocol, data))
@@ -87,7 +99,9 @@ class Replayer(Cheat):
 
     async def act(self) -> None:
         for data in self._random.sample(self._gossip, min(20, len(self._gossip))):
-            await self.machine.network.publish(data)
+            self._gossip_to_all(data)
+        for data in self._random.sample(self._short, min(20, len(self._short))):
+            self._tell_all(data)
         for request in self._random.sample(self._requests, min(3, len(self._requests))):
             await self._send(*request)
 
@@ -174,6 +188,8 @@ class Vandal(Cheat):
     def heard(self, data: bytes) -> None:
         self._samples.append(data)
 
+    heard_short = heard
+
     def request(self, peer: str, protocol: str, data: bytes) -> bytes:
         if self.cheating and self._random.random() < 0.5:
             return self._damaged(data)
@@ -184,16 +200,14 @@ class Vandal(Cheat):
         return self.request("", protocol, data)
 
     async def act(self) -> None:
-        machine = self.machine
         if not self._flooded:
             self._flooded = True
             for first in range(0, MAX_OFFERS_PER_SELLER + 50, 51):
-                await machine.network.publish(
-                    join_list([self._empty_ask(n) for n in range(first, first + 51)])
-                )
+                self._gossip_to_all(join_list([self._empty_ask(n) for n in range(first, first + 51)]))
         elif self._random.random() < 0.2:
-            await machine.network.publish(self._damaged(self._random.choice(self._samples)))
-        for protocol in (LEASE_PROTOCOL, SYNC_PROTOCOL):
+            send = self._random.choice([self._gossip_to_all, self._tell_all])
+            send(self._damaged(self._random.choice(self._samples)))
+        for protocol in (LEASE_PROTOCOL, SYNC_PROTOCOL, FETCH_PROTOCOL):
             victim = self._random.choice(list(self._evidence.names))
             await self._send(victim, protocol, self._damaged(self._random.choice(self._samples)))
 

@@ -24,6 +24,7 @@ from gpumarket.net.libp2p_patches.frames import Frames
 from gpumarket.net.network import Libp2pNetwork, Options, open_network
 from gpumarket.net.transport.member_check import DOOR_PROTOCOL
 from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL
+from gpumarket.node.gossip.fetcher import FETCH_PROTOCOL
 from gpumarket.node.gossip.sync import SYNC_PROTOCOL
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.keys import Identity
@@ -39,6 +40,7 @@ _LASTING = (
     LEASE_PROTOCOL,
     JOB_PROTOCOL,
     SYNC_PROTOCOL,
+    FETCH_PROTOCOL,
     CARRY_PROTOCOL,
     DOOR_PROTOCOL,
     MEMBERS_PROTOCOL,

@@ -50,6 +50,12 @@ def processor_s(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:4])
 
 
+def with_children(process: psutil.Process) -> tuple[float, int]:
+    """The processor time and the resident bytes of a daemon, with those of the child that checks signatures."""
+    family = [process, *process.children()]
+    return sum(map(processor_s, family)), sum(each.memory_info().rss for each in family)
+
+
 def process_of(node: Client) -> psutil.Process:
     return psutil.Process(node.status()["pid"])
 

@@ -1,6 +1,7 @@
 """A real daemon that follows the refreshes of many sellers, and a newcomer that syncs its book.
 
-The sellers are keys in this process, and it plays their carriers too: each ask is published by two of them.
+The sellers are keys in this process, and it plays the daemon's eight neighbours too. Four of them send each refresh,
+and the daemon passes it on to those from which it has not come yet.
 """
 
 import time
@@ -13,12 +14,13 @@ import trio
 from gpumarket.client.client import Client
 from gpumarket.records.keys import Identity
 from gpumarket.schema.orders import SearchJson
-from sim.bench.crowd import Gamer, publish, verify_s
+from sim.bench.crowd import Gamer, accepted, publish, take_short, tell, verify_s
 from sim.bench.hosts import joined
-from sim.bench.nodes import new_folder, process_of, processor_s, start_node, until
+from sim.bench.nodes import new_folder, process_of, start_node, until, with_children
 from sim.evidence import Json
 
-_CARRIERS = 8
+_NEIGHBOURS, _COPIES = 8, 4
+_TICKS_A_SECOND = 4
 _CHEAPEST: SearchJson = {"limit": 10}
 _REFRESH_EVERY_S = 54  # The mean of a real seller's.
 
@@ -36,37 +38,42 @@ def measure_scale(sellers: int, seconds: int) -> Json:
 async def _follow(follower: Client, crowd: list[Gamer], seconds: int, random: Random) -> Json:
     daemon, addrs = process_of(follower), follower.status()["addrs"]
     async with AsyncExitStack() as stack:
-        carriers = [
+        async with joined(Identity(random.randbytes(32)), addrs) as first:
+            await first.follow(False)
+            for at in range(0, len(crowd), 1000):
+                await publish(first, [seller.refresh() for seller in crowd[at : at + 1000]])
+            await trio.to_thread.run_sync(until, lambda: follower.status()["asks"] == len(crowd))
+        neighbours = [
             await stack.enter_async_context(joined(Identity(random.randbytes(32)), addrs))
-            for _ in range(_CARRIERS)
+            for _ in range(_NEIGHBOURS)
         ]
-        for carrier in carriers:
-            await carrier.follow(False)  # Or this process would spend its time on hearing itself.
-        await publish(carriers[0], first := [seller.refresh() for seller in crowd])
-        await trio.to_thread.run_sync(until, lambda: follower.status()["asks"] == len(crowd))
-        follower.search(_CHEAPEST)  # From now on it keeps an index too, as a buyer does.
-        began_s, before_s, sent = trio.current_time(), processor_s(daemon), 0
-        for tick in range(1, seconds + 1):
-            due = max(tick, tick * len(crowd) // _REFRESH_EVERY_S)
-            batches: list[list[bytes]] = [[] for _ in carriers]
+        for neighbour in neighbours:
+            take_short(neighbour)
+        # From now on it keeps an index and the prices too, as a buyer does.
+        await trio.to_thread.run_sync(lambda: (follower.search(_CHEAPEST), follower.prices((), None)))
+        began_s, before_s, sent = trio.current_time(), with_children(daemon)[0], 0
+        for tick in range(1, seconds * _TICKS_A_SECOND + 1):
+            due = max(tick, tick * len(crowd) // (_REFRESH_EVERY_S * _TICKS_A_SECOND))
+            batches: list[list[bytes]] = [[] for _ in neighbours]
             for number in range(sent, sent := due):
-                packed = crowd[number % len(crowd)].refresh()
-                for batch in random.sample(batches, 2):
-                    batch.append(packed)
-            for carrier, batch in zip(carriers, batches, strict=True):
-                await publish(carrier, batch)
-            await trio.sleep_until(began_s + tick)
-        share = 100 * (processor_s(daemon) - before_s) / (trio.current_time() - began_s)
+                said = crowd[number % len(crowd)].say()
+                for batch in random.sample(batches, _COPIES):
+                    batch.append(said.short)
+            for neighbour, batch in zip(neighbours, batches, strict=True):
+                await tell(neighbour, batch)
+            await trio.sleep_until(began_s + tick / _TICKS_A_SECOND)
         with trio.move_on_after(10):
-            while (missed := len(crowd) + sent - follower.status()["counts"]["asks_accepted"]) > 0:
+            while (missed := len(crowd) + sent - accepted(follower)) > 0:
                 await trio.sleep(0.1)
+        (after_s, size), took_s = with_children(daemon), trio.current_time() - began_s
     return {
-        "bytes_an_ask": len(first[0]),
+        "bytes_an_ask": len(said.whole),
         "refreshes": sent,
+        "seconds": round(took_s, 1),
         "missed": missed,
-        "percent_of_a_core": round(share, 1),
-        "bare_verifying_percent_of_a_core": round(100 * sent / seconds * verify_s(first[0]), 1),
-        "mb": round(daemon.memory_info().rss / 1e6),
+        "percent_of_a_core": round(100 * (after_s - before_s) / took_s, 1),
+        "bare_verifying_percent_of_a_core": round(100 * sent / took_s * verify_s(said.whole), 1),
+        "mb": round(size / 1e6),
     }
 
 

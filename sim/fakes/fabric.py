@@ -5,13 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from random import Random
 from typing import Any, Protocol
 
 import trio
 
-from gpumarket.node.gossip.feed import read_message
 from sim.fakes import timers
 from sim.fakes.clock import SimClock, true_ms
 
@@ -67,8 +65,6 @@ class Fabric:
         self._calls: dict[int, list[tuple[Callable[..., None], tuple[Any, ...]]]] = {}
         self._times: list[int] = []
         self._sooner, self._next_ms = trio.Event(), math.inf
-        # Every node gets the same bytes, and checks them alike.
-        self.read_message = lru_cache(2048)(read_message)
 
     async def run(self) -> None:
         while True:

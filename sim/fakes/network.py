@@ -1,13 +1,14 @@
 """The network port in memory. tests/net/test_contract.py holds it and the libp2p adapter to one behaviour."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Protocol, cast
+from typing import Protocol, TypeVar, cast
 
 import trio
 
+from gpumarket.market.interest import Interest
 from gpumarket.ports.network import (
     MAX_FRAME_BYTES,
     MAX_GOSSIP_BYTES,
@@ -18,11 +19,14 @@ from gpumarket.ports.network import (
     NoAnswer,
     Stream,
     StreamHandler,
+    Subscriber,
     Verdict,
 )
 from sim.fakes.clock import SimClock, true_ms
 from sim.fakes.fabric import GOSSIP_GRAIN_MS, Fabric
 from sim.fakes.streams import MemoryStream
+
+T = TypeVar("T")
 
 _STRIKES = 3
 
@@ -32,6 +36,7 @@ class Tap(Protocol):
 
     def gossip(self, data: bytes) -> bytes: ...
     def heard(self, data: bytes) -> None: ...
+    def heard_short(self, data: bytes) -> None: ...
     def request(self, peer: str, protocol: str, data: bytes) -> bytes: ...
     def answer(self, protocol: str, request: bytes, data: bytes) -> bytes: ...
     def failed(self, error: Exception) -> None: ...
@@ -47,6 +52,13 @@ class _Message:
         self.reached = {origin}
 
 
+def _keep(table: dict[str, T], key: str, value: T, is_kept: bool) -> None:
+    if is_kept:
+        table[key] = value
+    else:
+        table.pop(key, None)
+
+
 class MemoryNetwork:
     def __init__(self, fabric: Fabric, key: str, clock: SimClock, nursery: trio.Nursery, tap: Tap) -> None:
         self.follows = True
@@ -58,6 +70,11 @@ class MemoryNetwork:
         self._tap = tap
         self._links: dict[str, None] = {}
         self._peers: dict[str, None] = {}
+        self._subscribers: dict[str, Subscriber] = {}
+        self._whole_peers: dict[str, None] = {}  # Who are sent gossip messages.
+        self._interest: Interest | None = None  # If it takes short lists.
+        self._judge_short: Judge = lambda _peer, _data: Verdict.IGNORE
+        self._falls_back = False
         self._handlers: dict[str, Handler] = {}
         self._stream_handlers: dict[str, StreamHandler] = {}
         self._judge: Judge = lambda _peer, _data: Verdict.IGNORE
@@ -77,7 +94,8 @@ class MemoryNetwork:
         if not self._closed:
             self._closed = True
             self._links.clear()
-            self._peers.clear()
+            for table in (self._peers, self._subscribers, self._whole_peers):
+                table.clear()
             del self._networks[self.key]
             self._fabric.refresh(self.key)
 
@@ -87,14 +105,27 @@ class MemoryNetwork:
         other = self._networks.get(peer)
         if not (is_up and other) or self._closed or self._strikes[peer] >= _STRIKES:
             self._links.pop(peer, None)
-            self._peers.pop(peer, None)
             self._shown.pop(peer, None)
+            self._note_peer(peer, None)
             return
         self._links[peer] = None
-        if not (other.follows and self._admits(peer) and other._admits(self.key)):
-            self._peers.pop(peer, None)
-        elif peer not in self._peers:
-            self._peers[peer] = None
+        hears = other.follows and self._admits(peer) and other._admits(self.key)
+        self._note_peer(peer, other if hears else None)
+
+    def _note_peer(self, peer: str, other: "MemoryNetwork | None") -> None:
+        was_there = peer in self._peers or peer in self._subscribers
+        interest = other._interest if other and self._interest else None
+        is_narrow = bool(other and other._interest and other._interest.is_narrow)
+        follows = other is not None and (not is_narrow or (other._falls_back and not interest))
+        _keep(self._peers, peer, None, follows)
+        _keep(self._whole_peers, peer, None, follows and not interest)
+        _keep(self._subscribers, peer, Subscriber(interest or Interest(), True), bool(interest))
+        if self._interest and self._interest.models:
+            falls_back = bool(self._peers) and self._subscribers.keys().isdisjoint(self._peers)
+            if falls_back != self._falls_back:
+                self._falls_back = falls_back
+                self._fabric.at(true_ms(), self._fabric.refresh, self.key)
+        if (follows or interest) and not was_there:
             self._on_join(peer)
 
     def watch_addrs(self, on_change: Callable[[], None]) -> None:
@@ -139,8 +170,25 @@ class MemoryNetwork:
 
     async def publish(self, data: bytes) -> None:
         if not self._closed:
-            self.whisper(self._tap.gossip(data), self._peers)
+            self.whisper(self._tap.gossip(data), self._whole_peers)
         await self.clock.sleep(0)
+
+    def subscribe_short(self, judge: Judge, interest: Interest) -> None:
+        self._judge_short, self._interest = judge, interest
+        if self._links:
+            self._fabric.refresh(self.key)
+
+    def subscribers(self) -> Mapping[str, Subscriber]:
+        return self._subscribers
+
+    def tell(self, peer: str, data: bytes) -> None:
+        if peer in self._subscribers and (other := self._networks.get(peer)):
+            for delay_ms in self._fabric.delays_ms(self.key, peer):
+                when_ms = ((true_ms() + delay_ms) // GOSSIP_GRAIN_MS + 1) * GOSSIP_GRAIN_MS
+                self._fabric.at(when_ms, other._hear_short, self.key, data)
+
+    async def make_room(self) -> None:
+        """Queues never fill."""
 
     def whisper(self, data: bytes, peers: "Sequence[str] | dict[str, None]") -> None:
         """Gossip through only some peers, which no honest node does."""
@@ -224,7 +272,9 @@ class MemoryNetwork:
             await self.clock.sleep(1000)
             own = gate.credentials()
             for peer in [*self._links]:
-                if self._shown.get(peer) != own or gate.admits(peer) != (peer in self._peers):
+                if self._shown.get(peer) != own or gate.admits(peer) != (
+                    peer in self._peers or peer in self._subscribers
+                ):
                     self._fabric.mend(self.key, peer)
 
     async def _serve_stream(self, peer: str, protocol: str, stream: MemoryStream) -> None:
@@ -292,6 +342,18 @@ class MemoryNetwork:
                 when_ms = ((now_ms + delays_ms[0]) // GOSSIP_GRAIN_MS + 1) * GOSSIP_GRAIN_MS
                 fabric.at(when_ms, self._networks[peer]._hear, self.key, message, when_ms)
 
+    def _hear_short(self, sender: str, data: bytes) -> None:
+        if sender not in self._links or not (self.follows and self._admits(sender)):
+            return
+        try:
+            is_bad = len(data) > MAX_GOSSIP_BYTES or self._judge_short(sender, data) is Verdict.REJECT
+            self._tap.heard_short(data)
+        except Exception as error:
+            self._tap.failed(error)
+            return
+        if is_bad:
+            self.strike(sender)
+
     def _hear(self, sender: str, message: _Message, now_ms: int) -> None:
         if sender not in self._links or not (self.follows and self._admits(sender)):
             message.reached.discard(self.key)
@@ -305,6 +367,6 @@ class MemoryNetwork:
             self._tap.failed(error)
             return
         if verdict is Verdict.ACCEPT:
-            self._spread(message, self._peers, now_ms)
+            self._spread(message, self._whole_peers, now_ms)
         elif verdict is Verdict.REJECT:
             self.strike(sender)

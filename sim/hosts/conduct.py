@@ -25,6 +25,9 @@ class Honest:
     def heard(self, data: bytes) -> None:
         pass
 
+    def heard_short(self, data: bytes) -> None:
+        pass
+
     def request(self, peer: str, protocol: str, data: bytes) -> bytes:
         self._evidence.absorb(self.machine.key, data)
         if protocol == LEASE_PROTOCOL and "lease" in (said := msgpack.unpackb(data)):

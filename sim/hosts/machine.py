@@ -17,6 +17,7 @@ from gpumarket.lease.lease import Lease
 from gpumarket.lease.pool import Pool
 from gpumarket.lease.token import Scope
 from gpumarket.market.book import MAX_ASKS, is_on_sale
+from gpumarket.market.interest import EVERYTHING
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request
@@ -94,6 +95,7 @@ class Machine(Host):
         self.power = SimPower()
         self.prover: SimProver | None = None  # It takes effect at the next start.
         self.large_market = float("inf")
+        self.interest, self.takes_short = EVERYTHING, True
         self.operator: str | None = None
         self.invite_code: str | None = None
         self.grant: Callable[[str, int, str], Awaitable[None]] | None = None
@@ -348,7 +350,8 @@ class Machine(Host):
                 max_idle_leases=self.max_idle_leases,
                 faults=self.faults,
                 trees=self._trees,
-                read_message=self._fabric.read_message,
+                interest=self.interest,
+                takes_short=self.takes_short,
                 listen=listen_nowhere,
                 in_thread=inline,
                 prover=self.prover,

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import trio
 
+from gpumarket.market.interest import EVERYTHING, Interest
 from gpumarket.ports.network import MAX_FRAME_BYTES, MAX_GOSSIP_BYTES, NoAnswer, Verdict
 from gpumarket.records.keys import Identity
 from sim.fakes.clock import SimClock
@@ -30,7 +31,7 @@ class PlainTap:
     def heard(self, _):
         pass
 
-    failed = heard
+    failed = heard_short = heard
 
 
 async def start_in_memory(nursery, fabric, *peers, identity=None, port=0):
@@ -142,6 +143,48 @@ async def test_three_rejected_messages_cut_a_peer_off_and_ignored_ones_do_not(st
     judge.network.serve(ECHO, echo)
     with pytest.raises(NoAnswer):
         await call(sender, judge)
+
+
+def take_short(host, interest=EVERYTHING, verdict=Verdict.ACCEPT):
+    lists = []
+    host.network.subscribe_short(lambda peer, data: lists.append((peer, data)) or verdict, interest)
+    return lists
+
+
+async def test_a_subscriber_gets_short_lists_and_no_other_gossip_and_forwards_none(start):
+    first, middle, last = await chain(start)
+    old = await start(middle)
+    _, at_middle, at_last = map(take_short, (first, middle, last))
+    await until(lambda: len(middle.network.subscribers()) == 2 and first.network.subscribers())
+    first.network.tell(middle.key, b"one hop")
+    await old.network.publish(b"whole")
+    await until(lambda: at_middle and middle.heard)
+    await middle.network.publish(b"own")
+    middle.network.tell(last.key, b"last")
+    await until(lambda: at_last and old.heard)
+    assert (at_middle, at_last) == ([(first.key, b"one hop")], [(middle.key, b"last")])
+    assert (texts(old), last.heard) == ([b"own"], [])
+
+
+async def test_three_rejected_short_lists_cut_a_peer_off(start):
+    judge = await start()
+    sender = await start(judge)
+    take_short(judge, verdict=Verdict.REJECT), take_short(sender)
+    await until(sender.network.subscribers)
+    for _ in range(3):
+        sender.network.tell(judge.key, b"bad")
+    await until(lambda: not (judge.network.peers() or judge.network.subscribers()))
+
+
+async def test_a_narrow_node_takes_whole_asks_only_while_it_has_no_other_kind_of_peer(start):
+    old, narrow, new = await chain(start)
+    take_short(narrow, Interest(("4090", "H100 SXM")))
+    await until(lambda: old.network.peers() == [narrow.key])
+    take_short(new)
+    await until(lambda: not (old.network.peers() or new.network.peers()) and new.network.subscribers())
+    assert new.network.subscribers()[narrow.key].interest == Interest(("4090", "H100 SXM"))
+    await new.stop()
+    await until(lambda: old.network.peers() == [narrow.key])
 
 
 async def test_a_handler_is_given_the_callers_proven_key(start):

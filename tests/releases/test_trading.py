@@ -50,6 +50,34 @@ def test_a_release_and_todays_node_trade_through_a_hub_in_a_private_market(relea
     assert seller.client.wallet()["balance_usd"] == buyer.client.ledger()["spent_usd"] != "0.000000"
 
 
+def test_asks_cross_a_release_in_the_middle_both_ways_and_it_gets_them_whole(released, daemon):
+    """Those that listen nowhere can meet only through those that they name. An ask of 3 s that stays was refreshed."""
+    middle = daemon("middle", released).up("--ask-ttl", "3s")
+    bridge = daemon("bridge").up("--listen", "none", "--ask-ttl", "3s", peer=middle)
+    narrow = daemon("narrow").up("--listen", "none", "--ask-ttl", "3s", "--follow", "T4", peer=middle)
+    for node, model in ((middle, "T4"), (bridge, "A10"), (narrow, "L4")):
+        node.sell(offer(model))
+    for node in (middle, bridge, narrow):
+        wait_for(lambda node=node: len(node.client.search({})) == 3)
+    for node in (middle, bridge, narrow):
+        wait_for(lambda node=node: node.client.status()["counts"]["asks_accepted"] >= 8)
+        assert not [name for name in node.client.status()["counts"] if "rejected" in name or "bad" in name]
+
+
+def test_a_releases_refreshes_go_on_short_and_short_ones_reach_it_whole(released, daemon):
+    bridge = daemon("bridge").up("--relay")
+    old = daemon("old", released).up("--listen", "none", "--ask-ttl", "3s", peer=bridge)
+    new = daemon("new").up("--listen", "none", "--ask-ttl", "3s", peer=bridge)
+    old.sell(offer("T4", "0.1")), new.sell(offer("A10", "0.2"))
+    for node in (old, new):
+        wait_for(lambda node=node: node.client.status()["counts"].get("asks_accepted", 0) >= 4)
+        assert not [name for name in node.client.status()["counts"] if "rejected" in name or "bad" in name]
+    # The seller takes back the ask that its buyer holds, which was made from a short form.
+    assert (
+        new.client.rent({"gpu": ["T4"]})["state"] == old.client.rent({"gpu": ["A10"]})["state"] == "running"
+    )
+
+
 def test_a_releases_client_and_command_drive_todays_node(released, daemon):
     seller = daemon("seller").up()
     buyer = daemon("buyer").up(peer=seller)

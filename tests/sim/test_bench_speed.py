@@ -17,7 +17,7 @@ def test_a_lease_is_timed_from_a_connected_seller_and_from_a_stranger():
 
 
 def test_every_ask_that_is_timed_reaches_the_book():
-    assert list(measure_intake(100, 1)) == ["new_asks", "refreshes"]
+    assert list(measure_intake(100, 1)) == ["new_asks", "refreshes", "whole_refreshes"]
 
 
 def test_a_price_reaches_every_book_and_a_message_every_bare_peer():

@@ -24,6 +24,7 @@ from gpumarket.daemon.home_check import require_whole
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.restored import is_restored, next_generation, take_precautions
 from gpumarket.daemon.saved import on_kept_port
+from gpumarket.daemon.second_core import SecondCore
 from gpumarket.daemon.settings import Settings
 from gpumarket.daemon.start import Start, only_error
 from gpumarket.jobs.trees.store import TreeStore
@@ -150,6 +151,8 @@ async def _serve_once(
                 large_market=float("inf")
                 if settings.relay or settings.private or settings.publish
                 else LARGE_MARKET,
+                interest=settings.interest,
+                check=sockets.enter_context(closing(SecondCore())).check,
                 counts=counts,
                 faults=faults,
                 trees=trees,

@@ -8,7 +8,8 @@ from gpumarket.client.home import Home
 from gpumarket.daemon.saved import SettingsFile, read_ports
 from gpumarket.lease.hub.hub_record import Kind
 from gpumarket.market.ask import MAX_LIFE_MS, read_market
-from gpumarket.records.errors import BadInput
+from gpumarket.market.interest import Interest
+from gpumarket.records.errors import BadInput, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.keys import typed_key
 from gpumarket.records.units import read_host_port, typed_duration_ms, typed_rate, typed_size_mb
@@ -29,6 +30,7 @@ _KEYS = (
     *_DEFAULTS,
     *_PEER_KEYS,
     "peers",
+    "follow",
     "publish",
     "hook",
     "hook_folder",
@@ -49,6 +51,7 @@ class Settings:
     image_cache_mb: int
     data_cache_mb: int
     peers: tuple[str, ...]
+    interest: Interest
     relay: bool
     relay_rate: int
     announce: tuple[str, ...]
@@ -85,6 +88,7 @@ class Settings:
                 "data_cache", lambda text: 0 if text in ("0", "none") else typed_size_mb(text)
             ),
             peers=fields.texts("peers", 64),
+            interest=_read_interest(fields),
             relay=fields.flag("relay"),
             relay_rate=fields.parsed("relay_rate", _read_relay_rate),
             announce=fields.texts("announce", 4),
@@ -110,6 +114,20 @@ class Settings:
 
 def _file(home: Home) -> SettingsFile:
     return SettingsFile(home.path / "config.toml", _DEFAULTS)
+
+
+def _read_interest(fields: Fields) -> Interest:
+    names = (
+        [fields.text("follow")] if isinstance(fields.raw.get("follow"), str) else fields.texts("follow", 64)
+    )
+    with within("follow"):
+        interest = Interest.of(names)
+    for role in ("relay", "private", "publish") if interest.is_narrow else ():
+        if fields.raw.get(role):
+            raise BadInput(
+                f"a node with --{role} keeps the book for others, so it cannot follow only a part. Use --follow all."
+            )
+    return interest
 
 
 def _read_relay_rate(text: str) -> int:

@@ -16,8 +16,8 @@ from gpumarket.market.seniority import Seniority
 from gpumarket.market.steps import Steps, finish
 
 BUCKETS = 256
-MAX_ASKS = 100_000
-MAX_BYTES = 128 * 2**20  # Of asks as they travel.
+MAX_ASKS = 125_000
+MAX_BYTES = 192 * 2**20  # Of asks as they travel.
 # Past those limits a key that is there already may still grow a little, and a known seller may still come in.
 ROOM_FOR_PRESENT, ROOM_FOR_KNOWN = 1.1, 1.2
 MAX_OFFERS_PER_SELLER = 256
@@ -41,10 +41,10 @@ class Outcome(StrEnum):
 class _Entry:
     """All that is known of one key. It outlives its ask, so that an older one cannot come back."""
 
-    __slots__ = ("ask", "bucket", "due_ms", "id", "seq")
+    __slots__ = ("ask", "bucket", "due_ms", "id", "seq", "tag")
 
-    def __init__(self, bucket: int) -> None:
-        self.bucket = bucket
+    def __init__(self, first: Ask) -> None:
+        self.bucket, self.tag = first.bucket, first.tag
         self.ask: Ask | None = None
         self.seq, self.id = -1, ""
         self.due_ms: int | None = None  # Its one valid place in the expiry heap.
@@ -74,6 +74,7 @@ class Book:
         self._seniority = seniority or Seniority()
         self.current = 0  # Asks that have not expired, withdrawals too.
         self._entries: dict[AskKey, _Entry] = {}
+        self._tagged: dict[bytes, _Entry] = {}
         self._sellers: dict[str, _Seller] = {}
         self._due: list[tuple[int, AskKey]] = []
         self._lapsed: OrderedDict[AskKey, int] = OrderedDict()  # Keys with no current ask, and since when.
@@ -100,6 +101,11 @@ class Book:
         entry = self._entries.get(key)
         return entry.ask if entry else None
 
+    def tagged(self, tag: bytes) -> tuple[Ask | None, int]:
+        """The current ask of the key with this tag, and the last `seq` that was heard of it, or -1."""
+        entry = self._tagged.get(tag)
+        return (entry.ask, entry.seq) if entry else (None, -1)
+
     def addrs_of(self, seller: str) -> tuple[str, ...]:
         known = self._sellers.get(seller)
         return known.latest.addrs if known else ()
@@ -120,7 +126,8 @@ class Book:
         if not own and (refusal := self._admit(seller, entry, ask, now_ms)):
             return refusal
         if entry is None:
-            entry = self._entries[ask.key] = self._buckets[ask.bucket][ask.key] = _Entry(ask.bucket)
+            entry = self._entries[ask.key] = self._buckets[ask.bucket][ask.key] = _Entry(ask)
+            self._tagged[ask.tag] = entry
             if not seller.keys:
                 self._sellers[ask.key[0]] = seller
                 self._seniority.arrive(ask.key[0], self._steady_ms)
@@ -152,7 +159,9 @@ class Book:
         self._steady_ms = steady_ms
         while self._lapsed and next(iter(self._lapsed.values())) + REMEMBER_MS <= steady_ms:
             key, _ = self._lapsed.popitem(last=False)
-            del self._buckets[self._entries.pop(key).bucket][key]
+            entry = self._entries.pop(key)
+            del self._buckets[entry.bucket][key]
+            self._tagged.pop(entry.tag, None)
             self._sellers[key[0]].keys -= 1
             if not self._sellers[key[0]].keys:
                 del self._sellers[key[0]]
@@ -240,7 +249,7 @@ class Book:
         return None
 
     def _has_room(self, entry: _Entry | None, ask: Ask) -> bool:
-        growth = len(ask.packed) - (len(entry.ask.packed) if entry and entry.ask else 0)
+        growth = ask.size - (entry.ask.size if entry and entry.ask else 0)
         by_bytes = (self._bytes + growth) / self._max_bytes if growth > 0 else 0
         fullness = max(by_bytes, 0 if entry else (len(self._entries) + 1) / self._max_asks)
         return fullness <= (ROOM_FOR_PRESENT if entry else 1) or (
@@ -251,7 +260,7 @@ class Book:
         old, entry.ask = entry.ask, new
         if old and new and old.offer is new.offer and old.free == new.free and old.hubs == new.hubs:
             self._digest[entry.bucket] ^= old.fingerprint ^ new.fingerprint
-            self._bytes += len(new.packed) - len(old.packed)
+            self._bytes += new.size - old.size
             return
         self.version += 1
         for backlog in self._backlogs:
@@ -270,7 +279,7 @@ class Book:
         self._digest[ask.bucket] ^= ask.fingerprint
         self.on_sale += sign * is_on_sale(ask)
         self.current += sign
-        self._bytes += sign * len(ask.packed)
+        self._bytes += sign * ask.size
 
     def _schedule(self, entry: _Entry, key: AskKey, due_ms: int) -> None:
         entry.due_ms = due_ms

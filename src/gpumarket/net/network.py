@@ -13,6 +13,7 @@ from libp2p.host import ping
 from libp2p.tools.anyio_service import background_trio_service
 from multiaddr import Multiaddr
 
+from gpumarket.market.interest import Interest
 from gpumarket.net.addresses import (
     Endpoint,
     Route,
@@ -39,7 +40,7 @@ from gpumarket.net.transport.requests import Requests
 from gpumarket.net.transport.streams import WINDOW_BYTES, Streams
 from gpumarket.net.upkeep import Upkeep
 from gpumarket.net.zones import Zone, scope_of, widest
-from gpumarket.ports.network import Gate, Handler, Judge, Link, Stream, StreamHandler
+from gpumarket.ports.network import Gate, Handler, Judge, Link, Stream, StreamHandler, Subscriber
 from gpumarket.records.errors import BadInput, CannotDo, cannot_listen
 from gpumarket.records.keys import Identity
 
@@ -48,6 +49,10 @@ _MOST_IN_AN_INVITE = 4
 
 def topic_of(market: str) -> str:
     return f"/gpumarket/asks/1.0.0/{market}"
+
+
+def short_topic_of(market: str) -> str:
+    return f"/gpumarket/asks/2.0.0/{market}"
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,12 @@ class Libp2pNetwork:
         self.host = host = GuardedHost(swarm, counts, lambda *asked: self._member_check.may_use(*asked))
         kept = set(map(peer_id_of, named))
         self.gossip = Gossip(
-            host, topic_of(market), kept, counts, lambda key: self._member_check.may_gossip_with(key)
+            host,
+            topic_of(market),
+            short_topic_of(market),
+            kept,
+            counts,
+            lambda key: self._member_check.may_gossip_with(key),
         )
         self.relay = Relay(host, options.relay_rate) if options.is_relay else None
         self._requests = requests = Requests(host, self._connect, nursery, counts)
@@ -230,6 +240,19 @@ class Libp2pNetwork:
         await self.gossip.publish(self.gossip.topic, data)
         await trio.lowlevel.checkpoint()  # libp2p's never yields, so a burst would starve its own senders.
 
+    def subscribe_short(self, judge: Judge, interest: Interest) -> None:
+        self.gossip.subscribe_short(judge, interest)
+
+    def subscribers(self) -> Mapping[str, Subscriber]:
+        return self.gossip.subscribers()
+
+    def tell(self, peer: str, data: bytes) -> None:
+        self.gossip.tell(peer, data)
+
+    async def make_room(self) -> None:
+        await self.gossip.make_room_for_short()
+        await trio.lowlevel.checkpoint()
+
     def serve(self, protocol: str, handler: Handler) -> None:
         self._requests.serve(protocol, handler)
 
@@ -257,9 +280,7 @@ class Libp2pNetwork:
 
     def _own_entry(self) -> Entry:
         """A node that cannot be dialled, or carries no gossip, is of no use to others as a peer."""
-        is_of_use = self.relay or (
-            self.gossip.topic in self.gossip.topic_ids and self.presence.route() == "direct"
-        )
+        is_of_use = self.relay or (self.gossip.follows_all() and self.presence.route() == "direct")
         return Entry(self.presence.own() if is_of_use else [], self.relay is not None)
 
 

@@ -10,9 +10,9 @@ import trio
 
 from gpumarket.jobs.trees.store import TreeStore
 from gpumarket.market.book import MAX_ASKS
+from gpumarket.market.interest import EVERYTHING, Interest
 from gpumarket.node.buyer_jobs.snapshots import ExportImage
 from gpumarket.node.core.faults import Faults
-from gpumarket.node.gossip.feed import ReadMessage, read_message
 from gpumarket.node.pools.batch import InThread
 from gpumarket.node.pools.endpoint import Listen
 from gpumarket.ports.clock import Clock
@@ -25,6 +25,7 @@ from gpumarket.ports.rig import Rig
 from gpumarket.ports.settlement import Hook
 from gpumarket.proof.plan import Scale, full_size
 from gpumarket.records.keys import Identity
+from gpumarket.records.signatures import Check, check_here
 from gpumarket.store.store import Store
 from gpumarket.web.listening import listen_at
 
@@ -53,7 +54,9 @@ class Context:
     max_asks: int = MAX_ASKS  # In its book.
     max_idle_leases: int = 10_000  # That ended unpaid, of each kind: bought, sold with a debt, sold without.
     faults: Faults = field(default_factory=Faults)
-    read_message: ReadMessage = read_message  # The simulator's nodes share one that remembers.
+    interest: Interest = EVERYTHING
+    takes_short: bool = True  # Some of the simulator's nodes take only whole asks, as those of 0.1.0 do.
+    check: Check = check_here  # The signatures of asks.
     trees: TreeStore | None = None  # Of the jobs that it orders. By default, beside `job_folder`.
     export_image: ExportImage | None = None
     data_cache_mb: int = 0  # That its sandbox keeps for buyers.

@@ -35,7 +35,7 @@ class Node:
         self.context = context
         membership = Membership(context)
         core = Core(context, membership, nursery)
-        gossip = Gossip(context, core)
+        gossip = Gossip(context, core, nursery)
         selling = Selling(context, membership, core, gossip, nursery)
         buying = Buying(context, membership, core, gossip, self._follow_market, nursery)
         work = Work(context, core, gossip, buying, nursery)

@@ -1,9 +1,11 @@
 """The network of one market. Peers are named by their keys."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from enum import Enum
 from typing import NamedTuple, Protocol
+
+from gpumarket.market.interest import Interest
 
 MAX_GOSSIP_BYTES = 65_536
 MAX_FRAME_BYTES = 262_144
@@ -43,6 +45,13 @@ class Link(NamedTuple):
     is_punched: bool
 
 
+class Subscriber(NamedTuple):
+    """A connected peer that takes short lists, and so is sent no other gossip."""
+
+    interest: Interest
+    is_in_mesh: bool
+
+
 class Gate(Protocol):
     """Who belongs to a private market. Two nodes show each other their credentials when they meet."""
 
@@ -72,7 +81,7 @@ class Network(Protocol):
         """Start or stop hearing gossip. A node that does not is in nobody's `peers`, but still has its own."""
 
     def peers(self) -> Sequence[str]:
-        """The connected peers that follow this market."""
+        """The connected peers that follow all of this market."""
 
     def quiet_peers(self) -> Sequence[str]:
         """Those of this market that it has dialled, and that send it no gossip."""
@@ -87,7 +96,21 @@ class Network(Protocol):
         """Have each gossip message of others judged once, and hear of each peer that joins `peers`."""
 
     async def publish(self, data: bytes) -> None:
-        """Gossip up to `MAX_GOSSIP_BYTES`. It waits while a peer's queue is full."""
+        """Gossip up to `MAX_GOSSIP_BYTES`, to all but `subscribers`. It waits while a peer's queue is full."""
+
+    def subscribe_short(self, judge: Judge, interest: Interest) -> None:
+        """Take short lists while following. None is forwarded, whatever the verdict.
+
+        With a narrow interest it is in nobody's `peers`, unless all of its own take only whole asks."""
+
+    def subscribers(self) -> Mapping[str, Subscriber]:
+        """Empty unless this node takes short lists too. Each was announced to `on_join`."""
+
+    def tell(self, peer: str, data: bytes) -> None:
+        """Queue a short list of up to `MAX_GOSSIP_BYTES` for a subscriber. Outside of a judge, `make_room` next."""
+
+    async def make_room(self) -> None:
+        """Wait while a subscriber's queue is full."""
 
     def serve(self, protocol: str, handler: Handler) -> None:
         """Answer requests. The handler is given the caller's proven key."""

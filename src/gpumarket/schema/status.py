@@ -59,6 +59,7 @@ class StatusJson(TypedDict):
     links: list[LinkJson]  # To the other party of each live lease.
     relaying: RelayingJson | None
     following: bool  # Whether it keeps a book.
+    follows: list[str] | None  # The only cards that it hears of, or null for the whole market.
     membership: MembershipJson | None  # In a private market.
     clock_ahead_ms: int | None  # Compared with the median of its peers' clocks.
     clock_warning: str | None

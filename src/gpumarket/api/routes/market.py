@@ -60,7 +60,10 @@ def add_market_routes(router: APIRouter, node: Node) -> None:
     async def why(body: RequestJson) -> Response:
         """How many asks each rule of a request removes, and the nearest misses."""
         asked = MarketRequest.of(body)
-        return answer(views.misses_json(await node.shortlist.explain(asked)))
+        misses = views.misses_json(await node.shortlist.explain(asked))
+        if caveat := context.interest.caveat(asked.models):
+            misses["suggestions"] = [caveat, *misses["suggestions"]]
+        return answer(misses)
 
     @router.get("/prices", response_model=list[PricesJson])
     @open_to_all

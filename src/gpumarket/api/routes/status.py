@@ -79,6 +79,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "links": _links_json(node, links, token),
             "relaying": _relaying_json(links.relaying()),
             "following": node.feed.is_following,
+            "follows": None if context.interest.models is None else list(context.interest.models),
             "membership": membership_json(node),
             "clock_ahead_ms": ahead_ms,
             "clock_warning": views.clock_warning(ahead_ms, clocks),

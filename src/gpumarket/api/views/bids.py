@@ -2,8 +2,9 @@
 
 from typing import cast
 
-from gpumarket.lease.bid import Bid, BidState
+from gpumarket.lease.bid import Bid, BidState, Ending
 from gpumarket.lease.placement import Placement, RankLink
+from gpumarket.market.search.request import models_of
 from gpumarket.node.node import Node
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
@@ -16,6 +17,12 @@ _ORDER_FIELDS = BidOrderJson.__annotations__  # A queued job's stored order has 
 
 def bid_json(node: Node, bid: Bid) -> BidJson:
     (leases, paid), why = node.bids.spending(bid), bid.ending or node.matcher.waiting(bid.id)
+    if (
+        bid.state is BidState.OPEN
+        and not why
+        and (caveat := node.context.interest.caveat(models_of(bid.order.raw)))
+    ):
+        why = Ending("not_followed", caveat)
     return {
         "id": bid.id,
         "state": bid.state,

@@ -67,6 +67,12 @@ def up(
     market: Annotated[
         str | None, text_option("--market", "NAME", "The market to join. Default: public.")
     ] = None,
+    follow: Annotated[
+        list[str] | None,
+        text_option(
+            "--follow", "MODEL", "Hear only of this card. Repeat for several. Or none. Default: all."
+        ),
+    ] = None,
     api: Annotated[
         str | None, text_option("--api", "HOST:PORT", "Where the API listens. Default: loopback.")
     ] = None,
@@ -114,6 +120,8 @@ def up(
     changes |= removable(
         peers=peer or None, publish=publish, hook=hook, webhook=webhook, settle=settle or None
     )
+    if follow:
+        changes["follow"] = None if follow == ["all"] else follow
     changes |= removable(hub=hub, hub_key=hub_key, hub_ca=absolute(hub_ca))
     if hub is not None and not changes["hub"]:
         changes |= dict.fromkeys(("hub_key", "hub_kind", "hub_ca"))

@@ -26,6 +26,7 @@ from gpumarket.schema.orders import (
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
     from gpumarket.market.offers.catalog import Catalog
+    from gpumarket.schema.status import StatusJson
 
 _TABLE_ROWS = 50
 _SELLERS_NAMED = 5
@@ -104,6 +105,8 @@ def search(
         print_matches(matches)
     if is_spread and has_more:
         _tell_what_is_left_out(matches, cheapest[: len(matches)])
+    if matches and client:
+        _tell_what_is_not_followed(client.status(), order.get("gpu"))
     if not matches and client:
         explain_book(client, order)
     if not matches and catalogs:
@@ -122,7 +125,9 @@ def _search_by_cost(client: "Client", order: Json, limit: int | None, as_json: b
         print_json(matches)
     elif matches:
         print_matches(matches)
-    if not matches:
+    if matches:
+        _tell_what_is_not_followed(client.status(), order.get("gpu"))
+    else:
         explain_book(client, order)
 
 
@@ -156,9 +161,12 @@ def prices(
         print_json(rows)
     elif rows:
         print_prices(rows, with_history=bool(history))
+    node = None if sources else client_of(context).status()
+    if node and _tell_what_is_not_followed(node, gpu):
+        return
     if not rows:
-        if not sources and (warning := client_of(context).status()["clock_warning"]):
-            advise(f"Check the time: {warning}")
+        if node and node["clock_warning"]:
+            advise(f"Check the time: {node['clock_warning']}")
         advise("No such card is on sale." if gpu else "Nothing is on sale.")
 
 
@@ -168,11 +176,21 @@ def explain_book(client: "Client", order: Json) -> None:
         advise(f"Check the time: {node['clock_warning']}")
     if misses["considered"]:
         _print_misses(misses, "the book")
-    else:
+    elif not (_tell_what_is_not_followed(node, order.get("gpu")) and node["peers"]):
         join = "" if node["peers"] else " Join one: `gpumarket up --join INVITE`."
         advise(
             f"The book is empty, with {counted(node['peers'], 'peer')} in the market {node['market']}.{join}"
         )
+
+
+def _tell_what_is_not_followed(node: "StatusJson", models: list[str] | None) -> bool:
+    if (follows := node.get("follows")) is None:
+        return False
+    from gpumarket.market.interest import Interest
+
+    if caveat := Interest(tuple(follows)).caveat(models or ()):
+        advise(caveat)
+    return bool(caveat)
 
 
 def _tell_what_is_left_out(page: list[MatchJson], cheapest: list[MatchJson]) -> None:

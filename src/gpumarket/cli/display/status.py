@@ -28,6 +28,7 @@ def print_status(status: StatusJson) -> None:
         *(("unreachable", why) for why in status["unreachable"].values()),
         *([("clock", status["clock_warning"])] if status["clock_warning"] else []),
         ("book", f"{counted(status['asks'], 'ask')} with a free card" if status["following"] else resting),
+        *_follows(status.get("follows")),
         ("selling", counted(status["offers"], "offer") + ", paused" * status["paused"]),
         (
             "leases",
@@ -55,6 +56,13 @@ def print_status(status: StatusJson) -> None:
     if dropped:
         pairs.append(("dropped", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in dropped.items())))
     print_pairs(pairs)
+
+
+def _follows(models: list[str] | None) -> list[tuple[str, object]]:
+    if models is None:
+        return []
+    which = f"only {', '.join(models)}" if models else "no cards"
+    return [("follows", f"{which}, so searches and bids miss the rest of the market")]
 
 
 def _routes(status: StatusJson) -> Iterator[tuple[str, object]]:

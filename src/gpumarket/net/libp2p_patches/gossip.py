@@ -16,12 +16,14 @@ from libp2p.pubsub.rpc_queue import RpcQueue
 from libp2p.pubsub.validators import signature_validator
 from typing_extensions import override
 
+from gpumarket.market.interest import Interest
 from gpumarket.net.addresses import key_of
 from gpumarket.net.libp2p_patches.frames import Frames
 from gpumarket.net.libp2p_patches.host import GuardedHost
 from gpumarket.net.libp2p_patches.pipe import set_window
 from gpumarket.net.libp2p_patches.router import Router
-from gpumarket.ports.network import MAX_GOSSIP_BYTES, Judge, Verdict
+from gpumarket.net.libp2p_patches.short_topic import ShortTopic
+from gpumarket.ports.network import MAX_GOSSIP_BYTES, Judge, Subscriber, Verdict
 from gpumarket.records.errors import BadInput
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,7 @@ class Gossip(Pubsub):
         self,
         host: GuardedHost,
         topic: str,
+        short_topic: str,
         kept: Set[ID],
         counts: Counter[str],
         admits: Callable[[str], bool],
@@ -56,6 +59,10 @@ class Gossip(Pubsub):
         self.judge: Judge | None = None  # Until a node has subscribed, no message is taken or forwarded.
         self.join_watchers: list[Callable[[str], None]] = []
         self.followers: dict[ID, str] = {}
+        self._short = ShortTopic(short_topic)
+        self._subscribers: dict[str, ID] = {}  # To the short topic, once the streams both ways are ready.
+        self._is_wanted = True
+        self._subscribing = trio.Lock()
         self._admits = admits
         self._swarm = host.swarm
         self._counts = counts
@@ -68,10 +75,35 @@ class Gossip(Pubsub):
             await trio.sleep(0.005)
 
     async def follow(self, is_wanted: bool) -> None:
-        if is_wanted != (self.topic in self.topic_ids):
-            await (self.subscribe if is_wanted else self.unsubscribe)(self.topic)
-            for peer_id in [*self.followers]:
-                await self.router.graft(peer_id)
+        if is_wanted != self._is_wanted:
+            self._is_wanted = is_wanted
+            self._announce_short()  # First, or peers would send whole asks meanwhile.
+        await self._review_subscription()
+
+    def follows_all(self) -> bool:
+        return self._is_wanted and not self._short.interest.is_narrow
+
+    def subscribe_short(self, judge: Judge, interest: Interest) -> None:
+        self._short.judge, self._short.interest, self.router.takes_short = (
+            judge,
+            interest,
+            self._short.interests,
+        )
+        self._announce_short()
+        for peer_id in self._short.interests:
+            self.manager.run_task(self._note_follower, peer_id)
+        self.manager.run_task(self._review_subscription)
+
+    def subscribers(self) -> dict[str, Subscriber]:
+        interests, mesh = self._short.interests, self.router.mesh.get(self.topic, ())
+        return {key: Subscriber(interests[peer], peer in mesh) for key, peer in self._subscribers.items()}
+
+    def tell(self, key: str, data: bytes) -> None:
+        if peer_id := self._subscribers.get(key):
+            self.router.send_rpc(peer_id, self._short.rpc(data))
+
+    async def make_room_for_short(self) -> None:
+        await self._make_room([*self._subscribers.values()])
 
     def greet(self, peer_id: ID) -> None:
         if self.manager.is_running:
@@ -93,10 +125,15 @@ class Gossip(Pubsub):
             while True:
                 rpc = rpc_pb2.RPC.FromString(await frames.read())
                 for subscription in rpc.subscriptions[:100]:
-                    self.handle_subscription(peer_id, subscription)
+                    if not self._short.note(peer_id, subscription):
+                        self.handle_subscription(peer_id, subscription)
+                if rpc.subscriptions:
                     await self._note_follower(peer_id)
                 for message in rpc.publish:
-                    await self.push_msg(peer_id, message)
+                    if self._short.judge and list(message.topicIDs) == [self._short.name]:
+                        await self._take_short(peer_id, self._short.judge, message.data)
+                    else:
+                        await self.push_msg(peer_id, message)
                 if rpc.HasField("control"):
                     await self.router.handle_rpc(rpc, peer_id)
         except (BadInput, DecodeError):
@@ -116,11 +153,20 @@ class Gossip(Pubsub):
             if verdict is Verdict.REJECT:
                 self.strike(msg_forwarder)
             await trio.lowlevel.checkpoint()
+            await self.make_room_for_short()
             if verdict is not Verdict.ACCEPT:
                 return
         self._mark_msg_seen(msg)
         await self._make_room(self.router.targets(msg_forwarder, ID(msg.from_id)))
         await self.router.publish(msg_forwarder, msg)
+
+    async def _take_short(self, peer_id: ID, judge: Judge, data: bytes) -> None:
+        """It needs no signature and no id, since it goes no further than the connection that proves its sender."""
+        if self._is_wanted and not self._bans.is_banned(peer_id):
+            if len(data) > MAX_GOSSIP_BYTES or self._judged(judge, peer_id, data) is Verdict.REJECT:
+                self.strike(peer_id)
+            await trio.lowlevel.checkpoint()
+            await self.make_room_for_short()
 
     def _verdict(self, forwarder: ID, msg: rpc_pb2.Message) -> Verdict:
         if list(msg.topicIDs) != [self.topic] or self.topic not in self.topic_ids or not self.judge:
@@ -133,8 +179,11 @@ class Gossip(Pubsub):
             self._counts["rejected_envelope"] += 1
             return Verdict.REJECT
         self._mark_msg_seen(msg)  # Only now, or a forged copy could shadow the real message.
+        return self._judged(self.judge, forwarder, msg.data)
+
+    def _judged(self, judge: Judge, sender: ID, data: bytes) -> Verdict:
         try:
-            return self.judge(key_of(forwarder) or "", msg.data)
+            return judge(key_of(sender) or "", data)
         except Exception:
             log.exception("a gossip message could not be judged")
             self._counts["internal_errors"] += 1
@@ -184,15 +233,51 @@ class Gossip(Pubsub):
             self._greeting.discard(peer_id)
         await self._note_follower(peer_id)
 
+    @override
+    def get_hello_packet(self) -> rpc_pb2.RPC:
+        hello = super().get_hello_packet()
+        if self._short.judge and self._is_wanted:
+            hello.subscriptions.insert(0, self._short.subscription(is_wanted=True))
+        return hello
+
+    def _announce_short(self) -> None:
+        if self._short.judge:
+            for peer_id in self.peers:
+                self.router.send_rpc(
+                    peer_id, rpc_pb2.RPC(subscriptions=[self._short.subscription(is_wanted=self._is_wanted)])
+                )
+
+    async def _review_subscription(self) -> None:
+        """A node that follows some cards takes whole asks only while no follower can send it just those."""
+        async with self._subscribing:
+            has_no_choice = self.followers and self._subscribers.keys().isdisjoint(self.followers.values())
+            is_wanted = self.follows_all() or bool(
+                self._is_wanted and self._short.interest.models and has_no_choice
+            )
+            if is_wanted != (self.topic in self.topic_ids):
+                await (self.subscribe if is_wanted else self.unsubscribe)(self.topic)
+                for peer_id in [*self.followers]:
+                    await self.router.graft(peer_id)
+
     async def _note_follower(self, peer_id: ID) -> None:
-        if peer_id not in self.peers or peer_id not in self.peer_topics.get(self.topic, ()):
+        key, is_ready = key_of(peer_id) or "", peer_id in self.peers
+        interest = self._short.interests.get(peer_id) if self._short.judge and is_ready else None
+        is_narrow = interest is not None and interest.is_narrow
+        has_joined = is_narrow and key not in self._subscribers
+        if interest is None:
+            self._subscribers.pop(key, None)
+        else:
+            self._subscribers[key] = peer_id
+        if is_narrow or not is_ready or peer_id not in self.peer_topics.get(self.topic, ()):
             if self.followers.pop(peer_id, None):
                 self.router.mesh.get(self.topic, set()).discard(peer_id)
         elif peer_id not in self.followers:
-            self.followers[peer_id] = key = key_of(peer_id) or ""
+            self.followers[peer_id], has_joined = key, True
             await self.router.graft(peer_id)
-            for watcher in self.join_watchers:
-                watcher(key)
+        if not self.follows_all():
+            await self._review_subscription()
+        for watcher in self.join_watchers if has_joined else ():
+            watcher(key)
 
     @override
     async def handle_dead_peer_queue(self) -> None:
@@ -215,7 +300,10 @@ class Gossip(Pubsub):
             self.manager.run_task(self._swarm.close_peer, peer_id)
 
     def _forget(self, peer_id: ID) -> None:
-        self.followers.pop(peer_id, None)
+        if self.followers.pop(peer_id, None) and not self.follows_all() and self.manager.is_running:
+            self.manager.run_task(self._review_subscription)
+        self._short.interests.pop(peer_id, None)
+        self._subscribers.pop(key_of(peer_id) or "", None)
         self.peers.pop(peer_id, None)
         if (queue := self.peer_queues.pop(peer_id, None)) is not None:
             queue.close()

@@ -1,7 +1,7 @@
 """Gossipsub's routing, set up for a market: one topic, star-shaped graphs, and no silent drops."""
 
-from collections import Counter
-from collections.abc import Set
+from collections import Counter, defaultdict
+from collections.abc import Container, Set
 
 from libp2p.peer.id import ID
 from libp2p.pubsub.gossipsub import PROTOCOL_ID_V11, GossipSub
@@ -29,6 +29,7 @@ class Router(GossipSub):
             spam_protection_enabled=False,  # It drops all past 10 messages a second. The book has quotas.
         )
         self.scorer = None  # Scores cannot tell "ignore" from "reject", and a reconnection clears them.
+        self.takes_short: Container[ID] = ()  # These get no message of the topic, and hear of none.
         self._topic = topic
         self._kept = kept
         self._counts = counts
@@ -38,7 +39,7 @@ class Router(GossipSub):
         assert self.pubsub
         own = forwarder == self.pubsub.my_id
         peers = self.pubsub.peer_topics.get(self._topic, ()) if own else self.mesh.get(self._topic, ())
-        return [peer for peer in peers if peer not in (forwarder, origin)]
+        return [peer for peer in peers if peer not in (forwarder, origin) and peer not in self.takes_short]
 
     @override
     async def publish(self, msg_forwarder: ID, pubsub_msg: rpc_pb2.Message) -> None:
@@ -52,9 +53,14 @@ class Router(GossipSub):
     async def send_recent_messages(self, peer_id: ID, topic: str) -> None:
         # This covers the moment between a peer's sync and its place in the mesh. libp2p's own writes past the
         # queue, so that two frames can interleave.
-        for message_id in self.mcache.window(topic)[:_REPLAYED]:
+        for message_id in () if peer_id in self.takes_short else self.mcache.window(topic)[:_REPLAYED]:
             if message := self.mcache.get(message_id):
                 self.send_rpc(peer_id, rpc_pb2.RPC(publish=[message]))
+
+    @override
+    def gossip_heartbeat(self) -> defaultdict[ID, dict[str, list[bytes]]]:
+        told = super().gossip_heartbeat()
+        return defaultdict(dict, {peer: ids for peer, ids in told.items() if peer not in self.takes_short})
 
     async def graft(self, peer_id: ID) -> None:
         """A link that the user asked for always carries gossip, even between two nodes with full meshes."""

@@ -103,5 +103,7 @@ class Requests:
 
 def _note_use(stream: INetStream, protocol: str) -> None:
     """Any peer is asked for these now and then, so they are no reason to keep one."""
-    if not protocol.startswith(("/gpumarket/sync/", "/gpumarket/peers/", "/gpumarket/door/")):
+    if not protocol.startswith(
+        ("/gpumarket/sync/", "/gpumarket/fetch/", "/gpumarket/peers/", "/gpumarket/door/")
+    ):
         connection_of(stream).used_at = trio.current_time()

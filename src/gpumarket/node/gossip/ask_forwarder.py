@@ -11,7 +11,8 @@ from gpumarket.market.auto_price import votes
 from gpumarket.market.book import is_on_sale
 from gpumarket.market.prices import card_title
 from gpumarket.market.seniority import QUORUM, Rank
-from gpumarket.node.gossip.feed import MAX_ASKS_PER_MESSAGE, Feed
+from gpumarket.node.gossip.fanout import MAX_ASKS_PER_MESSAGE
+from gpumarket.node.gossip.feed import Feed
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.network import MAX_GOSSIP_BYTES
 from gpumarket.records.errors import BadInput
@@ -77,7 +78,7 @@ class AskForwarder:
         fresh = self._random.sample(fresh, min(len(fresh), most_fresh))
         chosen = self._random.sample(older, min(len(older), MAX_SAMPLE - len(fresh))) + fresh
         current = filter(None, (self._feed.book.get(ask.key) for ask in chosen))
-        return [ask.packed for ask in current if (room := room - len(ask.packed)) >= 0]
+        return [ask.packed for ask in current if (room := room - ask.size) >= 0]
 
     def _one_of_each(self, alike: list[Ask]) -> tuple[list[Ask], list[Ask]]:
         """Of the sellers with a history, and of the fresh keys."""

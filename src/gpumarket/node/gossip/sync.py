@@ -2,36 +2,38 @@
 
 import struct
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
 from typing import NamedTuple
 
 import trio
 from attrs import define
 
+from gpumarket.market.ask import Ask
 from gpumarket.market.book import BUCKETS
-from gpumarket.node.gossip.feed import Feed
+from gpumarket.market.interest import EVERYTHING, Interest
+from gpumarket.market.refresh import Refresh, read_refreshes, shortened
+from gpumarket.node.gossip.feed import Feed, Way
+from gpumarket.node.gossip.fetcher import EACH, PAGE_BYTES, STRANGERS, TIMEOUT_MS, Fetcher, refusal
 from gpumarket.node.gossip.peer_clocks import PeerClocks
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import Network, NoAnswer
-from gpumarket.rate_limits import RateLimit, RateLimiter
+from gpumarket.rate_limits import RateLimiter
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import join_list, pack, split_list, unpack
 
 SYNC_PROTOCOL = "/gpumarket/sync/1.0.0"
-PAGE_BYTES = 196_608
 MAX_PAGE_ASKS = 1024
 MAX_PAGES = 1024
 PULL_WITHIN_MS = 30_000
 REPAIR_EVERY_MS = 60_000
-# In bytes, of which any request counts as at least `LEAST_BYTES`.
-EACH, STRANGERS = RateLimit(256 * 2**20, 2**18), RateLimit(2**30, 8 * 2**20)
-LEAST_BYTES = 2**16
+LEAST_BYTES = 2**16  # What any request counts as, against the limits that fetches have too.
+SIFTED_BYTES = 64  # And each ask that is looked at for a peer that follows only a part of the market.
 
 _RETRY_MS = 5000
 _QUIET_EVERY_MS = 10_000
-_TIMEOUT_MS = 10_000
+_SIFTED_AT_ONCE = 4096
 _AT_ONCE = 4
 _DIGEST = struct.Struct(f">{BUCKETS}Q")
 
@@ -54,16 +56,34 @@ class Cursor(NamedTuple):
         return {"bucket": self.bucket, "seller": self.seller, "offerId": self.offer_id}
 
 
+class _Page(NamedTuple):
+    refreshes: list[Refresh]
+    asks: list[bytes]
+
+
+def _part(asks: Iterable[Ask], interest: Interest, own_key: str) -> list[Ask]:
+    return [ask for ask in asks if interest.wants(ask) or ask.key[0] == own_key]
+
+
+def _digest_of(asks: Iterable[Ask]) -> list[int]:
+    digest = [0] * BUCKETS
+    for ask in asks:
+        digest[ask.bucket] ^= ask.fingerprint
+    return digest
+
+
 @define(eq=False, slots=False)
 class Sync:
     """Owns the pulls of other peers' books, a few at a time, and serves this one's within rate limits."""
 
+    _own_key: str
     _market: str
     _clock: Clock
     _random: Random
     _network: Network
     _counts: Counter[str]
     _feed: Feed
+    _fetcher: Fetcher
     _is_known: Callable[[str], bool]
 
     def __attrs_post_init__(self) -> None:
@@ -78,7 +98,7 @@ class Sync:
 
     def catch_up(self) -> None:
         """For a node that has not been following."""
-        self.caught_up, self.is_catching_up = trio.Event(), bool(peers := self._network.peers())
+        self.caught_up, self.is_catching_up = trio.Event(), bool(peers := self._sources())
         for peer in self._random.sample(peers, min(2, len(peers))):
             self.on_join(peer)
 
@@ -93,16 +113,16 @@ class Sync:
             while True:
                 if self._clock.steady_ms() >= self._repair_ms:
                     self._plan_repair(REPAIR_EVERY_MS)
-                    if peers := self._network.peers():
+                    if peers := self._sources():
                         self._waiting[self._random.choice(peers)] = None
                 # A peer sends its gossip to only one of two nodes that have the same key. The other must ask.
                 quiet = () if self._network.peers() else self._network.quiet_peers()
                 if quiet and self._clock.steady_ms() >= ask_quiet_ms:
                     ask_quiet_ms = self._clock.steady_ms() + _QUIET_EVERY_MS
                     self._waiting[self._random.choice(quiet)] = None
-                present = (
-                    {*quiet, *self._network.peers()} if self._waiting and self._feed.is_following else set()
-                )
+                present = set[str]()
+                if self._waiting and self._feed.is_following:
+                    present = {*quiet, *self._sources(), *self._network.subscribers()}
                 self._waiting = {peer: None for peer in self._waiting if peer in present}
                 ready = [peer for peer in self._waiting if peer not in self._pulling]
                 # At random, so that a crowd that keeps joining cannot stay ahead of everyone.
@@ -115,7 +135,7 @@ class Sync:
     async def answer(self, peer: str, data: bytes) -> bytes:
         if self._limiter.wait_ms(peer):
             self._counts["sync_refused"] += 1
-            return join_list([pack({"refused": "busy", "detail": "it has been asked for too much."})])
+            return refusal("busy", "it has been asked for too much.")
         self._limiter.charge(peer, LEAST_BYTES)
         try:
             fields = Fields(unpack(data))
@@ -123,41 +143,73 @@ class Sync:
             digest = fields.raw.get("digest")
             if not isinstance(digest, bytes) or len(digest) != _DIGEST.size:
                 fields.refuse("digest", f"{_DIGEST.size} bytes")
-            asks, last = self._page(_DIGEST.unpack(digest), Cursor.read(fields))
+            interest, after = (
+                Interest.of([fields.text("follow", 2048)] if "follow" in fields else []),
+                Cursor.read(fields),
+            )
+            is_short = fields.flag("short")
         except BadInput as error:
             self._counts["bad_sync_request"] += 1
-            return join_list([pack({"refused": "bad_message", "detail": str(error)})])
-        self._limiter.charge(peer, max(0, sum(map(len, asks)) - LEAST_BYTES))
+            return refusal("bad_message", str(error))
+        listed, last = await self._page(peer, _DIGEST.unpack(digest), after, interest, is_short)
+        refreshes, asks = (
+            b"".join(data for data, short in listed if short),
+            [d for d, short in listed if not short],
+        )
+        self._limiter.charge(peer, max(0, len(refreshes) + sum(map(len, asks)) - LEAST_BYTES))
         head = {"after": last.to_json() if last else None, "nowMs": self._clock.now_ms()}
-        return join_list([pack(head), *asks])
+        return join_list([pack(head | ({"refreshes": refreshes} if is_short else {})), *asks])
 
-    def _page(self, theirs: tuple[int, ...], after: Cursor | None) -> tuple[list[bytes], Cursor | None]:
+    async def _page(
+        self, peer: str, theirs: tuple[int, ...], after: Cursor | None, interest: Interest, is_short: bool
+    ) -> tuple[list[tuple[bytes, bool]], Cursor | None]:
+        """Each ask, and whether it is in its short form."""
         book = self._feed.book
         book.expire(self._clock.now_ms())
-        asks: list[bytes] = []
-        room, last = PAGE_BYTES, after
+        listed: list[tuple[bytes, bool]] = []
+        room, last, sifted = PAGE_BYTES, None, 0
         for bucket, ours in enumerate(book.digest()):
-            if ours == theirs[bucket] or (after and bucket < after.bucket):
+            if (ours == theirs[bucket] and not interest.is_narrow) or (after and bucket < after.bucket):
                 continue
-            for ask in book.bucket(bucket):
-                if after and (bucket, *ask.key) <= after:
+            asks = book.bucket(bucket)
+            if interest.is_narrow and asks:
+                self._limiter.charge(peer, SIFTED_BYTES * len(asks))
+                if (sifted := sifted + len(asks)) > _SIFTED_AT_ONCE:
+                    sifted = 0
+                    await trio.lowlevel.checkpoint()
+                if _digest_of(asks := _part(asks, interest, peer))[bucket] == theirs[bucket]:
                     continue
-                if (room := room - len(ask.packed)) < 0 or len(asks) == MAX_PAGE_ASKS:
-                    return asks, last
-                asks.append(ask.packed)
-                last = Cursor(bucket, *ask.key)
-        return asks, None
+            for ask in asks:
+                if after and bucket == after.bucket and ask.key <= after[1:]:
+                    continue
+                data = (short := shortened(ask) if is_short else None) or ask.packed
+                if ((room := room - len(data)) < 0 or len(listed) == MAX_PAGE_ASKS) and last:
+                    return listed, Cursor(last.bucket, *last.key)
+                listed.append((data, bool(short)))
+                last = ask
+        return listed, None
+
+    def _sources(self) -> Sequence[str]:
+        """The followers. A node that follows only a part prefers those that can send only that part."""
+        peers = self._network.peers()
+        if not self._feed.interest.is_narrow:
+            return peers
+        subscribers = self._network.subscribers()
+        return [peer for peer in peers if peer in subscribers] or (
+            peers if self._feed.interest.models else ()
+        )
 
     async def _pull(self, peer: str) -> None:
         try:
-            pages, waiting = trio.open_memory_channel[list[bytes] | Exception](1)
+            pages, waiting = trio.open_memory_channel[_Page | Exception](1)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._fetch, peer, pages)
                 failure = await self._take(peer, waiting)
                 nursery.cancel_scope.cancel()
             if failure:
                 raise failure
-            self.caught_up.set()
+            if peer in (peers := self._network.peers()) or not peers:  # Or else it has only a part.
+                self.caught_up.set()
         except (NoAnswer, BadInput) as error:
             self._counts["sync_unanswered" if isinstance(error, NoAnswer) else "bad_sync_answer"] += 1
             self._repair_ms = min(self._repair_ms, self._clock.steady_ms() + _RETRY_MS)
@@ -167,14 +219,14 @@ class Sync:
                 self.is_catching_up = False
             self._alarm.ring()
 
-    async def _fetch(self, peer: str, pages: trio.MemorySendChannel[list[bytes] | Exception]) -> None:
+    async def _fetch(self, peer: str, pages: trio.MemorySendChannel[_Page | Exception]) -> None:
         """The next page is on its way while one is judged."""
         after, until_ms = None, self._clock.steady_ms() + PULL_WITHIN_MS
         with pages:
             try:
                 for _ in range(MAX_PAGES):
-                    asks, after = await self._fetch_page(peer, after)
-                    await pages.send(asks)
+                    page, after = await self._fetch_page(peer, after)
+                    await pages.send(page)
                     if after is None:
                         break
                     if self._clock.steady_ms() > until_ms:
@@ -182,32 +234,42 @@ class Sync:
             except (NoAnswer, BadInput) as error:
                 await pages.send(error)
 
-    async def _take(
-        self, peer: str, pages: trio.MemoryReceiveChannel[list[bytes] | Exception]
-    ) -> Exception | None:
+    async def _take(self, peer: str, pages: trio.MemoryReceiveChannel[_Page | Exception]) -> Exception | None:
         async for page in pages:
             if isinstance(page, Exception):
                 return page
-            if not self._feed.learn(page):
+            if not self._feed.learn(page.asks, peer):
                 self._network.strike(peer)
                 return BadInput("the peer sent a bad ask.")
+            lacking = self._feed.learn_refreshes(page.refreshes, peer)
+            if lacking and (failure := await self._fetcher.fetch(peer, lacking, Way.LEARNED)):
+                return failure
         return None
 
-    async def _fetch_page(self, peer: str, after: Cursor | None) -> tuple[list[bytes], Cursor | None]:
-        book = self._feed.book
+    async def _fetch_page(self, peer: str, after: Cursor | None) -> tuple[_Page, Cursor | None]:
+        book, interest = self._feed.book, self._feed.interest
         book.expire(self._clock.now_ms())
-        request = {"market": self._market, "digest": _DIGEST.pack(*book.digest())}
+        if peer in self._network.peers() and peer not in self._network.subscribers():
+            interest = EVERYTHING  # It sends all of its book anyway.
+        digest = _digest_of(_part(book, interest, self._own_key)) if interest.is_narrow else book.digest()
+        request = {
+            "market": self._market,
+            "digest": _DIGEST.pack(*digest),
+            "short": True,
+            "follow": interest.to_text(),
+        }
         data = pack({**request, "after": after.to_json() if after else None})
-        answer = await self._network.request(peer, SYNC_PROTOCOL, data, timeout_ms=_TIMEOUT_MS)
+        answer = await self._network.request(peer, SYNC_PROTOCOL, data, timeout_ms=TIMEOUT_MS)
         head, *asks = split_list(answer, MAX_PAGE_ASKS + 1) or [b""]
         fields = Fields(unpack(head))
         last = Cursor.read(fields)
+        refreshes = read_refreshes(fields.raw["refreshes"], MAX_PAGE_ASKS) if "refreshes" in fields else []
         if "nowMs" in fields:
             self.clocks.note(peer, fields.integer("nowMs"))
-        goes_on = last is None or (asks and (after is None or last > after))
+        goes_on = last is None or ((asks or refreshes) and (after is None or last > after))
         if "refused" in fields or not goes_on:
             raise BadInput("the peer refused, or made no progress.")
-        return asks, last
+        return _Page(refreshes, asks), last
 
     def _plan_repair(self, in_ms: int) -> None:
         self._repair_ms = self._clock.steady_ms() + int(in_ms * self._random.uniform(0.5, 1.5))

@@ -56,7 +56,8 @@ class LightMode:
 
     def __attrs_post_init__(self) -> None:
         self._carriers: list[str] = []
-        self._wanted_until_ms = self._check_ms = 0
+        self._whole_peers: set[str] = set()
+        self._wanted_until_ms = self._check_ms = self._sample_ms = 0
         self._heard_ms = self._clock.steady_ms()
         self._is_behind = False  # Some ask has reached no carrier.
         self._market_sizes = deque[int](maxlen=CARRIERS + 1)  # One peer that has just started knows too few.
@@ -85,6 +86,8 @@ class LightMode:
         await self._network.follow(feed.is_following)
         while True:
             await self._clock.sleep(_LOOK_EVERY_MS / (5 if self._is_behind and not feed.is_following else 1))
+            if feed.is_following and feed.interest.is_narrow:
+                await self._mind_narrow()
             if not feed.is_following:
                 await self._mind_carriers()
             elif feed.book.current >= self._large_market and not self.stays():
@@ -124,7 +127,23 @@ class LightMode:
             if answer and not (isinstance(seq := answer.raw.get("seq"), int) and seq >= ask.seq):
                 self._counts["carriers_replaced"] += 1
                 self._carriers, self._is_behind = others[:CARRIERS], True
-        # An automatic price needs others to follow.
+        await self._sample_prices()
+
+    async def _mind_narrow(self) -> None:
+        """For a node that follows only a part of the market."""
+        # Peers that take only whole asks do not count it as a follower, so they never sync from it.
+        before, self._whole_peers = (
+            self._whole_peers,
+            {*self._network.peers()} - {*self._network.subscribers()},
+        )
+        if not self._whole_peers <= before:
+            self._say_again()
+        if self._clock.steady_ms() >= self._sample_ms and self._network.peers() and self._listings.listed():
+            self._sample_ms = self._clock.steady_ms() + int(CHECK_EVERY_MS * self._random.uniform(0.5, 1))
+            await self._sample_prices()
+
+    async def _sample_prices(self) -> None:
+        """An automatic price needs others to follow."""
         titles = {card_title(offer.gpu) for offer in self._listings.listed() if offer.has_auto_price}
         for title in sorted(titles):
             for peer in [*self._others(), *self._carriers][:1]:
@@ -153,7 +172,7 @@ class LightMode:
             if "refused" not in (answer := Fields(unpack(head))):
                 self._sync.clocks.note(peer, answer.integer("nowMs"))
                 self._market_sizes.append(answer.integer("asks"))
-                if not self._feed.learn(sample):
+                if not self._feed.learn(sample, peer):
                     self._network.strike(peer)
                 return answer
         return None
