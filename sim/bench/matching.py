@@ -77,7 +77,7 @@ def measure_matching(asks: int, requests: int) -> Json:
             ]
             step = 1 if turn % 2 else -1  # Each goes first as often as the other.
             (ours, our_us), (theirs, their_us) = [_timed(side) for side in sides[::step]][::step]
-            if [(match.rate, match.ask.seller) for match in ours] != theirs:
+            if [(match.rate, match.ask.seller, match.size.cards) for match in ours] != theirs:
                 raise CannotDo("answers_differ", f"the book and SQLite disagree on {asked}.")
             if turn >= 0:
                 times[kind].append((our_us, their_us))
@@ -124,10 +124,12 @@ class _Table:
         plans = [(index, listed) for index in indexes for listed in {False, "vram_mb" in named}]
         return min(plans, key=lambda plan: at(0.5, [_timed(self.query(each, plan))[1] for each in trials]))
 
-    def query(self, request: Request, plan: _Plan) -> Callable[[], list[tuple[int, str]]]:
+    def query(self, request: Request, plan: _Plan) -> Callable[[], list[tuple[int, str, int]]]:
         index, tests = "" if plan[0] is None else f"INDEXED BY by_{plan[0]}", _tests(request, plan[1])
         where, values = " AND ".join(test for test, _ in tests), [each for _, some in tests for each in some]
-        statement = f"SELECT rate, seller FROM sizes {index} WHERE {where} ORDER BY rate, seller LIMIT 10"
+        statement = (
+            f"SELECT rate, seller, cards FROM sizes {index} WHERE {where} ORDER BY rate, seller LIMIT 10"
+        )
         return lambda: self._db.execute(statement, values).fetchall()
 
 

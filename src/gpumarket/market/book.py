@@ -180,6 +180,15 @@ class Book:
         """Matching asks, cheapest first, and by seller and offer where prices are equal.
 
         `per_seller` keeps only so many of each seller's cheapest. `sellers` looks at those keys' asks alone."""
+        self.expire(now_ms)
+        is_plain = sellers is None and per_seller is None
+        if (
+            self._index
+            and limit
+            and is_plain
+            and (found := self._index.at_once(request, limit, skip)) is not None
+        ):
+            return found
         return finish(self.search(request, now_ms, limit, skip, per_seller, sellers))
 
     def search(

@@ -1,9 +1,12 @@
 """The slots of the index by what their offers say, and the sets that a request picks from them."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
+from msgspec import Struct
 from pyroaring import BitMap
 
 from gpumarket.market.offers.gpu import Gpu
@@ -19,101 +22,114 @@ from gpumarket.market.search.request import Request
 _MOST_KINDS = 64  # Whose runs one search merges.
 _MOST_REMEMBERED = 1024
 
+_shape_of = attrgetter(
+    "models", "vram_mb", "access", "interconnect", "count", "affinities", "vcpu", "ram_mb", "disk_gb", "jobs"
+)
 
-class Sieve:
-    """Every match is in all its sets and passes all its cuts. If it is exact, nothing else with a size does."""
 
-    __slots__ = ("cuts", "is_exact", "sets")
+class Sieve(Struct, gc=False):
+    """What a request asks, size and price aside. It holds no answer, and its sets stay up to date."""
 
-    def __init__(self) -> None:
-        self.sets: list[BitMap] = []
-        self.cuts: list[Cut] = []
-        self.is_exact = True
-
-    def share(self, slots: int) -> float:
-        """Of all slots that would pass, if the sets had nothing to do with each other."""
-        share = 1.0
-        for passing in self.sets:
-            share *= len(passing) / (slots or 1)
-        return share
-
-    def sift(self, rungs: list[Rung]) -> list[Rung]:
-        for passing in self.sets:
-            rungs = [rung for rung in rungs if rung[2] in passing]
-        return self.cut(rungs)
-
-    def cut(self, rungs: list[Rung]) -> list[Rung]:
-        for numbers, holds, bound in self.cuts:
-            rungs = [rung for rung in rungs if rung[2] not in numbers or holds(numbers[rung[2]], bound)]
-        return rungs
+    kinds: list[Gpu] | None  # Those that it accepts. None if it accepts any, or very many.
+    country: str | None  # The one that it asks for, beside its kinds.
+    sets: list[BitMap]  # Every match is in all of these,
+    cuts: list[Cut]  # and passes these.
+    is_exact: bool = True  # Every ask that does, and is of its kinds and country, is a match.
+    run: Sequence[Rung] = ()  # A list of the ladder that begins with its cheapest matches, if one does.
 
 
 class Attributes:
     def __init__(self) -> None:
-        self._cards = Facet()
-        self._kinds: dict[Hashable, list[Gpu] | None] = {}  # By what a request says of the card.
+        self._sieves: dict[Hashable, Sieve] = {}  # By the shape of a request.
+        self._cards = Facet(self.forget)
+        self._kinds: dict[Hashable, list[Gpu]] = {}  # By one model, and what else a request says of the card.
         self._words: dict[str, Facet] = {}  # By label.
         self._numbers: dict[str, NumberFacet] = {}  # The offer's own fields are under names in capitals.
-        self._uneven = 0  # Asks that supply less at some size than with all that is free.
 
     def add(self, slot: int, offer: Offer, free: Size) -> None:
         if (kind := kind_of(offer.gpu)) not in self._cards:
             self._kinds.clear()
+            self.forget()
         self._cards.add(kind, slot)
-        self._uneven += _is_uneven(offer, free)
         for facets, name, value in self._of(offer, free):
             if name not in facets:
-                facets[name] = Facet() if facets is self._words else NumberFacet()
+                facets[name] = Facet(self.forget) if facets is self._words else NumberFacet(self.forget)
+                self.forget()
             facets[name].add(value, slot)
 
     def remove(self, slot: int, offer: Offer, free: Size) -> None:
         self._cards.remove(kind_of(offer.gpu), slot)
-        self._uneven -= _is_uneven(offer, free)
         for facets, name, value in self._of(offer, free):
             facets[name].remove(value, slot)
             if not facets[name]:
                 del facets[name]
 
-    def kinds(self, request: Request) -> list[Gpu] | None:
-        """Those that it accepts. None if it says nothing of the card, or they are very many."""
-        on_card = _on_card(request)
-        try:
-            return self._kinds[on_card]
-        except KeyError:
-            if len(self._kinds) >= _MOST_REMEMBERED:
-                self._kinds.clear()
-        kinds = [*filter(_card_test(request), self._cards)] if any(on_card) else None
-        self._kinds[on_card] = kinds if kinds is not None and len(kinds) <= _MOST_KINDS else None
-        return self._kinds[on_card]
+    def sieve(self, request: Request) -> Sieve:
+        return self._sieves.get(_shape_of(request)) or self._new_sieve(request)
 
-    def sieve(self, request: Request, rules: Iterable[Affinity]) -> Sieve:
-        """For these of its rules, and all else that it asks but the card."""
-        sieve = Sieve()
+    def _new_sieve(self, request: Request) -> Sieve:
+        if len(self._sieves) >= _MOST_REMEMBERED:
+            self.forget()
+        sieve, sieves, is_lasting = Sieve(None, None, [], []), self._sieves, True
+        if request.models or request.vram_mb or request.access or request.interconnect:
+            if len(kinds := self._kinds_of(request)) <= _MOST_KINDS:
+                sieve.kinds = kinds
+            else:
+                sieve.sets.append(self.cards(request))
         if request.vcpu:
             self._bound(sieve, "VCPU", ">=", request.vcpu)
         if request.ram_mb:
             self._bound(sieve, "RAM", ">=", request.ram_mb)
-        sieve.is_exact = not (sieve.sets and self._uneven)
         if request.disk_gb:
             self._bound(sieve, "JOB_DISK" if request.jobs else "DISK", ">=", request.disk_gb)
-        for rule in rules:
-            self._apply(sieve, rule)
+        for rule in request.affinities:
+            if (
+                rule.key == "country"
+                and rule.op == "="
+                and rule.value.isalpha()
+                and sieve.kinds
+                and not sieve.country
+            ):
+                sieve.country = rule.value
+            else:
+                is_lasting &= self._apply(sieve, rule)
+        if is_lasting:
+            sieves[_shape_of(request)] = (
+                sieve  # Not `self._sieves`, if one of its sets was dropped meanwhile.
+            )
         return sieve
 
-    def narrow(self, sieve: Sieve, request: Request, country: str | None) -> None:
-        """By what `sieve` left out."""
-        if any(on_card := _on_card(request)):
-            sieve.sets.append(self._cards.where(on_card, _card_test, request))
-        if country:
-            self._apply(sieve, Affinity("country", "=", country))
+    def cards(self, request: Request) -> BitMap:
+        rule = (request.models, request.vram_mb, request.access, request.count > 1 and request.interconnect)
+        return self._cards.where(rule, _card_test, request)
 
-    def _apply(self, sieve: Sieve, rule: Affinity) -> None:
+    def country(self, name: str) -> BitMap:
+        words = self._words.get("country")
+        return BitMap() if words is None else words.where(name, _equal_test, name)
+
+    def forget(self) -> None:
+        self._sieves = {}
+
+    def _kinds_of(self, request: Request) -> list[Gpu]:
+        found: list[Gpu] = []
+        rest = (request.vram_mb, request.access, request.count > 1 and request.interconnect)
+        for model in request.models or (None,):
+            if (kinds := self._kinds.get((model, rest))) is None:
+                if len(self._kinds) >= _MOST_REMEMBERED:
+                    self._kinds.clear()
+                holds = _card_test(replace(request, models=(model,) if model else ()))
+                kinds = self._kinds[model, rest] = [*filter(holds, self._cards)]
+            found = [*dict.fromkeys(found + kinds)] if found else kinds
+        return found
+
+    def _apply(self, sieve: Sieve, rule: Affinity) -> bool:
+        """False if it adds a set that is not kept up to date."""
         words, numbers = self._words.get(rule.key), self._numbers.get(rule.key)
         if rule.op == "!=":  # It has to hold for every value of a label that has several.
             sieve.is_exact = False
         if numbers is None:
             sieve.sets.append(BitMap() if words is None else words.where(rule, _label_test, rule))
-            return
+            return True
         if (bound := as_number(rule.value)) is None or rule.op in ("!=", ":in:"):
             sieve.sets.append(numbers.all())
             sieve.is_exact = False
@@ -121,12 +137,15 @@ class Attributes:
             self._bound(sieve, rule.key, rule.op, bound)
         if words is not None:
             sieve.sets[-1] = sieve.sets[-1] | words.where(rule, _label_test, rule)
+        return words is None
 
     def _bound(self, sieve: Sieve, name: str, op: str, bound: Number) -> None:
-        passing, cut = self._numbers[name].where(op, bound) if name in self._numbers else (BitMap(), None)
-        sieve.sets.append(passing)
+        if (numbers := self._numbers.get(name)) is None:
+            return sieve.sets.append(BitMap())
+        passing, cut = numbers.where(op, bound)
         if cut:
             sieve.cuts.append(cut)
+        return sieve.sets.append(passing)
 
     def _of(self, offer: Offer, free: Size) -> Iterator[tuple[dict[str, Any], str, Hashable]]:
         most = supplied(offer, free)
@@ -158,15 +177,6 @@ def _one_copy(kind: Gpu) -> Gpu:
     return kind
 
 
-def _is_uneven(offer: Offer, free: Size) -> bool:
-    pricing = offer.pricing
-    return (offer.jobs is not None and free.cards > 1) or free[1:] != (pricing.vcpu, pricing.ram_mb)
-
-
-def _on_card(request: Request) -> tuple[object, ...]:
-    return request.models, request.vram_mb, request.access, request.count > 1 and request.interconnect
-
-
 def _card_test(request: Request) -> Callable[[Gpu], bool]:
     tests = [holds for _, _, holds in card_rules(request)]
     return lambda gpu: all(holds(gpu) for holds in tests)
@@ -174,3 +184,7 @@ def _card_test(request: Request) -> Callable[[Gpu], bool]:
 
 def _label_test(rule: Affinity) -> Callable[[str], bool]:
     return rule.holds_for
+
+
+def _equal_test(value: str) -> Callable[[str], bool]:
+    return value.__eq__

@@ -10,7 +10,7 @@ from pyroaring import BitMap
 
 from gpumarket.market.search.affinity import ORDERS
 
-STEPS_PER_DOUBLING = 8
+STEPS_PER_DOUBLING = 8  # So a round number has four bits.
 _MAX_UNIONS = 256
 
 T = TypeVar("T")
@@ -26,6 +26,9 @@ def step_of(number: Number) -> int:
     An even step is one round number, such as 8 or 24,576. An odd one is all that lies between two of those."""
     if number <= 0:
         return -step_of(-number) if number else 0
+    if type(number) is int and 16 <= number < 2**53:  # The same, sooner.
+        shift = number.bit_length() - 4
+        return 2 * ((shift + 36) * STEPS_PER_DOUBLING + (top := number >> shift)) + (top << shift != number)
     near = max(1e-9, min(float(number), 1e300))
     fraction, exponent = math.frexp(near)
     place = fraction * 2 * STEPS_PER_DOUBLING
@@ -39,9 +42,10 @@ class Facet:
     The union that answers a rule is kept, and kept up to date, since buyers ask for the same few things.
     """
 
-    __slots__ = ("_sets_of", "_unions")
+    __slots__ = ("_on_drop", "_sets_of", "_unions")
 
-    def __init__(self) -> None:
+    def __init__(self, on_drop: Callable[[], None]) -> None:
+        self._on_drop = on_drop  # Told when the unions that it gave out are no longer kept.
         self._sets_of: dict[Any, list[BitMap]] = {}  # The value's own set, and then each union that it is in.
         self._unions: dict[Hashable, tuple[Callable[[Any], bool], BitMap]] = {}
 
@@ -72,8 +76,9 @@ class Facet:
 
     def where(self, rule: Hashable, make_test: Callable[[T], Callable[[Any], bool]], of: T) -> BitMap:
         """The slots whose value passes. The caller must not change the set."""
-        if rule not in self._unions:
+        if (kept := self._unions.get(rule)) is None:
             if len(self._unions) >= _MAX_UNIONS:
+                self._on_drop()
                 self._unions.clear()
                 self._sets_of = {value: sets[:1] for value, sets in self._sets_of.items()}
             holds = make_test(of)
@@ -81,8 +86,8 @@ class Facet:
             union = BitMap.union(BitMap(), *(sets[0] for sets in passing))
             for sets in passing:
                 sets.append(union)
-            self._unions[rule] = (holds, union)
-        return self._unions[rule][1]
+            kept = self._unions[rule] = (holds, union)
+        return kept[1]
 
 
 class NumberFacet:
@@ -90,9 +95,9 @@ class NumberFacet:
 
     __slots__ = ("_numbers", "_steps")
 
-    def __init__(self) -> None:
-        self._steps = Facet()
-        self._numbers: dict[int, dict[int, Number]] = {}  # By odd step, and slot.
+    def __init__(self, on_drop: Callable[[], None]) -> None:
+        self._steps = Facet(on_drop)
+        self._numbers: dict[int, Number] = {}  # By slot, of those in odd steps.
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -100,14 +105,12 @@ class NumberFacet:
     def add(self, number: Number, slot: int) -> None:
         self._steps.add(step := step_of(number), slot)
         if step % 2:
-            self._numbers.setdefault(step, {})[slot] = number
+            self._numbers[slot] = number
 
     def remove(self, number: Number, slot: int) -> None:
         self._steps.remove(step := step_of(number), slot)
         if step % 2:
-            del self._numbers[step][slot]
-            if not self._numbers[step]:
-                del self._numbers[step]
+            del self._numbers[slot]
 
     def all(self) -> BitMap:
         return self._steps.where(None, _step_test, (ge, -math.inf))
@@ -116,7 +119,7 @@ class NumberFacet:
         """The slots whose number may be <, <=, =, >= or > the bound, and which of them are still to be checked."""
         step, holds = step_of(bound), ORDERS.get(op, eq)
         rule = (_WIDER[op[0]] if step % 2 else holds, step)
-        cut = (self._numbers[step], holds, bound) if step in self._numbers else None
+        cut = (self._numbers, holds, bound) if step % 2 else None
         return self._steps.where(rule, _step_test, rule), cut
 
 

@@ -4,10 +4,12 @@ A request for a card, in one country or in any, reads runs that are in order alr
 the asks down to candidates. Where those can only narrow, the rules of `matching` have the last word.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from math import inf
-from operator import attrgetter
+from itertools import islice
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 from pyroaring import BitMap
@@ -15,6 +17,7 @@ from pyroaring import BitMap
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
+from gpumarket.market.offers.resources import supplied
 from gpumarket.market.search.attributes import Attributes, kind_of
 from gpumarket.market.search.backlog import Backlog
 from gpumarket.market.search.ladder import Held, Ladder, Place, Rung
@@ -26,6 +29,7 @@ _COUNTS = 8  # Each count up to this has its own ladder. Above it, the last one'
 _MOST_COUNTRIES = 4  # An offer with more is in the runs of `_SEVERAL` instead.
 _SEVERAL = ""
 _NO_SLOT = 2**32
+_SIZE = itemgetter(3)
 _DENSE = 1 / 16  # The least share of asks that pass, for it to be quicker to try them in turn.
 
 Skip = Callable[[Ask], bool]
@@ -53,6 +57,26 @@ class Index:
         self._ladders = [Ladder() for _ in range(_COUNTS)]
         self._attributes = Attributes()
 
+    def at_once(self, request: Request, limit: int, skip: Skip | None) -> list[Match] | None:
+        """What `search` would find, if one look settles it, as it does for nearly every request."""
+        if self.backlog.waiting or limit > ASKS_AT_ONCE:
+            return None
+        most, run = limit if skip is None else 2 * limit, self._attributes.sieve(request).run
+        if len(run) >= most:
+            rungs = run[:most]
+            last: Rung | None = rungs[-1]
+        else:
+            rungs, last, is_exact = self._next(request, None, None, most)
+            if not is_exact:
+                return None
+        if request.max_rate is not None and rungs and rungs[-1][0] > request.max_rate:
+            rungs, last = rungs[: bisect_left(rungs, (request.max_rate + 1,))], None
+        if skip:
+            rungs = [*islice((rung for rung in rungs if (each := rung[4].ask) and not skip(each)), limit)]
+        if last and len(rungs) < limit:
+            return None
+        return [Match(rung[0], rung[3], ask := rung[4].ask, ask.offer) for rung in rungs[:limit]]  # type: ignore
+
     def search(
         self,
         request: Request,
@@ -62,89 +86,99 @@ class Index:
         sellers: Collection[str] | None,
     ) -> Steps[list[Match]]:
         """An ask that changes between two steps comes as it was, as it is, or not at all. All others are exact."""
-        if waiting := self.backlog.waiting:
-            yield from self.backlog.catch_up()
+        yield from self.backlog.catch_up()
+        if (
+            limit
+            and sellers is None
+            and per_seller is None
+            and (quick := self.at_once(request, limit, skip)) is not None
+        ):
+            return quick
         if sellers is not None and len(sellers) > ASKS_AT_ONCE:
             skip, sellers = partial(_is_out, sellers, skip), None
-        count, max_rate = request.count, inf if request.max_rate is None else request.max_rate
-        ladder = self._ladders[count - 1 if count < _COUNTS else -1]
-        found: list[Match] = []
-        shares: dict[str, int] = {}
-        taken: set[AskKey] | None = None  # Of earlier steps.
-        quoting: Quoting | None = None
-        after, is_last, left = None, False, ASKS_AT_ONCE
-        most = limit if limit and limit < ASKS_AT_ONCE else ASKS_AT_ONCE
-        while True:
-            rungs: list[Rung] = []
-            if quoting is None or not (rungs := quoting.due(after)):
-                if is_last:
-                    return found
-                rungs, after, is_exact = self._next(request, ladder, sellers, after, most)
-                if is_last := after is None or after[0] > max_rate:
-                    after = None
-                if waiting:
-                    rungs = [rung for rung in rungs if rung[1] not in waiting]
-                if quoting or ladder.ranged or not is_exact or count > _COUNTS:
-                    quoting = quoting or Quoting(request)
-                    quoting.hold(rungs, is_exact and count <= _COUNTS)
-                    rungs = quoting.due(after)
-            for rate, key, _, size, held in rungs:
-                if rate > max_rate:
-                    return found
+        found: dict[AskKey, Match] = {}
+        shares = Counter[str]()
+        for rungs in self._climb(request, sellers, min(limit or ASKS_AT_ONCE, ASKS_AT_ONCE)):
+            if rungs is None:
+                yield
+            for rate, key, _, size, held in rungs or ():
                 ask = held.ask
                 assert ask and ask.offer and size
-                if (taken and key in taken) or (skip and skip(ask)):
+                if request.max_rate is not None and rate > request.max_rate:
+                    return [*found.values()]
+                if key in found or (per_seller and shares[key[0]] == per_seller) or (skip and skip(ask)):
                     continue
+                found[key] = Match(rate, size, ask, ask.offer)
                 if per_seller:
-                    shares[key[0]] = shares.get(key[0], 0) + 1
-                    if shares[key[0]] > per_seller:
-                        continue
-                found.append(Match(rate, size, ask, ask.offer))
+                    shares[key[0]] += 1
                 if len(found) == limit:
-                    return found
-            if is_last and quoting is None:
-                return found
-            if (left := left - most) <= 0 and len(ladder.rungs) > ASKS_AT_ONCE:
-                taken, left = taken or set(), ASKS_AT_ONCE
-                taken.update(match.ask.key for match in found[len(taken) :])
-                yield
+                    return [*found.values()]
+        return [*found.values()]
+
+    def _climb(
+        self, request: Request, sellers: Collection[str] | None, most: int
+    ) -> Iterator[list[Rung] | None]:
+        """Matches in order, more and more at a time, each with its own rate and size. None ends a step."""
+        quoting: Quoting | None = None
+        after: Place | None = None
+        left = ASKS_AT_ONCE
+        while True:
+            rungs, last, is_exact = self._next(request, sellers, after, most)
+            if last and request.max_rate is not None and last[0] > request.max_rate:
+                last = None
+            after = last and (last[0], last[1], _NO_SLOT)
+            if quoting or not is_exact:
+                quoting = quoting or Quoting(request)
+                quoting.hold(rungs, is_exact)
+                while len(rungs := quoting.due(after)) == ASKS_AT_ONCE:
+                    yield from (rungs, None)
+            yield rungs
+            if after is None:
+                return
+            if (left := left - most) <= 0:
+                left = ASKS_AT_ONCE
+                yield None
             most = min(4 * most, ASKS_AT_ONCE)
 
     def _next(
-        self,
-        request: Request,
-        ladder: Ladder,
-        sellers: Collection[str] | None,
-        after: Place | None,
-        most: int,
-    ) -> tuple[list[Rung], Place | None, bool]:
-        """The next candidates, where to go on unless they are the last, and whether those with a size all match."""
-        rules, country = request.affinities, None
-        kinds = self._attributes.kinds(request) if sellers is None else None
-        if kinds is not None and rules and _SEVERAL not in ladder.runs:
-            for rule in rules:
-                if rule.key == "country" and rule.op == "=" and rule.value.isalpha():
-                    country, rules = rule.value, tuple(filter(rule.__ne__, rules))
-                    break
-        if kinds is not None and not (rules or request.vcpu or request.ram_mb or request.disk_gb):
-            rungs = ladder.of_kinds(kinds, country, after, most)
-            return rungs, (*rungs[-1][:2], _NO_SLOT) if len(rungs) == most else None, True
-        sieve = self._attributes.sieve(request, rules)
-        share = sieve.share(len(self._keys))
-        if kinds is not None and after is None and share >= _DENSE:
-            rungs = ladder.of_kinds(kinds, country, None, most := min(int(1.5 * most / share), ASKS_AT_ONCE))
-            return (
-                sieve.sift(rungs),
-                (*rungs[-1][:2], _NO_SLOT) if len(rungs) == most else None,
-                sieve.is_exact,
-            )
-        self._attributes.narrow(sieve, request, country)
-        if sellers is not None:
-            sieve.sets.append(BitMap([slot for seller in sellers for slot in self._slots_of.get(seller, ())]))
-        is_dense = not sieve.sets or (kinds is None and share >= _DENSE)
-        sieve.sets.sort(key=len)
-        rungs = ladder.among(sieve.sets, is_dense, after, most := 2 * most if sieve.cuts else most)
-        return sieve.cut(rungs), (*rungs[-1][:2], _NO_SLOT) if len(rungs) == most else None, sieve.is_exact
+        self, request: Request, sellers: Collection[str] | None, after: Place | None, most: int
+    ) -> tuple[list[Rung], Rung | None, bool]:
+        """The next candidates, the rung after which there may be more, and whether they all match as they are."""
+        attributes, count = self._attributes, request.count
+        ladder = self._ladders[count - 1 if count < _COUNTS else -1]
+        sieve = attributes.sieve(request)
+        kinds, sets, is_exact = sieve.kinds, sieve.sets, sieve.is_exact and count <= _COUNTS
+        if sellers is not None or (sieve.country and _SEVERAL in ladder.runs):
+            kinds = None
+        if is_exact and not (sets or ladder.ranged or sellers is not None) and kinds is sieve.kinds:
+            sieve.run = ladder.run(kinds, sieve.country)
+        share = 1.0  # Of the asks that are in all the sets, if those have nothing to do with each other.
+        for passing in sets:
+            share *= len(passing) / (len(self._keys) or 1)
+        if kinds is not None and (not sets or (after is None and share > _DENSE)):
+            most = min(int(1.5 * most / share), ASKS_AT_ONCE) if sets else most
+            rungs = looked_at = ladder.of_kinds(kinds, sieve.country, after, most)
+            for passing in sets:
+                rungs = [rung for rung in rungs if rung[2] in passing]
+        else:
+            if sieve.kinds is not None:
+                sets, share = [attributes.cards(request), *sets], 0
+            if sieve.country:
+                sets = [attributes.country(sieve.country), *sets]
+            if sellers is not None:
+                own = BitMap([slot for seller in sellers for slot in self._slots_of.get(seller, ())])
+                sets, share = [own, *sets], 0
+            most = 2 * most if sieve.cuts else most
+            rungs = looked_at = ladder.among(sets, share > _DENSE, after, most)
+        for numbers, holds, bound in sieve.cuts:
+            rungs = [rung for rung in rungs if rung[2] not in numbers or holds(numbers[rung[2]], bound)]
+        if waiting := self.backlog.waiting:
+            rungs = [rung for rung in rungs if rung[1] not in waiting]
+        if request.vcpu or request.ram_mb:
+            is_exact = is_exact and _supply(rungs, request.vcpu or 0, request.ram_mb or 0)
+        if ladder.ranged:
+            is_exact = is_exact and all(map(_SIZE, rungs))
+        return rungs, looked_at[-1] if len(looked_at) == most else None, is_exact
 
     def _replace(self, old: Ask | None, new: Ask | None) -> None:
         if old and old.offer and old.free.cards and not old.offer.hidden:
@@ -160,6 +194,10 @@ class Index:
         held, kind, countries = self._entries[ask.key], kind_of(offer.gpu), _countries(offer)
         for count, ladder in enumerate(self._ladders[: ask.free.cards], 1):
             if priced := _floor(count, offer, ask.free):
+                if (priced[1] is None and not ladder.ranged) or (
+                    _SEVERAL in countries and _SEVERAL not in ladder.runs
+                ):
+                    self._attributes.forget()  # No run is a whole answer any more.
                 ladder.add((priced[0], ask.key, slot, priced[1], held), kind, countries)
 
     def _remove(self, ask: Ask, offer: Offer) -> None:
@@ -175,6 +213,16 @@ class Index:
 
 def _is_out(sellers: Collection[str], skip: Skip | None, ask: Ask) -> bool:
     return ask.seller not in sellers or bool(skip and skip(ask))
+
+
+def _supply(rungs: list[Rung], vcpu: int, ram_mb: int) -> bool:
+    """Whether each size supplies this much. Where job terms give it by the card, that may take more cards."""
+    for _, _, _, size, held in rungs:
+        if size and held.ask and (offer := held.ask.offer):
+            _, has_vcpu, has_ram_mb = size if offer.jobs is None else supplied(offer, size)
+            if has_vcpu < vcpu or has_ram_mb < ram_mb:
+                return False
+    return True
 
 
 def _floor(count: int, offer: Offer, free: Size) -> tuple[int, Size | None] | None:

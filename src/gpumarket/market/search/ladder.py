@@ -1,5 +1,6 @@
 """The asks that can serve one count of cards, from the cheapest upward."""
 
+from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
@@ -27,7 +28,7 @@ Place = tuple[int, AskKey, int]  # Between two rungs.
 
 _LONGEST_CHUNK = 128
 _FIRST_CHUNKS = 3  # Of a search whose sets are dense. It seldom needs more, and is spared joining the sets.
-_FEW = 32  # Candidates that are quicker to sort than to sift further.
+_FEW = 96  # Candidates that are quicker to sort than to sift further.
 
 
 class Ladder:
@@ -36,28 +37,34 @@ class Ladder:
 
     def __init__(self) -> None:
         self.rungs: dict[int, Rung] = {}
-        self.ranged = 0  # Those with no size.
+        self.ranged = 0  # Rungs with no size.
+        self._floors = array("q")  # By slot. Quicker to sort by than the rungs, which lie all over memory.
         self.runs: dict[str | None, dict[Hashable, list[Rung]]] = {}  # By country, or None, and kind of card.
         self._chunks: list[list[Rung]] = [[]]
         self._slots = [BitMap()]
+        self._all = BitMap()
         self._firsts: list[Place] = []  # Where each chunk but the first begins.
         self._bands: dict[int, BitMap] = {}  # In order. A price has at most 50 doublings, so none is removed.
 
     def add(self, rung: Rung, kind: Hashable, countries: Iterable[str | None]) -> None:
-        floor, _, slot, size, _ = rung
+        floor, _, slot, _, _ = rung
         self.rungs[slot] = rung
-        self.ranged += size is None
+        self.ranged += rung[3] is None
+        self._floors.frombytes(bytes(8 * max(0, slot + 1 - len(self._floors))))
+        self._floors[slot] = floor
         for country in countries:
             insort(self.runs.setdefault(country, {}).setdefault(kind, []), rung)
         if floor.bit_length() not in self._bands:
             self._bands = dict(sorted({**self._bands, floor.bit_length(): BitMap()}.items()))
         self._bands[floor.bit_length()].add(slot)
+        self._all.add(slot)
         insort(chunk := self._chunks[at := bisect_right(self._firsts, rung)], rung)
         self._slots[at].add(slot)
         if len(chunk) > _LONGEST_CHUNK:
             upper = chunk[len(chunk) // 2 :]
             moved = BitMap([each[2] for each in upper], optimize=False)
-            self._chunks[at : at + 1] = chunk[: len(chunk) // 2], upper
+            del chunk[len(chunk) // 2 :]
+            self._chunks.insert(at + 1, upper)
             self._slots[at : at + 1] = self._slots[at] - moved, moved
             self._firsts.insert(at, upper[0][:3])
 
@@ -73,17 +80,26 @@ class Ladder:
                 if not self.runs[country]:
                     del self.runs[country]
         self._bands[rung[0].bit_length()].remove(slot)
+        self._all.remove(slot)
         chunk = self._chunks[at := bisect_right(self._firsts, rung)]
         del chunk[bisect_left(chunk, rung)]
         self._slots[at].remove(slot)
         at = at or 1
-        if at < len(self._chunks) and (not chunk or sum(map(len, self._chunks[at - 1 : at + 1])) < _FEW):
+        if at < len(self._chunks) and (
+            not chunk or sum(map(len, self._chunks[at - 1 : at + 1])) < _LONGEST_CHUNK // 4
+        ):
             self._chunks[at - 1] += self._chunks.pop(at)
             self._slots[at - 1] |= self._slots.pop(at)
             del self._firsts[at - 1]
 
+    def run(self, kinds: Sequence[Hashable] | None, country: str | None) -> Sequence[Rung]:
+        """The list that begins with the cheapest of these kinds, or of all, if one does. It stays so, or empty."""
+        if kinds is None:
+            return self._chunks[0]
+        return self.runs.get(country, {}).get(kinds[0], ()) if len(kinds) == 1 else ()
+
     def of_kinds(
-        self, kinds: Iterable[Hashable], country: str | None, after: Place | None, most: int
+        self, kinds: Sequence[Hashable], country: str | None, after: Place | None, most: int
     ) -> list[Rung]:
         """The next rungs of these kinds of card. Fewer than `most` are all that there are."""
         if country not in self.runs:
@@ -114,11 +130,13 @@ class Ladder:
             return found
         after = max(after or (0, ("", ""), 0), self._firsts[at - 1]) if at else after
         candidates = reduce(and_, sets)
+        if after is None and len(candidates) <= _FEW:
+            return self._cheapest(candidates & self._all, most)
         for band, slots in self._bands.items():
             if (after and band < after[0].bit_length()) or not slots.intersect(candidates):
                 continue
             if len(hits := slots & candidates) <= _FEW:
-                rungs = sorted(map(self.rungs.__getitem__, hits))
+                rungs = self._cheapest(hits, _FEW if after else most - len(found))
                 found += rungs[bisect_right(rungs, after) if after else 0 :][: most - len(found)]
             else:
                 first = max(at, bisect_right(self._firsts, (1 << band >> 1,)))
@@ -131,12 +149,20 @@ class Ladder:
                 break
         return found
 
+    def _cheapest(self, slots: BitMap, most: int) -> list[Rung]:
+        if len(slots) > most:
+            floor_of = self._floors.__getitem__
+            by_floor = sorted(slots, key=floor_of)
+            del by_floor[bisect_right(by_floor, floor_of(by_floor[most - 1]), most, key=floor_of) :]
+            return sorted(map(self.rungs.__getitem__, by_floor))[:most]
+        return sorted(map(self.rungs.__getitem__, slots))
+
     def _sift(
         self, at: int, sets: Sequence[BitMap], after: Place | None, most: int, found: list[Rung]
     ) -> None:
         rungs = self._chunks[at]
         hits = reduce(and_, sets, self._slots[at]) if sets else None
-        if hits is not None and len(hits) <= _FEW // 2:
+        if hits is not None and len(hits) <= _LONGEST_CHUNK // 8:
             rungs, hits = sorted(map(self.rungs.__getitem__, hits)), None
         if after:
             rungs = rungs[bisect_right(rungs, after) :]

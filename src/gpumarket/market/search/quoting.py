@@ -28,7 +28,7 @@ class Quoting:
         for rate, key, _, size, held in rungs:
             ask = held.ask
             assert ask and ask.offer
-            if not (size and is_exact):
+            if not is_exact:
                 if (quote := self._match(ask.offer, ask.free)) is None:
                     continue
                 rate, size = quote.rate or 0, quote.size
