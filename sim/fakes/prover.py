@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.prover import Session, Target
-from gpumarket.proof.plan import miniature
-from gpumarket.proof.responder import LocalResponder
 from gpumarket.records.errors import CannotDo
+from sim.fakes.responder import LocalResponder, miniature
 
 
 @dataclass

@@ -6,7 +6,7 @@ import pytest
 
 from gpumarket.machine import cdi, distribution, problems
 from gpumarket.machine.checkup import examine_sandbox
-from gpumarket.machine.podman import last_words
+from gpumarket.machine.podman import error_text
 
 DEVICE = "nvidia.com/gpu=0"
 
@@ -98,8 +98,8 @@ async def test_a_spec_that_podman_passes_over_is_explained_by_its_version(spec, 
 
 
 def test_podmans_error_is_kept_whole_and_its_warnings_are_not():
-    assert last_words(b"WARN slow\nError: hook failed, stderr: one\ntwo\n") == "hook failed, stderr: one two"
+    assert error_text(b"WARN slow\nError: hook failed, stderr: one\ntwo\n") == "hook failed, stderr: one two"
     assert (
-        last_words(b'Error: crun: {"msg":"no such hook","level":"error","time":"now"}')
+        error_text(b'Error: crun: {"msg":"no such hook","level":"error","time":"now"}')
         == "crun: no such hook"
     )

@@ -10,9 +10,9 @@ from Crypto.Cipher import ChaCha20
 from gpumarket.machine.prover.engine import KernelEngine
 from gpumarket.proof import reference
 from gpumarket.proof.plan import Plan
-from gpumarket.proof.responder import LocalResponder
 from gpumarket.proof.seeds import opened_places
 from gpumarket.records.packing import unpack
+from sim.fakes.responder import LocalResponder
 from tests.support.proofs import processor
 
 VECTOR = json.loads((Path(__file__).parents[2] / "protocol/vectors/proof.json").read_text())

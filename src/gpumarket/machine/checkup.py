@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 
 
 async def examine_sandbox(devices: Sequence[str]) -> list[Finding]:
-    """What only a seller needs fails only on a machine that has a card."""
+    """On a machine with no card every problem is only a warning, since a buyer needs none of this."""
     found = {
         "podman": Finding("podman", "skipped", ""),
         "limits": Finding("limits", "skipped", "they need a podman that works."),

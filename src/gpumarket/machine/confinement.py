@@ -31,7 +31,7 @@ _FIRST_ID, _IDS = 2_000_000_000, 65_536
 class Isolation(NamedTuple):
     """What a trial has found that this machine can give a job on some devices."""
 
-    # Of users, in which no id is root or the seller. Only then has it capabilities.
+    # A user namespace in which no id is root or the seller. A job gets capabilities only in one.
     has_namespace: bool = True
     any_user: bool = True  # Otherwise it runs as root, whatever its image says.
     groups: tuple[int, ...] = ()  # The host's groups, without which its devices do not open.
@@ -68,7 +68,7 @@ def identity(isolation: Isolation) -> list[str]:
     """Who the job's users and groups are on the host."""
     if is_rootless():  # It can keep all of the seller's groups or none, and only under crun.
         namespace = "--userns=nomap" if isolation.has_namespace else "--userns=host"
-        return [namespace, *["--group-add=keep-groups"] * bool(isolation.groups)]
+        return [namespace, "--group-add=keep-groups"] if isolation.groups else [namespace]
     if not isolation.has_namespace:
         return ["--userns=host", *(f"--group-add={group}" for group in isolation.groups)]
     options = [f"--{kind}map=0:{_FIRST_ID}:{_IDS}" for kind in ("uid", "gid")]

@@ -12,8 +12,8 @@ from gpumarket.lease.jobs.job import Cause
 from gpumarket.machine import cdi
 from gpumarket.machine.confinement import Isolation, confinement
 from gpumarket.machine.job_options import Launch
-from gpumarket.machine.podman import PASSABLE, last_words, podman
-from gpumarket.machine.proof import has_filter_in_store, missing_limits
+from gpumarket.machine.limit_checks import has_filter_in_store, missing_limits
+from gpumarket.machine.podman import PASSABLE, error_text, podman
 from gpumarket.ports.devices import handed_over
 from gpumarket.ports.machine import Allotment
 from gpumarket.records.errors import CannotDo
@@ -61,13 +61,15 @@ async def set_up(
         await podman("init", name, cwd=folder)
     except CannotDo as error:
         if words := b" ".join(said.read_bytes().split()):
-            raise CannotDo(Cause.SANDBOX, f"{error}. The hook said: {last_words(words)}") from None
+            raise CannotDo(Cause.SANDBOX, f"{error}. The hook said: {error_text(words)}") from None
         raise
     (found,) = json.loads(await podman("container", "inspect", name))
     state, layer = found["State"], (found["GraphDriver"]["Data"] or {}).get("UpperDir", "")
     missing = missing_limits(state["Pid"], allotment, isolation)
-    missing += ["system calls"] * (not await has_filter_in_store(found["OCIConfigPath"]))
-    missing += ["disk"] * (found["Driver"] != "overlay")
+    if not await has_filter_in_store(found["OCIConfigPath"]):
+        missing.append("system calls")
+    if found["Driver"] != "overlay":
+        missing.append("disk")
     if missing:
         raise Unconfined(missing)
     return Ready(found["Id"], state["Pid"], state["ConmonPid"], layer)

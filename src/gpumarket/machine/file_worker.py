@@ -33,6 +33,8 @@ _IDLE_S = 300
 
 
 class FileWorker:
+    """The node's end. It starts the worker when a copy needs one."""
+
     def __init__(self, caches: Path, jobs: Path, cache_bytes: int) -> None:
         self._arguments = [str(caches), str(jobs), str(cache_bytes)]
         self._control: socket.socket | None = None
@@ -43,13 +45,13 @@ class FileWorker:
             self._control.close()
         self._control = None
 
-    async def ask(self, chore: str, about: str = "") -> Any:
-        """One of the chores in `_do`."""
+    async def ask(self, op: str, about: str = "") -> Any:
+        """Has the worker retire a job's folders, or trim, clear or list the caches."""
         ours, theirs = socket.socketpair()
         with _LocalStream(ours) as worker, suppress(NoAnswer):
             with theirs:
-                await self._hand_over(theirs)
-            await worker.send(json.dumps([about, chore]).encode())
+                self._hand_over(theirs)
+            await worker.send(json.dumps([about, op]).encode())
             return (await Wire(worker).hear()).raw["answer"]
         raise CannotDo("sandbox", "the process that keeps the cache failed. See node.log.")
 
@@ -67,7 +69,7 @@ class FileWorker:
         ours, theirs = socket.socketpair()
         with _LocalStream(ours) as worker, suppress(NoAnswer):
             with theirs:
-                await self._hand_over(theirs)
+                self._hand_over(theirs)
             await worker.send(json.dumps([str(folder), *request]).encode())
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(pass_on)
@@ -76,7 +78,7 @@ class FileWorker:
                         await buyer.send(await worker.receive())
                 nursery.cancel_scope.cancel()
 
-    async def _hand_over(self, end: socket.socket) -> None:
+    def _hand_over(self, end: socket.socket) -> None:
         if self._control:
             with suppress(OSError):
                 socket.send_fds(self._control, [b"."], [end.fileno()])
@@ -123,14 +125,14 @@ class _LocalStream:
         return bytes(data)
 
 
-async def _do(trees: TreeService, chore: str, about: str) -> object:
-    if chore == "retire":
+async def _do(trees: TreeService, op: str, about: str) -> object:
+    if op == "retire":
         await trees.retire(Path(about))
-    elif chore == "trim":
+    elif op == "trim":
         await trees.caches.trim()
-    elif chore == "clear":
+    elif op == "clear":
         await trees.caches.clear(about)
-    return trees.caches.uses() if chore == "list" else None
+    return trees.caches.uses() if op == "list" else None
 
 
 async def _work(caches: str, jobs: str, cache_bytes: str) -> None:

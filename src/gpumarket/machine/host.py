@@ -10,11 +10,19 @@ import psutil
 
 from gpumarket.ports.rig import Host
 
-WSL_LIBRARIES = "/usr/lib/wsl/lib"
+_WSL_LIBRARIES = "/usr/lib/wsl/lib"
 
 
 def is_wsl() -> bool:
     return "WSL_DISTRO_NAME" in os.environ or "microsoft" in platform.release().lower()
+
+
+def driver_environment() -> dict[str, str]:
+    """For a process that loads a card's driver."""
+    env = dict(os.environ)
+    if is_wsl():
+        env["LD_LIBRARY_PATH"] = ":".join(filter(None, (env.get("LD_LIBRARY_PATH"), _WSL_LIBRARIES)))
+    return env
 
 
 def describe_host() -> Host:

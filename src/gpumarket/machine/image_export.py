@@ -15,7 +15,7 @@ from gpumarket.jobs.trees.nodes import Item
 from gpumarket.jobs.trees.objects import Objects
 from gpumarket.jobs.trees.snapshot import add_file
 from gpumarket.lease.jobs.job import Cause
-from gpumarket.machine.podman import last_words
+from gpumarket.machine.podman import error_text
 from gpumarket.records.errors import CannotDo
 
 _ENGINES = ("podman", "docker")
@@ -38,7 +38,7 @@ def export_image(name: str, progress: Progress, objects: Objects) -> Item:
             except (tarfile.TarError, LookupError, ValueError):
                 errors.seek(0)
                 raise CannotDo(
-                    Cause.IMAGE, f"{engine} did not save {name}: {last_words(errors.read())}"
+                    Cause.IMAGE, f"{engine} did not save {name}: {error_text(errors.read())}"
                 ) from None
             finally:
                 saving.terminate()
@@ -63,7 +63,7 @@ def _find(name: str) -> tuple[str, str]:
             continue
         if not done.returncode:
             return engine, done.stdout.decode().strip()
-        said.append(f"{engine} says: {last_words(done.stderr)}")
+        said.append(f"{engine} says: {error_text(done.stderr)}")
     raise CannotDo(
         Cause.IMAGE, f"the node's machine has no image {name}. Build or pull it first. {'; '.join(said)}"
     )

@@ -104,21 +104,24 @@ def launch_of(
         spec, variables = replace(spec, entrypoint="sh", command=("-c", exports + spec.setup)), {}
     variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # For a runtime that reads it: only CDI hands over cards.
     user = (spec.user or image.user) if isolation.any_user else "0:0"
-    entrypoint = image.entrypoint if spec.entrypoint is None else (spec.entrypoint,) * bool(spec.entrypoint)
+    entrypoint, is_replaced = image.entrypoint, spec.entrypoint is not None
+    if is_replaced:
+        entrypoint = (spec.entrypoint,) if spec.entrypoint else ()
     program = (*entrypoint, *spec.command, *image.command, "")[0]
-    # A command for an image that has no folder of its own is most at home among its inputs.
+    # A command starts in /in if its image has neither a WORKDIR nor an entrypoint.
     workdir = spec.workdir or ("" if image.workdir.strip("/") or entrypoint or not spec.command else INPUTS)
-    command, is_replaced = spec.command, spec.entrypoint is not None
+    command = spec.command
+    arguments = command or (() if is_replaced else image.command)  # Docker drops CMD with the entrypoint.
     runs_tasks = spec.tasks and not spec.setup
     if runs_tasks:
-        if not (entrypoint or (command := command or image.command * (not is_replaced))):
+        if not (entrypoint or arguments):
             raise CannotDo(Cause.COMMAND, "neither the batch nor its image has a command.")
-        program, entrypoint, command = "sh", ("sh",), ("-c", task_script(command), "sh", *entrypoint)
-        is_replaced = True
+        script = task_script(command if entrypoint else arguments)
+        program, entrypoint, command, is_replaced = "sh", ("sh",), ("-c", script, "sh", *entrypoint), True
     elif image.is_set_up:
-        entrypoint, command = (*entrypoint, *(command or image.command * (not is_replaced))), ()
-        if not (is_replaced := bool(entrypoint)):
+        if not (entrypoint or arguments):
             raise CannotDo(Cause.COMMAND, "neither the job nor its image has a command.")
+        entrypoint, command, is_replaced = (*entrypoint, *arguments), (), True
     options = [
         f"--hostname={f'rank{spec.group.rank}' if spec.group and spec.group.has_network else 'job'}",
         *(f"--volume={folder / name}:/{name}:rw,nosuid,nodev,Z,U" for name in FOLDERS),
@@ -126,7 +129,7 @@ def launch_of(
             f"--volume={folder / mount_name(at)}:{path}:{'rw' if is_writable else 'ro'},nosuid,nodev,Z,U"
             for at, (path, is_writable) in enumerate(spec.mounts)
         ),
-        *[f"--volume={folder / tasks.FOLDER}:{tasks.PATH}:rw,nosuid,nodev,Z,U"] * runs_tasks,
+        *([f"--volume={folder / tasks.FOLDER}:{tasks.PATH}:rw,nosuid,nodev,Z,U"] if runs_tasks else []),
         f"--volume={folder / 'hosts'}:/etc/hosts:ro,Z",
         f"--volume={folder / 'online'}:/sys/devices/system/cpu/online:ro,Z",
         *(f"--env={name}={value}" for name, value in variables.items()),

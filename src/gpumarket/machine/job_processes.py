@@ -23,7 +23,7 @@ class JobProcesses:
     def __init__(self, pid: int, *, has_init: bool) -> None:
         self._proc = os.open(f"/proc/{pid}/root/proc", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         self._has_init = has_init
-        # Each with the processes above it that may stop it in order.
+        # Those that have yet to get SIGTERM, each with its ancestors that handle it and may stop it themselves.
         self._unwarned: dict[int, set[int]] = {}
 
     def close(self) -> None:
@@ -48,8 +48,8 @@ class JobProcesses:
         if self._has_init:
             self._signal(1, signal.SIGSTOP)
         found = self._look()
-        minders = {pid for pid, each in found.items() if each.handles_sigterm and not self._is_shell(pid)}
-        self._unwarned = {pid: minders & _ancestors(pid, found) for pid in found} or {1: set()}
+        handlers = {pid for pid, each in found.items() if each.handles_sigterm and not self._is_shell(pid)}
+        self._unwarned = {pid: handlers & _ancestors(pid, found) for pid in found} or {1: set()}
 
     def give_notice(self, *, is_late: bool) -> None:
         """Sends each SIGTERM once, and lets the init end when they are gone. Called until then.
@@ -57,7 +57,7 @@ class JobProcesses:
         The workers of a program that handles it get theirs when that program has ended, or else late: PyTorch,
         for one, raises an error in the middle of saving if a worker of its DataLoader dies."""
         living = {pid for pid, each in self._look().items() if not each.is_zombie}
-        for pid in [pid for pid, minders in self._unwarned.items() if is_late or not minders & living]:
+        for pid in [pid for pid, handlers in self._unwarned.items() if is_late or not handlers & living]:
             del self._unwarned[pid]
             self._signal(pid, signal.SIGTERM)
         if not living:

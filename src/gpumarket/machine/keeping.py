@@ -17,8 +17,8 @@ from gpumarket.lease.jobs.job import FOLDERS, Cause
 from gpumarket.machine.container import Ready, Unconfined
 from gpumarket.machine.job_processes import JobProcesses
 from gpumarket.machine.keeper import DEADLINE
+from gpumarket.machine.limit_checks import is_filtered
 from gpumarket.machine.podman import podman_command
-from gpumarket.machine.proof import is_filtered
 from gpumarket.ports.machine import Exit
 from gpumarket.records.errors import CannotDo, quoted
 
@@ -42,7 +42,7 @@ def start_keeper(folder: Path, ready: Ready, disk_bytes: int, *, has_init: bool)
         ],
         "file_systems": [str(folder), str(Path(ready.layer).parents[1])],
     }
-    (folder / "exit").write_text(" " * 100)  # Room for its last word, should the disk fill up.
+    (folder / "exit").write_text(" " * 100)  # Room for its exit status, should the disk fill up.
     (folder / "order").write_text(json.dumps(order))
     if not (folder / SEALED).exists():
         (folder / SEALED).touch()
@@ -92,8 +92,8 @@ def read_exit(folder: Path) -> Exit:
         return Exit(None, "lost", torn=True)
 
 
-async def nap(keeper: "subprocess.Popen[bytes] | None") -> None:
-    """Until it ends, if this process started it."""
+async def wait_a_while(keeper: "subprocess.Popen[bytes] | None") -> None:
+    """Until the keeper ends, if this process started it. Otherwise for one interval of polling."""
     if keeper is None or keeper.poll() is not None:
         return await trio.sleep(_POLL_S)
     fd = os.pidfd_open(keeper.pid)
@@ -103,7 +103,7 @@ async def nap(keeper: "subprocess.Popen[bytes] | None") -> None:
         os.close(fd)
 
 
-async def see_it_begin(folder: Path, processes: JobProcesses, program: str, logged: int) -> None:
+async def wait_until_begun(folder: Path, processes: JobProcesses, program: str, logged: int) -> None:
     with trio.move_on_after(_RUN_WITHIN_S):
         while is_kept(folder):
             if processes.has_begun():

@@ -13,7 +13,7 @@ import trio
 
 from gpumarket.lease.jobs.group import INTERFACE, NETMASK
 from gpumarket.machine import netns
-from gpumarket.machine.podman import last_words
+from gpumarket.machine.podman import error_text
 from gpumarket.machine.tun import MTU, Tun
 from gpumarket.records.errors import CannotDo
 
@@ -23,7 +23,7 @@ _MOST_AT_ONCE = 64
 
 
 class Loopback:
-    """Where it is stands in a file in the job's folder, so that a node that has restarted finds it again."""
+    """A file in the job's folder names its network namespace, so that a node that has restarted finds it again."""
 
     def __init__(self, job_folder: Path) -> None:
         self._file = job_folder / "network"
@@ -97,7 +97,7 @@ class Loopback:
         with ours, theirs:
             done = await trio.run_process(command, stdin=theirs, capture_stderr=True, check=False)
             if done.returncode:
-                raise OSError(0, last_words(done.stderr) or "the job's network cannot be entered")
+                raise OSError(0, error_text(done.stderr) or "the job's network cannot be entered")
             made = socket.recv_fds(ours, 1, count)[1]
         if not made:
             raise OSError(0, "this node has too many open files")

@@ -26,7 +26,7 @@ def main(pid: str, network: str, what: str, *details: str) -> None:
     user = fcntl.ioctl(net, _NS_GET_USERNS)
     is_rootless = os.fstat(user).st_ino != os.stat("/proc/self/ns/user").st_ino  # noqa: PTH116
     libc = ctypes.CDLL(None, use_errno=True)
-    for fd in [user] * is_rootless + [net]:
+    for fd in [user, net] if is_rootless else [net]:
         if libc.setns(fd, 0):
             sys.exit(os.strerror(ctypes.get_errno()))
     made = [_interface(*details)] if what == "interface" else _sockets(*details)

@@ -21,13 +21,13 @@ from gpumarket.machine import layer_owners
 from gpumarket.machine.image_layout import lay_out
 from gpumarket.machine.images import STALL_S, Images, write_index
 from gpumarket.machine.job_options import BASE_LABEL, ImageConfig
-from gpumarket.machine.podman import last_words, over_all_users, podman
+from gpumarket.machine.podman import error_text, over_all_users, podman
 from gpumarket.machine.podman_run import podman_running
 from gpumarket.records.errors import BadInput, CannotDo
 
 
 class OwnImages:
-    """A key begins with its buyer's, and then says what the image was made from."""
+    """Finds them by a key, which is the buyer's public key and then what the image was made from."""
 
     def __init__(self, index: Path, images: Images) -> None:
         self._index = index
@@ -138,5 +138,5 @@ async def _mend_owners(container: str, image_id: str) -> None:
         )
         if (done := await trio.run_process(command, capture_stderr=True, check=False)).returncode:
             raise CannotDo(
-                Cause.SANDBOX, f"the set-up's files cannot be given back: {last_words(done.stderr)}"
+                Cause.SANDBOX, f"the set-up's files cannot be given back: {error_text(done.stderr)}"
             )

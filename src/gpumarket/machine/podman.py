@@ -13,12 +13,13 @@ from gpumarket.records.errors import CannotDo, printable
 
 NODE_LABEL, LEASE_LABEL = "gpumarket.node", "gpumarket.lease"
 
-PASSABLE = 0o011  # Of a folder, for a job's root. One that keeps the seller's groups is judged as the group.
+# The mode that lets a job's root through a folder. The group's bit is for a job that keeps the seller's groups.
+PASSABLE = 0o011
 _WITHIN_S = 120
 
 
 class TooSlow(CannotDo):
-    """It says nothing of what the machine can do when it is less busy."""
+    """A timeout, which may only mean that the machine is busy. No trial concludes anything from it."""
 
 
 def is_rootless() -> bool:
@@ -46,7 +47,7 @@ def over_all_users(*command: str) -> list[str]:
 
 
 async def podman(*arguments: str, cwd: Path | None = None, stdin: bytes = b"") -> str:
-    """What it printed. Its last words are the error's, if it fails."""
+    """Returns what it printed, or raises `CannotDo` with its error message."""
     with trio.move_on_after(_WITHIN_S):
         try:
             done = await trio.run_process(
@@ -61,12 +62,12 @@ async def podman(*arguments: str, cwd: Path | None = None, stdin: bytes = b"") -
         except OSError as error:
             raise CannotDo(Cause.SANDBOX, f"podman cannot be run: {error.strerror}.") from None
         if done.returncode:
-            raise CannotDo(Cause.SANDBOX, last_words(done.stderr))
+            raise CannotDo(Cause.SANDBOX, error_text(done.stderr))
         return str(done.stdout.decode(errors="replace").strip())
     raise TooSlow(Cause.SANDBOX, f"podman {arguments[0]} took more than {_WITHIN_S} s.")
 
 
-def last_words(stderr: bytes) -> str:
+def error_text(stderr: bytes) -> str:
     """From podman's last "Error:" on, which takes several lines when it quotes a hook."""
     text = stderr.decode(errors="replace").strip() or "podman failed"
     text = re.sub(r'\{\s*"msg":\s*"(.*)",\s*"level":[^{}]*\}', r"\1", text)  # As crun logs an error.

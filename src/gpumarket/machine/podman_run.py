@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 import trio
 
-from gpumarket.machine.podman import last_words, podman_command
+from gpumarket.machine.podman import error_text, podman_command
 
 _LOOK_EVERY_S = 0.25
 _CHATTER_BYTES = 16_384
@@ -30,7 +30,7 @@ class PodmanRun:
         return trio.current_time() - self._moved_s
 
     async def goes_on(self) -> bool:
-        """After a moment."""
+        """Waits a moment, and returns whether it still runs."""
         with trio.move_on_after(_LOOK_EVERY_S):
             await self._process.wait()
             return False
@@ -68,4 +68,4 @@ async def podman_running(*arguments: str, env: Mapping[str, str] | None = None) 
                 with trio.CancelScope(shield=True):
                     await process.wait()
         run.output = os.pread(out.fileno(), 256, 0).decode().strip()
-        run.error = last_words(os.pread(err.fileno(), 65_536, 0)) if process.returncode else None
+        run.error = error_text(os.pread(err.fileno(), 65_536, 0)) if process.returncode else None

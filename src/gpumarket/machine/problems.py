@@ -171,7 +171,7 @@ async def of_subordinate_ids() -> Problem | None:
     name = user_name()
     rows = [re.findall(r"^(.+):(\d+):(\d+)$", _read(path), re.MULTILINE) for path in _SUBORDINATE_IDS]
     first = max([100_000, *(int(start) + int(count) for each in rows for _, start, count in each)])
-    ids, steps = f"{first}-{first + 65_535}", [install("uidmap")] * (not shutil.which("newuidmap"))
+    ids, steps = f"{first}-{first + 65_535}", [] if shutil.which("newuidmap") else [install("uidmap")]
     if not all(any(row[0] in (name, str(os.geteuid())) for row in each) for each in rows):
         steps.append(f"sudo usermod --add-subuids {ids} --add-subgids {ids} {name}")
     found = f"podman has no subuid range for {name}, so most images cannot be unpacked, and jobs get no capabilities."

@@ -1,4 +1,4 @@
-"""Which processors a job runs on. It is held to as many as it pays for, so that it counts them rightly."""
+"""Which processors a job runs on. It is pinned to as many as it pays for, so that it sees the right count."""
 
 import os
 import random

@@ -1,7 +1,6 @@
 """The rig port on this machine. Everything that a driver is asked goes through a probe's process."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -14,8 +13,8 @@ import trio
 from gpumarket.lease.gauges import Gauges
 from gpumarket.machine import cdi
 from gpumarket.machine.awake import Awake, why_it_may_sleep
-from gpumarket.machine.claims import Claims
-from gpumarket.machine.host import WSL_LIBRARIES, describe_host, is_wsl
+from gpumarket.machine.card_locks import CardLocks
+from gpumarket.machine.host import describe_host, driver_environment, is_wsl
 from gpumarket.ports.rig import Card, Look, Reading, Survey, User
 
 _START_WITHIN_S = 25.0
@@ -27,15 +26,12 @@ _LISTED_FOR_S = 5.0  # A driver may go on listing a process that has exited.
 
 class _Probe:
     def __init__(self) -> None:
-        env = dict(os.environ)
-        if is_wsl():
-            env["LD_LIBRARY_PATH"] = ":".join(filter(None, (env.get("LD_LIBRARY_PATH"), WSL_LIBRARIES)))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "gpumarket.machine.probe"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=env,
+            env=driver_environment(),
             start_new_session=True,
         )
         assert self._process.stdin
@@ -87,6 +83,8 @@ class _Probe:
 
 
 class LocalRig:
+    """Owns the probes. It replaces one that has died, hung or lost a card, and never waits long for a driver."""
+
     def __init__(
         self, is_job: Callable[[str], bool] = lambda _: False, own_pids: Callable[[], Collection[int]] = tuple
     ) -> None:
@@ -94,7 +92,7 @@ class LocalRig:
         self._own_pids = own_pids  # Of the node's own processes on the cards.
         self._own_seen_s: dict[int, float] = {}
         self._awake = Awake()
-        self._claims = Claims()
+        self._card_locks = CardLocks()
         self._probe: _Probe | None = None
         self._successor: _Probe | None = None
         self._dying: list[_Probe] = []
@@ -142,10 +140,10 @@ class LocalRig:
         return Look(readings, frozenset(running))
 
     def lock_cards(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
-        return self._claims.keep(card_ids, home)
+        return self._card_locks.keep(card_ids, home)
 
     def other_home(self, card_id: str) -> str | None:
-        return self._claims.other_home(card_id)
+        return self._card_locks.other_home(card_id)
 
     def rest(self) -> None:
         for probe in (self._probe, self._successor):
@@ -165,7 +163,7 @@ class LocalRig:
     def close(self) -> None:
         self.rest()
         self._awake.set(False)
-        self._claims.keep((), "")
+        self._card_locks.keep((), "")
 
     async def _renew(self, cards: Mapping[str, str], now_s: float) -> None:
         """A driver sees a card that has come back only when it is opened afresh. The old probe goes on until
@@ -212,7 +210,7 @@ def _named(cards: list[Card]) -> list[Card]:
     if is_wsl():  # It lists no processes, and hands a container all cards or none.
 
         def whole(position: int) -> str:  # See ports/devices.py.
-            return "nvidia.com/gpu=all" + f":{position}" * (len(cards) > 1)
+            return f"nvidia.com/gpu=all:{position}" if len(cards) > 1 else "nvidia.com/gpu=all"
 
         return [
             card._replace(devices=(whole(position), *card.devices), shows_users=False)

@@ -23,10 +23,10 @@ from gpumarket.machine.file_worker import FileWorker
 from gpumarket.machine.images import Images
 from gpumarket.machine.job_options import ImageConfig, launch_of, lay_out
 from gpumarket.machine.job_processes import JobProcesses
+from gpumarket.machine.limit_checks import used_cpu_ms
 from gpumarket.machine.loopback import Loopback
 from gpumarket.machine.own_images import OwnImages
 from gpumarket.machine.podman import LEASE_LABEL, NODE_LABEL, over_all_users, podman
-from gpumarket.machine.proof import used_cpu_ms
 from gpumarket.machine.shell import open_shell
 from gpumarket.machine.trial import TrialResult, run_trial
 from gpumarket.machine.tun import Tun
@@ -50,6 +50,8 @@ _TRIM_EVERY_S = 3600
 
 
 class PodmanSandbox:
+    """Owns this node's containers, their folders and their sockets. Jobs outlive it, and a new one finds them."""
+
     def __init__(self, home: Path, key: str, cache_mb: int, data_cache_mb: int = 0) -> None:
         self._root = home / "sandbox"
         self._key = key
@@ -58,7 +60,7 @@ class PodmanSandbox:
         self._last_image: ImageConfig | None = None
         self._caches = home / "caches"
         self._files = FileWorker(self._caches, self._root, data_cache_mb * 2**20)
-        self._verdicts: dict[str, TrialResult] = {}  # Of each device's last trial.
+        self._trials: dict[str, TrialResult] = {}  # Of each device's last trial.
         self._failed: set[str] = set()  # The devices on which a start has failed since then.
         # podman locks its store while it copies an image. Other calls wait here, where they do not time out.
         self._store = trio.Lock()
@@ -94,11 +96,11 @@ class PodmanSandbox:
         return None if verdict.isolation else str(verdict.problem)
 
     def limitation(self, devices: Sequence[str]) -> str | None:
-        verdicts = (self._verdicts[device] for device in devices if device in self._verdicts)
+        verdicts = (self._trials[device] for device in devices if device in self._trials)
         return next((str(each.problem) for each in verdicts if each.isolation and each.problem), None)
 
     def no_network(self, devices: Sequence[str]) -> str | None:
-        verdicts = (self._verdicts[device] for device in devices if device in self._verdicts)
+        verdicts = (self._trials[device] for device in devices if device in self._trials)
         return next((str(each.no_network) for each in verdicts if each.no_network), None)
 
     def is_in_doubt(self, devices: Sequence[str]) -> bool:
@@ -195,9 +197,8 @@ class PodmanSandbox:
                 return
             if values.keys() != {*spec.secrets}:
                 raise CannotDo(Cause.STALLED, "the seller's node restarted, and so lost the job's secrets.")
-            if (
-                spec.setup and spec.group
-            ):  # It may run on no other rank, or long before, since its result is kept.
+            # A set-up gets no network. Its result is cached, so the other ranks may not be running theirs.
+            if spec.setup and spec.group:
                 spec = replace(spec, group=spec.group._replace(has_network=False))
             isolation, image = await self._isolation(allotment.devices), await self._config_of(image_id)
             chosen = self._processors[folder] = processors.choose(allotment.vcpu, self._processors.values())
@@ -216,7 +217,7 @@ class PodmanSandbox:
             with closing(JobProcesses(ready.pid, has_init=launch.has_init)) as processes:
                 disk_bytes = allotment.disk_mb * 2**20
                 self._keepers[job] = keeping.start_keeper(folder, ready, disk_bytes, has_init=launch.has_init)
-                await keeping.see_it_begin(folder, processes, launch.program, logged)
+                await keeping.wait_until_begun(folder, processes, launch.program, logged)
 
     def cpu_ms(self, job: str) -> int | None:
         with suppress(OSError, ValueError, LookupError):
@@ -231,7 +232,7 @@ class PodmanSandbox:
                     listener = self._listeners.pop(job, None) or await loopback.listen_as_proxy()
                     nursery.start_soon(serve_proxy, listener)
             while keeping.is_kept(self._path(job)):
-                await keeping.nap(self._keepers.get(job))
+                await keeping.wait_a_while(self._keepers.get(job))
             nursery.cancel_scope.cancel()
         return keeping.read_exit(self._path(job))
 
@@ -269,9 +270,8 @@ class PodmanSandbox:
 
     async def listen(self, job: str, port: int) -> trio.SocketListener:
         with _system_errors():
-            listener = self._links.get(job, {}).pop(port, None) or await Loopback(self._path(job)).listen(
-                port
-            )
+            listener = self._links.get(job, {}).pop(port, None)
+            listener = listener or await Loopback(self._path(job)).listen(port)
         return trio.SocketListener(trio.socket.from_stdlib_socket(listener))
 
     async def interface(self, job: str) -> Tun:
@@ -307,13 +307,13 @@ class PodmanSandbox:
             async with self._store:
                 self._failed -= set(devices)
                 verdict = await run_trial(self._root, self._key, devices)
-        self._verdicts |= dict.fromkeys(devices, verdict)
+        self._trials |= dict.fromkeys(devices, verdict)
         self._files.retire()
         return verdict
 
     async def _isolation(self, devices: Sequence[str]) -> Isolation:
         """A lease may have outlived both its offer and the process that tried its devices."""
-        found = {self._verdicts.get(device) for device in devices}
+        found = {self._trials.get(device) for device in devices}
         verdict = found.pop() if len(found) == 1 else None
         if not (verdict and verdict.isolation):
             verdict = await self._try(devices)

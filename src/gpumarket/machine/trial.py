@@ -25,10 +25,10 @@ from gpumarket.machine import cdi, container, problems
 from gpumarket.machine.confinement import Isolation
 from gpumarket.machine.host import is_wsl
 from gpumarket.machine.job_options import ImageConfig, launch_of, lay_out
+from gpumarket.machine.limit_checks import is_filtered
 from gpumarket.machine.loopback import Loopback
 from gpumarket.machine.podman import NODE_LABEL, TooSlow, podman
 from gpumarket.machine.problems import Problem
-from gpumarket.machine.proof import is_filtered
 from gpumarket.market.offers.images import Image
 from gpumarket.ports.devices import handed_over
 from gpumarket.ports.machine import Allotment

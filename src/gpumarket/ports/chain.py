@@ -24,9 +24,8 @@ class Block(NamedTuple):
 
 class Proof(NamedTuple):
     block: int
-    transaction: (
-        str  # Empty if the token shows that it was carried out, but the chain's node has no log of it.
-    )
+    # Empty if the token shows that it was carried out, but the chain's node has no log of it.
+    transaction: str
 
 
 class Undecided(CannotDo):

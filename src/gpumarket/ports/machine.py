@@ -34,7 +34,7 @@ class FileRequest(NamedTuple):
     name: str | None = None  # Of a single file that is put into a folder.
     unless: str | None = None  # The state of the checkpoint that the buyer has.
     disk_mb: int = 0
-    is_over: bool = False  # The job is.
+    is_over: bool = False  # Whether the job has ended.
 
 
 class TreeRequest(NamedTuple):
@@ -75,7 +75,7 @@ class Shell(Protocol):
     outputs: Sequence[trio.abc.ReceiveStream]  # Its standard output and error, or its terminal.
 
     async def write(self, data: bytes) -> None:
-        """Nothing at all closes its input."""
+        """Empty data closes its input."""
 
     def resize(self, rows: int, columns: int) -> None: ...
 
@@ -104,7 +104,7 @@ class Sandbox(Protocol):
         """Raises `BadInput` if two of these names give the same card."""
 
     async def obstacle(self, devices: Sequence[str]) -> str | None:
-        """Why no job may run on these devices, unless a trial has shown that every limit holds."""
+        """Why no job may run on these devices. None only if a trial has shown that every limit holds."""
 
     def limitation(self, devices: Sequence[str]) -> str | None:
         """Why jobs on these devices get no capabilities, if their last trial showed that."""

@@ -1,4 +1,4 @@
-"""The settlement hook: a say before the seller signs, and every event afterwards."""
+"""The settlement hook. It may veto a lease before the seller signs, and gets every event afterwards."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -74,7 +74,7 @@ class KernelEngine:
             self._device.release(self._held.pop())
 
     def _hold(self, *sizes: int) -> None:
-        """In place of what it held. It asks first, since a driver may lend the host's memory and not refuse."""
+        """Replaces its buffers. It checks for room first, since a driver may spill into the host's memory."""
         self.close()
         if sum(sizes) > (room := self._device.free_bytes() - SPARE_BYTES):
             raise CannotProve(

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import msgpack
 import trio
 
-from gpumarket.machine.host import WSL_LIBRARIES, is_wsl
+from gpumarket.machine.host import driver_environment
 from gpumarket.machine.prover.device import DEVICE_VARIABLE, CannotProve
 from gpumarket.ports.prover import Target
 from gpumarket.proof.plan import MAX_CARDS
@@ -138,9 +138,7 @@ class CardProver:
 
 
 async def _start() -> trio.Process:
-    env = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # Or numpy starts a thread for each core.
-    if is_wsl():
-        env["LD_LIBRARY_PATH"] = ":".join(filter(None, (env.get("LD_LIBRARY_PATH"), WSL_LIBRARIES)))
+    env = driver_environment() | {"OPENBLAS_NUM_THREADS": "1"}  # Or numpy starts a thread for each core.
     return await trio.lowlevel.open_process(
         [sys.executable, "-P", "-m", "gpumarket.machine.prover.worker"],
         stdin=subprocess.PIPE,

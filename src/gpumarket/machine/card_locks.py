@@ -13,7 +13,9 @@ from filelock import FileLock, Timeout
 log = logging.getLogger(__name__)
 
 
-class Claims:
+class CardLocks:
+    """Holds a lock file for each card that this home sells."""
+
     def __init__(self) -> None:
         self._locks: dict[str, FileLock] = {}
 
@@ -29,7 +31,9 @@ class Claims:
             except Timeout:
                 others[card_id] = _home(card_id)
                 continue
-            except OSError as error:  # A guard against a slip is no reason not to sell.
+            except (
+                OSError
+            ) as error:  # The lock only guards against a mistake, so the card is sold without it.
                 log.warning("nothing keeps another home from selling %s: %s", card_id, error)
             self._locks[card_id] = lock
         return others

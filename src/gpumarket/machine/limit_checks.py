@@ -1,7 +1,7 @@
 """Asks the kernel what confines a container.
 
 podman's word is not enough: rootless on cgroup v1, it ignores limits with only a warning. crun loads the filter
-of system calls only at the start, so that one is looked for in the runtime's orders first, and in the kernel later.
+of system calls only at the start, so that one is looked for in the OCI configuration first, and in the kernel later.
 """
 
 import json
