@@ -4,7 +4,7 @@ import trio
 
 from gpumarket.lease.links import Figures
 from gpumarket.node.bidding import placer
-from gpumarket.node.bidding.survey import Survey
+from gpumarket.node.bidding.link_survey import LinkSurvey
 from sim.checks import bids, check
 from sim.fakes.fabric import Line
 from sim.market import offer, open_market
@@ -28,7 +28,7 @@ async def story():
 
 
 def swaps_nobody(patch):
-    patch.setattr(Survey, "_blame", lambda _: [])
+    patch.setattr(LinkSurvey, "_blame", lambda _: [])
 
 
 def looks_one_way(patch):

@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 import trio
 
+from gpumarket.node.private.card_counts import CardCounts
 from gpumarket.node.private.member_gate import MemberGate
-from gpumarket.node.private.tally import Tally
 from gpumarket.node.seller.share_check import ShareCheck
 from gpumarket.records.errors import CannotDo
 from sim.actors.members import Club
@@ -31,7 +31,7 @@ async def story():
 
 
 def counts_no_other_sellers_cards(patch):
-    patch.setattr(Tally, "cards_of", lambda *_: 0)
+    patch.setattr(CardCounts, "cards_of", lambda *_: 0)
 
 
 def lets_everyone_in(patch):

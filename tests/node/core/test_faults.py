@@ -138,7 +138,7 @@ async def test_a_hosted_job_fails_alone_and_frees_its_card(market, pair, plant, 
     [
         (Matcher, "_serve", lambda _, resting, *__: resting.bid.order.priority),
         (FillAttempt, "_is_wanted", lambda attempt: attempt._bid.order.priority),
-        (BidLifecycle, "_tend", lambda lifecycle, bid_id: lifecycle._bids.latest(bid_id).order.priority),
+        (BidLifecycle, "_advance", lambda lifecycle, bid_id: lifecycle._bids.latest(bid_id).order.priority),
     ],
     ids=["matching", "filling", "leases"],
 )

@@ -40,8 +40,8 @@ class MemberViews:
                 self._asks[ask.seller].append(ask)
 
     def shown(self, row: MemberRow) -> MemberJson:
-        key, tally = row.key or "", self._operator.tally
-        has, asks, rented_out = self._money.get(key), self._asks[key], tally.cards_from(key)
+        key, counts = row.key or "", self._operator.card_counts
+        has, asks, rented_out = self._money.get(key), self._asks[key], counts.cards_from(key)
         # An ask with no free card is a withdrawal, unless the cards are rented.
         offers = [ask.offer for ask in asks if ask.offer and (is_on_sale(ask) or rented_out)]
         newest = max(asks, key=lambda ask: ask.seq, default=None)
@@ -55,7 +55,7 @@ class MemberViews:
             "name": row.name,
             "state": "revoked" if row.revoked else "member" if row.key else waiting,
             "key": row.key,
-            "cards": tally.cards_of(key),
+            "cards": counts.cards_of(key),
             "max_cards": row.max_cards,
             "credit_usd": format_usd(row.credit),
             "credited": bool(row.credited),

@@ -1,5 +1,6 @@
 """What a job is told of the others in its group, and where it finds them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from gpumarket.records.bounds import FIRST_LINK_PORT, MAX_NODES, MAX_PORTS
@@ -15,6 +16,11 @@ INTERFACE, SUBNET, NETMASK = "group0", "10.77.0.0/24", "255.255.255.0"
 
 def address_of(rank: int) -> str:
     return f"10.77.0.{rank + 1}"
+
+
+def addrs_to_pass_on(addrs: Sequence[str]) -> tuple[str, ...]:
+    """The first and last of an ask's. A relay's come last, and may be the only ones that work."""
+    return tuple(dict.fromkeys([*addrs[: MAX_ADDRS // 2], *addrs[-MAX_ADDRS // 2 :]]))
 
 
 class Member(NamedTuple):

@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 # From the first start in a group to the last. Until then its sellers serve unpaid.
 GATE_MS = 15_000
 JOB_GATE_MS = 60_000
-LAST_WORD_MS = 5000  # For the sellers of a group whose job has failed to say whether they dropped it.
+SELLERS_END_WITHIN_MS = (
+    5000  # For the sellers of a group whose job has failed to say whether they dropped it.
+)
 
 
 @define(eq=False, slots=False)
@@ -57,7 +59,7 @@ class BidLifecycle:
             for bid_id in due:
                 try:
                     with self._faults.contain("bid", bid_id, partial(self._fail, bid_id)):
-                        self._tend(bid_id)
+                        self._advance(bid_id)
                 except StoreError as error:
                     log.warning("a bid waits, since it cannot be saved: %s", error)
                     self._due[bid_id] = None
@@ -72,7 +74,7 @@ class BidLifecycle:
             self._due[bid_id] = None
             self._alarm.ring()
 
-    def _tend(self, bid_id: str) -> None:
+    def _advance(self, bid_id: str) -> None:
         bid, give_up_ms = self._bids.get(bid_id), self._gates.pop(bid_id, None)
         if not (bid and bid.current):
             return
@@ -94,14 +96,14 @@ class BidLifecycle:
         is_closed = all(lease.ended and (lease.buyer_end or not lease.gated) for lease in leases)
         may_have_led_out = bid.order.replace_ms and leases[0].reason == Reason.COMPLETED
         if bid.may_blame_a_loss and (may_have_led_out or not all(lease.seller_end for lease in leases)):
-            self._gates[bid_id] = until_ms = give_up_ms or steady_ms + LAST_WORD_MS
+            self._gates[bid_id] = until_ms = give_up_ms or steady_ms + SELLERS_END_WITHIN_MS
             is_closed &= until_ms <= steady_ms
         elif not bid.ending and (bid.gaps or bid.ends_ms):
             self._timed.add(bid_id)
         # Only its job can tell why a lease failed, and so whether another is worth a try.
-        runs = [run for job in bid.jobs * is_closed for run in self._store.runs.starting_with(job)]
+        runs = [run for job in bid.jobs for run in self._store.runs.starting_with(job)] if is_closed else []
         is_resumed = len(runs) == 1 and runs[0].is_resumed and not runs[0].state.is_final
-        is_in_doubt = any(_is_for_its_job_to_say(bid, lease) for lease in leases)
+        is_in_doubt = any(_awaits_job_status(bid, lease) for lease in leases)
         if is_closed and (bid.ending or not (is_in_doubt or is_resumed)):
             after = bid.after(leases, self._clock.now_ms())
             if bid.ending and any(run.state.is_final for run in runs):
@@ -132,8 +134,10 @@ def _holds_back(lease: Lease) -> bool:
     return lease.gated and lease.ended and not ran_its_course
 
 
-def _is_for_its_job_to_say(bid: Bid, lease: Lease) -> bool:
-    """A seller of 0.1.0 may complete a job in 0 ms, and its lease is then never seen to run."""
+def _awaits_job_status(bid: Bid, lease: Lease) -> bool:
+    """Whether only its job's status can say how it ended.
+
+    A seller of 0.1.0 may complete a job in 0 ms, and its lease is then never seen to run."""
     is_unseen = len(bid.jobs) == 1 and lease.reason == Reason.COMPLETED and lease.started_ms is None
     return bool(bid.jobs) and (lease.reason == Reason.FAILED or is_unseen)
 
@@ -159,7 +163,7 @@ def _ending(bid: Bid, lease: Lease) -> Ending | None:
     if lease.buyer_end and lease.buyer_end.reason == Reason.RELEASED:
         # Its user may well want fewer machines, and a job says for itself how it ended.
         return None if is_filled else Ending(Reason.RELEASED, "a lease of it was released.")
-    if reason is None or _is_for_its_job_to_say(bid, lease):
+    if reason is None or _awaits_job_status(bid, lease):
         return None
     if lease.started_ms is not None and reason in (Reason.COMPLETED, Reason.TERM):
         if is_filled or not _holds_back(lease):

@@ -70,9 +70,8 @@ class Bids:
 
     def spending(self, bid: Bid) -> tuple[list[str], int]:
         """The leases that it was filled with, and what they have cost."""
-        return self._store.bids.leases_of(bid.id) if bid.starts else [], self._store.spending.of_bid(bid.id)[
-            2
-        ]
+        leases = self._store.bids.leases_of(bid.id) if bid.starts else []
+        return leases, self._store.spending.of_bid(bid.id)[2]
 
     def place(
         self,
@@ -118,7 +117,7 @@ class Bids:
         return bid
 
     async def outcome(self, bid: Bid) -> Bid:
-        """Of an order for now. One with a job is followed through its jobs, since images take long."""
+        """Waits until an order for now is filled or fails. With a job it waits only for the leases to be granted."""
         while (bid := self._bids.latest(bid.id)).is_urgent and not bid.finished:
             if bid.jobs and bid.fills:
                 break

@@ -15,9 +15,9 @@ from gpumarket.lease.messages import RESERVATION_MS
 from gpumarket.lease.placement import OneMachine
 from gpumarket.market.search.index import Match
 from gpumarket.node.bidding.link_memory import Misses
+from gpumarket.node.bidding.link_survey import LinkSurvey
 from gpumarket.node.bidding.live_bids import LiveBids
 from gpumarket.node.bidding.placer import Placer, placement_of
-from gpumarket.node.bidding.survey import Survey
 from gpumarket.node.buyer.chooser import MAX_ATTEMPTS
 from gpumarket.node.buyer.payer import RELEASE_WAIT_MS
 from gpumarket.node.buyer.payer_pool import PayerPool
@@ -34,7 +34,7 @@ Substitute = Callable[[Sequence[Match], Collection[str]], Awaitable[Match | None
 OnFailure = Callable[[Match, Failure], None]
 
 _PROVED_WITHIN_MS = 20_000  # A seller keeps a reservation for 30 s after its proof.
-_MAX_SWAPS = 8  # Rounds of them.
+_MAX_SWAPS = 8  # Rounds of swapping sellers out.
 
 
 @define(eq=False, slots=False)
@@ -118,7 +118,7 @@ class FillAttempt:
         if is_last_hope:
             raise error
 
-    async def _swap_misfits(self, survey: Survey) -> bool:
+    async def _swap_misfits(self, survey: LinkSurvey) -> bool:
         """Whether it has ended with a whole group whose links meet the limits."""
         size = len(self._reserved)
         for swaps in range(_MAX_SWAPS + 1):
@@ -150,7 +150,7 @@ class FillAttempt:
             self._reserved += [won] if won else []
             self._is_lost |= won is None
             racing.remove(first)
-            if racing:  # Even in a lost cause, since a seller that has answered can be told so at once.
+            if racing:  # Also after a loss, so that a seller that is about to answer can be released at once.
                 kept_ms = _PROVED_WITHIN_MS if verified else RESERVATION_MS // 2
                 await self._clock.sleep(RELEASE_WAIT_MS if self._is_lost else kept_ms)
             nursery.cancel_scope.cancel()
@@ -170,7 +170,7 @@ class FillAttempt:
         is_the_same = bid.is_resting and (bid.fills, bid.wanted) == (self._bid.fills, self._bid.wanted)
         return is_the_same and (most is None or all(each.match.rate <= most for each in self._reserved))
 
-    def _start(self, survey: Survey | None, one_machine: OneMachine | None) -> list[Match]:
+    def _start(self, survey: LinkSurvey | None, one_machine: OneMachine | None) -> list[Match]:
         bid = self._bids.latest(self._bid.id)
         reserved, self._reserved = self._reserved, []
         false_starts = bid.fills - bid.starts

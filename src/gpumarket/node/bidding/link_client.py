@@ -7,7 +7,7 @@ import trio
 from attrs import define
 
 from gpumarket.jobs.wire import Wire
-from gpumarket.lease.jobs.group import MAX_ADDRS
+from gpumarket.lease.jobs.group import addrs_to_pass_on
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.links import LINK_PROTOCOL, MAX_FIGURE_BPS, UNREACHABLE, Figures, Probe
 from gpumarket.lease.messages import RESERVATION_MS
@@ -70,7 +70,8 @@ class LinkClient:
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(ask, other, one)
-            await ask(one, other, peerLease=other.id, addrs=self._addrs(other))
+            addrs = addrs_to_pass_on(addrs_of(self._feed, other.agreement))
+            await ask(one, other, peerLease=other.id, addrs=[*addrs])
         if fault := next(filter(None, faults), None):
             raise fault
         return Figures() if faults else _worse(said[one.id], said[other.id].reverse)
@@ -91,11 +92,6 @@ class LinkClient:
     def _open(self, lease: Lease) -> AbstractAsyncContextManager[Stream]:
         addrs = addrs_of(self._feed, lease.agreement)
         return self._network.open_stream(lease.agreement.seller, LINK_PROTOCOL, addrs=addrs)
-
-    def _addrs(self, lease: Lease) -> list[str]:
-        """A relay's come last in an ask, and may be the only ones that work."""
-        addrs = [addr for addr in addrs_of(self._feed, lease.agreement) if len(addr) <= 512]
-        return [*dict.fromkeys([*addrs[: MAX_ADDRS // 2], *addrs[-MAX_ADDRS // 2 :]])]
 
 
 def _read(answer: Fields, probe: Probe, before: Figures) -> Figures:

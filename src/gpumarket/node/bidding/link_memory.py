@@ -2,16 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from gpumarket.lease.links import Figures, LinkLimits, Pair, pair_of
 from gpumarket.lease.placement import SLOW_BPS
 from gpumarket.market.search.index import Match
+from gpumarket.node.bidding import bounded
 from gpumarket.ports.clock import Clock
 from gpumarket.records.units import HOUR_MS
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 REMEMBER_MS = HOUR_MS
 MISS_MS = 300_000  # For so long, a bid does not try two sellers together again.
@@ -19,7 +16,6 @@ TROUBLE_MS = 30_000  # The same for a test that gave no figures, which may have 
 
 # A distance is the share by which a group counts as dearer than it is.
 _SAME_COUNTRY, _UNKNOWN, _OTHER_COUNTRY, _UNREACHABLE, _MISSED = 0.15, 0.25, 0.4, 1.0, 4.0
-_MOST = 4096  # Of each kind. The oldest are forgotten.
 
 
 class LinkMemory:
@@ -34,9 +30,11 @@ class LinkMemory:
         steady_ms = self._clock.steady_ms()
         until_ms, old = self._links.get(pair, (0, figures))
         if until_ms > steady_ms and figures.bandwidth_bps is None and old.bandwidth_bps is not None:
-            _put(self._links, pair, (until_ms, figures._replace(out_bps=old.out_bps, back_bps=old.back_bps)))
+            bounded.put(
+                self._links, pair, (until_ms, figures._replace(out_bps=old.out_bps, back_bps=old.back_bps))
+            )
         else:
-            _put(self._links, pair, (steady_ms + REMEMBER_MS, figures))
+            bounded.put(self._links, pair, (steady_ms + REMEMBER_MS, figures))
 
     def distance(self, one: Match, other: Match, limits: LinkLimits, *, by_price: bool) -> float:
         """By price, only a link that would miss the limits counts."""
@@ -67,20 +65,15 @@ class Misses:
     rests_until_ms: int = 0
 
     def note_link(self, pair: Pair, figures: Figures, steady_ms: int) -> None:
-        _put(self.links, pair, (steady_ms + (TROUBLE_MS if figures.latency_us is None else MISS_MS), figures))
+        bounded.put(
+            self.links, pair, (steady_ms + (TROUBLE_MS if figures.latency_us is None else MISS_MS), figures)
+        )
 
     def note_seller(self, seller: str, why: str, steady_ms: int) -> None:
-        _put(self.sellers, seller, (steady_ms + TROUBLE_MS, why))
+        bounded.put(self.sellers, seller, (steady_ms + TROUBLE_MS, why))
 
     def counts(self) -> Counter[str]:
         """By seller, how many of its links have missed. One does not count if its other end has missed more."""
         every = Counter(seller for pair in self.links for seller in pair)
         ways = (way for pair in self.links for way in (pair, pair[::-1]))
         return Counter(seller for seller, other in ways if every[seller] >= every[other])
-
-
-def _put(table: dict[K, V], key: K, value: V) -> None:
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > _MOST:
-        del table[next(iter(table))]

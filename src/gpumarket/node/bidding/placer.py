@@ -18,15 +18,14 @@ from gpumarket.market.search.groups import choose_close_group
 from gpumarket.market.search.index import Match
 from gpumarket.node.bidding.link_client import LinkClient
 from gpumarket.node.bidding.link_memory import MISS_MS, LinkMemory, Misses
-from gpumarket.node.bidding.survey import Survey
+from gpumarket.node.bidding.link_survey import LinkSurvey
 from gpumarket.node.buyer.chooser import Skip
 from gpumarket.node.buyer.shortlist import Shortlist
 from gpumarket.ports.clock import Clock
 from gpumarket.records.keys import short_id
 
-MAX_TRIES = (
-    3  # Whose links miss the limits. Then an order for now fails, and a standing bid rests between tries.
-)
+# Tries whose links miss the limits. After so many an order for now fails, and a standing bid pauses between tries.
+MAX_TRIES = 3
 
 _FIRST_REST_MS = 10_000
 _MOST_COUNTED, _MOST_TOLD = 256, 3
@@ -85,11 +84,13 @@ class Placer:
             ranked, len(beside) + 1 if beside else bid.wanted, order.same, beside, distance
         )
 
-    def survey(self, order: BidOrder, misses: Misses, staying: Mapping[int, Lease]) -> Survey | None:
+    def survey(self, order: BidOrder, misses: Misses, staying: Mapping[int, Lease]) -> LinkSurvey | None:
         """None for one machine, and for a group that wants neither a network nor anything of its links."""
         if order.nodes == 1 or (order.network is False and not any(order.links)):
             return None
-        return Survey(self._clock, self._client, self._memory, self._nursery, order.links, misses, staying)
+        return LinkSurvey(
+            self._clock, self._client, self._memory, self._nursery, order.links, misses, staying
+        )
 
     def note_miss(self, misses: Misses) -> None:
         """A try has found no group within the limits. Each holds sellers' cards for nothing."""
@@ -129,16 +130,15 @@ class Placer:
         left_out = Counter(filter(None, causes.values()))
         if not (misses.tries or (left_out and len(causes) >= bid.wanted)):
             return None
-        nearest = sorted(misses.links.items(), key=lambda each: order.links.shortfall(each[1][1]))[
-            :_MOST_TOLD
-        ]
+        by_shortfall = sorted(misses.links.items(), key=lambda each: order.links.shortfall(each[1][1]))
+        nearest = by_shortfall[:_MOST_TOLD]
         told = [
             *(f"{short_id(one)} and {short_id(other)}: {link}" for (one, other), (_, link) in nearest),
             *(f"{short_id(seller)} {why}" for seller, (_, why) in [*misses.sellers.items()][:_MOST_TOLD]),
             *(f"{count} matching seller{'s' * (count > 1)} {cause}" for cause, count in left_out.items()),
         ]
         told = told or ["Their links could not all be measured in time"]
-        asked = " ".join(filter(None, ("--network" * bool(order.network), str(order.links))))
+        asked = " ".join(filter(None, ("--network" if order.network else "", str(order.links))))
         who = (
             "no seller was found beside the others" if bid.current else f"no {order.nodes} sellers were found"
         )
@@ -147,7 +147,7 @@ class Placer:
 
 
 def placement_of(
-    bid: Bid, leases: Mapping[int, Lease], survey: Survey | None, one_machine: OneMachine | None
+    bid: Bid, leases: Mapping[int, Lease], survey: LinkSurvey | None, one_machine: OneMachine | None
 ) -> Placement:
     """`leases` are by rank, with those that already ran. What is known of the links between those is kept."""
     ranks = {lease.agreement.seller: rank for rank, lease in leases.items()}
@@ -169,7 +169,7 @@ def _gives_network(offer: Offer | None) -> bool:
 
 
 def _obstacle(order: BidOrder, offer: Offer | None) -> str | None:
-    """What its offer alone shows."""
+    """Why a seller cannot be in this group, as far as its offer shows."""
     terms, least_bps = offer.jobs if offer else None, order.links.min_bandwidth_bps
     if order.network and not _gives_network(offer):
         return "cannot give a network: the machine does not allow it, or its gpumarket is too old"

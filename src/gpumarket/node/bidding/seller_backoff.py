@@ -1,17 +1,11 @@
-"""What bids have learnt lately about sellers, so that they do not run at the same one again and again."""
-
-from typing import TypeVar
+"""What bids have learnt lately about sellers, so that they do not retry the same one again and again."""
 
 from gpumarket.market.ask import Ask, AskKey
+from gpumarket.node.bidding import bounded
 from gpumarket.ports.clock import Clock
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 FIRST_PAUSE_MS = 1000
 LONGEST_PAUSE_MS = 300_000
-
-_MOST = 4096  # Of each kind. The oldest are forgotten.
 
 
 class SellerBackoff:
@@ -26,15 +20,15 @@ class SellerBackoff:
         """Each pause is twice the last, unless that is long ago."""
         last_ms = self._pauses[seller][1] if self.is_recent(seller) else 0
         pause_ms = min(max(FIRST_PAUSE_MS, 2 * last_ms), LONGEST_PAUSE_MS)
-        _put(self._pauses, seller, (self._clock.steady_ms() + pause_ms, pause_ms))
+        bounded.put(self._pauses, seller, (self._clock.steady_ms() + pause_ms, pause_ms))
 
     def doubt(self, seller: str) -> None:
-        """With no pause."""
+        """Puts the seller behind the others, but does not pause it."""
         if not self.is_recent(seller):
-            _put(self._pauses, seller, (self._clock.steady_ms(), 0))
+            bounded.put(self._pauses, seller, (self._clock.steady_ms(), 0))
 
     def is_recent(self, seller: str) -> bool:
-        """Then any other seller that will do comes first."""
+        """Whether it has failed lately. Then any other seller that matches comes first."""
         return seller in self._pauses and self._clock.steady_ms() - self._pauses[seller][0] < LONGEST_PAUSE_MS
 
     def until_ms(self, seller: str) -> int:
@@ -44,14 +38,7 @@ class SellerBackoff:
 
     def spend(self, ask: Ask) -> None:
         """It is known to be out of date, though its successor has not arrived."""
-        _put(self._spent, ask.key, ask.id)
+        bounded.put(self._spent, ask.key, ask.id)
 
     def is_spent(self, ask: Ask) -> bool:
         return self._spent.get(ask.key) == ask.id
-
-
-def _put(table: dict[K, V], key: K, value: V) -> None:
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > _MOST:
-        del table[next(iter(table))]

@@ -18,7 +18,7 @@ from gpumarket.lease.jobs.order import JobOrder
 from gpumarket.lease.jobs.pace import Pace
 from gpumarket.node.buyer_jobs.job_client import PASSING, JobClient
 from gpumarket.node.buyer_jobs.job_files import JobFiles
-from gpumarket.node.buyer_jobs.placements import Part
+from gpumarket.node.buyer_jobs.job_history import Part
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import CannotDo
@@ -33,7 +33,7 @@ SECRETS_LOST = JobStatus.failure(
 _CAUSES = {"too_large": Cause.DISK, "file": "input", "not_found": "input", "no_room": Cause.STALLED}
 _SETUP_POLL_MS = 1000
 _QUICK_RETRIES = 10  # Of a copy, before its user is told.
-_VOLUME_SHARE = 10  # A look at a volume is followed by so many times as long without one.
+_VOLUME_SHARE = 10  # After a copy of its volumes, it pauses for this many times as long as that took.
 _WRITTEN_BYTES_A_MS, _FASTEST_BYTES_A_MS = 20_000, 100_000
 _PREPARED_WITHIN_MS = 50_000
 _PENDING_POLL_MS = 100
@@ -67,15 +67,14 @@ class Attempt:
         self.idleness = Idleness(self._clock.steady_ms())
         self.image_ms = 0  # That its seller was seen to spend on the image and the set-up command.
         self._heard_ms = self._clock.steady_ms()
-        self._is_awaited = (
-            False  # By its seller: this node reads its files, or the rest of its group is not ready.
-        )
+        # Its seller is waiting, because this node is reading its files or the rest of its group is not ready.
+        self._is_awaited = False
         self._parts: list[Part] = []
         self._awaited_ms = self._preparing_ms = self._done = self._pulled = 0
 
     @property
     def excused_ms(self) -> int:
-        """The part of its start that is accounted for. A seller writes its files and image out, and may not say so."""
+        """How much of a slow start is not the seller's fault: transfers, waits, and writing its files and image."""
         pulled = min(self._pulled, self.pace.moving_ms * _FASTEST_BYTES_A_MS)  # It is only the seller's word.
         size = pulled + sum(part.sent.tree.size for part in self._parts)
         return self.pace.moving_ms + self._awaited_ms + self._preparing_ms + size // _WRITTEN_BYTES_A_MS
@@ -115,8 +114,8 @@ class Attempt:
         until_ms = self._clock.steady_ms() + self.client.terms.notice_ms + 60_000
         with suppress(CannotDo):
             while not self.status.state.is_final and self._clock.steady_ms() < until_ms:
-                self.status = await self.insist(partial(self.client.call, "status"), patience_ms)
-                await self._clock.sleep(_PENDING_POLL_MS * (not self.status.state.is_final))
+                self.status = await self.retry(partial(self.client.call, "status"), patience_ms)
+                await self._clock.sleep(0 if self.status.state.is_final else _PENDING_POLL_MS)
         return self.status if self.status.state.is_final else None
 
     async def copy_log(self) -> None:
@@ -131,7 +130,7 @@ class Attempt:
         self.transfer = (what, progress := Progress())
         self._alarm.ring()
         try:
-            await self.insist(partial(transfer, progress), patience_ms)
+            await self.retry(partial(transfer, progress), patience_ms)
         finally:
             self.transfer = None
             self._alarm.ring()
@@ -144,7 +143,7 @@ class Attempt:
                 f"left out of the {what}, as special files or links that lead outside: {', '.join(names)}"
             )
 
-    async def insist(self, call: Callable[[], Awaitable[T]], patience_ms: float = float("inf")) -> T:
+    async def retry(self, call: Callable[[], Awaitable[T]], patience_ms: float = float("inf")) -> T:
         """Until it works, is refused for good, or has kept failing for this long."""
         clock, since_ms = self._clock, None
         while True:
@@ -169,7 +168,7 @@ class Attempt:
 
     async def _deliver(self, nursery: trio.Nursery, every_ms: int) -> None:
         try:
-            self._hear(await self.insist(partial(self.client.call, "submit", **self._order.spec.to_json())))
+            self._hear(await self.retry(partial(self.client.call, "submit", **self._order.spec.to_json())))
             polling = Alarm(self._clock)
             nursery.start_soon(self._poll, polling)
             if self._order.spec.group and self._order.spec.group.has_network:
@@ -180,7 +179,7 @@ class Attempt:
                     self._is_awaited = self.status.has_image
                     await self._group_alarm.sleep()
                 self._is_awaited = False
-                await self.insist(partial(self.client.call, "go", secrets=dict(self._secrets)))
+                await self.retry(partial(self.client.call, "go", secrets=dict(self._secrets)))
             elif self._order.spec.group:
                 self._is_all_ready()  # After a restart, the others must still hear that this one is.
         except CannotDo as error:
@@ -196,7 +195,7 @@ class Attempt:
                 self._keep_copying, "volumes", self._files.copy_volumes, every_ms, _VOLUME_SHARE
             )
         with suppress(CannotDo):
-            await self.insist(self.copy_log)
+            await self.retry(self.copy_log)
         polling.ring()
 
     async def _keep_telling_members(self) -> None:
@@ -206,7 +205,7 @@ class Attempt:
                 await self._members_alarm.sleep()
                 continue
             try:
-                await self.insist(partial(self.client.call, "regroup", group=group.to_json()))
+                await self.retry(partial(self.client.call, "regroup", group=group.to_json()))
                 version = group.version
             except CannotDo as error:
                 if error.code != "not_running":
@@ -221,11 +220,10 @@ class Attempt:
         self._is_awaited, self._parts = False, self._files.parts()
         for part in self._parts:
             self._name_left_out(part.what, part.sent.left_out)
-            self._moved += (
-                await self.move(part.what, partial(self._files.send, self.client, part), float("inf"))
-            ).moved
+            progress = await self.move(part.what, partial(self._files.send, self.client, part), float("inf"))
+            self._moved += progress.moved
             if part.name == IMAGE:
-                await self.insist(partial(self.client.call, "load"))
+                await self.retry(partial(self.client.call, "load"))
 
     async def _poll(self, polling: Alarm) -> None:
         began_ms = self._clock.steady_ms()
@@ -234,11 +232,10 @@ class Attempt:
                 slower_ms = min(1000, (self._clock.steady_ms() - began_ms) // 20)
                 is_pending = self.status.state is JobState.PENDING
                 running_ms = _SETUP_POLL_MS if self.status.is_setting_up else _RUNNING_POLL_MS
-                running_ms = min(
-                    running_ms, (self._order.idle_ms or 0) // 6 or running_ms
-                )  # It brings `cpu_ms`.
+                if self._order.idle_ms:  # The status has `cpu_ms`, by which idleness is judged.
+                    running_ms = min(running_ms, self._order.idle_ms // 6 or running_ms)
                 await polling.sleep(max(_PENDING_POLL_MS, slower_ms) if is_pending else running_ms)
-                self._hear(await self.insist(partial(self.client.call, "status")))
+                self._hear(await self.retry(partial(self.client.call, "status")))
         except CannotDo as error:
             self._failure = JobStatus.failure("lost", f"the seller has lost the job: {error}")
             self._alarm.ring()

@@ -1,4 +1,4 @@
-"""What a job needs from the bid that carries it: its lease, its group, and the word to start."""
+"""What a job needs from the bid that carries it: its lease, its group, and the signal to start."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ from attrs import define
 from gpumarket.lease.bid import CANCELLED, FALLS_BACK, LED_OUT, Bid, BidState, Ending
 from gpumarket.lease.end import Reason
 from gpumarket.lease.jobs.engines import has_bare_torchrun
-from gpumarket.lease.jobs.group import MAX_ADDRS, Group, Member
+from gpumarket.lease.jobs.group import Group, Member, addrs_to_pass_on
 from gpumarket.lease.jobs.job import JobState, JobStatus
 from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.jobs.retries import may_fall_back
@@ -43,20 +43,18 @@ class BidLink:
         return self._bids.latest(run.bid or "")
 
     def group(self, run: Run) -> Group | None:
-        """None too once the group has broken up."""
+        """None for a job of one machine, and once its group has broken up."""
         bid, members = self.bid(run), []
         if bid.order.nodes == 1 or run.leases[-1] not in bid.current:
             return None
         agreements = [self._buyer.lease(lease_id).agreement for lease_id in bid.current]
         for agreement, job_id in zip(agreements, bid.jobs, strict=True):
             (job,) = self._store.runs.starting_with(job_id)
-            addrs = [addr for addr in addrs_of(self._feed, agreement) if len(addr) <= 512]
-            # A relay's come last in an ask, and may be the only ones that work.
-            chosen = dict.fromkeys([*addrs[: MAX_ADDRS // 2], *addrs[-MAX_ADDRS // 2 :]])
-            members.append(Member(agreement.seller, agreement.id, job.number, tuple(chosen)))
+            addrs = addrs_to_pass_on(addrs_of(self._feed, agreement))
+            members.append(Member(agreement.seller, agreement.id, job.number, addrs))
         terms = (offer.jobs if (offer := agreement.offer) else None for agreement in agreements)
         has_network = bid.order.network is not False and all(each and each.network for each in terms)
-        return Group(run.rank, tuple(members), bid.order.ports, has_network, bid.fills * has_network)
+        return Group(run.rank, tuple(members), bid.order.ports, has_network, bid.fills if has_network else 0)
 
     def newer_group(self, run: Run, version: int) -> Group | None:
         """If a rank has been replaced since."""
@@ -151,7 +149,7 @@ class BidLink:
         is_safe = bid.order.nodes == 1 or (bid.state is BidState.FILLED and not bid.order.keep)
         return False if status.state is JobState.COMPLETED and is_safe else None
 
-    def last_word(self, run: Run, status: JobStatus | None) -> JobStatus:
+    def final_status(self, run: Run, status: JobStatus | None) -> JobStatus:
         """A job that was stopped for its bid's sake takes the bid's reason."""
         ending = self.bid(run).ending
         if status and status.state is not JobState.CANCELLED:

@@ -8,7 +8,7 @@ from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.reliability import Blame
 from gpumarket.node.buyer.preference import Suspicion
-from gpumarket.node.buyer_jobs.placements import Placements
+from gpumarket.node.buyer_jobs.job_history import JobHistory
 from gpumarket.node.core.track_records import FALSE_START, SILENCE, TrackRecords
 
 
@@ -17,7 +17,7 @@ class JobBlame:
     """A job that fails is its buyer's error, and earns its seller nothing, until the same job works elsewhere."""
 
     _records: TrackRecords
-    _placements: Placements
+    _history: JobHistory
 
     def note_try(self, run: Run, lease: Lease, status: JobStatus, *, had_notice: bool) -> None:
         seller = lease.agreement.seller
@@ -27,7 +27,7 @@ class JobBlame:
             self._records.note(seller, Blame.OWN_ERROR)
             if not run.is_resumed:  # Or its checkpoint may be at fault.
                 how = Suspicion.NEVER_RAN if lease.started_ms is None else Suspicion.FAILED
-                self._placements.note_suspect(run, seller, how)
+                self._history.note_suspect(run, seller, how)
         elif run.order.lease:
             pass  # That one is counted when it ends.
         elif lease.started_ms is None:
@@ -36,8 +36,8 @@ class JobBlame:
             self._records.note_end(lease, had_notice=had_notice)
 
     def note_works(self, run: Run, seller: str) -> None:
-        for suspect, how in self._placements.suspects(run).items():
-            self._placements.note_suspect(run, suspect, None)
+        for suspect, how in self._history.suspects(run).items():
+            self._history.note_suspect(run, suspect, None)
             if suspect != seller:
                 self._records.shift_blame(suspect)
                 self._records.note_miss(suspect, FALSE_START if how is Suspicion.NEVER_RAN else SILENCE)

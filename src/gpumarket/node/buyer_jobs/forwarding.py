@@ -1,6 +1,5 @@
 """Connections to the ports of this node's jobs. All of those to one job share a tunnel."""
 
-from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass, field
@@ -23,7 +22,8 @@ class _Shared:
     places: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(MAX_CHANNELS))
     settled: trio.Event = field(default_factory=trio.Event)
     outcome: Tunnel | NoAnswer | CannotDo = field(default_factory=lambda: NoAnswer("it hung up"))
-    uses: Counter[str] = field(default_factory=Counter)
+    begun: int = 0  # Connections.
+    ended: int = 0
 
 
 class Forwarding:
@@ -40,16 +40,16 @@ class Forwarding:
         if (shared := self._shared.get(job)) is None:
             shared = self._shared[job] = _Shared()
             self._nursery.start_soon(self._keep, job, shared, open_wire)
-        shared.uses["begun"] += 1
+        shared.begun += 1
         try:
             await shared.settled.wait()
-            if not isinstance(shared.outcome, Tunnel):
-                raise shared.outcome
+            if not isinstance(outcome := shared.outcome, Tunnel):
+                raise outcome
             async with shared.places:
-                with closing(await shared.outcome.connect(port)) as channel:
+                with closing(await outcome.connect(port)) as channel:
                     yield channel
         finally:
-            shared.uses["ended"] += 1
+            shared.ended += 1
 
     async def _keep(self, job: object, shared: _Shared, open_wire: OpenWire) -> None:
         async def run(tunnel: Tunnel) -> None:
@@ -66,8 +66,8 @@ class Forwarding:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(run, shared.outcome)
                     ended = -1
-                    while shared.uses["begun"] != ended:
-                        ended = shared.uses["ended"]
+                    while shared.begun != ended:
+                        ended = shared.ended
                         await self._clock.sleep(_UNUSED_FOR_MS)
                     del self._shared[job]
                     nursery.cancel_scope.cancel()

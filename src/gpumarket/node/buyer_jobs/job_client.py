@@ -1,4 +1,4 @@
-"""The buyer's line to one job at one seller."""
+"""The buyer's client for one job at one seller."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -27,7 +27,7 @@ PASSING = ("busy", "changed")  # Refusals that are worth another try.
 _SILENT_FOR_S = 900  # A seller may be reading or writing all of a job's disk.
 
 
-class _Impatient:
+class _TimedStream:
     """So that a seller which stays connected and says nothing cannot hold a job, or its volume, for ever."""
 
     def __init__(self, stream: Stream) -> None:
@@ -75,7 +75,7 @@ class JobClient:
     async def open(self, op: str, **more: object) -> AsyncIterator[Wire]:
         addrs = addrs_of(self._feed, self._agreement)
         async with self._network.open_stream(self._agreement.seller, STREAM_PROTOCOL, addrs=addrs) as stream:
-            wire = Wire(stream if op in ("exec", "forward", "tunnel", "tasks") else _Impatient(stream))
+            wire = Wire(stream if op in ("exec", "forward", "tunnel", "tasks") else _TimedStream(stream))
             await wire.tell(op=op, **self._name, **more)
             try:
                 yield wire

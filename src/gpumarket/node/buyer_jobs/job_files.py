@@ -22,8 +22,8 @@ from gpumarket.lease.jobs.job import CHECKPOINT, IMAGE
 from gpumarket.lease.jobs.mounts import mount_name
 from gpumarket.lease.jobs.trees import KEPT_CHECKPOINTS, Saved, Sent, Tree
 from gpumarket.node.buyer_jobs.job_client import JobClient
+from gpumarket.node.buyer_jobs.job_history import JobHistory, Part
 from gpumarket.node.buyer_jobs.job_record import JobRecord
-from gpumarket.node.buyer_jobs.placements import Part, Placements
 from gpumarket.node.buyer_jobs.snapshots import Snapshots, root_of, tree_of
 from gpumarket.node.buyer_jobs.volumes import Volume, Volumes
 from gpumarket.ports.clock import Clock
@@ -42,7 +42,7 @@ class JobFiles:
     _trees: TreeStore
     _snapshots: Snapshots
     _volumes: Volumes
-    _placements: Placements
+    _history: JobHistory
     _job_folder: Path
     _record: JobRecord
 
@@ -86,8 +86,9 @@ class JobFiles:
                 "input", f"this node's copy of the {part.what} is damaged. Order the job again."
             ) from None
         finally:
-            self._record.sent_bytes += (progress.moved - before) * (part.name != CHECKPOINT)
-        self._placements.note_transfer(progress.moved - before, self._clock.steady_ms() - began_ms)
+            if part.name != CHECKPOINT:
+                self._record.sent_bytes += progress.moved - before
+        self._history.note_transfer(progress.moved - before, self._clock.steady_ms() - began_ms)
         self._note_placed(client, part)
 
     async def copy_checkpoint(self, client: JobClient, progress: Progress) -> None:
@@ -112,7 +113,7 @@ class JobFiles:
         return self._note_placed(client, self._checkpoint_part(tree_of(root)))
 
     async def borrow_checkpoint(self, tree: Tree) -> None:
-        """Another job's."""
+        """Takes another job's checkpoint as this job's."""
         with self._trees.holding(root := root_of(tree)):
             await self._trees.pin(Pin(f"job/{self._record.run.id}/{tree.digest}", root, self._clock.now_ms()))
             await self._keep((Saved(tree, 0),), skipped=0)
@@ -145,9 +146,8 @@ class JobFiles:
 
     def setup_digest(self) -> str:
         """With its token, so that no token starts on what the owner or another token has set up."""
-        return self._snapshots.slot(self._record.run.token) + self._snapshots.slot(
-            self._record.run.setup_files
-        )
+        run = self._record.run
+        return self._snapshots.slot(run.token) + self._snapshots.slot(run.setup_files)
 
     async def _copy_volume(self, client: JobClient, at: int, volume: Volume, progress: Progress) -> bool:
         name, _, (tree, slot, *_) = self._volume_part(at, volume)
@@ -233,7 +233,7 @@ class JobFiles:
 
     def _note_placed(self, client: JobClient, part: Part) -> None:
         if client.terms.trees and not self._record.run.order.spec.no_cache:
-            self._placements.note_tree(client.seller, part.sent)
+            self._history.note_tree(client.seller, part.sent)
 
     def _written(self) -> list[tuple[int, Volume]]:
         run = self._record.run

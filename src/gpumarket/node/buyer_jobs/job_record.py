@@ -7,13 +7,10 @@ from typing import Any
 
 from attrs import define
 
-from gpumarket.lease.jobs.job import (
-    JobState,
-    JobStatus,
-)
+from gpumarket.lease.jobs.job import JobState, JobStatus
 from gpumarket.lease.jobs.order import Happening, Run
 from gpumarket.lease.jobs.timeline import Timeline
-from gpumarket.node.buyer_jobs.placements import Placements
+from gpumarket.node.buyer_jobs.job_history import JobHistory
 from gpumarket.ports.clock import Clock
 from gpumarket.records.units import format_duration
 from gpumarket.store.database import StoreError
@@ -28,7 +25,7 @@ class JobRecord:
 
     _clock: Clock
     _store: Store
-    _placements: Placements
+    _history: JobHistory
     _on_end: Callable[[], None]
     secrets: Mapping[str, str]  # They are stored nowhere.
     run: Run
@@ -68,5 +65,5 @@ class JobRecord:
             new = replace(new, events=(*new.events, Happening(self._clock.now_ms(), new.state, event)))
         with store.atomic():
             store.runs.save(new)
-            self._placements.save()
+            self._history.save()
         self.run = new

@@ -26,8 +26,8 @@ from gpumarket.node.buyer_jobs.blame import JobBlame
 from gpumarket.node.buyer_jobs.forwarding import Forwarding
 from gpumarket.node.buyer_jobs.job_client import JobClient, NewJobClient
 from gpumarket.node.buyer_jobs.job_files import JobFiles
+from gpumarket.node.buyer_jobs.job_history import JobHistory
 from gpumarket.node.buyer_jobs.job_record import JobRecord
-from gpumarket.node.buyer_jobs.placements import Placements
 from gpumarket.node.buyer_jobs.runner import Runner
 from gpumarket.node.buyer_jobs.snapshots import Snapshots
 from gpumarket.node.buyer_jobs.volumes import Volumes
@@ -74,11 +74,11 @@ class JobRegistry:
         self.runners: dict[str, Runner] = {}
         self.watchers: list[Callable[[], None]] = []  # Told when a job that had volumes has ended.
         self.end_watchers: list[Callable[[Run], None]] = []
-        self.keepers: list[Callable[[], Iterable[Tree]]] = []  # Of trees that later jobs will need.
+        self.tree_users: list[Callable[[], Iterable[Tree]]] = []  # Of trees that later jobs will need.
         self.forwarding = Forwarding(self._clock, self._nursery)
         self.volumes = Volumes(self._clock, self._trees, lambda: (each.run for each in self.runners.values()))
-        self._placements = Placements(self._clock, self._store)
-        self._blame = JobBlame(self._buyer.records, self._placements)
+        self._history = JobHistory(self._clock, self._store)
+        self._blame = JobBlame(self._buyer.records, self._history)
         for run in self._store.runs.unfinished():
             self.drive(run, {})
 
@@ -152,7 +152,7 @@ class JobRegistry:
         """For a job that is not meant to finish."""
         self._blame.note_works(run, seller)
         with suppress(StoreError), self._store.atomic():
-            self._placements.save()
+            self._history.save()
 
     def find(self, prefix: str, token: Token | None = None) -> Run:
         """By the start of its id, or of that of one of its leases or of its bid. That names its first rank."""
@@ -214,7 +214,7 @@ class JobRegistry:
                             )
                             await remove_tree(folder)
             with suppress(CannotDo):
-                self._placements.prune()
+                self._history.prune()
                 await self.snapshots.prune(self.trees_in_use())
                 await self._trees.sweep()
 
@@ -226,7 +226,7 @@ class JobRegistry:
     def trees_in_use(self) -> set[Tree]:
         runs = [runner.run for runner in self.runners.values()]
         sent = {each.tree for run in runs for each in run.trees.values()}
-        sent |= {tree for kept in self.keepers for tree in kept()}
+        sent |= {tree for kept in self.tree_users for tree in kept()}
         return sent | {each.tree for run in runs for each in run.checkpoints}
 
     def _wake(self, bid: Bid) -> None:
@@ -260,9 +260,9 @@ class JobRegistry:
             for end_watcher in self.end_watchers:
                 end_watcher(record.run)
 
-        clock, placements, folder = self._clock, self._placements, self._job_folder
-        record = JobRecord(clock, self._store, placements, on_end, secrets, run)
-        files = JobFiles(clock, self._trees, self.snapshots, self.volumes, placements, folder, record)
+        clock, history, folder = self._clock, self._history, self._job_folder
+        record = JobRecord(clock, self._store, history, on_end, secrets, run)
+        files = JobFiles(clock, self._trees, self.snapshots, self.volumes, history, folder, record)
         runner = self.runners[run.id] = Runner(
             clock,
             self._store,
@@ -270,7 +270,7 @@ class JobRegistry:
             self._new_client,
             self._buyer,
             self._bid_link,
-            placements,
+            history,
             self._blame,
             files,
             record,

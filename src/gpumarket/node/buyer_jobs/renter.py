@@ -7,10 +7,7 @@ from attrs import define
 from gpumarket.lease.agreement import Limits
 from gpumarket.lease.end import Reason
 from gpumarket.lease.intent import job_intent
-from gpumarket.lease.jobs.job import (
-    JobState,
-    JobStatus,
-)
+from gpumarket.lease.jobs.job import JobState, JobStatus
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.table import State
 from gpumarket.node.buyer.buyer import Buyer
@@ -18,8 +15,8 @@ from gpumarket.node.buyer.preference import Preference
 from gpumarket.node.buyer_jobs.attempt import RETRY_MS, SECRETS_LOST
 from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.node.buyer_jobs.job_files import JobFiles
+from gpumarket.node.buyer_jobs.job_history import JobHistory, reason_for
 from gpumarket.node.buyer_jobs.job_record import JobRecord
-from gpumarket.node.buyer_jobs.placements import Placements, reason_for
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import short_id
@@ -37,11 +34,13 @@ _AT_ONCE_MS = 10_000
 
 @define(eq=False, slots=False)
 class Renter:
+    """Rents under an intent for each try, so that a restart finds the lease and does not rent a second."""
+
     _clock: Clock
     _store: Store
     _buyer: Buyer
     _bid_link: BidLink
-    _placements: Placements
+    _history: JobHistory
     _files: JobFiles
     _record: JobRecord
     _alarm: Alarm
@@ -53,7 +52,7 @@ class Renter:
         """For its next lease."""
         with suppress(CannotDo):
             run = self._record.run
-            self._preference = self._placements.preference(run, self._files.parts())
+            self._preference = self._history.preference(run, self._files.parts())
             leases = map(self._buyer.lease, run.leases)
             self._preference.false_starts = [
                 each.agreement.seller for each in leases if _came_to_nothing(each)
@@ -70,7 +69,7 @@ class Renter:
         limits = Limits(term_ms, budget, for_job=True, prepay_ms=run.order.prepay_ms)
         intent, began_ms = f"{job_intent(run.id)}{len(run.leases)}", clock.steady_ms()
         leases = [*map(self._buyer.lease, run.leases)]
-        # One that took its card back before the last, and sells it again, is as good as any, unless that was at once.
+        # A seller that reclaimed its card on an earlier try is not avoided, unless it did so at once.
         dropped = [
             lease.agreement.seller
             for lease in leases
@@ -82,16 +81,15 @@ class Renter:
             WAIT_FOR_A_SELLER_MS if run.leases and run.order.retry else _PATIENCE_MS if run.skipped else -1
         )
         # A lease that it got just before a crash must be found and ended, even if the job is no longer wanted.
-        while not (self._record.run.cancelled or self._record.lacks_secrets) or self._store.leases.of_intent(
-            intent
-        ):
+        record = self._record
+        while not (record.run.cancelled or record.lacks_secrets) or self._store.leases.of_intent(intent):
             waited_ms = clock.steady_ms() - began_ms
             try:
                 lease = await self._buyer.rent_for(
                     intent,
                     run.order.request,
                     limits,
-                    dropped * (waited_ms < _AVOID_FOR_MS),
+                    dropped if waited_ms < _AVOID_FOR_MS else [],
                     run.token,
                     preference=self.preference(),
                 )
@@ -117,7 +115,7 @@ class Renter:
         if run.cancelled:
             self._bid_link.report(run, run.status)
         if run.cancelled or bid.finished:
-            return self._bid_link.last_word(run, None)
+            return self._bid_link.final_status(run, None)
         if bid.current and bid.current[run.rank] not in run.leases:
             payer = self._buyer.payer(bid.current[run.rank])
             leader = self._bid_link.leader(run)

@@ -35,8 +35,8 @@ from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.node.buyer_jobs.blame import JobBlame
 from gpumarket.node.buyer_jobs.job_client import NewJobClient
 from gpumarket.node.buyer_jobs.job_files import JobFiles
+from gpumarket.node.buyer_jobs.job_history import JobHistory
 from gpumarket.node.buyer_jobs.job_record import JobRecord
-from gpumarket.node.buyer_jobs.placements import Placements
 from gpumarket.node.buyer_jobs.renter import Renter
 from gpumarket.node.core.faults import INTERNAL, INTERNAL_DETAIL
 from gpumarket.ports.clock import Alarm, Clock
@@ -61,7 +61,7 @@ class Runner:
     _new_client: NewJobClient
     _buyer: Buyer
     _bid_link: BidLink
-    _placements: Placements
+    _history: JobHistory
     _blame: JobBlame
     _files: JobFiles
     record: JobRecord
@@ -78,7 +78,7 @@ class Runner:
             self._store,
             self._buyer,
             self._bid_link,
-            self._placements,
+            self._history,
             self._files,
             self.record,
             self._alarm,
@@ -140,30 +140,10 @@ class Runner:
         return self._end(JobStatus.failure(INTERNAL, INTERNAL_DETAIL), finished=True)
 
     async def _try(self) -> None:
-        lease_id, order = self.run.leases[-1], self.run.order
-        attempt, before = self._attempt(), self.record.timeline.spans(self._clock.steady_ms())
-        if self.run.state is JobState.PENDING:
-            of_group = attempt.group and self._bid_link.warning(self.run, attempt.group)
-            for warning in filter(None, (order.warning_for(attempt.client.terms), of_group)):
-                self._tell(warning)
-        failure = await attempt.follow(self._lease(lease_id).agreement.terms.voucher_every_ms, self._goes_on)
-        self._note_times(attempt, before)
-        # At once, since the others of a group are billed. Whether it falls back depends on its last checkpoint.
-        is_over = failure or self.run.cancelled or attempt.status.state.is_final
-        if (
-            self.run.bid
-            and is_over
-            and not (attempt.group is None and may_fall_back(self.run, attempt.status, self._lease(lease_id)))
-        ):
-            self._bid_link.report(self.run, failure or attempt.status)
-        if not attempt.status.state.is_final and not (lease := self._lease(lease_id)).ended:
-            if order.lease:
-                with suppress(CannotDo):
-                    await attempt.insist(
-                        partial(attempt.client.call, "cancel"), lease.agreement.terms.credit_window_ms
-                    )
-            else:
-                await self._buyer.release(lease)
+        """One try, on its latest lease. It ends the job, or leaves it with an allowance for another lease."""
+        lease_id, attempt = self.run.leases[-1], self._attempt()
+        failure = await self._follow(attempt)
+        await self._stop(attempt)
         reason, never_ran = self._lease(lease_id).reason, self._lease(lease_id).started_ms is None
         is_in_a_hurry = self.run.cancelled and not self.run.has_unsaved_volumes
         patience_ms = 0 if is_in_a_hurry or reason == Reason.LOST else _PATIENCE_MS
@@ -173,49 +153,78 @@ class Runner:
         if is_empty:
             self._save(has_unsaved_volumes=False)
         elif told:
-            with suppress(CannotDo):
-                await attempt.insist(attempt.copy_log, patience_ms)
-                if told.cause in _CHECKPOINTED and not order.is_pooled:
-                    await attempt.move(
-                        "checkpoint", partial(self._files.copy_checkpoint, attempt.client), patience_ms
-                    )
-            await self._save_volumes(attempt, patience_ms)
+            await self._copy_what_it_saved(attempt, told, patience_ms)
         if told or not never_ran:
             await self._settle()
-        status = (
-            failure
-            or told
-            or status_after(Reason.RELEASED if self.run.cancelled else reason, self._lease(lease_id).why)
-        )
+        reason = Reason.RELEASED if self.run.cancelled else reason
+        status = failure or told or status_after(reason, self._lease(lease_id).why)
         if status.state is JobState.COMPLETED:  # Only now known, if the lease's end was heard first.
-            self._placements.note_run(
-                self.run, self.record.timeline.spans(self._clock.steady_ms())["running"]
-            )
+            self._history.note_run(self.run, self.record.timeline.spans(self._clock.steady_ms())["running"])
         leases = [*map(self._lease, self.run.leases)]
-        self._blame.note_try(
-            self.run, leases[-1], status, had_notice=bool(told and attempt.client.terms.notice_ms)
-        )
+        had_notice = bool(told and attempt.client.terms.notice_ms)
+        self._blame.note_try(self.run, leases[-1], status, had_notice=had_notice)
         allowance = await (self._bid_retries(status) if self.run.bid else self._retries(status, leases))
         if not allowance:
             await self._tidy()  # Whoever sees it end may look into its checkpoint's folder.
-            return self._end(
-                self._bid_link.last_word(self.run, status) if self.run.bid else status, results="waiting"
-            )
+            status = self._bid_link.final_status(self.run, status) if self.run.bid else status
+            return self._end(status, results="waiting")
         results = "lost" if self._lease(lease_id).started_ms is not None else None
         if told:
             with suppress(CannotDo):  # What it had got to. The next try writes over it.
                 results = None if is_empty else await self._fetch(attempt, patience_ms)
-                await attempt.insist(
+                await attempt.retry(
                     partial(attempt.client.call, "done", untilFree=status.cause == Cause.EXIT), 0
                 )
+        return self._note_retry(status, leases[-1], results, allowance)
+
+    async def _follow(self, attempt: Attempt) -> JobStatus | None:
+        """Until the job or its lease is over. Returns a failure that the seller does not know of."""
+        lease_id, before = self.run.leases[-1], self.record.timeline.spans(self._clock.steady_ms())
+        if self.run.state is JobState.PENDING:
+            of_group = attempt.group and self._bid_link.warning(self.run, attempt.group)
+            for warning in filter(None, (self.run.order.warning_for(attempt.client.terms), of_group)):
+                self._tell(warning)
+        failure = await attempt.follow(self._lease(lease_id).agreement.terms.voucher_every_ms, self._goes_on)
+        self._note_times(attempt, before)
+        # Its bid is told at once, since the other ranks are billed. A job that is alone, and may fall back on an
+        # earlier checkpoint, waits until its last one has come.
+        is_over = failure or self.run.cancelled or attempt.status.state.is_final
+        may_wait = attempt.group is None and may_fall_back(self.run, attempt.status, self._lease(lease_id))
+        if self.run.bid and is_over and not may_wait:
+            self._bid_link.report(self.run, failure or attempt.status)
+        return failure
+
+    async def _stop(self, attempt: Attempt) -> None:
+        """If it still runs. A lease that its user rented beforehand outlives it."""
+        if attempt.status.state.is_final or (lease := self._lease(self.run.leases[-1])).ended:
+            return
+        if self.run.order.lease:
+            with suppress(CannotDo):
+                await attempt.retry(
+                    partial(attempt.client.call, "cancel"), lease.agreement.terms.credit_window_ms
+                )
+        else:
+            await self._buyer.release(lease)
+
+    async def _copy_what_it_saved(self, attempt: Attempt, told: JobStatus, patience_ms: int) -> None:
+        with suppress(CannotDo):
+            await attempt.retry(attempt.copy_log, patience_ms)
+            if told.cause in _CHECKPOINTED and not self.run.order.is_pooled:
+                await attempt.move(
+                    "checkpoint", partial(self._files.copy_checkpoint, attempt.client), patience_ms
+                )
+        await self._save_volumes(attempt, patience_ms)
+
+    def _note_retry(
+        self, status: JobStatus, lease: Lease, results: str | None, allowance: tuple[int | None, int | None]
+    ) -> None:
+        """Tells its user what the last try has lost, and where the next one starts from."""
         if results in ("lost", "left"):
-            self._tell(
-                "what this try put into /out is lost"
-                + (", since there is no --out" if results == "left" else "")
-            )
-        if self.run.has_unsaved_volumes and leases[-1].started_ms is not None:
+            why = ", since there is no --out" if results == "left" else ""
+            self._tell(f"what this try put into /out is lost{why}")
+        if self.run.has_unsaved_volumes and lease.started_ms is not None:
             self._tell("what this try wrote to its volumes since their last copy is lost")
-        falls_back = may_fall_back(self.run, status, leases[-1])
+        falls_back = may_fall_back(self.run, status, lease)
         which = "an earlier" if self.run.skipped or falls_back else "its last"
         has_one = self.run.skipped + falls_back < len(self.run.checkpoints)
         again = f"from {which} checkpoint" if has_one else "from the start"
@@ -223,7 +232,7 @@ class Runner:
         how = "That is only its seller's word, so another is asked" if status.cause in UNCHECKED else how
         gap = self._bid_link.gap_in_words(self.run) if self.run.bid else None
         self.attempt = None
-        return self._save(
+        self._save(
             f"{status.detail or 'its group broke up.'} " + (f"{gap}." if gap else f"{how}, {again}."),
             status=JobStatus(),
             allowance=allowance,
@@ -257,7 +266,7 @@ class Runner:
             self.record.timeline.move(lease.billed_ms - seen_ms, "starting", "running")
         has_image = lease.started_ms is not None and attempt.status.cause not in (Cause.SETUP, Cause.SANDBOX)
         if has_image and not self.run.order.spec.no_cache:
-            self._placements.note_image(self.run, lease.agreement.seller, attempt.image_ms)
+            self._history.note_image(self.run, lease.agreement.seller, attempt.image_ms)
 
     async def _save_volumes(self, attempt: Attempt, patience_ms: int) -> None:
         """The job has stopped, so this copy is the last."""
@@ -330,12 +339,12 @@ class Runner:
         attempt = self.attempt or self._attempt()
         patience_ms = KEEP_RESULTS_MS - max(0, self._clock.now_ms() - self.run.events[-1].at_ms)
         try:
-            told = await attempt.insist(partial(attempt.client.call, "status"), patience_ms)
+            told = await attempt.retry(partial(attempt.client.call, "status"), patience_ms)
             ran_its_course = told.state is JobState.COMPLETED or told.cause in RAN_ITS_COURSE
             was_out_of_reach = self.run.status.cause in (Reason.LOST, Reason.UNPAID)
             if ran_its_course and was_out_of_reach:
                 self._end(told)
-            await attempt.insist(attempt.copy_log, patience_ms)
+            await attempt.retry(attempt.copy_log, patience_ms)
             if told.state.is_final:
                 await self._save_volumes(attempt, patience_ms)
             if self.run.results == "waiting":
@@ -343,7 +352,7 @@ class Runner:
             is_wanted = self.run.results == "left" or self.run.has_unsaved_volumes
             last, patience_ms = ("status", 0) if is_wanted else ("done", patience_ms)
             # Its user's next job may want the same cards.
-            await attempt.insist(partial(attempt.client.call, last, untilFree=True), patience_ms)
+            await attempt.retry(partial(attempt.client.call, last, untilFree=True), patience_ms)
         except StoreError:
             raise
         except CannotDo as error:
@@ -369,7 +378,7 @@ class Runner:
         if outputs := self.run.order.outputs:
             await attempt.move("results", partial(attempt.client.get, "out", Path(outputs)), patience_ms)
             return "fetched"
-        return "left" if await attempt.insist(attempt.client.has_results, patience_ms) else None
+        return "left" if await attempt.retry(attempt.client.has_results, patience_ms) else None
 
     def _attempt(self) -> Attempt:
         run = self.run

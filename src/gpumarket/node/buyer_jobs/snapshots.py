@@ -45,6 +45,8 @@ def tree_of(root: Item) -> Tree:
 
 @define(eq=False, slots=False)
 class Snapshots:
+    """Owns the pins of the trees that jobs were ordered with, and drops each a week after its last use."""
+
     _clock: Clock
     _trees: TreeStore
     _job_folder: Path
@@ -91,7 +93,7 @@ class Snapshots:
         pins = []
         for tree in trees:
             old = self._trees.pin_of(_PREFIX + tree.digest)
-            note = (token or "") if old is None else old.note * (token == old.note)
+            note = (token or "") if old is None or old.note == token else ""
             pins.append(Pin(_PREFIX + tree.digest, root_of(tree), self._clock.now_ms(), note))
         await self._trees.pin(*pins)
 

@@ -102,15 +102,17 @@ class Batch:
         )
         at_work = sum(bool(each.busy) for each in self.workers.staying(1) if not each.is_missing)
         self.workers.resize(self.record.pool.current, least, max(most, at_work))
-        if any(worker.busy for worker in self.held) and (
-            not self._marks or now_ms - self._marks[-1][0] >= 1000
-        ):
-            self._marks.append((now_ms, len(self.queue)))
-        while len(self._marks) > 1 and now_ms - self._marks[1][0] > max(
-            _RATE_OVER_MS, 5 * (self.queue.typical_ms or now_ms)
-        ):
-            self._marks.popleft()
+        self._note_progress(now_ms)
         return self.wake()
+
+    def _note_progress(self, now_ms: int) -> None:
+        """Once a second while it works, for the estimate of the time left."""
+        marks = self._marks
+        if any(worker.busy for worker in self.held) and (not marks or now_ms - marks[-1][0] >= 1000):
+            marks.append((now_ms, len(self.queue)))
+        window_ms = max(_RATE_OVER_MS, 5 * (self.queue.typical_ms or now_ms))
+        while len(marks) > 1 and now_ms - marks[1][0] > window_ms:
+            marks.popleft()
 
     async def use(self, worker: Worker) -> None:
         self.held[worker] = {}
@@ -129,16 +131,14 @@ class Batch:
         for task in held[: self.settings.concurrency]:
             task.is_suspect = True
             self.fail(worker, task, f"its worker failed: {detail}")
-        has_failed_more, self._failed_by_last_crash = (
-            self.tally.failed > self._failed_by_last_crash,
-            self.tally.failed,
-        )
+        has_failed_more = self.tally.failed > self._failed_by_last_crash
+        self._failed_by_last_crash = self.tally.failed
         return has_failed_more or not worker.was_used or self.queue.typical_ms is None
 
     def give_up(self, ending: Ending) -> None:
         self.record.end(ending)
 
-    def last_word(self) -> dict[str, Any]:
+    def final_fields(self) -> dict[str, Any]:
         return {"tally": self.tally}
 
     def replace(self, worker: Worker) -> None:
@@ -161,11 +161,8 @@ class Batch:
 
     def next_task(self, worker: Worker, known: set[int], ahead: int = 0) -> Task | None:
         """Beyond its slots a worker gets up to `ahead` more, while that leaves no other without work."""
-        held, slots, now_ms = (
-            self.held.setdefault(worker, {}),
-            self.settings.concurrency,
-            self._clock.steady_ms(),
-        )
+        held = self.held.setdefault(worker, {})
+        slots, now_ms = self.settings.concurrency, self._clock.steady_ms()
         if self.queue.unassigned <= self.settings.workers * (slots + ahead):
             ahead = 0
         if not worker.is_ready or len(held) >= slots + ahead or self._ending or self.record.pool.ending:
@@ -237,10 +234,11 @@ class Batch:
         self.record.alarm.ring()
 
     def _note_size(self, size: int, draft: Path) -> None:
-        """The owner may fill its own disk."""
+        """Only a token's results are limited. The owner may fill its own disk."""
         self._result_bytes += size
-        is_full = self.record.pool.token and shutil.disk_usage(draft).free < RESERVE_BYTES
-        if is_full or (self.record.pool.token and self._result_bytes > MAX_TOKEN_BYTES):
+        if not self.record.pool.token:
+            return
+        if shutil.disk_usage(draft).free < RESERVE_BYTES or self._result_bytes > MAX_TOKEN_BYTES:
             self.stop(Ending("no_room", "the node has no more room for this token's results."))
 
     def _note_success(self, worker: Worker, task: Task) -> None:

@@ -21,7 +21,7 @@ from gpumarket.records.errors import BadInput, CannotDo
 Listener = trio.abc.Listener[trio.abc.HalfCloseableStream]
 Listen = Callable[
     [str, int], Awaitable[tuple[Listener, int]]
-]  # At a host and a port. It gives the port that it got.
+]  # From a host and port to the port that it got.
 
 HEALTHY_AFTER_MS = 300_000  # A replica that has been ready so long clears the count of crashes before it.
 
@@ -45,7 +45,7 @@ class Endpoint:
         self.balancer = Balancer(self._clock, self.record, self.workers)
         self.gateway = Gateway(self._clock, self.record, self.balancer, self.traffic, self._key.encode())
         self.wanted = self.record.pool.settings.replicas
-        self.deafness: str | None = None  # Why it does not listen.
+        self.listen_error: str | None = None  # Why it does not listen.
         self._crashed_ms = self._clock.steady_ms()
         self._accepting = trio.CancelScope()
 
@@ -119,7 +119,7 @@ class Endpoint:
                 workers.note_works(worker)
 
     async def use(self, worker: Worker) -> None:
-        """Requests find their own way to it."""
+        """It has nothing to do, since the balancer hands requests to replicas."""
 
     def note_crash(self, worker: Worker, detail: str) -> bool:
         self._crashed_ms = self._clock.steady_ms()
@@ -133,12 +133,12 @@ class Endpoint:
         else:
             self.record.end(ending)
 
-    def last_word(self) -> dict[str, Any]:
+    def final_fields(self) -> dict[str, Any]:
         return {}
 
     def trouble(self) -> str | None:
         obstacle = self.workers.obstacle()
-        return self.deafness or (
+        return self.listen_error or (
             f"no replica can be replaced: {obstacle}" if obstacle == SECRETS_LOST else obstacle
         )
 
@@ -148,10 +148,10 @@ class Endpoint:
                 listener, self._listener = self._listener, None
                 listener = listener or (await self._listen(*self.record.pool.address or ("", 0)))[0]
             except (BadInput, CannotDo) as error:
-                self.deafness = str(error)
+                self.listen_error = str(error)
                 await self._clock.sleep(1000)
                 continue
-            self.deafness = None
+            self.listen_error = None
             with trio.CancelScope() as self._accepting:
                 await trio.serve_listeners(self._serve, [listener], handler_nursery=nursery)
 

@@ -123,7 +123,8 @@ class Exchange:
             while isinstance(event, h11.Data):
                 pieces.append(event.data)
                 event = _next_or_none(upstream)
-            events += [h11.Data(b"".join(pieces))] * bool(pieces)
+            if pieces:
+                events.append(h11.Data(b"".join(pieces)))
             if isinstance(event, h11.EndOfMessage) and not in_doubt:
                 return await client.send(*events, h11.EndOfMessage())
             await client.send(*events)
@@ -171,6 +172,8 @@ def _for_a_replica(request: h11.Request, key: bytes) -> h11.Request:
         for name, value in _end_to_end(request)
         if name.lower() not in (b"authorization", b"expect") and key not in name + value
     ]
-    headers += [(b"Host", b"localhost")] * all(name.lower() != b"host" for name, _ in headers)
-    headers += _TO_WEBSOCKET * (dict(request.headers).get(b"upgrade", b"").lower() == b"websocket")
+    if all(name.lower() != b"host" for name, _ in headers):
+        headers.append((b"Host", b"localhost"))
+    if dict(request.headers).get(b"upgrade", b"").lower() == b"websocket":
+        headers += _TO_WEBSOCKET
     return h11.Request(method=request.method, target=request.target, headers=headers)

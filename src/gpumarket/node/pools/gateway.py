@@ -41,9 +41,8 @@ class Gateway:
     def __attrs_post_init__(self) -> None:
         self._room = Room()
         self._count = 0
-        self._strangers: dict[
-            trio.CancelScope, None
-        ] = {}  # Connections that have shown no key yet, oldest first.
+        # Connections that have shown no key yet, oldest first.
+        self._strangers: dict[trio.CancelScope, None] = {}
 
     async def serve(self, stream: trio.abc.HalfCloseableStream) -> None:
         """One connection. The caller closes it."""

@@ -27,9 +27,8 @@ class PoolRecord:
     def save(self, event: str | None = None, **changes: Any) -> None:
         new = replace(self.pool, **changes)
         if event:
-            at_ms = max(
-                self._clock.now_ms(), new.events[-1][0] + 1 if new.events else 0
-            )  # So it names the event.
+            # No two events have the same time, so that a reader can tell which it has seen.
+            at_ms = max(self._clock.now_ms(), new.events[-1][0] + 1 if new.events else 0)
             new = replace(new, events=(*new.events, (at_ms, event))[-MAX_EVENTS:])
         with self._store.atomic():
             self._store.pools.save(new)

@@ -148,23 +148,17 @@ class Pools:
             order["items"] = hashlib.sha256(ascii(items).encode()).hexdigest()
         async with self._turns[PoolKind.BATCH]:
             new = self._new(PoolKind.BATCH, order, token, attached)
+            outputs = Path(order["outputs"]).resolve()
             for pool in self._unfinished():
-                if (
-                    pool.kind is PoolKind.BATCH
-                    and Path(pool.settings.outputs).resolve() == Path(order["outputs"]).resolve()
-                ):
-                    if (
-                        not pool.ending
-                        and (pool.token, pool.current)
-                        == (token, replace(new.current, trees=pool.current.trees))
-                        and new.current.runs_the_same_as(pool.current)
-                    ):
-                        self.live[pool.id].record.secrets[1] = attached.secrets
-                        return pool
-                    if not (pool.ending and (await self._until_finished(pool)).finished):
-                        raise CannotDo(
-                            "in_use", f"the batch {pool.id[:8]} is writing to that folder. Stop it first."
-                        )
+                if pool.kind is not PoolKind.BATCH or Path(pool.settings.outputs).resolve() != outputs:
+                    continue
+                if not pool.ending and _is_the_same_order(pool, new):
+                    self.live[pool.id].record.secrets[1] = attached.secrets
+                    return pool
+                if not (pool.ending and (await self._until_finished(pool)).finished):
+                    raise CannotDo(
+                        "in_use", f"the batch {pool.id[:8]} is writing to that folder. Stop it first."
+                    )
             self._require_room(token)
             source: Path | Iterable[str] = Path(order["each"]) if items is None else items
             with within("each" if items is None else "items"):
@@ -300,3 +294,8 @@ class Pools:
             del self.live[pool.id]
 
         self._nursery.start_soon(drive)
+
+
+def _is_the_same_order(old: Pool, new: Pool) -> bool:
+    is_alike = (old.token, old.current) == (new.token, replace(new.current, trees=old.current.trees))
+    return is_alike and new.current.runs_the_same_as(old.current)

@@ -21,6 +21,8 @@ class Room:
 
 
 class RequestBody:
+    """It reads only a little ahead of the replica, and keeps a copy only while that fits in the `Room`."""
+
     def __init__(self, room: Room, *, is_kept: bool) -> None:
         self._room = room
         self.is_kept = is_kept

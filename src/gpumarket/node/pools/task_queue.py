@@ -19,9 +19,8 @@ class Task:
     holders: dict[Worker, int] = field(default_factory=dict)  # Each with when it was handed the task.
     failures: int = 0
     failed_at: set[Worker] = field(default_factory=set)
-    is_suspect: bool = (
-        False  # A worker crashed while it ran. From then on it runs alone, so that no other is blamed.
-    )
+    # A worker crashed while it ran. From then on it runs alone, so that no other is blamed.
+    is_suspect: bool = False
     is_over: bool = False
 
 

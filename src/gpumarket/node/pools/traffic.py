@@ -10,9 +10,8 @@ class Traffic:
     """A request's latency is the time until its replica begins to answer."""
 
     def __init__(self) -> None:
-        self.outcomes: Counter[str] = (
-            Counter()
-        )  # "2xx" and the like, "cut", "left", or the code of a refusal.
+        # By "2xx" and the like, "cut", "left", or the code of a refusal.
+        self.outcomes: Counter[str] = Counter()
         self.resent = 0
         self.buckets = [0] * (len(BUCKETS_MS) + 1)
         self.total_ms = 0

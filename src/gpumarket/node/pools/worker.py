@@ -21,7 +21,7 @@ from gpumarket.ports.network import NoAnswer
 from gpumarket.records.errors import BadInput, CannotDo, printable
 from gpumarket.records.fields import Fields
 
-UNHEARD_MS = 2500  # Five beats. It gets no more work.
+UNHEARD_MS = 2500  # Five heartbeats. It gets no more work.
 MISSING_MS = 5000  # Its work goes to others, and it is replaced.
 UNREACHED = (NoAnswer, CannotDo)
 
@@ -155,7 +155,7 @@ class Worker:
             upstream.close()
 
     async def has_outlived_its_answer(self) -> bool:
-        """For an answer whose only end is that of its connection."""
+        """Whether its server still listens. That tells a crash from the end of an answer that has no length."""
         with suppress(*UNREACHED):
             (await self.connect()).close()
             return True
@@ -181,10 +181,8 @@ class Worker:
 
     async def _probe(self) -> str:
         """What is wrong, if anything."""
-        path, headers = (
-            self.settings.ready,
-            [("host", f"localhost:{self.settings.port}"), ("connection", "close")],
-        )
+        path = self.settings.ready
+        headers = [("host", f"localhost:{self.settings.port}"), ("connection", "close")]
         try:
             with trio.move_on_after(_PROBE_WITHIN_S), closing(await self.connect()) as upstream:
                 if path is None:

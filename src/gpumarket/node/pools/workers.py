@@ -27,9 +27,8 @@ from gpumarket.records.units import format_duration
 log = logging.getLogger(__name__)
 
 MAX_CRASHES = 3
-DRAIN_WITHIN_MS = (
-    300_000  # For a worker that the pool lets go. One whose lease has ended has its seller's notice.
-)
+# For a worker that the pool lets go. One whose lease has ended has its seller's notice.
+DRAIN_WITHIN_MS = 300_000
 GIVEN_UP_MS = 60_000  # Of silence.
 BARRED_FOR_MS = 600_000
 HUNG_MS = 30_000  # In which a server that was ready answers no probe, and has no request.
@@ -61,7 +60,7 @@ class Work(Protocol):
     def give_up(self, ending: Ending) -> None:
         """The current revision cannot be run."""
 
-    def last_word(self) -> dict[str, Any]:
+    def final_fields(self) -> dict[str, Any]:
         """What is saved with the pool as it finishes."""
 
 
@@ -83,7 +82,7 @@ class Workers:
         self._shunned: deque[str] = deque(maxlen=16)  # Sellers at which a worker has failed.
         self._barred: dict[str, int] = {}  # Those that were at fault themselves, each with until when.
         self._paused_until_ms = 0
-        self._word = "replica" if self._record.pool.kind is PoolKind.ENDPOINT else "worker"
+        self._noun = "replica" if self._record.pool.kind is PoolKind.ENDPOINT else "worker"
         for bid in self._bids.live():
             if bid.order.pool == self._record.pool.id:
                 self._take(bid)
@@ -132,14 +131,14 @@ class Workers:
 
     def dismiss(self, worker: Worker, why: str) -> None:
         """For a fault of its seller's."""
-        self._record.try_to_save(f"{self._word} {worker.name} is let go: {why}")
+        self._record.try_to_save(f"{self._noun} {worker.name} is let go: {why}")
         self._bar(worker)
         if worker.seller:
             self._buyer.records.note(worker.seller, Blame.FAULT)
         worker.leave()
 
     def note_works(self, worker: Worker) -> None:
-        """So the sellers at which its revision has crashed were at fault."""
+        """Its revision works here, so the sellers at which that has crashed were at fault."""
         if worker.seller and worker not in self._working:
             self._working.add(worker)
             self._jobs.note_works(worker.run, worker.seller)
@@ -161,10 +160,10 @@ class Workers:
                     log.warning("a pool waits: %s", error)
                     await self._clock.sleep(1000)
                 is_starting = any(each.seller and not each.client for each in self._workers)
-                nap_ms = (
+                pause_ms = (
                     _LOOK_AT_STARTS_EVERY_MS if is_starting else _LOOK_EVERY_MS if self._workers else 1000
                 )
-                await record.alarm.sleep(0 if record.pool.finished else nap_ms)
+                await record.alarm.sleep(0 if record.pool.finished else pause_ms)
             nursery.cancel_scope.cancel()
 
     def _look(self, work: Work, nursery: trio.Nursery) -> None:
@@ -173,7 +172,7 @@ class Workers:
             worker.look()
             self._follow(worker, work.use, nursery)
             self._judge(worker, work)
-            self._see_off(worker)
+            self._retire(worker)
         if not record.pool.ending and self._clock.now_ms() >= (record.pool.until_ms or float("inf")):
             record.end(Ending(Reason.TERM, "its time was up."))
         if not record.pool.ending:
@@ -181,7 +180,7 @@ class Workers:
         if not record.pool.ending:
             work.steer()
         elif not self._workers:
-            record.save(finished=True, finished_ms=self._clock.now_ms(), **work.last_word())
+            record.save(finished=True, finished_ms=self._clock.now_ms(), **work.final_fields())
 
     def _follow(
         self, worker: Worker, use: Callable[[Worker], Awaitable[None]], nursery: trio.Nursery
@@ -192,7 +191,7 @@ class Workers:
         lease = self._buyer.lease(run.leases[-1]) if runner and run.leases and not run.allowance else None
         if lease and worker.seller != lease.agreement.seller:
             self._record.try_to_save(
-                f"{self._word} {worker.name} starts at {short_id(lease.agreement.seller)}"
+                f"{self._noun} {worker.name} starts at {short_id(lease.agreement.seller)}"
             )
             self._has_had_a_card |= worker.revision == self._record.pool.current.number
         if runner:
@@ -233,7 +232,7 @@ class Workers:
             self._note_crash(worker, work, run.status.detail or "")
         else:
             self._record.try_to_save(
-                f"{self._word} {worker.name} leaves: its lease has ended ({worker.ending})."
+                f"{self._noun} {worker.name} leaves: its lease has ended ({worker.ending})."
             )
             if run.status.cause in (Cause.SANDBOX, Cause.STALLED):
                 self._bar(worker)
@@ -254,7 +253,7 @@ class Workers:
         counts = work.note_crash(worker, detail) and worker.revision == pool.current.number
         output = self._last_output(worker) if counts else pool.output
         self._record.save(
-            f"{self._word} {worker.name} failed: {detail}", crashes=pool.crashes + counts, output=output
+            f"{self._noun} {worker.name} failed: {detail}", crashes=pool.crashes + counts, output=output
         )
         self._shunned.append(worker.seller or "")
         if (crashes := pool.crashes + counts) < MAX_CRASHES or not counts:
@@ -265,7 +264,7 @@ class Workers:
         if others:
             self._paused_until_ms = self._clock.steady_ms() + min(_LONGEST_PAUSE_MS, 2**crashes * 2000)
         else:
-            work.give_up(Ending("crashed", f"{crashes} {self._word}s in a row failed. The last: {detail}"))
+            work.give_up(Ending("crashed", f"{crashes} {self._noun}s in a row failed. The last: {detail}"))
 
     def _bar(self, worker: Worker) -> None:
         now_ms = self._clock.now_ms()
@@ -276,22 +275,17 @@ class Workers:
         output, offset, tail = self._jobs.log(worker.run, max(0, len(worker.run.leases) - 1)), 0, b""
         try:
             while chunks := output.read(offset, 2**22):
-                offset, tail = (
-                    chunks[-1].end,
-                    (tail + b"".join(each.data for each in chunks))[-_OUTPUT_BYTES:],
-                )
+                offset = chunks[-1].end
+                tail = (tail + b"".join(each.data for each in chunks))[-_OUTPUT_BYTES:]
         except OSError as error:
             log.warning("a worker's output cannot be read: %s", error)
         return tail.decode(errors="replace")
 
-    def _see_off(self, worker: Worker) -> None:
+    def _retire(self, worker: Worker) -> None:
         if worker.leaving_ms is None:
             return
-        gone_ms, pool, bid = (
-            self._clock.steady_ms() - worker.leaving_ms,
-            self._record.pool,
-            self._bids.latest(worker.bid_id),
-        )
+        gone_ms = self._clock.steady_ms() - worker.leaving_ms
+        pool, bid = self._record.pool, self._bids.latest(worker.bid_id)
         is_stopped = pool.ending and pool.ending.reason != Reason.BUDGET
         is_drained = is_stopped or not (worker.busy and worker.tunnel) or gone_ms > DRAIN_WITHIN_MS
         if is_drained:
@@ -306,7 +300,7 @@ class Workers:
             self._record.alarm.ring()
 
     def _require_a_card(self, work: Work) -> None:
-        """At its start, and all through a rollout. Otherwise it waits for one for as long as that takes."""
+        """Gives up if no card turns up in time, at its start or in a rollout. Otherwise it waits for ever."""
         pool, now_ms = self._record.pool, self._clock.steady_ms()
         staying = self.staying(pool.current.number)
         if (self._has_had_a_card and not pool.previous) or any(

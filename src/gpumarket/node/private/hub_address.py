@@ -43,10 +43,10 @@ class HubAddress:
     async def run(self) -> None:
         retry_ms = _RETRY_MS
         while True:
-            if (url := self._gate.hub_url) in (None, self._hub.url):
+            if not (url := self._gate.hub_url) or url == self._hub.url:
                 retry_ms = _RETRY_MS
                 await self._alarm.sleep()
-            elif url and not await self._follow(url):
+            elif not await self._follow(url):
                 await self._alarm.sleep(retry_ms)
                 retry_ms = min(2 * retry_ms, _LONGEST_RETRY_MS)
 

@@ -9,10 +9,10 @@ from attrs import define
 
 from gpumarket.market.membership import MAX_REVOKED, Membership, Revocations, find_member
 from gpumarket.market.names import claimed_name, read_member_name, skeleton
+from gpumarket.node.private.card_counts import CardCounts
 from gpumarket.node.private.invites import Invites, require_unreserved
 from gpumarket.node.private.member_gate import MemberGate
 from gpumarket.node.private.sightings import Sightings
-from gpumarket.node.private.tally import Tally
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.hub import GrantCredit
 from gpumarket.records.errors import BadInput, CannotDo, quoted
@@ -45,7 +45,7 @@ class Operator:
     def __attrs_post_init__(self) -> None:
         self._rows = self._store.members
         self._alarm = Alarm(self._clock)
-        self.tally = Tally(self._identity, self._clock, self._store)
+        self.card_counts = CardCounts(self._identity, self._clock, self._store)
         self.invites = Invites(self._clock, self._random, self._store)
         self.sightings = Sightings(self._clock, self._store, self._gate.connected)
         self.credit_trouble: str | None = None
@@ -89,7 +89,7 @@ class Operator:
             seller = self._rows.with_key(peer)
             if peer != self._identity.key and (seller is None or seller.revoked):
                 raise CannotDo("not_a_member", "this key is no member.")
-            return pack(await self.tally.answer(peer, fields))
+            return pack(await self.card_counts.answer(peer, fields))
         except (BadInput, CannotDo) as error:
             code = "bad_message" if isinstance(error, BadInput) else error.code
             code = "busy" if isinstance(error, StoreError) else code

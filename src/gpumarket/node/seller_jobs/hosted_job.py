@@ -69,7 +69,7 @@ class HostedJob:
         self._input_bytes = 0
         self._released_ms: int | None = None
         self._has_image = self._has_failed = self._is_starting = self._is_wiping = False
-        # Whether its checkpoint may have been left half written. It is until its exit says not.
+        # Whether its checkpoint may have been left half written. That is assumed until its exit says otherwise.
         self.torn = True
         self.secrets: dict[str, str] = {}  # They are stored nowhere.
         self.buyer = self.lease.agreement.buyer.removeprefix(KEY_PREFIX)
@@ -205,9 +205,9 @@ class HostedJob:
                 self._live_leases.finish(lease_id, _reason_for(status))
             self.secrets = {}
             self.change(status=status._replace(has_talked=self._has_talked))
-        if self.network:  # A job that was stopped has no last word, and its seller's uplink is free at once.
+        if self.network:  # Only a job that exited by itself gets time for its last packets.
             has_exited = self.status.state is JobState.COMPLETED or self.status.cause == Cause.EXIT
-            self._nursery.start_soon(self.network.close_after, LINGER_MS * has_exited)
+            self._nursery.start_soon(self.network.close_after, LINGER_MS if has_exited else 0)
         if self.lease.agreement.limits.for_job:
             self._live_leases.finish(lease_id, _reason_for(self.status))
         if self.job.occupying:

@@ -15,6 +15,8 @@ _QUIET_MS = 2000
 
 @define(eq=False, slots=False)
 class JobImage:
+    """Gets the image, and keeps the progress that its buyer is shown. Only its own buyer's set-ups are reused."""
+
     _clock: Clock
     _sandbox: Sandbox
     _buyer: str
@@ -23,7 +25,7 @@ class JobImage:
     _on_bytes: Callable[[int], None]
 
     def __attrs_post_init__(self) -> None:
-        # How the keys of its buyer's own images begin. Those that only this job may have get their own.
+        # The prefix of the keys of its buyer's own images. With `no_cache` it names this job too.
         self.keys = f"{self._buyer} {self._job if self._spec.no_cache else ''} "
         self.has_arrived = trio.Event()  # All that the buyer will send of it.
         self._pulled: Pulled | None = None

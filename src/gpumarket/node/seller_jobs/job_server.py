@@ -1,14 +1,12 @@
 """The seller's side of the job protocols. Only a lease's buyer is told anything, or even that there is a job."""
 
 import logging
-import re
 from collections.abc import Callable
 from functools import partial
 
 import trio
 from attrs import define
 
-from gpumarket.jobs.folder import read_parts
 from gpumarket.jobs.log import Log
 from gpumarket.jobs.log_stream import send_log
 from gpumarket.jobs.relay import relay
@@ -18,7 +16,6 @@ from gpumarket.jobs.wire import Wire, refusal_of
 from gpumarket.lease.jobs.group import Group
 from gpumarket.lease.jobs.job import (
     CHECKPOINT,
-    FOLDERS,
     IMAGE,
     NO_JOBS,
     Cause,
@@ -26,9 +23,7 @@ from gpumarket.lease.jobs.job import (
     JobState,
     runs_jobs_for,
 )
-from gpumarket.lease.jobs.mounts import mount_name
 from gpumarket.lease.jobs.order import Hosted
-from gpumarket.lease.jobs.tasks import MAX_SLOTS
 from gpumarket.lease.lease import Lease
 from gpumarket.lease.table import State
 from gpumarket.node.core.faults import Faults
@@ -36,13 +31,14 @@ from gpumarket.node.core.journal import Journal
 from gpumarket.node.seller.card_work import CardWork
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller.unpaid_limit import UnpaidLimit
+from gpumarket.node.seller_jobs.copy_requests import read_file_request, read_task_request, read_tree_request
 from gpumarket.node.seller_jobs.hosted_job import HostedJob
 from gpumarket.node.seller_jobs.rank_links import AddrsOf
 from gpumarket.node.seller_jobs.tunnel_server import serve_tunnel
 from gpumarket.ports.clock import Clock
-from gpumarket.ports.machine import FileRequest, Sandbox, TaskRequest, TreeRequest
+from gpumarket.ports.machine import Sandbox, TreeRequest
 from gpumarket.ports.network import Network, Stream
-from gpumarket.records.errors import BadInput, CannotDo, quoted
+from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.fields import Fields
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import read_id
@@ -171,21 +167,21 @@ class JobServer:
             output, offset = Log(folder / "log"), fields.integer("offset")
             await send_log(wire, output, offset, lambda: hosted.status.state.is_final, self._clock)
         elif op == "take":
-            await self._take(wire, _tree_request(op, fields, hosted), hosted)
+            await self._take(wire, read_tree_request(op, fields, hosted), hosted)
         elif op in ("checkpoint", "give") and _has_nothing_to_give(
             hosted, fields.raw.get("name", CHECKPOINT)
         ):
             await wire.tell()
         elif op == "give":
-            await self._sandbox.copy(lease_id, _tree_request(op, fields, hosted), wire.stream)
+            await self._sandbox.copy(lease_id, read_tree_request(op, fields, hosted), wire.stream)
         elif op in ("get", "put", "checkpoint"):
             await self._sandbox.copy(
-                lease_id, _file_request(op, fields, hosted), _Counted(wire.stream, hosted.note_input)
+                lease_id, read_file_request(op, fields, hosted), _Counted(wire.stream, hosted.note_input)
             )
         elif op == "tunnel":
             await serve_tunnel(wire, hosted, self._sandbox, self._clock, drains=fields.flag("drains"))
         elif op == "tasks":
-            await self._sandbox.copy(lease_id, _task_request(fields, hosted), wire.stream)
+            await self._sandbox.copy(lease_id, read_task_request(fields, hosted), wire.stream)
         elif op in ("forward", "rank"):
             async with await self._sandbox.connect(lease_id, fields.integer("port", 1, 65_535)) as connection:
                 await wire.tell()
@@ -319,48 +315,6 @@ def _no_such_job() -> CannotDo:
     return CannotDo("unknown_job", "the seller has no such job. It deletes one once its results are fetched.")
 
 
-def _file_request(op: str, fields: Fields, hosted: HostedJob) -> FileRequest:
-    if op == "checkpoint":
-        return FileRequest(
-            op, unless=fields.maybe("unless", fields.text), is_over=hosted.status.state.is_final
-        )
-    name = read_parts(fields.text("name", 1024))[-1:] if "name" in fields else ()
-    return FileRequest(op, _place(fields), name[0] if name else None, disk_mb=hosted.terms.disk_mb)
-
-
-def _tree_request(op: str, fields: Fields, hosted: HostedJob) -> TreeRequest:
-    spec = hosted.job.spec
-    mounts = [mount_name(at) for at, mount in enumerate(spec.mounts) if op == "take" or mount.is_writable]
-    names = [CHECKPOINT, *mounts, *(["in", *[IMAGE] * bool(spec.sent_image)] if op == "take" else [])]
-    if not re.fullmatch("[0-9a-f]{1,64}", slot := fields.text("slot")):
-        fields.refuse("slot", "up to 64 hex digits")
-    return TreeRequest(
-        op,
-        fields.choice("name", names),
-        "" if spec.no_cache else hosted.buyer,
-        slot,
-        hosted.terms.disk_mb * 2**20,
-        fields.maybe("unless", fields.text),
-        hosted.status.state.is_final,
-    )
-
-
-def _task_request(fields: Fields, hosted: HostedJob) -> TaskRequest:
-    if not hosted.job.spec.tasks or hosted.status.is_setting_up:
-        raise CannotDo("not_running", "the job takes no tasks.")
-    slots, timeout_ms = fields.integer("slots", 1, MAX_SLOTS), fields.maybe("timeoutMs", fields.integer)
-    return TaskRequest("tasks", slots, timeout_ms, hosted.terms.disk_mb * 2**20)
-
-
 def _has_nothing_to_give(hosted: HostedJob, name: object) -> bool:
     """Until it has a container, a folder may hold half of what was sent."""
     return not hosted.job.image_id or (name == CHECKPOINT and hosted.status.state.is_final and hosted.torn)
-
-
-def _place(fields: Fields) -> tuple[str, ...]:
-    parts = read_parts((text := fields.text("path", 4096)).lstrip("/"))
-    if not parts or parts[0] not in FOLDERS:
-        raise BadInput(
-            f"{quoted(text)} is not in /in, /out or /checkpoint, which are all that can be copied."
-        )
-    return parts

@@ -46,11 +46,8 @@ async def serve_tunnel(
             await alarm.sleep(BEAT_MS)
 
     # A place is held until its socket is closed, which may be later than its channel. Hence the slack.
-    places, alarm, tunnel = (
-        trio.Semaphore(MAX_CHANNELS + 64),
-        Alarm(clock),
-        Tunnel(wire, lambda _: None, on_open),
-    )
+    places = trio.Semaphore(MAX_CHANNELS + 64)
+    alarm, tunnel = Alarm(clock), Tunnel(wire, lambda _: None, on_open)
     to_serve, opened = trio.open_memory_channel[tuple[Channel, int]](float("inf"))
     for oldest in [*hosted.tunnels][: 1 - MAX_TUNNELS_PER_JOB]:
         oldest.cancel()

@@ -62,7 +62,7 @@ class Work:
             identity, clock, random, store, faults, folder.with_name("batches"), context.listen,
             context.in_thread, buying.budgets, new_workers, nursery,
         )  # fmt: skip
-        jobs.keepers.append(self.pools.trees_in_use)
+        jobs.tree_users.append(self.pools.trees_in_use)
 
     def start(self, nursery: trio.Nursery) -> None:
         start_all(nursery, self.matcher, self._lifecycle, self.jobs, self.pools)

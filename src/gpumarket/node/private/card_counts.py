@@ -25,7 +25,7 @@ class _Report(NamedTuple):
 
 
 @define(eq=False, slots=False)
-class Tally:
+class CardCounts:
     """Owns each seller's latest report. Nothing is stored, since sellers say it all again."""
 
     _identity: Identity

@@ -28,7 +28,7 @@ from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.bounds import MAX_NODES
 
 PLACE_WITHIN_MS = 90_000  # From a try's first proposal. A seller keeps a reservation for 120 s at most.
-GLANCE_WITHIN_MS = 8000
+QUICK_WITHIN_MS = 8000
 
 _PINGS_AT_ONCE = 8  # At one seller, which punches no more holes than these at a time.
 _SURE_AFTER = 3  # When so many slow links in a row are as slow alone, the rest are believed.
@@ -45,12 +45,12 @@ class _Depth(NamedTuple):
     most_bytes: int
 
 
-_GLANCE = _Depth(2000, 2000, 7, 1, 300, 12, 1200, 8 * 2**20)
+_QUICK = _Depth(2000, 2000, 7, 1, 300, 12, 1200, 8 * 2**20)
 _THOROUGH = _Depth(4000, MAX_PUNCH_MS, MAX_NODES, 4, 1000, 20, MAX_TRANSFER_MS, MAX_TRANSFER_BYTES)
 
 
 @define(eq=False, slots=False)
-class Survey:
+class LinkSurvey:
     """Owns one try's figures, and the holds that keep its reservations alive. No seller is in two transfers at once."""
 
     _clock: Clock
@@ -91,8 +91,8 @@ class Survey:
         self._links = {pair: link for pair, link in self._links.items() if {*pair} <= self._leases.keys()}
         self._absent = {seller: why for seller, why in self._absent.items() if seller in self._leases}
         if not any(self._limits):
-            await self._hold(reserved, _GLANCE)
-            await self._glance()
+            await self._hold(reserved, _QUICK)
+            await self._measure_quickly()
             return []
         with trio.move_on_after(max(0, self.left_ms) / 1000) as scope:
             await self._hold(reserved, _THOROUGH)
@@ -153,14 +153,14 @@ class Survey:
             await self._alarm.sleep(left_ms)
         self._absent |= dict.fromkeys(awaited(), SILENT)
 
-    async def _glance(self) -> None:
+    async def _measure_quickly(self) -> None:
         """As much as fits in a few seconds. Nobody keeps the reservation of a seller that takes no part."""
         lapses_in_ms = self._began_ms + RESERVATION_MS * 2 // 3 - self._clock.steady_ms()
-        with trio.move_on_after(max(0, min(GLANCE_WITHIN_MS, lapses_in_ms if self._absent else 1e9)) / 1000):
-            await self._ping(_GLANCE)
-            await self._transfer(_GLANCE)
+        with trio.move_on_after(max(0, min(QUICK_WITHIN_MS, lapses_in_ms if self._absent else 1e9)) / 1000):
+            await self._ping(_QUICK)
+            await self._transfer(_QUICK)
             for pair in self._in_doubt(SLOW_BPS)[:1]:
-                await self._test([pair], _GLANCE, transfers=True)
+                await self._test([pair], _QUICK, transfers=True)
 
     async def _examine(self) -> None:
         """It stops at the first step that shows a miss, since each takes longer than the last."""
@@ -170,7 +170,7 @@ class Survey:
         if self._absent or self._bad():
             return
         least_bps, in_a_row = self._limits.min_bandwidth_bps, 0
-        depth = _THOROUGH if least_bps else _GLANCE
+        depth = _THOROUGH if least_bps else _QUICK
         await self._transfer(depth)
         for pair in self._in_doubt(least_bps, 0.5) if least_bps else self._in_doubt(SLOW_BPS)[:1]:
             await self._test([pair], depth, transfers=True)
@@ -247,14 +247,14 @@ class Survey:
         for pair in bad:
             self._misses.note_link(pair, self._links[pair], steady_ms)
         absent = [seller for seller in self._absent if seller not in self._fixed]
-        guilt = self._guilt()
+        suspicion = self._suspicion()
         left = [pair for pair in bad if not {*pair} & {*absent}]
-        return [*absent, *fewest_to_swap(left, self._fixed.keys(), guilt.__getitem__)]
+        return [*absent, *fewest_to_swap(left, self._fixed.keys(), suspicion.__getitem__)]
 
-    def _guilt(self) -> dict[str, float]:
+    def _suspicion(self) -> dict[str, float]:
         """By seller: its misses so far, then how its other links look, and then its price."""
         missed, dearest = self._misses.counts(), max(each.agreement.rate for each in self._leases.values())
-        guilt = {
+        suspicion = {
             seller: missed[seller] + 0.001 * lease.agreement.rate / (dearest or 1)
             for seller, lease in self._leases.items()
         }
@@ -264,8 +264,8 @@ class Survey:
                 late = min(1, (link.latency_us or 0) / (1000 * latency_ms)) if latency_ms else 0
                 # A home sends more slowly than it receives.
                 slow = min(1, least_bps / (sent_bps or 1)) if least_bps and sent_bps is not None else 0
-                guilt[seller] += (late + slow + link.is_relayed) / (3 * len(self._leases))
-        return guilt
+                suspicion[seller] += (late + slow + link.is_relayed) / (3 * len(self._leases))
+        return suspicion
 
 
 def _transfer_on(link: Figures, depth: _Depth) -> Probe:

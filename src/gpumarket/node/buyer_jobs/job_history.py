@@ -18,7 +18,7 @@ from gpumarket.records.units import DAY_MS, HOUR_MS, format_duration
 from gpumarket.store.placements import Placement
 from gpumarket.store.store import Store
 
-KEEP_MS = 7 * DAY_MS  # As long as a seller does.
+KEEP_MS = 7 * DAY_MS  # As long as a seller keeps its cache.
 
 _USUAL_BYTES_A_MS = 2500  # 20 Mbit/s, until a transfer has shown what the link does.
 _LEAST_TIMED_BYTES = 4 * 2**20
@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 
 @define(eq=False, slots=False)
-class Placements:
+class JobHistory:
     """It only guesses, since a seller may have dropped anything. What a job learns is saved with its next step."""
 
     _clock: Clock
@@ -135,9 +135,8 @@ def _image_slot(run: Run) -> str:
 
 
 def _run_slot(run: Run) -> str:
-    return f"run {run.order.spec.image} {run.order.inputs or ''} {' '.join(run.order.spec.command[:2])}"[
-        :1000
-    ]
+    spec = run.order.spec
+    return f"run {spec.image} {run.order.inputs or ''} {' '.join(spec.command[:2])}"[:1000]
 
 
 def _saves_slot(run: Run) -> str:
