@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.prover import Session, Target
+from gpumarket.proof.plan import miniature
 from gpumarket.records.errors import CannotDo
-from sim.fakes.responder import LocalResponder, miniature
+from sim.fakes.responder import LocalResponder
 
 
 @dataclass

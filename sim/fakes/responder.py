@@ -1,27 +1,10 @@
 """A seller's side of a proof that needs no card."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from gpumarket.proof.card import CardProof, Engine
-from gpumarket.proof.plan import PATCH, Plan, Scale, full_size
+from gpumarket.proof.plan import Plan, Scale, full_size
 from gpumarket.proof.responder import Responder
-
-
-def miniature(plan: Plan) -> Plan:
-    """For a simulation, which does little arithmetic and charges its clock for the whole plan."""
-    return replace(
-        plan,
-        side=2 * PATCH,
-        pages=2,
-        walks=4,
-        depth=32,
-        passes=1,
-        laps=2,
-        steps=2,
-        opened_patches=4,
-        opened_walks=4,
-    )
 
 
 class LocalResponder(Responder):

@@ -29,6 +29,7 @@ from gpumarket.node.owner.sell_plan import SellOrder
 from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.ports.hub import HubConnection
 from gpumarket.ports.settlement import Hook
+from gpumarket.proof.plan import miniature
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.jsontext import dump_json, load_json
 from gpumarket.records.money import typed_usd
@@ -43,7 +44,6 @@ from sim.fakes.fabric import Fabric
 from sim.fakes.network import MemoryNetwork
 from sim.fakes.power import SimPower
 from sim.fakes.prover import SimProver
-from sim.fakes.responder import miniature
 from sim.fakes.rig import SimRig
 from sim.fakes.sandbox import SimSandbox
 from sim.fakes.workloads import listen_nowhere

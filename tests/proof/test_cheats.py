@@ -9,11 +9,11 @@ from gpumarket.proof import responder
 from gpumarket.proof.card import CardProof
 from gpumarket.proof.challenge import Challenge, Failed, Passed
 from gpumarket.proof.merkle import Tree
-from gpumarket.proof.plan import Plan, plan_for
+from gpumarket.proof.plan import Plan, miniature, plan_for
 from gpumarket.proof.reference import ReferenceEngine, table_reader, walk_marks
 from gpumarket.proof.seeds import derive
 from sim.bench.proof_costs import MOST_ALLOWED_S, costs_of, known_cards
-from sim.fakes.responder import LocalResponder, miniature
+from sim.fakes.responder import LocalResponder
 from tests.support.proofs import claim
 
 FLOOR = claim("RTX 4090")

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from gpumarket.proof.card import ROUNDS
 from gpumarket.proof.challenge import MAX_ANSWER_BYTES, Challenge, Failed
 from gpumarket.proof.merkle import Tree, opened_mark, opening_bytes
-from gpumarket.proof.plan import MAX_CARDS, MAX_PAGES, MAX_SIDE, MAX_WALKS, Plan
+from gpumarket.proof.plan import MAX_CARDS, MAX_PAGES, MAX_SIDE, MAX_WALKS, Plan, miniature
 from gpumarket.proof.responder import Responder
 from gpumarket.proof.seeds import opened_places
 from gpumarket.records.errors import BadInput
 from gpumarket.records.packing import pack, unpack
 from sim.bench.proofs import measure_buyer
-from sim.fakes.responder import LocalResponder, miniature
+from sim.fakes.responder import LocalResponder
 from tests.support.proofs import claim
 
 FLOOR = claim("RTX 4090")

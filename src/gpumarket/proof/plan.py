@@ -1,7 +1,7 @@
 """The sizes of one proof, the work that they stand for, and the limits that a seller puts on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isqrt
 from typing import NamedTuple, Self
 
@@ -114,3 +114,19 @@ Scale = Callable[[Plan], Plan]
 
 def full_size(plan: Plan) -> Plan:
     return plan
+
+
+def miniature(plan: Plan) -> Plan:
+    """For a simulation, which does little arithmetic and charges its clock for the whole plan."""
+    return replace(
+        plan,
+        side=2 * PATCH,
+        pages=2,
+        walks=4,
+        depth=32,
+        passes=1,
+        laps=2,
+        steps=2,
+        opened_patches=4,
+        opened_walks=4,
+    )
