@@ -5,13 +5,26 @@ from typing import NamedTuple, cast
 
 import trio
 from libp2p.abc import IMuxedConn, IMuxedStream, ISecureConn
+from libp2p.io.abc import ReadWriteCloser
+from libp2p.io.utils import read_exactly
+from libp2p.network.connection.raw_connection import RawConnection
 from libp2p.peer.id import ID
-from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_PING, YAMUX_HEADER_FORMAT, Yamux, YamuxStream
+from libp2p.security.noise import transport as noise
+from libp2p.stream_muxer.yamux.yamux import (
+    FLAG_SYN,
+    PROTOCOL_ID,
+    TYPE_PING,
+    YAMUX_HEADER_FORMAT,
+    Yamux,
+    YamuxStream,
+)
 from libp2p.transport.exceptions import MuxerUpgradeFailure
 from libp2p.transport.upgrader import TransportUpgrader
 from typing_extensions import override
 
 from gpumarket.net.addresses import Endpoint, key_of
+from gpumarket.net.libp2p_patches.locks import replace_locks
+from gpumarket.net.libp2p_patches.multistream import OfferingConnection, offer_of, require_taken
 
 PING_EVERY_S = 10.0
 SILENCE_S = 15.0  # How long a ping or a write may go unanswered.
@@ -39,6 +52,7 @@ class FixedWindow(YamuxStream):
     @classmethod
     def of(cls, stream: IMuxedStream) -> "FixedWindow":
         stream.__class__ = cls  # libp2p builds its own class in the middle of its reader.
+        replace_locks(stream, "rw_lock", "window_lock")
         return cast(FixedWindow, stream)
 
     @override
@@ -52,6 +66,7 @@ class FixedWindow(YamuxStream):
 class Connection(Yamux):
     def __init__(self, secured_conn: ISecureConn, peer_id: ID) -> None:
         super().__init__(secured_conn, peer_id)
+        replace_locks(self, "streams_lock", "_write_lock")
         self.opened_at = trio.current_time()
         self.used_at = self.opened_at  # By a request of the node itself, either way.
         self.key = key_of(peer_id) or ""
@@ -59,6 +74,15 @@ class Connection(Yamux):
         self.circuits = 0  # Those of its streams that each carry another connection.
         self.long_streams = 0
         self.bulk_turn = trio.Lock()  # Those queue here, so that only one is ever ahead of a request.
+
+    @override
+    async def handle_incoming(self) -> None:
+        if self.is_initiator:
+            try:
+                await require_taken(self.secured_conn, PROTOCOL_ID)
+            except Exception:
+                return await self._cleanup_on_error()
+        return await super().handle_incoming()
 
     @override
     async def open_stream(self) -> YamuxStream:
@@ -108,7 +132,7 @@ class Connection(Yamux):
         most = MAX_BUFFERED_BYTES + self.circuits * CIRCUIT_WINDOW_BYTES
         if length + sum(map(len, self.stream_buffers.values())) > most:
             raise trio.TooSlowError  # The one error on which the reader closes the whole connection.
-        return await super()._read_data_body(length)
+        return await read_exactly(self.secured_conn, length)  # A body that stalls also holds up the pings.
 
     async def cut(self) -> None:
         """Close the socket. The reader then fails, and cleans up as it does after any broken connection."""
@@ -117,10 +141,21 @@ class Connection(Yamux):
 
 
 class Upgrader(TransportUpgrader):
+    """A dialler offers Noise and yamux without waiting for either answer, which saves four round trips."""
+
+    async def secure(self, pipe: ReadWriteCloser, dialled: ID | None) -> ISecureConn:
+        if dialled is None:
+            return await self.upgrade_security(RawConnection(pipe, False), False)
+        # The handshake fails if another key answers.
+        security = self.security_multistream.transports[noise.PROTOCOL_ID]
+        return await security.secure_outbound(OfferingConnection(pipe, noise.PROTOCOL_ID), dialled)
+
     @override
     async def upgrade_connection(self, conn: ISecureConn, peer_id: ID) -> IMuxedConn:
         if key_of(peer_id) is None:
             raise MuxerUpgradeFailure("only Ed25519 identities take part")
-        # It negotiates, but then builds its own Yamux whichever class it was given.
-        await super().upgrade_connection(conn, peer_id)
+        if conn.is_initiator:
+            await conn.write(offer_of(PROTOCOL_ID))
+        else:  # It negotiates, but then builds its own Yamux whichever class it was given.
+            await super().upgrade_connection(conn, peer_id)
         return Connection(conn, peer_id)

@@ -15,8 +15,8 @@ class Frames:
         self._chunk_bytes = chunk_bytes
         self._buffer = bytearray()
 
-    async def write(self, data: bytes) -> None:
-        await self.stream.write(encode_varint_prefixed(data))
+    async def write(self, data: bytes, ahead: bytes = b"") -> None:
+        await self.stream.write(ahead + encode_varint_prefixed(data))
 
     async def read(self) -> bytes:
         """Raises `BadInput` for a frame past the limit, before any of it is read."""

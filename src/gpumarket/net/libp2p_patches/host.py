@@ -14,6 +14,7 @@ from libp2p.peer.id import ID
 from typing_extensions import override
 
 from gpumarket.net.libp2p_patches.connection import Connection
+from gpumarket.net.libp2p_patches.locks import with_quick_lock
 from gpumarket.net.libp2p_patches.swarm import QuietSwarm
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class GuardedHost(BasicHost):
                 self._counts["streams_refused"] += 1
                 await net_stream.reset()
             else:
-                await super()._swarm_stream_handler(net_stream)
+                await super()._swarm_stream_handler(with_quick_lock(net_stream))
         except Exception as error:
             self._counts["streams_failed"] += 1
             log.debug("a stream failed: %r", error)

@@ -4,12 +4,15 @@ import trio
 from libp2p.io.trio import TrioTCPStream
 from typing_extensions import override
 
+from gpumarket.net.libp2p_patches.locks import replace_locks
+
 _READ_BYTES = 65_536
 
 
 class SocketPipe(TrioTCPStream):
     def __init__(self, stream: trio.SocketStream) -> None:
         super().__init__(stream)
+        replace_locks(self, "read_lock", "write_lock")
         self._unread = bytearray()
 
     @override

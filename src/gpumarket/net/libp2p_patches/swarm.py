@@ -15,7 +15,6 @@ from libp2p.custom_types import TProtocol
 from libp2p.io.abc import ReadWriteCloser
 from libp2p.io.trio import TrioTCPStream
 from libp2p.network.config import ConnectionConfig, RetryConfig
-from libp2p.network.connection.raw_connection import RawConnection
 from libp2p.network.connection.swarm_connection import SwarmConn
 from libp2p.network.exceptions import SwarmException
 from libp2p.network.swarm import Swarm
@@ -30,6 +29,7 @@ from typing_extensions import override
 from gpumarket.net.addresses import endpoint_at, peer_id_of
 from gpumarket.net.libp2p_patches.bans import Bans
 from gpumarket.net.libp2p_patches.connection import Connection, Upgrader, Way
+from gpumarket.net.libp2p_patches.locks import with_quick_lock
 from gpumarket.net.libp2p_patches.socket_pipe import SocketPipe
 from gpumarket.records.keys import Identity
 
@@ -45,6 +45,8 @@ SAME_MOMENT_S = 2.0  # Two peers that dial each other at once end up with two go
 
 class QuietSwarm(Swarm):
     """Owns every connection. None is to a banned peer, and at its limit strangers give way to known peers."""
+
+    upgrader: Upgrader
 
     def __init__(
         self,
@@ -86,15 +88,12 @@ class QuietSwarm(Swarm):
     async def adopt(self, pipe: ReadWriteCloser, way: Way, *, dialled: str | None = None) -> Connection:
         """Make a connection of a socket or a circuit. The side that names its peer speaks first."""
         pipe = SocketPipe(pipe.stream) if isinstance(pipe, TrioTCPStream) else pipe
-        raw = RawConnection(pipe, dialled is not None)
         try:
             with trio.move_on_after(HANDSHAKE_WITHIN_S) as scope:
                 try:
                     if not dialled:
                         self._begin_handshake(scope, _source(way))
-                    secured = await self.upgrader.upgrade_security(
-                        raw, raw.is_initiator, peer_id_of(dialled) if dialled else None
-                    )
+                    secured = await self.upgrader.secure(pipe, peer_id_of(dialled) if dialled else None)
                     conn = await self.upgrader.upgrade_connection(secured, secured.get_remote_peer())
                 finally:
                     self._handshakes.pop(scope, None)
@@ -137,7 +136,7 @@ class QuietSwarm(Swarm):
         # libp2p takes a peer's connections in turn, and keeps a counter for every peer that it ever met.
         if not (live := self._live(peer_id)):
             raise SwarmException(f"not connected to {peer_id}")
-        return await live[0].new_stream()
+        return with_quick_lock(await live[0].new_stream())
 
     def is_connected(self, peer_id: ID) -> bool:
         return bool(self._live(peer_id))

@@ -1,4 +1,4 @@
-"""Requests and answers over libp2p streams. A stream is kept for the next call, which is four times as fast."""
+"""Requests and answers over libp2p streams. A stream is kept for the next call, and a new one costs no round trip."""
 
 import logging
 from collections import Counter
@@ -14,6 +14,7 @@ from libp2p.exceptions import BaseLibp2pError
 from gpumarket.net.addresses import key_of, peer_id_of
 from gpumarket.net.libp2p_patches.frames import Frames
 from gpumarket.net.libp2p_patches.host import GuardedHost, connection_of
+from gpumarket.net.libp2p_patches.multistream import offer_of, require_taken
 from gpumarket.net.transport.dialer import Connect
 from gpumarket.ports.network import MAX_FRAME_BYTES, Handler, NoAnswer
 from gpumarket.records.errors import BadInput
@@ -70,25 +71,30 @@ class Requests:
                         return await self._call(peer, protocol, kept, data)
                 await self._connect(peer, addrs, protocol)
                 try:
-                    stream = await self._host.new_stream(peer_id_of(peer), [TProtocol(protocol)])
+                    stream = await self._host.swarm.new_stream(peer_id_of(peer))
                 except Exception as error:
-                    raise NoAnswer(f"it does not take {protocol}, or hung up") from error
-                return await self._call(peer, protocol, Frames(stream, MAX_FRAME_BYTES), data)
+                    raise NoAnswer("it hung up") from error
+                return await self._call(peer, protocol, Frames(stream, MAX_FRAME_BYTES), data, is_new=True)
         raise NoAnswer(f"nothing came within {timeout_ms / 1000:g} s")
 
     def forget_closed(self) -> None:
         """A kept stream would keep all that its connection held."""
         self._idle = {key: kept for key, kept in self._idle.items() if not kept.stream.muxed_conn.is_closed}
 
-    async def _call(self, peer: str, protocol: str, frames: Frames, data: bytes) -> bytes:
+    async def _call(
+        self, peer: str, protocol: str, frames: Frames, data: bytes, *, is_new: bool = False
+    ) -> bytes:
         _note_use(frames.stream, protocol)
         try:
-            await frames.write(data)
+            await frames.write(data, offer_of(protocol) if is_new else b"")
+            if is_new:
+                await require_taken(frames.stream, protocol)
             answer = await frames.read()
         except BaseException as error:
             self._discard(frames)  # A late answer must not be taken for that of the next request.
             if isinstance(error, Exception):
-                raise NoAnswer("it hung up") from error
+                why = f"it does not take {protocol}, or hung up" if is_new else "it hung up"
+                raise NoAnswer(why) from error
             raise
         if displaced := self._idle.pop((peer, protocol), None):
             self._discard(displaced)
