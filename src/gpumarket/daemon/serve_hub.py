@@ -28,6 +28,7 @@ from gpumarket.hub.database import Sqlite
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.routes import operator_app, public_app
 from gpumarket.ports.chain import Chain
+from gpumarket.ports.hub import KEPT_OPEN_S
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.settlement.evm_key import load_account
 from gpumarket.settlement.webhook import WebhookHook
@@ -76,7 +77,7 @@ async def serve(home: Home, changes: Mapping[str, object], start: Start) -> None
         if not read_generation(home, "hub"):
             write_generation(home, "hub", 1)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(serve_app, public_app(hub, limits), public, tls, MAX_CONNECTIONS)
+            nursery.start_soon(serve_app, public_app(hub, limits), public, tls, MAX_CONNECTIONS, KEPT_OPEN_S)
             nursery.start_soon(serve_app, operator_app(hub, url, operator_token), private)
             nursery.start_soon(hub.run)
             if hub.treasury:

@@ -29,6 +29,7 @@ class Call(StrEnum):
 
 MAX_BATCH = 256  # Of vouchers to redeem, or of keys to look up.
 MAX_COMPARED = 1024  # Leases in one question about earnings.
+KEPT_OPEN_S = 150  # An idle connection. A node calls more often than that, so a lease waits for no handshake.
 UNREACHABLE = "hub_unreachable"
 
 

@@ -1,22 +1,27 @@
 """The hub kind: the line to a hub over HTTP, and pinning its key."""
 
 import json
+import socket
 import ssl
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from functools import lru_cache
 from urllib.parse import quote
 
 import httpx
 import trio
 
 from gpumarket.lease.hub.hub_record import HubTerms, Kind
-from gpumarket.ports.hub import UNREACHABLE, Call
+from gpumarket.ports.hub import KEPT_OPEN_S, UNREACHABLE, Call
 from gpumarket.records.errors import BadInput, CannotDo, TryLater, printable
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import check_shape
 from gpumarket.settlement.webhook import check_url, retry_after_s
 
 _MAX_ANSWER_BYTES = 4 * 2**20
+# Probes keep a router from forgetting an idle connection, and find one that is dead before a lease needs it.
+_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_HEADERS = {"accept-encoding": "identity", "user-agent": "gpumarket"}
 
 
 def read_hub_url(text: str) -> str:
@@ -45,6 +50,11 @@ def refusal_in(url: str, status: int, body: bytes) -> CannotDo:
     except (ValueError, RecursionError):
         detail = "Is it a hub?"
     return CannotDo(UNREACHABLE, f"the hub at {url} answered {status}. {detail}")
+
+
+@lru_cache(16)
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)
 
 
 def _cause_of(error: BaseException) -> str:
@@ -84,8 +94,16 @@ class HttpHubLine:
         return read_hub_url(url)
 
     def _open(self, url: str) -> None:
-        limits = httpx.Limits(keepalive_expiry=3)  # Before the hub hangs up on an idle connection.
-        self._http = httpx.AsyncClient(verify=tls_context(url, self.ca_file), limits=limits, trust_env=False)
+        probes = [
+            (socket.IPPROTO_TCP, vars(socket)[key], n) for key, n in _PROBES.items() if key in vars(socket)
+        ]
+        # A client's cookies, redirects and defaults are of no use here, and take a third of a call's work.
+        self._http = httpx.AsyncHTTPTransport(
+            tls_context(url, self.ca_file),
+            limits=httpx.Limits(max_keepalive_connections=2, keepalive_expiry=KEPT_OPEN_S - 10),
+            socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *probes],
+            trust_env=False,
+        )
         self.url = url
 
     async def aclose(self) -> None:
@@ -115,8 +133,8 @@ class HttpHubLine:
         return await self._fetch(method, url, body)
 
     async def _fetch(self, method: str, url: str, body: object) -> object:
-        data, headers = bytearray(), {"accept-encoding": "identity"}
-        async with self._http.stream(method, url, json=body, headers=headers, timeout=None) as response:
+        data, request = bytearray(), httpx.Request(method, _parsed(url), json=body, headers=_HEADERS)
+        async with aclosing(await self._http.handle_async_request(request)) as response:
             async for chunk in response.aiter_raw():
                 data += chunk
                 if len(data) > _MAX_ANSWER_BYTES:

@@ -1,12 +1,14 @@
 """Whether the hub answers, even while this node has nothing to tell it."""
 
+from contextlib import suppress
+
 from attrs import define
 
 from gpumarket.node.core.wallet import Wallet
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import CannotDo
 
-LOOK_EVERY_MS = 120_000
+LOOK_EVERY_MS = 120_000  # It also keeps the connection open.
 _SOONEST_MS = 3000
 
 
@@ -30,6 +32,8 @@ class HubWatch:
         self._alarm.ring()
 
     async def run(self) -> None:
+        with suppress(CannotDo):
+            await self._wallet.statement(_SOONEST_MS)  # So that the first lease need not wait for one.
         while True:
             try:
                 await self._wallet.terms(_SOONEST_MS)
