@@ -104,7 +104,7 @@ def build_app(
     add_event_routes(router, node)
     companion.add_to(router)
     add_dashboard(app, router, url, page)
-    app.include_router(router)
-    app.include_router(metrics := metrics_router(node))
-    describe(app, [*router.routes, *metrics.routes])
+    routes = [*router.routes, *metrics_router(node).routes]
+    app.router.routes += routes  # `include_router` would match each request against all of them twice.
+    describe(app, routes)
     return app

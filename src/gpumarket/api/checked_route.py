@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
+from starlette.routing import Match
+from starlette.types import Scope
 
 from gpumarket.api.access import permit, scopes_of
 from gpumarket.api.idempotency import Idempotency
@@ -31,6 +33,10 @@ class CheckedRoute(APIRoute):
 
             endpoint.__annotations__["body"] = Annotated[Any, Depends(read)]
         super().__init__(path, endpoint, **dict[str, Any](options, response_model=None))
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """Every request is held against each route in turn, and FastAPI is slow to say no."""
+        return super().matches(scope) if self.path_regex.match(scope["path"]) else (Match.NONE, {})
 
     def described(self) -> APIRoute:
         """With the schemas of its body and its answer. Building them would take most of a node's start."""

@@ -23,7 +23,7 @@ def _unnamed_json(node: Node, lease: Lease) -> LeaseJson:
     cover, payer = node.history.cover(lease.id), node.buyer.payer(lease.id)
     if lease.ended:
         return views.lease_json(lease, cover)
-    offer = lease.agreement.offer
+    offer = lease.agreement.claimed
     runs_jobs = bool(offer and runs_jobs_for(offer, lease.agreement, node.context.is_private))
     if payer:
         age_ms = node.context.clock.steady_ms() - payer.gauges_ms
