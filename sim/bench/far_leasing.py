@@ -19,7 +19,7 @@ from sim.bench.shaped_link import End, Shape, shaped_network
 from sim.evidence import Json
 from sim.market import offer
 
-_LINK = Shape(bytes_a_second=100_000_000 // 8)
+_LINK = Shape(bytes_a_second=10**9 // 8)
 
 
 def measure_far_leasing(rounds: int, strangers: int, idle_s: int) -> Json:

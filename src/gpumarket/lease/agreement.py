@@ -14,7 +14,7 @@ from gpumarket.records.bounds import MAX_TERM_MS
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity, read_key
 from gpumarket.records.money import MAX_MICRO_USD, format_usd, read_usd
-from gpumarket.records.packing import pack
+from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import Record
 from gpumarket.records.units import HOUR_MS, format_instant, read_instant
 
@@ -59,7 +59,7 @@ class Agreement:
             "market": match.ask.market,
             "buyer": buyer.key,
             "seller": match.ask.seller,
-            "ask": match.ask.record.to_json(),
+            "ask": unpack(match.ask.packed),
             "offerId": match.offer.id,
             "size": match.size.to_json(),
             "usdPerHour": format_usd(match.rate),

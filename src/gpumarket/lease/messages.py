@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from gpumarket.lease.agreement import LEASE_TYPE, MAX_LEASE_JSON_BYTES, Agreement
+from gpumarket.lease.agreement import MAX_LEASE_JSON_BYTES, Agreement
 from gpumarket.lease.end import End
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.lease import Lease
@@ -130,11 +130,14 @@ def read_answer(data: bytes, lease: Lease) -> Report:
 
 
 def _countersigned(value: object, agreement: Agreement) -> Record:
-    record = Record.received(value, LEASE_TYPE, MAX_LEASE_JSON_BYTES)
-    if record.id != agreement.id:
-        raise BadInput("it signed another lease than the one proposed.")
-    record.require_signers(agreement.buyer, agreement.seller)
-    return agreement.record.with_signature_from(record, agreement.seller)
+    """The seller's signature is checked against the buyer's own copy, and nothing else is taken from the answer."""
+    own, sigs = agreement.record, Fields(value).raw.get("sigs")
+    for entry in sigs if isinstance(sigs, list) else ():
+        if isinstance(entry, dict) and (entry.get("alg"), entry.get("key")) == ("ed25519", agreement.seller):
+            signature = {"alg": "ed25519", "key": agreement.seller, "sig": entry.get("sig")}
+            replace(own, sigs=(signature,)).require_signers(agreement.seller)
+            return replace(own, sigs=(*own.sigs, signature))
+    raise BadInput("it lacks the seller's signature.", "forged")
 
 
 def _ask_field(ask: Ask | None) -> dict[str, object]:

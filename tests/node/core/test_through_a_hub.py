@@ -178,6 +178,57 @@ async def test_a_seller_starts_nothing_without_a_hold(market, hub, seller, monke
     assert hub.balance(buyer.key) == (10_000_000, 0)
 
 
+async def spent(market, hub):
+    """A buyer whose money has all been held since it last saw its balance."""
+    await market.add("other", sells=offer("T4", usd="3.6"))
+    buyer = await market.add("spent")
+    await hub.fund(buyer.key, "3.6")
+    await buyer.rent(gpu="T4")
+    return buyer
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    """One entry for each time that a node asks the hub for its balance."""
+    asked = []
+    wrap(monkeypatch, Wallet, "statement", lambda original, *args: asked.append(1) or original(*args))
+    return asked
+
+
+async def test_a_buyer_that_can_pay_asks_for_its_balance_only_once(buyer, statements):
+    for _ in range(3):
+        await buyer.release(await buyer.rent())
+    assert len(statements) == 1
+
+
+async def test_a_buyer_whose_balance_has_run_low_hears_why_and_troubles_a_seller_only_once(
+    market, hub, seller
+):
+    buyer = await spent(market, hub)
+    for _ in range(3):
+        await market.until(buyer.search)
+        assert "$3.60 too little" in str(await refusal(buyer))
+    assert len(seller.leases()) == 1 and not buyer.node.track_records.has_missed(seller.key)
+    await hub.fund(buyer.key, "10")
+    assert (await buyer.rent()).state == "running"
+
+
+async def test_a_hub_that_is_down_is_named_and_no_seller_is_blamed(market, hub, seller, buyer):
+    await buyer.release(await buyer.rent())
+    hub.crash()
+    assert (await refusal(buyer)).code == "hub_unreachable"
+    assert not buyer.node.track_records.has_missed(seller.key)
+
+
+async def test_a_buyer_whose_balance_has_run_low_still_gets_the_cheapest_seller_in_ious(market, hub, seller):
+    friend = await spent(market, hub)
+    seller.node.listings.sell(offers_to_sell(offer(usd="3.6"), Choices(allowed=[friend.key]), 0))
+    (await without_a_hub(market, "dearer")).sell(offer(usd="4"))
+    await trio.sleep(1)
+    agreement = (await friend.rent()).agreement
+    assert (agreement.seller, agreement.hub) == (seller.key, None)
+
+
 async def test_a_seller_with_a_hub_takes_ious_only_from_keys_that_it_allows(market, hub, seller, monkeypatch):
     friend, stranger = [await without_a_hub(market, name) for name in ("friend", "stranger")]
     seller.node.listings.sell(offers_to_sell(offer(usd="3.6"), Choices(allowed=[friend.key]), 0))

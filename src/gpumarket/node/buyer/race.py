@@ -14,7 +14,7 @@ from gpumarket.lease.messages import Code, Refusal
 from gpumarket.lease.proof_result import ProofResult
 from gpumarket.market.search.index import Match
 from gpumarket.node.buyer.card_proofs import CardProofs
-from gpumarket.node.buyer.reservations import Reservations
+from gpumarket.node.buyer.reservations import OwnTrouble, Reservations
 from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.track_records import FALSE_START, REFUSAL, SILENCE, TrackRecords
 from gpumarket.node.core.wallet import Unfunded
@@ -245,6 +245,12 @@ class Race:
             if not isinstance(error, Failure):
                 raise error
             self._let_go(entry)
+            if isinstance(error, OwnTrouble) and not self._has_had_rivals and not self._excused:
+                self._excused.add(seller)
+                self._next = (
+                    self._next or entry.match
+                )  # It is drafted again, and this time the hub is asked first.
+                continue
             is_short = isinstance(error, Refusal) and error.code in (Code.UNFUNDED, Code.OVER_SHARE)
             if is_short and self._has_had_rivals and seller not in self._excused:
                 self._excused.add(seller)  # Another seller of this race may have had the money or the share.

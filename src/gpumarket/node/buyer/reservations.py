@@ -10,7 +10,7 @@ from attrs import define
 from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.lease import Lease, Role
-from gpumarket.lease.messages import Code, Refusal, reserve_message, update_message
+from gpumarket.lease.messages import Code, Refusal, Report, reserve_message, update_message
 from gpumarket.lease.meter import Stopwatch
 from gpumarket.lease.table import State
 from gpumarket.market.search.index import Match
@@ -24,9 +24,14 @@ from gpumarket.node.core.journal import Journal
 from gpumarket.node.core.wallet import Unfunded, Wallet
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import NoAnswer
+from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import Identity
 from gpumarket.store.database import StoreError
 from gpumarket.store.store import Store
+
+
+class OwnTrouble(Refusal):
+    """The seller got no hold, and the buyer's wallet shows why: too little is free, or the hub is down."""
 
 
 @define(eq=False, slots=False)
@@ -60,7 +65,7 @@ class Reservations:
         hub = self._wallet.hub.key if use_hub and self._shortlist.shares_hub(match.ask) else None
         nonce = self._random.randbytes(16).hex()
         agreement = Agreement.propose(self._identity, match, limits, self._clock.now_ms(), nonce, hub)
-        if hub:
+        if hub and (self.in_doubt or self._wallet.may_be_short(agreement)):
             try:
                 await self._wallet.require_funds(agreement)
             except Unfunded:
@@ -82,14 +87,15 @@ class Reservations:
 
     async def reserve(self, proposal: Lease, is_wanted: Callable[[], bool]) -> Lease:
         """Returns it as `start` takes it, or raises `Refusal` or `NoAnswer`."""
-        message = reserve_message(proposal.agreement)
         try:
-            report = await self._client.call(proposal, message, TIMEOUT_MS)
-        except NoAnswer:
-            if not is_wanted():
-                raise
-            # Only the answer may have been lost, and the same record gets the same reservation.
-            report = await self._client.call(proposal, message, TIMEOUT_MS // 2)
+            report = await self._propose(proposal, is_wanted)
+        except Refusal as refusal:
+            if proposal.agreement.hub and refusal.code in (Code.UNFUNDED, Code.VETOED) and is_wanted():
+                try:
+                    await self._wallet.require_funds(proposal.agreement)
+                except CannotDo as error:
+                    raise OwnTrouble(refusal.code, str(refusal)) from error
+            raise
         if report.state is not State.RESERVED or report.countersigned is None:
             raise Refusal(Code.TAKEN, "the reservation lapsed before its answer arrived.")
         return proposal.grant(report.countersigned).start()
@@ -133,6 +139,16 @@ class Reservations:
             unsaved, self._unsaved = self._unsaved, []
             for proposal, end in unsaved:
                 self._close(proposal, end)
+
+    async def _propose(self, proposal: Lease, is_wanted: Callable[[], bool]) -> Report:
+        message = reserve_message(proposal.agreement)
+        try:
+            return await self._client.call(proposal, message, TIMEOUT_MS)
+        except NoAnswer:
+            if not is_wanted():
+                raise
+            # Only the answer may have been lost, and the same record gets the same reservation.
+            return await self._client.call(proposal, message, TIMEOUT_MS // 2)
 
     def _close(self, proposal: Lease, end: End | None) -> None:
         try:

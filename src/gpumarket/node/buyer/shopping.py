@@ -76,6 +76,10 @@ class Shopping:
     def note_shortage(self, match: Match, error: CannotDo, *, is_last_hope: bool) -> None:
         self.cannot_pay = self.cannot_pay or error
         self._unaffordable.add(match.ask.key)
+        if (
+            match.ask.seller not in self.failures
+        ):  # If it was asked, it keeps its turn, since it may take IOUs.
+            del self._tries[match.ask.seller]
         is_short = isinstance(error, Unfunded)
         self._too_dear.append((match.rate, match.offer.terms.credit_window_ms) if is_short else (0, 0))
 

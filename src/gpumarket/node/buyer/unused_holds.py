@@ -42,6 +42,7 @@ class UnusedHolds:
 
     def note(self, lease: Lease) -> None:
         if lease.agreement.is_revocable:
+            self._wallet.doubt()
             self._untold.append(lease.id)
             self._alarm.ring()
 

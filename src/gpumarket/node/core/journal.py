@@ -8,6 +8,7 @@ from attrs import define
 
 from gpumarket.lease.events import Event, events_between
 from gpumarket.lease.lease import Lease, Role
+from gpumarket.lease.table import State
 from gpumarket.node.core.faults import Faults
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.settlement import Hook
@@ -69,5 +70,8 @@ class Journal:
         for old, new in changes:
             for watcher in self.watchers:
                 watcher(old, new)
-            if new.granted and (old is None or old.state is not new.state):
+            is_passing = new.state is State.RESERVED or (
+                new.state is State.STARTING and not new.agreement.limits.for_job
+            )
+            if new.granted and not is_passing and (old is None or old.state is not new.state):
                 log.info("lease %s as %s: %s %s", short_id(new.id), new.role, new.state, new.reason or "")

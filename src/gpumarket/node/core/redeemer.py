@@ -62,10 +62,8 @@ class Redeemer:
         self._failures = 0
         self._batch = MAX_BATCH
 
-    async def open(self, countersigned: Agreement, *, is_known: bool = False) -> None:
-        """Returns once a hold is on the disk. Otherwise it raises `CannotDo`, with the hub's code.
-
-        Of one that `is_known`, only that it is closed is news. The hub's clock may have jumped since."""
+    async def present(self, countersigned: Agreement) -> Cover:
+        """With the hold as the hub now has it, for the caller to save. Raises `CannotDo`, with the hub's code."""
         hub, asked = self._hub, self._stopwatch()
         assert hub
         answer = await hub.call(Call.HOLD, countersigned.record.to_json(), _OPEN_WITHIN_MS)
@@ -73,11 +71,11 @@ class Redeemer:
             hold = Hold.verified(answer, countersigned)
         except BadInput as error:
             raise CannotDo(UNREACHABLE, f"the hub's answer is wrong: {error}") from None
-        if is_known and not hold.closed:
-            return
-        self._save({countersigned.id: self._store.covers.get(countersigned.id).with_hold(hold, asked)})
+        cover = self._store.covers.get(countersigned.id).with_hold(hold, asked)
         if hold.closed:
+            self._save({countersigned.id: cover})
             raise CannotDo("closed", "the hub has closed this lease's hold.")
+        return cover
 
     def _notice(self, old: Lease | None, new: Lease) -> None:
         if new.agreement.hub and (new.ended or new.billed_ms > (old.billed_ms if old else 0)):

@@ -46,6 +46,9 @@ class Wallet:
     _store: Store
     _hub: HubConnection | None
 
+    def __attrs_post_init__(self) -> None:
+        self._latest: Statement | None = None
+
     @property
     def hub(self) -> HubConnection:
         if self._hub is None:
@@ -64,9 +67,21 @@ class Wallet:
         return None
 
     async def statement(self, within_ms: int = _WITHIN_MS) -> Statement:
+        self.doubt()
         statement = await self._ask(Call.ACCOUNT, self._identity.key, Statement.read, within_ms)
         self._require_pinned(statement.hub)
+        self._latest = statement
         return statement._replace(withdrawals=self._opened(statement.withdrawals))
+
+    def doubt(self) -> None:
+        """The balance may not be what the hub last said."""
+        self._latest = None
+
+    def may_be_short(self, agreement: Agreement) -> bool:
+        """Whether asking the hub before proposing is worth a round trip. A first hold does not cover prepaid time."""
+        if self._latest is None or agreement.limits.prepay_ms:
+            return True
+        return first_hold(agreement, self._latest.hold_ms) > self._latest.free
 
     async def require_funds(self, agreement: Agreement) -> None:
         """Only the hub's hold decides. This is so that a buyer who cannot pay hears why, and ties up no card."""

@@ -11,6 +11,7 @@ from attrs import define
 from gpumarket.lease.agreement import ACCEPT_WITHIN_MS, LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.gauges import Gauges
+from gpumarket.lease.hub.cover import Cover
 from gpumarket.lease.jobs.job import NO_JOBS, runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import MAX_REQUEST_BYTES, Code, Refusal, report_message
@@ -185,31 +186,30 @@ class Admission:
         self._authorising[lease.id] = done = trio.Event()
         try:
             record = lease.agreement.record.signed_by(self._identity)
-            refusal = await self._refusal(replace(lease.agreement, record=record), lease)
+            try:
+                cover = await self._authorise(replace(lease.agreement, record=record), lease)
+            except Refusal:
+                self._live_leases.end(self._live_leases.find(lease.id) or lease, Reason.FAILED)
+                raise
             lease = self._live_leases.find(lease.id) or lease
-            if refusal:
-                self._live_leases.end(lease, Reason.FAILED)
-                raise refusal
-            return lease if lease.ended else self._live_leases.grant(lease, record)
+            return lease if lease.ended else self._live_leases.grant(lease, record, cover)
         finally:
             del self._authorising[lease.id]
             done.set()
 
-    async def _refusal(self, countersigned: Agreement, lease: Lease) -> Refusal | None:
-        """The hub comes last, so that a lease that a hook vetoes ties up no money."""
+    async def _authorise(self, countersigned: Agreement, lease: Lease) -> Cover | None:
+        """Raises `Refusal`. The hub comes last, so that a lease that a hook vetoes ties up no money."""
         if self._share_check and (refusal := await self._share_check.refusal(lease)):
-            return refusal
+            raise refusal
         if self._hooks and (veto := await self._veto(lease)) is not None:
-            return Refusal(Code.VETOED, veto)
+            raise Refusal(Code.VETOED, veto)
         try:
-            if countersigned.hub:
-                await self._redeemer.open(countersigned)
+            return await self._redeemer.present(countersigned) if countersigned.hub else None
         except CannotDo as error:
             if error.code == "insufficient_funds":
-                return Refusal(Code.UNFUNDED, str(error))
+                raise Refusal(Code.UNFUNDED, str(error)) from None
             log.warning("a lease is refused, since it has no hold: %s", error)
-            return Refusal(Code.VETOED, f"the seller got no hold from the hub ({error.code}).")
-        return None
+            raise Refusal(Code.VETOED, f"the seller got no hold from the hub ({error.code}).") from None
 
     async def _veto(self, lease: Lease) -> str | None:
         with trio.move_on_after(AUTHORISE_WITHIN_S):

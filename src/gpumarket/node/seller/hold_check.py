@@ -40,8 +40,9 @@ class HoldCheck:
                 if _is_unpaid(lease) and (
                     lease.state is State.RUNNING or not rounds[lease.id] % _ROUNDS_WHILE_STARTING
                 ):
+                    # Only a closed hold is news, and is saved. The hub's clock may have jumped since.
                     with suppress(CannotDo):
-                        await self._redeemer.open(lease.agreement, is_known=True)
+                        await self._redeemer.present(lease.agreement)
 
     def _notice(self, old: Lease | None, new: Lease) -> None:
         if new.role is Role.SELLER and old and old.state is not new.state and _is_unpaid(new):

@@ -108,8 +108,12 @@ class LiveLeases:
             live.covered_ms = live.lease.agreement.time_for(hold.covers)
             live.covered_until_ms = asked.origin_ms + (0 if hold.closed else hold.serve_for_ms)
 
-    def grant(self, lease: Lease, countersigned: Record) -> Lease:
-        lease = self._commit(lease, lease.grant(countersigned))
+    def grant(self, lease: Lease, countersigned: Record, cover: Cover | None) -> Lease:
+        """Its hold is saved in the same transaction."""
+        save_hold = partial(self._store.covers.save, lease.id, cover) if cover else None
+        lease = self._believe(self._journal.commit(lease, lease.grant(countersigned), save_hold))
+        if cover:
+            self.cover(lease.id, cover)
         self._live[lease.id].deadline_ms = self._clock.steady_ms() + RESERVATION_MS
         return lease
 
