@@ -9,22 +9,22 @@ from typing import NamedTuple
 import trio
 
 from gpumarket.client.client import Client
-from gpumarket.market.ask import ASK_TYPE, ask_body, tag_of
+from gpumarket.market.ask import ASK_TYPE, tag_of
 from gpumarket.market.interest import EVERYTHING
 from gpumarket.market.listing import Choices, offers_to_sell, with_jobs, with_reclaim_terms
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.terms import JobTerms
+from gpumarket.market.plain_ask import plain_ask
 from gpumarket.market.refresh import Refresh
 from gpumarket.net.addresses import Endpoint, Route
 from gpumarket.node.gossip.fanout import MAX_REFRESHES_PER_MESSAGE
 from gpumarket.node.owner.detected import written_offer
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Network, Verdict
 from gpumarket.ports.rig import Card, Host
-from gpumarket.records.canonical import canonical_bytes
 from gpumarket.records.keys import Identity, is_signed
 from gpumarket.records.money import format_usd
 from gpumarket.records.packing import join_list, pack
-from gpumarket.records.record import signature_entry, signed_bytes_of
+from gpumarket.records.record import signed_bytes_of
 from gpumarket.records.units import format_instant
 from sim.bench.hosts import joined
 from sim.bench.nodes import MARKET, until
@@ -84,10 +84,10 @@ class Gamer:
         now_ms, key, free = _now_ms(), self._identity.key, self._free
         self._seq = seq = max(self._seq + 1, now_ms)
         text = self._unpriced.replace(format_usd(_PRICE), self._usd)
-        body = ask_body(MARKET, key, seq, now_ms, now_ms + _LIFE_MS, self._addrs, (), text, free, None)
-        signature = self._identity.sign(signed_bytes_of(ASK_TYPE, canonical_bytes(body)))
+        plain = plain_ask(MARKET, key, seq, now_ms, now_ms + _LIFE_MS, self._addrs, (), text, free, None)
+        signature = self._identity.sign(signed_bytes_of(ASK_TYPE, plain.canonical()))
         short = Refresh(self._tag, seq, now_ms, _LIFE_MS, *free, signature).packed()
-        return Said(pack({**body, "sigs": [signature_entry(key, signature)]}), short)
+        return Said(plain.packed(signature), short)
 
 
 def take_short(network: Network) -> None:

@@ -1,13 +1,18 @@
+from contextlib import suppress
+from random import Random
+
 import pytest
+from attrs import asdict, evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumarket.market.ask import MAX_ASK_BYTES, BadAsk, read_ask, read_asks, verified
+from gpumarket.market.ask import MAX_ASK_BYTES, BadAsk, _read_any, read_ask, read_asks, verified
 from gpumarket.market.refresh import expand, is_refresh_of, read_refreshes, shortened
 from gpumarket.records.errors import BadInput
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import Record
 from gpumarket.records.units import format_instant
+from sim.damage import Damage
 from sim.market import offer
 from tests.support.records import NOW, SELLER, STRANGER, ask
 
@@ -100,6 +105,30 @@ def test_a_refresh_cannot_make_an_ask_too_large_to_pass_on():
     base, record = read_ask(with_addrs(spare)), Record.read(unpack(with_addrs(spare, **LATER)))
     refresh = short_form(signed(**LATER))._replace(signature=record.signature_of(SELLER.key))
     assert expand([(base, refresh)]) == [None]
+
+
+@given(st.text(min_size=1, max_size=256))
+def test_a_plain_ask_has_the_id_of_its_record_whatever_its_text(text):
+    plain = read_ask(signed(addrs=[text]))
+    assert plain.verbatim is None and plain.id == plain.record.id
+
+
+def test_the_quick_reader_takes_nothing_that_the_reader_of_any_ask_does_not():
+    damage, good, taken = Damage(Random(0)), unpack(signed(name="Alice", addrs=["a"], hubs=["h"])), 0
+    for turn in range(1500):
+        packed = damage.packed(good, near=True)
+        with suppress(BadInput, TypeError):
+            packed = (
+                pack(Record.read({**unpack(packed), "sigs": []}).signed_by(SELLER).to_json())
+                if turn % 3
+                else packed
+            )
+        (quick,), slow = read_asks([packed]), _read_any(packed)
+        assert isinstance(quick, BadAsk) == isinstance(slow, BadAsk)
+        if not isinstance(quick, BadAsk) and quick.verbatim is None:
+            taken += 1
+            assert asdict(evolve(quick, verbatim=packed), recurse=False) == asdict(slow, recurse=False)
+    assert taken > 20
 
 
 def test_what_was_verified_vouches_for_nothing_else():

@@ -11,27 +11,25 @@ from attrs import field, frozen
 from gpumarket.market.names import claimed_name
 from gpumarket.market.offers.offer import MAX_OFFER_DEPTH, Offer, offer_id, parse_offer
 from gpumarket.market.offers.pricing import Size
-from gpumarket.records.canonical import Value, holds_proto_key
+from gpumarket.market.plain_ask import MAX_ADDRS, MAX_OFFER_BYTES, PlainAsk, plain_ask, unpack_plain
+from gpumarket.records.canonical import holds_proto_key
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import load_json
-from gpumarket.records.keys import Identity, read_key
-from gpumarket.records.packing import pack, unpack
-from gpumarket.records.record import OWN_VERSION, Record, signature_entry
-from gpumarket.records.signatures import Check, Signed, check_here
-from gpumarket.records.units import format_instant, read_instant
+from gpumarket.records.keys import Identity, is_key, read_key
+from gpumarket.records.packing import unpack
+from gpumarket.records.record import Record, id_of, signed_bytes_of
+from gpumarket.records.signatures import Check, check_here
+from gpumarket.records.units import read_instant
 
 ASK_TYPE = "gpumarket.ask"
 MAX_ASK_BYTES = 16_384
 MAX_ASK_DEPTH = 16  # Less than a record may have, since a lease holds its ask.
-MAX_OFFER_BYTES = 8192
-MAX_ADDRS = 16
 MAX_LIFE_MS = 15 * 60_000
 MAX_EARLY_MS = 30_000
 TAG_BYTES = 12
 
 _MARKET = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
-_PLAIN_FIELDS = 11  # Without `name` and `sigs`.
 _MAX_PLAIN_BYTES = MAX_ASK_BYTES - 64  # With room for the numbers of a refresh to be longer.
 _MAX_REMEMBERED = 4096
 
@@ -77,12 +75,10 @@ class Ask:
         if self.verbatim is not None:
             return self.verbatim
         assert self.offer
-        body = ask_body(
+        return plain_ask(
             self.market, self.seller, self.seq, self.created_ms, self.expires_ms, self.addrs, self.hubs,
             self.offer.text, self.free, self.name,
-        )  # fmt: skip
-        body["sigs"] = [signature_entry(self.seller, self.signature)]
-        return pack(body)
+        ).packed(self.signature)  # fmt: skip
 
     @property
     def record(self) -> Record:
@@ -100,6 +96,10 @@ def tag_of(key: AskKey) -> bytes:
     return hashlib.sha256("\n".join(key).encode()).digest()[:TAG_BYTES]
 
 
+def fingerprint_of(ask_id: str) -> int:
+    return int(ask_id[-64:-48], 16)
+
+
 def write_ask(
     seller: Identity,
     *,
@@ -113,41 +113,13 @@ def write_ask(
     hubs: Sequence[str] = (),
     name: str | None = None,
 ) -> Ask:
-    addrs = addrs[:MAX_ADDRS]
-    body = ask_body(market, seller.key, seq, now_ms, expires_ms, addrs, hubs, offer_text, free, name)
-    record = Record.write(ASK_TYPE, now_ms, body, seller)
-    return _shaped(record, pack(record.to_json()), record.signature_of(seller.key))
-
-
-def ask_body(
-    market: str,
-    seller: str,
-    seq: int,
-    created_ms: int,
-    expires_ms: int,
-    addrs: Sequence[str],
-    hubs: Sequence[str],
-    offer_text: str,
-    free: Size,
-    name: str | None,
-) -> dict[str, Value]:
-    """All of a plain ask but its signature."""
-    body: dict[str, Value] = {
-        "openswarm": OWN_VERSION,
-        "type": ASK_TYPE,
-        "createdAt": format_instant(created_ms),
-        "market": market,
-        "seller": seller,
-        "seq": seq,
-        "expiresAt": format_instant(expires_ms),
-        "addrs": [*addrs],
-        "hubs": [*hubs],
-        "offer": offer_text,
-        "free": {**free.to_json()},
-    }
-    if name:
-        body["name"] = name
-    return body
+    plain = plain_ask(
+        market, seller.key, seq, now_ms, expires_ms, addrs[:MAX_ADDRS], hubs, offer_text, free, name
+    )
+    canonical = plain.canonical()
+    packed = plain.packed(signature := seller.sign(signed_bytes_of(ASK_TYPE, canonical)))
+    ask = _shaped_plain(plain, canonical, signature, len(packed)) if _opened_plain(packed) else None
+    return ask or _shaped(Record.read(unpack(packed)), packed)
 
 
 class _Verified:
@@ -179,71 +151,76 @@ def read_ask(packed: bytes) -> Ask:
 
 def read_asks(packed_asks: Sequence[bytes], check: Check = check_here) -> list[Ask | BadAsk]:
     """The rules of the validation list that depend on nothing but the bytes. Offers are parsed while `check` works."""
-    read: dict[bytes, Ask | BadAsk] = {}
-    new: dict[bytes, tuple[Record, bytes | None]] = {}
-    batch: dict[bytes, Signed] = {}
+    good: dict[bytes, Ask] = {}
+    new: dict[bytes, tuple[PlainAsk, bytes, bytes]] = {}
     for packed in packed_asks:
-        # As an ask's signature is a key there too, it must not pass for that ask.
+        # An ask's signature is a key there too, and must not pass for that ask.
         if (known := verified.get(packed)) and packed != known.signature:
-            read[packed] = known
-        elif isinstance(record := _opened(packed), BadAsk):
-            read[packed] = record
-        else:
-            seller = record.body.get("seller")
-            signature = record.signature_of(seller)
-            if signature and len(record.sigs) == 1 and _is_key(seller):
-                if (known := verified.get(signature)) and (known.id, known.signature) == (
-                    record.id,
-                    signature,
-                ):
-                    read[packed] = known
-                    continue
-                batch[packed] = (str(seller), record.signed_bytes, signature)
-            new[packed] = (record, signature)
-    finish = check([*batch.values()])
-    for packed, (record, signature) in new.items():
-        read[packed] = _checked(record, packed, signature)
-    is_signed = dict(zip(batch, finish(), strict=True))
-    for packed, (record, _) in new.items():
-        if isinstance(ask := read[packed], Ask):
-            try:
-                if not is_signed.get(
-                    packed
-                ):  # It has several signatures, or this finds the words for a bad one.
-                    record.require_signers(ask.seller)
+            good[packed] = known
+        elif opened := _opened_plain(packed):
+            plain, signature = opened
+            canonical, known = plain.canonical(), verified.get(signature)
+            if known and (known.id, known.signature) == (id_of(canonical), signature):
+                good[packed] = known
+            else:
+                new[packed] = (plain, canonical, signature)
+    if new:
+        finish = check([(p.seller, signed_bytes_of(ASK_TYPE, said), sig) for p, said, sig in new.values()])
+        shaped = [_shaped_plain(*parts, len(packed)) for packed, parts in new.items()]
+        for packed, ask, is_signed in zip(new, shaped, finish(), strict=True):
+            if ask and is_signed and _has_a_life(ask):
                 verified.note(ask, packed)
-            except BadInput as error:
-                read[packed] = BadAsk(f"ask: {error}", "signature")
-    return [read[packed] for packed in packed_asks]
+                good[packed] = ask
+    return [good.get(packed) or _read_any(packed) for packed in packed_asks]
 
 
-def _is_key(value: object) -> bool:
+def _opened_plain(packed: bytes) -> tuple[PlainAsk, bytes] | None:
+    opened = unpack_plain(packed) if len(packed) <= _MAX_PLAIN_BYTES and b"__proto__" not in packed else None
+    return opened if opened and is_key(opened[0].seller) else None
+
+
+def _shaped_plain(plain: PlainAsk, canonical: bytes, signature: bytes, size: int) -> Ask | None:
     try:
-        return isinstance(value, str) and bool(read_key(value))
+        offer, market = parse_offer(plain.offer), read_market(plain.market)
+        created_ms, expires_ms = read_instant(plain.created_at), read_instant(plain.expires_at)
     except BadInput:
-        return False
+        return None
+    name = plain.name if isinstance(plain.name, str) else None
+    if offer.obstacle or (name is not None and claimed_name(name) != name):
+        return None
+    ask_id, tag = id_of(canonical), tag_of(key := (plain.seller, offer.id))
+    free = Size(plain.free.cards, plain.free.vcpu, plain.free.ram_mb)
+    return Ask(
+        ask_id, market, key, plain.seq, created_ms, expires_ms, plain.addrs, _shared(plain.hubs), free, offer,
+        tag[0], fingerprint_of(ask_id), None, name, tag, signature, size,
+    )  # fmt: skip
 
 
-def _opened(packed: bytes) -> Record | BadAsk:
-    if len(packed) > MAX_ASK_BYTES:
-        return BadAsk(f"ask: it has {len(packed)} bytes, but the limit is {MAX_ASK_BYTES}.", "size")
+def _read_any(packed: bytes) -> Ask | BadAsk:
+    """Cheapest rule first. It alone rejects an ask."""
+    rule = "size"
     try:
-        return Record.read(unpack(packed), ASK_TYPE, MAX_ASK_DEPTH)
+        if len(packed) > MAX_ASK_BYTES:
+            raise BadInput(f"it has {len(packed)} bytes, but the limit is {MAX_ASK_BYTES}.")
+        rule = "shape"
+        record = Record.read(unpack(packed), ASK_TYPE, MAX_ASK_DEPTH)
+        ask = _shaped(record, packed)
+        rule = "life"
+        if not _has_a_life(ask):
+            raise BadInput("it must expire after it was made, and within 15 minutes.")
+        rule = "signature"
+        record.require_signers(ask.seller)
     except BadInput as error:
-        return BadAsk(f"ask: {error}", "shape")
-
-
-def _checked(record: Record, packed: bytes, signature: bytes | None) -> Ask | BadAsk:
-    try:
-        ask = _shaped(record, packed, signature)
-    except BadInput as error:
-        return BadAsk(f"ask: {error}", "shape")
-    if not 0 < ask.expires_ms - ask.created_ms <= MAX_LIFE_MS:
-        return BadAsk("ask: it must expire after it was made, and within 15 minutes.", "life")
+        return BadAsk(f"ask: {error}", rule)
+    verified.note(ask, packed)
     return ask
 
 
-def _shaped(record: Record, packed: bytes, signature: bytes | None) -> Ask:
+def _has_a_life(ask: Ask) -> bool:
+    return 0 < ask.expires_ms - ask.created_ms <= MAX_LIFE_MS
+
+
+def _shaped(record: Record, packed: bytes) -> Ask:
     fields = record.fields
     seller = fields.parsed("seller", read_key)
     text = fields.text("offer", MAX_OFFER_BYTES)
@@ -258,26 +235,25 @@ def _shaped(record: Record, packed: bytes, signature: bytes | None) -> Ask:
             key = (seller, offer_id(Fields(load_json(text, MAX_OFFER_DEPTH))))
     if b"__proto__" in packed and holds_proto_key(record.to_text().encode()):
         offer = None  # A lease would have to hold the key too.
-    if offer and offer.obstacle:
-        offer = None
-    tag = tag_of(key)
-    market, seq = fields.parsed("market", read_market), fields.integer("seq")
-    expires_ms = fields.parsed("expiresAt", read_instant)
-    addrs, hubs = fields.texts("addrs", MAX_ADDRS), _shared(fields.texts("hubs", MAX_ADDRS))
-    free, body = fields.block("free"), record.body
-    name = claimed_name(body["name"]) if "name" in body else None
-    is_plain = (
-        offer is not None
-        and len(packed) <= _MAX_PLAIN_BYTES
-        and len(body) == _PLAIN_FIELDS + bool(name)
-        and (body["openswarm"], body.get("name")) == (OWN_VERSION, name)
-        and None not in (body.get("addrs"), body.get("hubs"))
-        and (len(free.raw), [*map(len, record.sigs)]) == (3, [3])
-    )
     return Ask(
-        record.id, market, key, seq, record.created_ms, expires_ms, addrs, hubs, Size.read(free), offer,
-        tag[0], int(record.id[-64:-48], 16), None if is_plain else packed, name, tag, signature or b"", len(packed),
-    )  # fmt: skip
+        id=record.id,
+        market=fields.parsed("market", read_market),
+        key=key,
+        seq=fields.integer("seq"),
+        created_ms=record.created_ms,
+        expires_ms=fields.parsed("expiresAt", read_instant),
+        addrs=fields.texts("addrs", MAX_ADDRS),
+        hubs=fields.texts("hubs", MAX_ADDRS),
+        free=Size.read(fields.block("free")),
+        offer=offer if offer and not offer.obstacle else None,
+        tag=(tag := tag_of(key)),
+        bucket=tag[0],
+        fingerprint=fingerprint_of(record.id),
+        verbatim=packed,
+        name=claimed_name(fields.raw.get("name")),
+        signature=record.signature_of(seller) or b"",
+        size=len(packed),
+    )
 
 
 @lru_cache(64)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import islice
 
-from gpumarket.market.ask import MAX_OFFER_BYTES
 from gpumarket.market.book import MAX_OFFERS_PER_SELLER
 from gpumarket.market.offers.descriptor import Descriptor, describe_offer
 from gpumarket.market.offers.labels import STANDARD_KEYS, typed_labels
@@ -13,6 +12,7 @@ from gpumarket.market.offers.offer import Offer, offer_id, parse_offer
 from gpumarket.market.offers.slips import slips_in
 from gpumarket.market.offers.terms import TERMS_KEY, JobTerms, PaymentTerms
 from gpumarket.market.offers.tidy import tidy_offer
+from gpumarket.market.plain_ask import MAX_OFFER_BYTES
 from gpumarket.market.search.affinity import as_number
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.fields import Fields

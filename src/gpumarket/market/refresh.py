@@ -1,18 +1,18 @@
 """The short form of an ask: what may differ from the ask before it, and the seller's ordinary signature."""
 
-import hashlib
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumarket.market.ask import ASK_TYPE, MAX_LIFE_MS, TAG_BYTES, Ask, ask_body, read_asks, verified
+from gpumarket.market.ask import ASK_TYPE, MAX_LIFE_MS, TAG_BYTES, Ask, fingerprint_of, read_asks, verified
 from gpumarket.market.offers.pricing import Size
-from gpumarket.records.canonical import canonical_bytes
+from gpumarket.market.plain_ask import plain_ask
 from gpumarket.records.errors import BadInput
 from gpumarket.records.fields import MAX_INTEGER
 from gpumarket.records.packing import pack
-from gpumarket.records.record import signature_entry, signed_bytes_of
+from gpumarket.records.record import id_of, signature_entry, signed_bytes_of
 from gpumarket.records.signatures import Check, Signed, check_here
+from gpumarket.records.units import format_instant
 
 _FORM = struct.Struct(f">{TAG_BYTES}sQQIHII64s")
 _LAST_MS = 253_402_300_799_999  # The end of the year 9999.
@@ -93,20 +93,20 @@ def _expand_plain(base: Ask, refresh: Refresh) -> tuple[Ask, bytes]:
     _, seq, created_ms, life_ms, _, _, _, signature = refresh
     expires_ms, free = created_ms + life_ms, base.free if refresh[4:7] == base.free else Size(*refresh[4:7])
     market, key, addrs, hubs, name = base.market, base.key, base.addrs, base.hubs, base.name
-    body = ask_body(market, key[0], seq, created_ms, expires_ms, addrs, hubs, base.offer.text, free, name)
-    canonical = canonical_bytes(body)
-    digest = hashlib.sha256(canonical).hexdigest()
+    plain = plain_ask(market, key[0], seq, created_ms, expires_ms, addrs, hubs, base.offer.text, free, name)
+    ask_id = id_of(canonical := plain.canonical())
     ask = Ask(
-        f"sha256:{digest}", market, key, seq, created_ms, expires_ms, addrs, hubs, free, base.offer,
-        base.bucket, int(digest[:16], 16), None, name, base.tag, signature, base.size,
+        ask_id, market, key, seq, created_ms, expires_ms, addrs, hubs, free, base.offer,
+        base.bucket, fingerprint_of(ask_id), None, name, base.tag, signature, base.size,
     )  # fmt: skip
     return ask, signed_bytes_of(ASK_TYPE, canonical)
 
 
 def _expand_verbatim(base: Ask, refresh: Refresh) -> Ask | None:
-    expires_ms, free = refresh.created_ms + refresh.life_ms, Size(*refresh[4:7])
-    new = ask_body("", "", refresh.seq, refresh.created_ms, expires_ms, (), (), "", free, None)
-    changes = {name: new[name] for name in _CHANGING}
+    created_at, expires_at = map(format_instant, (refresh.created_ms, refresh.created_ms + refresh.life_ms))
+    changes = dict(
+        zip(_CHANGING, (created_at, refresh.seq, expires_at, Size(*refresh[4:7]).to_json()), strict=True)
+    )
     sigs = [signature_entry(base.seller, refresh.signature)]
     (ask,) = read_asks([pack({**base.record.body, **changes, "sigs": sigs})])
     return ask if isinstance(ask, Ask) else None

@@ -23,8 +23,12 @@ class Identity:
         return bindings.crypto_sign(message, self._secret)[: bindings.crypto_sign_BYTES]
 
 
+def is_key(text: str) -> bool:
+    return _KEY.fullmatch(text) is not None
+
+
 def read_key(text: str) -> str:
-    if not _KEY.fullmatch(text):
+    if not is_key(text):
         raise BadInput(f'{quoted(text)} is not a key: "{KEY_PREFIX}" and 64 lower-case hex digits.')
     return text
 

@@ -18,8 +18,8 @@ from gpumarket.records.keys import Identity, is_signed, read_key, short_id
 from gpumarket.records.units import format_instant, read_instant
 
 MAX_SIGNATURES = 16
-OWN_VERSION = "0.1"
 
+_OWN_VERSION = "0.1"
 _VERSION = re.compile(r"0\.[0-9]+(\.[0-9]+)?")
 _TYPE = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)+")
 _ID = re.compile(r"sha256:[0-9a-f]{64}")
@@ -42,7 +42,7 @@ class Record:
         if not isinstance(body, dict):
             raise BadInput(f"it is {quoted(value)}, but a record is an object.")
         fields = Fields(body)
-        if body.get("openswarm") != OWN_VERSION and not _VERSION.fullmatch(fields.text("openswarm")):
+        if body.get("openswarm") != _OWN_VERSION and not _VERSION.fullmatch(fields.text("openswarm")):
             fields.refuse("openswarm", 'a version "0.x"')
         kind = fields.text("type")
         if not (kind == of_type if of_type else _TYPE.fullmatch(kind)):
@@ -55,8 +55,7 @@ class Record:
         if len(entries) != len(sigs):
             raise BadInput("each entry of sigs must be an object.")
         canonical = canonical_bytes(body)
-        digest = hashlib.sha256(canonical).hexdigest()
-        return cls(f"sha256:{digest}", kind, created_ms, body, entries, signed_bytes_of(kind, canonical))
+        return cls(id_of(canonical), kind, created_ms, body, entries, signed_bytes_of(kind, canonical))
 
     @classmethod
     def received(cls, value: object, of_type: str | None, max_bytes: int, max_depth: int = MAX_DEPTH) -> Self:
@@ -76,7 +75,7 @@ class Record:
 
     @classmethod
     def write(cls, kind: str, now_ms: int, fields: Mapping[str, object], signer: Identity) -> Self:
-        head = {"openswarm": OWN_VERSION, "type": kind, "createdAt": format_instant(now_ms)}
+        head = {"openswarm": _OWN_VERSION, "type": kind, "createdAt": format_instant(now_ms)}
         return cls.read({**head, **fields, "sigs": []}).signed_by(signer)
 
     def signed_by(self, signer: Identity) -> Self:
@@ -84,7 +83,7 @@ class Record:
             raise BadInput("it holds the key __proto__, which JavaScript cannot read.")
         return replace(self, sigs=(*self.sigs, signature_entry(signer.key, signer.sign(self.signed_bytes))))
 
-    def signature_of(self, key: object) -> bytes | None:
+    def signature_of(self, key: str) -> bytes | None:
         """The first that claims to be this key's, unchecked."""
         for entry in self.sigs:
             if entry.get("key") == key and entry.get("alg") == "ed25519":
@@ -131,6 +130,10 @@ class Record:
 
     def to_text(self) -> str:
         return json.dumps(self.to_json(), separators=(",", ":"))
+
+
+def id_of(canonical: bytes) -> str:
+    return f"sha256:{hashlib.sha256(canonical).hexdigest()}"
 
 
 def signed_bytes_of(kind: str, canonical: bytes) -> bytes:
