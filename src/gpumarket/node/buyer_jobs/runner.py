@@ -148,6 +148,9 @@ class Runner:
         is_in_a_hurry = self.run.cancelled and not self.run.has_unsaved_volumes
         patience_ms = 0 if is_in_a_hurry or reason == Reason.LOST else _PATIENCE_MS
         told = await (self._why_it_never_ran(attempt) if never_ran else attempt.last_status(patience_ms))
+        if attempt.group and not failure and told and told.state is JobState.COMPLETED:
+            # Before the copies and the bill, since its bid waits only briefly before it starts all ranks again.
+            self._bid_link.report(self.run, told)
         # A short job is over before its lease is heard to run.
         is_empty = never_ran and told is not None and told.state is JobState.FAILED and told.exit_code is None
         if is_empty:
