@@ -7,6 +7,7 @@ def test_a_node_that_follows_one_card_says_so_wherever_more_is_asked_of_it(daemo
     seller.sell([offer("RTX 4090"), offer("T4")])
     buyer = daemon("buyer").up("--follow", "4090", peer=seller)
     assert [row["offer"]["name"] for row in wait_for(lambda: buyer.client.search({}))] == ["RTX 4090"]
+    assert seller.client.status()["peers"] == 1
     assert buyer.status["follows"] == ["4090"] and "only 4090" in buyer.run("status").stdout
 
     assert "follows" not in buyer.run("search", "--gpu", "rtx4090").stderr

@@ -6,8 +6,8 @@ from attrs import asdict, evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumarket.market.ask import MAX_ASK_BYTES, BadAsk, _read_any, read_ask, read_asks, verified
-from gpumarket.market.refresh import expand, is_refresh_of, read_refreshes, shortened
+from gpumarket.market.ask import BadAsk, _read_any, read_ask, read_asks, verified
+from gpumarket.market.refresh import MAX_SHORTENED_BYTES, expand, is_refresh_of, read_refreshes, shortened
 from gpumarket.records.errors import BadInput
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.record import Record
@@ -96,15 +96,10 @@ def test_an_ask_whose_numbers_do_not_fit_has_no_short_form():
     assert shortened(read_ask(signed(free={"cards": 2**16, "vcpu": 0, "ramMb": 0}))) is None
 
 
-def test_a_refresh_cannot_make_an_ask_too_large_to_pass_on():
-    def with_addrs(spare, **more):
-        text = ask().offer.text[:-1] + f',"x":"{"é" * 6000}"}}'
-        return signed(offer=text, addrs=["a" * 240] * 15 + ["b" * spare], **more)
-
-    spare = 40 + MAX_ASK_BYTES - len(with_addrs(40))
-    base, record = read_ask(with_addrs(spare)), Record.read(unpack(with_addrs(spare, **LATER)))
-    refresh = short_form(signed(**LATER))._replace(signature=record.signature_of(SELLER.key))
-    assert expand([(base, refresh)]) == [None]
+def test_a_large_ask_has_no_short_form_and_none_is_taken_for_it():
+    base, later = (read_ask(signed(notes="x" * MAX_SHORTENED_BYTES, **more)) for more in ({}, LATER))
+    assert shortened(later) is None
+    assert expand([(base, short_form(signed(**LATER))._replace(signature=later.signature))]) == [None]
 
 
 @given(st.text(min_size=1, max_size=256))

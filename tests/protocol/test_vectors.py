@@ -25,6 +25,7 @@ from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import BadAsk, read_ask
 from gpumarket.market.book import Book
 from gpumarket.market.offers.offer import parse_offer
+from gpumarket.market.refresh import expand, read_refreshes, shortened
 from gpumarket.net.addresses import peer_id_of
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import Identity
@@ -80,6 +81,22 @@ def test_each_ask_meets_its_verdict():
             verdict = bad.code
         assert verdict == case["rule"], case["why"]
     assert {str(n): f"{value:016x}" for n, value in enumerate(book.digest()) if value} == cases["digest"]
+
+
+def test_each_short_form_gives_its_ask_or_does_not_fit():
+    cases = vectors("refreshes")
+    held = read_ask(bytes.fromhex(cases["held"]))
+    assert held.tag.hex() == cases["tag"]
+    for case in cases["cases"]:
+        try:
+            (refresh,) = read_refreshes(bytes.fromhex(case["short"]), 1)
+            (made,) = expand([(held, refresh)])
+        except BadInput:
+            assert case["result"] == "reject", case["why"]
+        else:
+            assert case["result"] == ("ask" if made else "fetch"), case["why"]
+            assert not made or (made.id, made.record.to_json()) == (case["id"], case["ask"])
+            assert not made or shortened(made).hex() == case["short"]
 
 
 @pytest.mark.parametrize("case", vectors("pricing"), ids=lambda case: case["why"])

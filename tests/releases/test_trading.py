@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from sim.bench.traffic import measure_traffic
 from sim.market import offer
 from tests.support.daemons import wait_for
 
@@ -89,3 +90,10 @@ def test_a_releases_client_and_command_drive_todays_node(released, daemon):
     old = daemon("buyer", released)
     assert json.loads(old.run("rent", "--gpu", "T4", "--json").stdout)["state"] == "running"
     assert "H100" in old.run("leases").stdout and buyer.status["market"] in old.run("status").stdout
+
+
+@pytest.mark.usefixtures("released")
+def test_the_benchmark_counts_the_bytes_of_both_versions_while_their_books_are_whole():
+    found = measure_traffic(20, 1, 1)
+    assert found["release_0_1_0"]["book"] == found["today"]["book"] == 20
+    assert found["today"]["bytes_an_ask"] > 0 and found["following_none"]["book"] == 0

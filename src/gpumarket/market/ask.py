@@ -30,7 +30,6 @@ MAX_EARLY_MS = 30_000
 TAG_BYTES = 12
 
 _MARKET = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
-_MAX_PLAIN_BYTES = MAX_ASK_BYTES - 64  # With room for the numbers of a refresh to be longer.
 _MAX_REMEMBERED = 4096
 
 AskKey = tuple[str, str]  # The seller and the offer's id.
@@ -175,7 +174,7 @@ def read_asks(packed_asks: Sequence[bytes], check: Check = check_here) -> list[A
 
 
 def _opened_plain(packed: bytes) -> tuple[PlainAsk, bytes] | None:
-    opened = unpack_plain(packed) if len(packed) <= _MAX_PLAIN_BYTES and b"__proto__" not in packed else None
+    opened = unpack_plain(packed) if len(packed) <= MAX_ASK_BYTES and b"__proto__" not in packed else None
     return opened if opened and is_key(opened[0].seller) else None
 
 

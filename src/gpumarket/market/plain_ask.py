@@ -1,6 +1,6 @@
 """The usual ask, which has the known fields and its seller's signature and nothing else.
 
-msgspec checks and writes one five times as fast as the code for any record. Whatever it does not take is read by that code.
+msgspec checks and writes one several times as fast as the code for any record, which reads all the others.
 """
 
 import base64

@@ -19,6 +19,7 @@ _LAST_MS = 253_402_300_799_999  # The end of the year 9999.
 _CHANGING = ("createdAt", "seq", "expiresAt", "free")
 
 REFRESH_BYTES = _FORM.size
+MAX_SHORTENED_BYTES = 4096  # Of the whole ask, so that a few bytes cannot stand for much work.
 
 
 class Refresh(NamedTuple):
@@ -36,7 +37,9 @@ class Refresh(NamedTuple):
 
 
 def shortened(ask: Ask) -> bytes | None:
-    """None if its numbers do not fit."""
+    """None if it is too large, or its numbers do not fit."""
+    if ask.size > MAX_SHORTENED_BYTES:
+        return None
     life_ms = ask.expires_ms - ask.created_ms
     try:
         return _FORM.pack(ask.tag, ask.seq, ask.created_ms, life_ms, *ask.free, ask.signature)
@@ -72,6 +75,8 @@ def expand(pairs: Sequence[tuple[Ask, Refresh]], check: Check = check_here) -> l
         known = verified.get(refresh.signature)
         if known and shortened(known) == refresh.packed() and is_refresh_of(known, base):
             asks.append(known)
+        elif base.size > MAX_SHORTENED_BYTES:
+            asks.append(None)
         elif base.verbatim is not None:
             asks.append(_expand_verbatim(base, refresh))
         else:

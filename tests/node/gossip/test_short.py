@@ -1,12 +1,16 @@
 """Short lists, and following only a part of the market, between real nodes on a virtual clock."""
 
+from unittest.mock import Mock
+
 import pytest
 import trio
 
 from gpumarket.market.interest import Interest
 from gpumarket.market.refresh import REFRESH_BYTES, shortened
+from gpumarket.node.gossip import feed
 from gpumarket.node.gossip.fetcher import FETCH_PROTOCOL
 from gpumarket.ports.network import Verdict
+from gpumarket.rate_limits import RateLimit
 from gpumarket.records.keys import Identity
 from gpumarket.records.packing import join_list, pack, unpack
 from sim.hosts.conduct import Honest
@@ -110,6 +114,19 @@ async def test_a_forged_refresh_changes_nothing_and_goes_no_further(market, sell
     assert buyer.search()[0].ask is held and not far.conduct.short
 
 
+async def test_a_peer_whose_short_forms_do_not_fit_gets_no_more_of_them_verified(market, seller, monkeypatch):
+    monkeypatch.setattr(feed, "WASTED", RateLimit(2, 0.01))
+    buyer = await add(market, seller)
+    forged = pack([shortened(buyer.search()[0].ask)[:-1] + b"\xff"])
+    expanded = Mock(wraps=feed.expand)
+    monkeypatch.setattr(feed, "expand", expanded)
+    for _ in range(9):
+        buyer.node.feed.judge_short(seller.key, forged)
+    assert expanded.call_count == 3
+    await trio.sleep(65)
+    assert buyer.node.book.digest() == seller.node.book.digest()
+
+
 @pytest.mark.parametrize(
     "data", [b"junk", pack([]), pack(["x"]), pack([b"x"]), pack([b"", "junk"]), pack([bytes(REFRESH_BYTES)])]
 )
@@ -146,7 +163,7 @@ async def test_a_node_whose_clock_is_behind_still_carries_refreshes(market, sell
 
 
 async def test_a_newcomer_fetches_each_ask_once_from_all_of_its_peers_together(market, seller, buyer):
-    large = {**offer(), "notes": "x" * 4000}  # So that an answer has no room for all that was asked.
+    large = {**offer(), "notes": "x" * 3000}  # So that an answer has no room for all that was asked.
     crowd = [ask(large, seller=Identity(n.to_bytes(32)), now=seller.clock.now_ms()) for n in range(300)]
     seller.node.feed.learn([each.packed for each in crowd])
     await trio.sleep(2)

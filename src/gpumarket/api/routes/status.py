@@ -72,7 +72,7 @@ def add_status_routes(router: APIRouter, node: Node, url: str, publish_url: str 
             "addrs": list(context.network.addrs()),
             "api": url,
             "publish": publish_url,
-            "peers": len(context.network.peers()),
+            "peers": len({*context.network.peers(), *context.network.subscribers()}),
             "unreachable": dict(links.unreachable()),
             "route": links.route(),
             "relays": list(links.relays()),

@@ -1,12 +1,13 @@
 """Passing news on to the peers that take short lists."""
 
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 from itertools import islice
 
 from attrs import define
 
 from gpumarket.market.ask import Ask
-from gpumarket.market.refresh import REFRESH_BYTES, shortened
+from gpumarket.market.refresh import REFRESH_BYTES
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Network, Subscriber
 from gpumarket.records.packing import join_list, pack
@@ -18,16 +19,20 @@ GATHER_MS = 250  # The least time between two lists that hold only refreshes.
 _HEADERS_BYTES = 6  # Of the list, and of its refreshes.
 
 
-@define(eq=False)
+@define(eq=False, slots=False)
 class News:
     """An ask that waits to be passed on."""
 
     ask: Ask
     replaced: Ask | None
-    is_short: bool
+    short: bytes | None  # If it is to go in that form.
     has_it: set[str]  # Peers that sent it.
     is_for_all: bool = False  # As the node's own asks are. Otherwise it goes along the mesh.
     is_for_narrow_peers_only: bool = False
+
+    @cached_property
+    def whole(self) -> bytes:
+        return self.ask.packed
 
 
 @define(eq=False, slots=False)
@@ -48,7 +53,7 @@ class Fanout:
 
     def add(self, key: Hashable, news: News, may_wait_ms: int) -> None:
         if earlier := self._waiting.get(key):  # Then peers hold what that one replaced.
-            news.replaced, news.is_short = earlier.replaced, news.is_short and earlier.is_short
+            news.replaced, news.short = earlier.replaced, earlier.short and news.short
         self._waiting[key] = news
         self.due_ms = min(self.due_ms, self._sent_ms + min(may_wait_ms, GATHER_MS))
 
@@ -59,21 +64,16 @@ class Fanout:
     def send_some(self) -> None:
         """As much as fits in a few lists, so that no peer's queue overflows."""
         batch: list[News] = []
-        encoded: dict[News, bytes] = {}
         room = 8 * MAX_GOSSIP_BYTES
         for key in [*islice(self._waiting, MAX_REFRESHES_PER_MESSAGE)]:
             batch.append(news := self._waiting.pop(key))
-            if (room := room - (REFRESH_BYTES if news.is_short else news.ask.size)) < 0:
+            if (room := room - (REFRESH_BYTES if news.short else news.ask.size)) < 0:
                 break
         if not self._waiting:
             self._sent_ms, self.due_ms = self._clock.steady_ms(), float("inf")
         for peer, subscriber in self._network.subscribers().items():
             if wanted := _wanted_by(peer, subscriber, batch):
-                for news in wanted:
-                    if news not in encoded:
-                        short = shortened(news.ask) if news.is_short else None
-                        encoded[news], news.is_short = short or news.ask.packed, bool(short)
-                for data in _lists(wanted, encoded):
+                for data in _lists(wanted):
                     self._network.tell(peer, data)
 
 
@@ -96,11 +96,11 @@ def _wanted_by(peer: str, subscriber: Subscriber, batch: list[News]) -> list[New
     ]
 
 
-def _lists(wanted: list[News], encoded: dict[News, bytes]) -> Iterator[bytes]:
-    refreshes = b"".join([encoded[news] for news in wanted if news.is_short])
+def _lists(wanted: list[News]) -> Iterator[bytes]:
+    refreshes = b"".join([news.short for news in wanted if news.short])
     asks: list[bytes] = []
     room = MAX_GOSSIP_BYTES - _HEADERS_BYTES - len(refreshes)
-    for packed in [encoded[news] for news in wanted if not news.is_short]:
+    for packed in [news.whole for news in wanted if not news.short]:
         if len(packed) > room or len(asks) == MAX_ASKS_PER_MESSAGE:
             yield join_list([pack(refreshes), *asks])
             refreshes, asks, room = b"", [], MAX_GOSSIP_BYTES - _HEADERS_BYTES

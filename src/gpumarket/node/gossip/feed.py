@@ -12,7 +12,7 @@ from attrs import define
 from gpumarket.market.ask import Ask, BadAsk, read_asks
 from gpumarket.market.book import Book, Outcome
 from gpumarket.market.interest import Interest
-from gpumarket.market.refresh import Refresh, expand, is_refresh_of, read_refreshes
+from gpumarket.market.refresh import Refresh, expand, is_refresh_of, read_refreshes, shortened
 from gpumarket.node.gossip.fanout import (
     GATHER_MS,
     MAX_ASKS_PER_MESSAGE,
@@ -22,6 +22,7 @@ from gpumarket.node.gossip.fanout import (
 )
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.ports.network import MAX_GOSSIP_BYTES, Network, Verdict
+from gpumarket.rate_limits import RateLimit, RateLimiter
 from gpumarket.records.errors import BadInput
 from gpumarket.records.packing import split_list, unpack
 from gpumarket.records.signatures import Check
@@ -32,6 +33,8 @@ MAX_PASSED_ON = (
 MAX_CARRIED = 8192  # The same, of those that were handed over or came in short lists.
 MAX_UNHELD = 8192  # Asks that were passed on in the last minute although the book did not take them.
 BATCH_MS = 1000  # How long a refresh that was handed over waits for others.
+# Short forms from one peer that were verified for nothing. Past it, what that peer names is fetched whole.
+WASTED = RateLimit(4096, 100)
 
 _UNHELD_FOR_MS = 60_000
 # Outcomes after which peers further on may still want the ask.
@@ -74,6 +77,7 @@ class Feed:
         self._outgoing: dict[Hashable, Ask] = {}  # For carriers, or for the peers that take only whole asks.
         self._fanout = Fanout(self._clock, self._network)
         self._unheld: dict[str, int] = {}  # By id, and until when. It keeps them from going round for ever.
+        self._wasted = RateLimiter(self._clock, lambda _: True, WASTED, WASTED)
         self._alarm = Alarm(self._clock)
         self._flush_ms = self._wake_ms = float("inf")
         self.is_following = True
@@ -101,8 +105,10 @@ class Feed:
         except BadInput:
             self._counts["rejected_message"] += 1
             return Verdict.REJECT
-        asks, lacking = self._expand(refreshes, peer)
-        judged = self._admit([*asks, *read_asks(packed_asks, self._check)] if packed_asks else asks, peer)
+        judged, lacking = self._admit_refreshes(refreshes, peer)
+        if packed_asks:
+            whole = self._admit(read_asks(packed_asks, self._check), peer)
+            judged = _Judged(judged.news + whole.news, whole.any_bad)
         self._pass_on(judged, peer, Way.GOSSIP)
         if lacking:
             self.on_lacking(peer, lacking)
@@ -116,8 +122,8 @@ class Feed:
 
     def learn_refreshes(self, refreshes: list[Refresh], peer: str) -> list[Refresh]:
         """Returns those that have to be fetched whole."""
-        asks, lacking = self._expand(refreshes, peer)
-        self._pass_on(self._admit(asks, peer), peer, Way.LEARNED)
+        judged, lacking = self._admit_refreshes(refreshes, peer)
+        self._pass_on(judged, peer, Way.LEARNED)
         return lacking
 
     def carry(self, seller: str, packed_asks: list[bytes]) -> bool:
@@ -134,8 +140,8 @@ class Feed:
         old = self.book.get(ask.key)
         self.book.add(ask, self._clock.now_ms(), own=True)
         if self.is_following:
-            is_short = old is not None and old is not ask and is_refresh_of(ask, old)
-            self._fanout.add(ask.key, News(ask, old, is_short, set(), is_for_all=True), 0)
+            short = shortened(ask) if old and old is not ask and is_refresh_of(ask, old) else None
+            self._fanout.add(ask.key, News(ask, old, short, set(), is_for_all=True), 0)
         self._queue(ask.key, ask, 0)
         self._wake_in_time()
 
@@ -174,9 +180,9 @@ class Feed:
             self._fanout.send_some()
             await self._network.make_room()
 
-    def _expand(self, refreshes: list[Refresh], peer: str) -> tuple[list[Ask], list[Refresh]]:
-        """The verified asks that they stand for, and those for which the book has nothing that fits. An old one is
-        ignored unverified, which is safe because nothing is passed on as it came."""
+    def _admit_refreshes(self, refreshes: list[Refresh], peer: str) -> tuple[_Judged, list[Refresh]]:
+        """Also returns those for which the book has nothing that fits. An old one is ignored unverified, which is
+        safe because nothing is passed on as it came."""
         pairs, lacking, counts = [], [], self._counts
         for refresh in refreshes:
             held, seq = self.book.tagged(refresh.tag)
@@ -189,9 +195,13 @@ class Feed:
                 pairs.append((held, refresh))
             else:
                 lacking.append(refresh)
-        asks = expand(pairs, self._check) if pairs else []
-        lacking += [refresh for (_, refresh), ask in zip(pairs, asks, strict=True) if ask is None]
-        return [ask for ask in asks if ask], lacking
+        if not pairs or self._wasted.wait_ms(peer):
+            return _Judged([], False), lacking + [refresh for _, refresh in pairs]
+        asks = expand(pairs, self._check)
+        judged = self._admit(filter(None, asks), peer)
+        if wasted := len(pairs) - sum(outcome is Outcome.ACCEPTED for _, _, outcome in judged.news):
+            self._wasted.charge(peer, wasted)
+        return judged, lacking + [refresh for (_, refresh), ask in zip(pairs, asks, strict=True) if not ask]
 
     def _admit(self, read: Iterable[Ask | BadAsk], peer: str) -> _Judged:
         """The validation list. Whatever can reject comes before whatever can ignore, so that a node never
@@ -233,13 +243,14 @@ class Feed:
             if not is_held and (way in (Way.LEARNED, Way.CARRIED) or not self._is_first_unheld(ask)):
                 continue
             key, wait_ms = ask.key if is_held else ask.id, 0
-            is_short = is_held and old is not None and is_refresh_of(ask, old)
-            if is_short and old and old.free == ask.free:
+            is_refresh = is_held and old is not None and is_refresh_of(ask, old)
+            if is_refresh and old and old.free == ask.free:
                 wait_ms = min(BATCH_MS, (ask.expires_ms - ask.created_ms) // 50)
             if goes_short:
                 # Most peers have what this node had to ask for, and the others can ask too.
-                is_short = is_short or (is_held and way in (Way.LEARNED, Way.FETCHED))
-                self._fanout.add(key, News(ask, old, is_short, {source}, is_for_all, is_local), wait_ms)
+                is_short = is_refresh or (is_held and way in (Way.LEARNED, Way.FETCHED))
+                short = shortened(ask) if is_short else None
+                self._fanout.add(key, News(ask, old, short, {source}, is_for_all, is_local), wait_ms)
             if goes_whole and (len(self._outgoing) < most_whole or way is Way.CARRIED):
                 self._queue(key, ask, wait_ms if way is Way.CARRIED else min(wait_ms, GATHER_MS))
         # Gossip goes on at once, since the network waits for full queues before it reads more.

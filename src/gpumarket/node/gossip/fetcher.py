@@ -19,7 +19,7 @@ from gpumarket.records.packing import join_list, pack, split_list, unpack
 FETCH_PROTOCOL = "/gpumarket/fetch/1.0.0"
 PAGE_BYTES = 196_608
 MAX_TAGS = 128
-MAX_WANTED = 4096  # For one peer,
+MAX_WANTED = 1024  # For one peer,
 MAX_PEERS = 32  # and so many peers at once. The rest is left to a sync.
 # In bytes, of which any request counts as at least `LEAST_BYTES`.
 EACH, STRANGERS = RateLimit(256 * 2**20, 2**18), RateLimit(2**30, 8 * 2**20)
