@@ -1,4 +1,4 @@
-"""Keeps what this release writes, for later ones to open: `python -m tests.releases.keep`, as root, with podman.
+"""Keeps what this release writes, for later ones to open: `python -m tests.releases.keep`, as root, with podman and PoCL.
 
 Real daemons trade, and are killed during a lease. The buyer's home also holds the hub and runs a private market.
 """
@@ -21,6 +21,7 @@ from gpumarket.records.packing import pack
 from sim.market import offer
 from sim.stand_ins import stand_ins, what_is_missing
 from tests.support.daemons import Daemon, wait_for
+from tests.support.provers import modest, on_the_processor
 
 RELEASES = Path(__file__).parent
 
@@ -30,14 +31,23 @@ ROUTES = {
     "buyer": {
         "leases": _LEASE,
         "bids": (),
-        "jobs": ("results",),
+        "jobs": ("results", "checkpoint", "times_ms"),
+        "volumes": (),
+        "batches": (),
+        "endpoints": (),
+        "invites": ("state", "invite", "link", "app_link", "peers", "hub"),
         "tokens": (),
-        "members": ("cards",),
+        "members": (
+            *("cards", "cards_on_sale", "gpus", "online", "last_seen_at"),
+            *("held_usd", "balance_usd", "earned_usd", "spent_usd"),
+        ),
         "blocks": (),
         "budget": ("spent_usd",),
     },
     "seller": {"leases": _LEASE, "offers": ("free", "on_sale")},
 }
+_FOLDERS = ("trees", "jobs", "batches")
+_PLACE = "/home/user"  # Stands for the temporary folder.
 
 
 def write_keys(home):
@@ -50,11 +60,28 @@ def write_keys(home):
 
 def restore(kept, home):
     write_keys(home)
-    for path in kept.glob("*.toml"):
-        shutil.copy(path, home)
-    for path in kept.glob("*.sql"):
-        with closing(sqlite3.connect(home / f"{path.stem}.db")) as database:
+    shutil.copytree(kept, home, dirs_exist_ok=True)
+    for path in [*home.rglob("*.sql")]:
+        with closing(sqlite3.connect(path.with_suffix(".db"))) as database:
             database.executescript(path.read_text())
+        path.unlink()
+
+
+def _work(buyer, image):
+    """A volume, a checkpoint, a log, a batch, an endpoint, a proof and a group's bid."""
+    (folder := buyer.home.path.with_name("project")).mkdir()
+    (folder / "items.txt").write_text("one\ntwo\n")
+    script = "cp items.txt /work; ln -s items.txt /work/link; echo 7 > /checkpoint/step; echo saved; exit 3"
+    job = ("--image", image, "--in", folder)
+    buyer.run("run", *job, "--volume", "work:/work", "--", "sh", "-c", script, code=3)
+    buyer.run(
+        "map", *job, "--each", folder / "items.txt", "--out", folder.with_name("done"), "--", "echo", "{}"
+    )
+    buyer.run("serve", "--name", "web", "--image", image, "--port", 80, "--", "httpd", "-f")
+    buyer.run("unserve", "web")
+    wait_for(lambda: buyer.client.search({"jobs": True}))
+    buyer.run("release", buyer.json("rent", "--verified")["id"])
+    buyer.run("bid", "--gpu", "B200", "--nodes", 2, "--max-latency", "50ms", "--image", image, "--", "true")
 
 
 def _trade(buyer, seller, banned, rig):
@@ -65,6 +92,7 @@ def _trade(buyer, seller, banned, rig):
     seller.up("--join", invite, "--ask-ttl", "5m", listen="none")
     buyer.run("hub", "credit", buyer.status["key"], 50, "--ref", "first")
     buyer.run("invite", "absent")
+    buyer.run("invite", "friends", "--uses", 3)
     banned.up("--join", buyer.json("invite", "banned")["invite"], listen="none").run("down")
     buyer.run("members", "revoke", "banned")
     buyer.run("block", "ed25519:" + "ab" * 32)
@@ -82,10 +110,14 @@ def _trade(buyer, seller, banned, rig):
         return lease_id
 
     often = ("--voucher-every", "500ms")
-    seller.sell(offer("T4", "3.6"), "--device", rig.devices[0], "--job-disk", "64MB", *often)
+    seller.sell(modest("3.6"), "--device", rig.devices[0], "--job-disk", "64MB", *often)
     wait_for(lambda: buyer.client.search({"jobs": True}))
     buyer.run("run", "--image", rig.image, "--env", "EPOCHS=3", "--", "sh", "-c", "sleep 1; date > /out/done")
+    _work(buyer, rig.image)
     seller.run("unsell")
+    seller.run("down")
+    seller.env = {}  # What follows must read the same on a machine that can give no proof.
+    seller.up(listen="none")
     seller.sell([offer("H100", "2.5", 8), offer("RTX 4090", "0.36")], "--label", "country=de", *often)
     wait_for(lambda: len(buyer.client.search({"gpu": ["H100", "4090"]})) == 2)
 
@@ -96,6 +128,7 @@ def _trade(buyer, seller, banned, rig):
     seller.run("release", paid_for(buyer.json("rent", "--gpu", "H100")["id"]))
     buyer.run("bid", "--gpu", "4090", "--for", "1s")
     wait_for(lambda: buyer.json("bids")[0]["finished"] and settled())
+    seller.run("wallet", "withdraw")
     buyer.run("cancel", buyer.json("bid", "--gpu", "B200")["id"])
     buyer.run("bid", "--gpu", "H100", "--max-price", "0.25", "--budget", 10, "--priority", 3, "--keep")
     live = paid_for(buyer.json("rent", "--gpu", "4090", "--budget", 5)["id"])
@@ -121,19 +154,26 @@ def _cell(database, query):
 
 
 def _copy(home, kept):
-    kept.mkdir(parents=True)
-    for path in home.glob("*.toml"):
-        shutil.copyfile(path, kept / path.name)
-    for path in home.glob("*.db"):
-        with closing(sqlite3.connect(path)) as database:
-            (kept / f"{path.stem}.sql").write_text("".join(f"{line}\n" for line in database.iterdump()))
+    inside = [path for name in _FOLDERS for path in (home / name).rglob("*") if path.is_file()]
+    for path in (*home.glob("*.toml"), *home.glob("*.db"), *inside):
+        (target := kept / path.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".db":
+            target.with_suffix(".sql").write_text(_dump(path).replace(str(home.parent), _PLACE))
+        elif not path.suffix.startswith(".db-"):
+            shutil.copyfile(path, target)
+
+
+def _dump(path):
+    with closing(sqlite3.connect(path)) as database:
+        (number,) = database.execute("PRAGMA user_version").fetchone()
+        return "".join(f"{line}\n" for line in (*database.iterdump(), f"PRAGMA user_version = {number};"))
 
 
 def keep(target):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         rig = stack.enter_context(stand_ins(1))
-        nodes = {name: Daemon(folder / name) for name in ROUTES}
+        nodes = {name: Daemon(folder / name, on_the_processor()) for name in ROUTES}
         for node in nodes.values():
             write_keys(node.home.path)
             stack.callback(node.kill)
@@ -150,7 +190,7 @@ def keep(target):
     wire |= {name: lease[name] for name in ("record", "voucher", "end", "hold", "receipt")}
     wire["ask"] = pack(lease["record"]["ask"]).hex()
     for name, value in {"answers": answers, "wire": wire}.items():
-        (target / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
+        (target / f"{name}.json").write_text(json.dumps(value, indent=1).replace(str(folder), _PLACE) + "\n")
 
 
 if __name__ == "__main__":

@@ -74,6 +74,12 @@ def test_its_homes_open_whole(release, daemon, tmp_path):
     (job, *_) = old["buyer"]["jobs"]
     assert buyer.client.job(job["lease"])["id"] == job["id"]
 
+    for volume in old["buyer"].get("volumes", ()):
+        buyer.run("volumes", "cp", f"{volume['name']}:/", tmp_path / "volume")
+        assert (tmp_path / "volume/link").read_text() == "one\ntwo\n"
+        (saver,) = (each for each in old["buyer"]["jobs"] if each["exit_code"] == 3)
+        assert buyer.run("logs", saver["id"]).stdout == "saved\n"
+
     def granted():
         lines = (tmp_path / "events").read_text().split("\n")[:-1]
         return {event["subject"] for event in map(json.loads, lines) if "granted" in event["type"]}
