@@ -150,7 +150,7 @@ def test_a_descriptor_has_room_for_others_beside_one_key_and_beside_fresh_keys(m
     monkeypatch.setattr(published, "MAX_PUBLISHED", 8)
     flooder = market.seller(*["0.01"] * 20)
     market.crowd(20, "0.02")
-    top = top_of_book(market.book, fresh=market.book.seniority().fresh)
+    top = finish(top_of_book(market.book, is_fresh=market.book.seniority().is_fresh))
     sellers = Counter(load_json(text)["gpumarket"]["seller"] for text in top.offers)
     assert sellers[flooder] == 1 and set(market.honest) < sellers.keys() and sellers.total() == 8
 
@@ -158,7 +158,7 @@ def test_a_descriptor_has_room_for_others_beside_one_key_and_beside_fresh_keys(m
 def test_one_keys_labels_do_not_crowd_out_a_suggestion(market):
     market.seller(*({**offer(), "labels": {f"a{n}.{k}": "1" for k in range(30)}} for n in range(70)))
     market.seller({**offer(), "labels": {"room": "attic"}})
-    misses = explain(market.book.offers(NOW), Request.of({"affinities": ["rooom=attic"]}))
+    misses = finish(explain(market.book.offers(NOW), Request.of({"affinities": ["rooom=attic"]})))
     assert 'Did you mean "room"?' in misses.suggestions[0]
 
 
@@ -167,7 +167,7 @@ def test_fresh_fixed_prices_do_not_lead_a_crowd_of_older_automatic_ones():
     market.crowd(4, {**offer(usd="0.40"), "gpumarket": {"autoPrice": True}})
     market.book.forget(FIRST_SIGHT_MS)
     market.crowd(30, "0.01")
-    going = Going.of(parsed(offer()).gpu, market.book, market.book.seniority().rank)
+    going = finish(Going.of(parsed(offer()).gpu, market.book, market.book.seniority().rank, bool))
     assert (going.anchor, going.usual) == (None, 400_000)
 
 

@@ -12,6 +12,7 @@ from gpumarket.market.ask import Ask
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.prices import card_title, rate_per_card
 from gpumarket.market.seniority import QUORUM, ByRank, Rank, count, leading_rank, medians
+from gpumarket.market.steps import Steps, for_each, in_order
 from gpumarket.records.units import DAY_MS
 
 _STEP_PERCENT = 10  # At a time, so that an ask that is there for a moment cannot drag a price far.
@@ -26,14 +27,17 @@ class Vote(NamedTuple):
     ask: Ask
 
 
-def votes(alike: Iterable[Ask]) -> list[Vote]:
+def votes(alike: Iterable[Ask]) -> Steps[list[Vote]]:
     """Of asks for one card, the one that counts for each seller: its cheapest, and a fixed price if it has one."""
     found: dict[str, Vote] = {}
-    for ask in alike:
+
+    def count_in(ask: Ask) -> None:
         if ask.offer and (rate := rate_per_card(ask.offer, ask.free)):
             vote = Vote(ask.offer.has_auto_price, rate, ask)
             if vote[:2] < found.setdefault(ask.seller, vote)[:2]:
                 found[ask.seller] = vote
+
+    yield from for_each(alike, count_in)
     return [*found.values()]
 
 
@@ -44,13 +48,22 @@ class Going(NamedTuple):
     automatic: ByRank
 
     @classmethod
-    def of(cls, gpu: Gpu, asks: Iterable[Ask], rank_of: Callable[[str], Rank]) -> Self:
-        title, going = card_title(gpu), cls([[] for _ in Rank], [[] for _ in Rank])
-        alike = (ask for ask in asks if ask.offer and card_title(ask.offer.gpu) == title)
-        for vote in sorted(votes(alike), key=attrgetter("rate")):
+    def of(
+        cls, gpu: Gpu, asks: Iterable[Ask], rank_of: Callable[[str], Rank], counts: Callable[[Ask], bool]
+    ) -> Steps[Self]:
+        title, going, alike = card_title(gpu), cls([[] for _ in Rank], [[] for _ in Rank]), list[Ask]()
+
+        def pick(ask: Ask) -> None:
+            if ask.offer and card_title(ask.offer.gpu) == title and counts(ask):
+                alike.append(ask)
+
+        def place(vote: Vote) -> None:
             (going.automatic if vote.is_automatic else going.fixed)[rank_of(vote.ask.seller)].append(
                 vote.rate
             )
+
+        yield from for_each(asks, pick)
+        yield from for_each((yield from in_order((yield from votes(alike)), attrgetter("rate"))), place)
         return going
 
     @property

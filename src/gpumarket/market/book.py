@@ -2,7 +2,7 @@
 
 import heapq
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import StrEnum
 
 from gpumarket.market.ask import MAX_ASK_BYTES, MAX_EARLY_MS, MAX_LIFE_MS, Ask, AskKey
@@ -13,7 +13,7 @@ from gpumarket.market.search.backlog import Backlog
 from gpumarket.market.search.index import Index, Match
 from gpumarket.market.search.request import Request
 from gpumarket.market.seniority import Seniority
-from gpumarket.market.steps import Steps, finish
+from gpumarket.market.steps import ASKS_AT_ONCE, Steps, finish
 
 BUCKETS = 256
 MAX_ASKS = 125_000
@@ -94,8 +94,8 @@ class Book:
         return len(self._entries)
 
     def __iter__(self) -> Iterator[Ask]:
-        """Every current ask, withdrawals too."""
-        return (entry.ask for entry in self._entries.values() if entry.ask)
+        """Every current ask, withdrawals too. The book may change meanwhile."""
+        return (entry.ask for entry in [*self._entries.values()] if entry.ask)
 
     def get(self, key: AskKey) -> Ask | None:
         entry = self._entries.get(key)
@@ -140,9 +140,16 @@ class Book:
             self._schedule(entry, ask.key, ask.expires_ms)
         return Outcome.ACCEPTED
 
-    def expire(self, now_ms: int) -> None:
-        """Drop what has expired. The cost follows what is due, not the size of the book."""
-        while self._due and self._due[0][0] <= now_ms:
+    def sweep(self, now_ms: int) -> Steps[None]:
+        """`expire` and `forget`, however much there is."""
+        while self.expire(now_ms) or self.forget(self._steady_ms):
+            yield
+
+    def expire(self, now_ms: int) -> bool:
+        """Drop what has expired, or one step's worth of it. True if there may be more."""
+        for _ in range(ASKS_AT_ONCE):
+            if not self._due or self._due[0][0] > now_ms:
+                return False
             due_ms, key = heapq.heappop(self._due)
             entry = self._entries.get(key)
             if entry is None or entry.due_ms != due_ms:
@@ -152,12 +159,15 @@ class Book:
                 self._schedule(entry, key, entry.ask.expires_ms)
             elif entry.ask:
                 self._replace(entry, key, None)
+        return True
 
-    def forget(self, steady_ms: int) -> None:
+    def forget(self, steady_ms: int) -> bool:
         """Drop the keys that lapsed long ago. It goes by the steady clock, or else a wall clock that was set
-        forward and back again would let old asks return."""
+        forward and back again would let old asks return. True if there may be more."""
         self._steady_ms = steady_ms
-        while self._lapsed and next(iter(self._lapsed.values())) + REMEMBER_MS <= steady_ms:
+        for _ in range(ASKS_AT_ONCE):
+            if not self._lapsed or next(iter(self._lapsed.values())) + REMEMBER_MS > steady_ms:
+                return False
             key, _ = self._lapsed.popitem(last=False)
             entry = self._entries.pop(key)
             del self._buckets[entry.bucket][key]
@@ -166,6 +176,7 @@ class Book:
             if not self._sellers[key[0]].keys:
                 del self._sellers[key[0]]
                 self._seniority.leave(key[0])
+        return True
 
     def best(
         self,
@@ -180,16 +191,22 @@ class Book:
         """Matching asks, cheapest first, and by seller and offer where prices are equal.
 
         `per_seller` keeps only so many of each seller's cheapest. `sellers` looks at those keys' asks alone."""
-        self.expire(now_ms)
-        is_plain = sellers is None and per_seller is None
+        found = self.at_once(request, now_ms, limit, skip) if sellers is None and per_seller is None else None
+        return (
+            finish(self.search(request, now_ms, limit, skip, per_seller, sellers)) if found is None else found
+        )
+
+    def at_once(
+        self, request: Request, now_ms: int, limit: int | None, skip: Callable[[Ask], bool] | None
+    ) -> list[Match] | None:
+        """`best`, if one look at the index settles it."""
         if (
-            self._index
-            and limit
-            and is_plain
-            and (found := self._index.at_once(request, limit, skip)) is not None
+            self._index is None
+            or not limit
+            or (self._due and self._due[0][0] <= now_ms and self.expire(now_ms))
         ):
-            return found
-        return finish(self.search(request, now_ms, limit, skip, per_seller, sellers))
+            return None
+        return self._index.at_once(request, limit, skip)
 
     def search(
         self,
@@ -201,20 +218,21 @@ class Book:
         sellers: Collection[str] | None = None,
     ) -> Steps[list[Match]]:
         """`best`, in steps."""
-        self.expire(now_ms)
+        yield from self.sweep(now_ms)
         if self._index is None:  # A node that only sells never searches, and is spared the work and memory.
             self._index = Index(self._entries, self.get)
             self._follow(self._index.backlog)
-        return self._index.search(request, limit, skip, per_seller, sellers)
+        return (yield from self._index.search(request, limit, skip, per_seller, sellers))
 
     def offers(self, now_ms: int) -> Iterator[tuple[Offer, Size]]:
-        """What is on sale now, and how much of each is free. A thread may read it, since asks never change."""
-        self.expire(now_ms)
-        return _one_of_each_seller_first(list(self))
+        """What is on sale now, and how much of each is free."""
+        return _one_of_each_seller_first(ask for ask in self if ask.expires_ms > now_ms)
 
     def depth(self, now_ms: int) -> Steps[Depth]:
-        self.expire(now_ms)
-        seniority = self.seniority()
+        yield from self.sweep(now_ms)
+        while self._seniority.review(self._steady_ms):
+            yield
+        seniority = self._seniority
         if self._depth is None:  # As with the index, a node that does not follow the market is spared it.
             depth = Depth(seniority.rank)
             seniority.watcher = depth.rerank
@@ -301,7 +319,7 @@ def is_on_sale(ask: Ask) -> bool:
     return ask.free.cards > 0 and ask.offer is not None and not ask.offer.hidden
 
 
-def _one_of_each_seller_first(asks: list[Ask]) -> Iterator[tuple[Offer, Size]]:
+def _one_of_each_seller_first(asks: Iterable[Ask]) -> Iterator[tuple[Offer, Size]]:
     seen, others = set[str](), []
     for ask in asks:
         if not (ask.offer and is_on_sale(ask)):

@@ -1,11 +1,14 @@
 """The book as the offers of an OpenServer descriptor."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from itertools import chain, islice, zip_longest
+from heapq import heappop, heappush
+from itertools import chain, islice
 from typing import Any, NamedTuple, cast
+
+from msgspec import Struct
 
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.offers.conforming import conform, harmless
@@ -13,6 +16,7 @@ from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.terms import TERMS_KEY
 from gpumarket.market.prices import card_title, rate_per_card
+from gpumarket.market.steps import ASKS_AT_ONCE, Steps, for_each, in_order
 from gpumarket.records.jsontext import dump_json, load_json
 from gpumarket.records.keys import KEY_PREFIX
 from gpumarket.records.money import short_usd
@@ -21,8 +25,14 @@ from gpumarket.records.units import format_instant
 MAX_PUBLISHED = 1000
 MAX_PUBLISHED_CHARACTERS = 2 * 2**20
 _FOR_ONE_SELLER, _FOR_FRESH_KEYS = 0.01, 0.5  # Of the room, while others want it.
+_WRITTEN_AT_ONCE = 16
 
-_Row = tuple[int, AskKey, Ask, Offer]
+
+class _Row(Struct, order=True, gc=False):
+    rate: int
+    key: AskKey  # No two have the same, so the rest is never compared.
+    ask: Ask
+    offer: Offer
 
 
 class Shown(NamedTuple):
@@ -37,20 +47,29 @@ class Top(NamedTuple):
     shown: Mapping[AskKey, Shown]
 
 
-def top_of_book(asks: Iterable[Ask], before: Top | None = None, fresh: Container[str] = ()) -> Top:
+def top_of_book(
+    asks: Iterable[Ask], before: Top | None = None, is_fresh: Callable[[str], bool] = lambda _: False
+) -> Steps[Top]:
     """Every card's cheapest offer, then every card's second, and so on, so that cheap cards crowd out no dear ones."""
-    by_card: defaultdict[str, list[_Row]] = defaultdict(list)
-    for ask in asks:
+    by_card: defaultdict[str, list[_Row]] = defaultdict(list)  # Heaps.
+    sellers_of: defaultdict[str, set[str]] = defaultdict(set)
+
+    def note(ask: Ask) -> None:
         if ask.offer and (rate := rate_per_card(ask.offer, ask.free)) is not None:
-            by_card[card_title(ask.offer.gpu)].append((rate, ask.key, ask, ask.offer))
-    # Known cards come first, so that made-up names cannot use up the room.
-    columns = sorted(
-        map(sorted, by_card.values()),
-        key=lambda c: (not c[0][3].gpu.card.sizes_gb, -len({row[1][0] for row in c}), c[0][:2]),
-    )
-    rows = filter(None, chain.from_iterable(zip_longest(*columns)))
+            heappush(by_card[title := card_title(ask.offer.gpu)], _Row(rate, ask.key, ask, ask.offer))
+            sellers_of[title].add(ask.seller)
+
+    def place(title: str) -> tuple[bool, int, _Row]:
+        """Known cards come first, so that made-up names cannot use up the room."""
+        cheapest = by_card[title][0]
+        return not cheapest.offer.gpu.card.sizes_gb, -len(sellers_of[title]), cheapest
+
+    yield from for_each(asks, note)
+    columns = deque(map(by_card.__getitem__, (yield from in_order([*by_card], place))))
+    out_of = sum(map(len, columns))
     offers, room, shown = [], MAX_PUBLISHED_CHARACTERS, {}
-    for _, _, ask, offer in islice(_within_shares_first(rows, fresh), MAX_PUBLISHED):
+    for row in (yield from _within_shares_first(columns, is_fresh)):
+        ask, offer = row.ask, row.offer
         # An offer's own `updated` stays as it is when cards are leased or freed. A mere refresh changes nothing.
         was, now = before.shown.get(ask.key) if before else None, Shown(offer.text, ask.free, ask.created_ms)
         now = was if was and was[:2] == now[:2] else now
@@ -59,25 +78,32 @@ def top_of_book(asks: Iterable[Ask], before: Top | None = None, fresh: Container
             break
         offers.append(text)
         shown[ask.key] = now
-    return Top(offers, sum(map(len, columns)), shown)
+        if not len(offers) % _WRITTEN_AT_ONCE:
+            yield
+    return Top(offers, out_of, shown)
 
 
-def _within_shares_first(rows: Iterable[_Row], fresh: Container[str]) -> Iterator[_Row]:
+def _within_shares_first(columns: deque[list[_Row]], is_fresh: Callable[[str], bool]) -> Steps[list[_Row]]:
     """Then the other offers of keys within their own share, and last those beyond it."""
-    of_seller, of_fresh = defaultdict[str, float](float), 0.0
-    beyond_fresh, beyond_own = [], []
-    for row in rows:
-        seller, room = row[2].seller, max(1 / MAX_PUBLISHED, len(row[3].text) / MAX_PUBLISHED_CHARACTERS)
+    of_seller, of_fresh, taken = defaultdict[str, float](float), 0.0, 0
+    within, beyond_fresh, beyond_own = list[_Row](), list[_Row](), list[_Row]()
+    while columns and len(within) < MAX_PUBLISHED:
+        row = heappop(column := columns.popleft())
+        if column:
+            columns.append(column)
+        seller, room = row.ask.seller, max(1 / MAX_PUBLISHED, len(row.offer.text) / MAX_PUBLISHED_CHARACTERS)
         is_beyond_own = of_seller[seller] >= _FOR_ONE_SELLER
         of_seller[seller] += room
         if is_beyond_own:
             beyond_own.append(row)
-        elif seller in fresh and of_fresh >= _FOR_FRESH_KEYS:
+        elif is_fresh(seller) and of_fresh >= _FOR_FRESH_KEYS:
             beyond_fresh.append(row)
         else:
-            of_fresh += room * (seller in fresh)
-            yield row
-    yield from chain(beyond_fresh, beyond_own)
+            of_fresh += room * is_fresh(seller)
+            within.append(row)
+        if not (taken := taken + 1) % ASKS_AT_ONCE:
+            yield
+    return [*islice(chain(within, beyond_fresh, beyond_own), MAX_PUBLISHED)]
 
 
 def _published(ask: Ask, offer: Offer, changed_ms: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence, Set
 from enum import IntEnum
 
+from gpumarket.market.steps import ASKS_AT_ONCE
 from gpumarket.records.units import HOUR_MS
 
 SETTLED_AFTER_MS = HOUR_MS
@@ -41,6 +42,9 @@ class Seniority:
             return Rank.KNOWN
         return Rank.SETTLED if seller in self.settled else Rank.FRESH
 
+    def is_fresh(self, seller: str) -> bool:
+        return self.rank(seller) is Rank.FRESH
+
     def arrive(self, seller: str, steady_ms: int) -> None:
         if len(self.settled) + len(self.fresh) < QUORUM:
             self._first_sight_until_ms = steady_ms + FIRST_SIGHT_MS
@@ -53,9 +57,14 @@ class Seniority:
         self.settled.discard(seller)
         self.fresh.pop(seller, None)
 
-    def review(self, steady_ms: int) -> None:
-        known, aged = frozenset(self._read_known()), []
-        while self.fresh and next(iter(self.fresh.values())) + SETTLED_AFTER_MS <= steady_ms:
+    def review(self, steady_ms: int) -> bool:
+        """True if so many have come of age that some are left for the next review."""
+        known, aged = frozenset(self._read_known()), list[str]()
+        while (
+            len(aged) < ASKS_AT_ONCE
+            and self.fresh
+            and next(iter(self.fresh.values())) + SETTLED_AFTER_MS <= steady_ms
+        ):
             aged.append(self.fresh.popitem(last=False)[0])
         before = {seller: self.rank(seller) for seller in (*aged, *(known ^ self.known))}
         self.known = known
@@ -63,6 +72,7 @@ class Seniority:
         for seller, old in before.items():
             if (new := self.rank(seller)) != old:
                 self.watcher(seller, new)
+        return len(aged) == ASKS_AT_ONCE
 
 
 def leading_rank(rates: ByRank) -> Rank:

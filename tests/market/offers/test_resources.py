@@ -6,6 +6,7 @@ from gpumarket.market.book import Book
 from gpumarket.market.search.matching import Quote
 from gpumarket.market.search.misses import explain
 from gpumarket.market.search.request import Request
+from gpumarket.market.steps import finish
 from gpumarket.schema.views import quote_json
 from sim.market import offer
 from tests.support.records import NOW, ask, parsed
@@ -45,5 +46,5 @@ def test_a_request_gets_what_a_job_would(written, asked, gets):
     [({"ram_mb": 65_536}, "at most 3 cards and 48GB of memory"), ({"disk_gb": 21}, "at most 20GB of disk")],
 )
 def test_a_miss_says_what_the_terms_give(asked, told):
-    (nearest,) = explain([(parsed(UNSTATED), None)], Request.of(asked)).nearest
+    (nearest,) = finish(explain([(parsed(UNSTATED), None)], Request.of(asked))).nearest
     assert told in nearest

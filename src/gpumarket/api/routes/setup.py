@@ -8,6 +8,7 @@ from gpumarket.api.idempotency import Repeat, on_repeat
 from gpumarket.api.views.earnings import utc_offset_s
 from gpumarket.lease.lease import Role
 from gpumarket.market.invite import Invite
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.node import Node
 from gpumarket.node.owner.detected import by_model, gpu_of
 from gpumarket.ports.rig import Card, Host
@@ -98,9 +99,9 @@ def add_setup_routes(router: APIRouter, node: Node, control: DaemonControl) -> N
         }
         return answer(shape)
 
-    def found(offer_id: str, cards: list[Card], host: Host) -> FoundCardsJson:
+    async def found(offer_id: str, cards: list[Card], host: Host) -> FoundCardsJson:
         gpu = gpu_of(offer_id, cards, host)
-        going = node.pricer.going(gpu).usual
+        going = (await paced(node.pricer.going(gpu))).usual
         return {
             "gpu": gpu.title,
             "cards": len(cards),
@@ -128,7 +129,9 @@ def add_setup_routes(router: APIRouter, node: Node, control: DaemonControl) -> N
         """The cards of this machine, on sale or not, and what others ask for their like."""
         await node.light_mode.wake()
         survey = await context.rig.survey() if context.rig else None
-        models = [found(*each, survey.host) for each in by_model(survey.cards).items()] if survey else []
+        models = (
+            [await found(*each, survey.host) for each in by_model(survey.cards).items()] if survey else []
+        )
         return answer(HardwareJson(models=models, fee_bps=await node.wallet.fee_bps()))
 
     @router.post("/checkup", response_model=list[CheckJson])

@@ -3,13 +3,13 @@
 import hashlib
 import html
 import json
-from functools import partial
 
 import trio
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
 
 from gpumarket.market.published import Top, top_of_book
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.node import Node
 from gpumarket.records.units import format_instant
 from gpumarket.web.bodies import answer_errors_as_problems
@@ -92,12 +92,11 @@ class WellKnown:
         book = self._node.book
         await self._node.light_mode.wake()
         async with self._lock:
-            book.expire(self._node.context.clock.now_ms())
+            await paced(book.sweep(self._node.context.clock.now_ms()))
             if book.version == self._version or (began := trio.current_time()) < self._fresh_until:
                 return
-            version, seniority = book.version, book.seniority()
-            work = partial(top_of_book, list(book), self._top, seniority.fresh.keys() - seniority.known)
-            before, self._top = self._top, await trio.to_thread.run_sync(work)
+            version, before = book.version, self._top
+            self._top = await paced(top_of_book(book, before, book.seniority().is_fresh))
             if self._top[:2] != before[:2]:  # Also when an offer has gone, or a reader would skip the file.
                 self._updated_ms = max(self._node.context.clock.now_ms(), (self._updated_ms or 0) + 1)
             self._version, self._offers = version, ",\n".join(self._top.offers).encode()

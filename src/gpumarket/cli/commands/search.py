@@ -112,10 +112,11 @@ def search(
     if not matches and catalogs:
         from gpumarket.market.search.misses import explain
         from gpumarket.market.search.request import Request
+        from gpumarket.market.steps import finish
         from gpumarket.schema.views import misses_json
 
         offers = [(offer, None) for catalog in catalogs for offer in catalog.offers]
-        _print_misses(misses_json(explain(offers, Request.of(order))), ", ".join(sources or ()))
+        _print_misses(misses_json(finish(explain(offers, Request.of(order)))), ", ".join(sources or ()))
     return None
 
 

@@ -7,6 +7,7 @@ from math import inf
 
 from gpumarket.market.ask import AskKey
 from gpumarket.market.search.index import Match
+from gpumarket.market.steps import ASKS_AT_ONCE, Steps, finish, for_each
 
 _MOST_VALUES = 16  # Combinations for one offer. It may name many countries.
 _MOST_CONSIDERED, _MOST_GROWN = 128, 16
@@ -16,19 +17,32 @@ Distance = Callable[[Match, Match], float]
 
 def choose_group(
     matches: Iterable[Match], nodes: int, same: Sequence[str] = (), beside: Sequence[Match] = ()
-) -> list[Match]:
+) -> Steps[list[Match]]:
     """The cheapest that make `nodes` together with `beside`, or none. `matches` come in the order preferred.
 
     Each is another seller's, and all share a value of each label in `same`."""
     wanted, taken = nodes - len(beside), {match.ask.seller for match in beside}
     allowed = set.intersection(*(set(_values(match, same)) for match in beside)) if beside else None
     groups: defaultdict[tuple[str, ...], dict[str, Match]] = defaultdict(dict)
-    for match in matches:
+
+    def place(match: Match) -> None:
         for value in _values(match, same) if match.ask.seller not in taken else ():
             if (allowed is None or value in allowed) and len(groups[value]) < wanted:
                 groups[value].setdefault(match.ask.seller, match)
+
+    yield from for_each(matches, place)
     whole = [list(group.values()) for group in groups.values() if len(group) == wanted]
     return min(whole, key=lambda group: sum(match.rate for match in group), default=[])
+
+
+def contenders(
+    ranked: list[Match], nodes: int, same: Sequence[str], beside: Sequence[Match]
+) -> Steps[list[Match]]:
+    """Of a long ranking, those that `choose_close_group` could choose."""
+    if len(ranked) <= ASKS_AT_ONCE:
+        return ranked
+    first, cheapest = ranked[:_MOST_CONSIDERED], (yield from choose_group(ranked, nodes, same, beside))
+    return first + [match for match in cheapest if match not in first]
 
 
 def choose_close_group(
@@ -68,7 +82,7 @@ def choose_close_group(
         return sum(costs[match.ask.key] for match in group) * (1 + max(starmap(apart, pairs)))
 
     firsts = [[]] if beside else [[match] for match in pool[:_MOST_GROWN]]
-    groups = [choose_group(ranked, nodes, same, beside), *map(grown, firsts)]
+    groups = [finish(choose_group(ranked, nodes, same, beside)), *map(grown, firsts)]
     best = min(filter(None, groups), key=cost, default=[])
     return best if best and cost(best) < inf else []
 

@@ -87,13 +87,6 @@ class Index:
     ) -> Steps[list[Match]]:
         """An ask that changes between two steps comes as it was, as it is, or not at all. All others are exact."""
         yield from self.backlog.catch_up()
-        if (
-            limit
-            and sellers is None
-            and per_seller is None
-            and (quick := self.at_once(request, limit, skip)) is not None
-        ):
-            return quick
         if sellers is not None and len(sellers) > ASKS_AT_ONCE:
             skip, sellers = partial(_is_out, sellers, skip), None
         found: dict[AskKey, Match] = {}

@@ -6,13 +6,16 @@ from difflib import get_close_matches
 from itertools import islice
 
 from gpumarket.market.offers.card_table import SIZES_GB
+from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.offers.labels import STANDARD_KEYS
 from gpumarket.market.offers.names import CardName, parse_name
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.resources import disk_gb, supplied
+from gpumarket.market.search.affinity import Affinity
 from gpumarket.market.search.matching import Candidate, Rule, quote, rules
 from gpumarket.market.search.request import Request
+from gpumarket.market.steps import ASKS_AT_ONCE, Steps
 from gpumarket.records.errors import quoted, suggestion
 from gpumarket.records.money import short_usd
 
@@ -30,61 +33,103 @@ class Misses:
     suggestions: list[str]
 
 
-def explain(offers: Iterable[tuple[Offer, Size | None]], request: Request) -> Misses:
-    wanted = rules(request)
-    candidates = [Candidate(offer, free, quote(offer, request)) for offer, free in offers]
-    removed = [0] * len(wanted)
-    only_this: list[list[Candidate]] = [[] for _ in wanted]
-    for candidate in candidates:
-        failed = [at for at, rule in enumerate(wanted) if not rule.holds(candidate)]
-        if failed:
+class _Near:
+    """The offers that fail one rule alone: how many, the cheapest, and the most that any has."""
+
+    def __init__(self) -> None:
+        self.count = self.priced = self.vram_mb = self.disk_gb = 0
+        self.rate: int | None = None
+        self.size = Size(0)
+
+    def add(self, found: Candidate, kind: str, request: Request) -> None:
+        offer, _, priced = found
+        self.count += 1
+        if priced and priced.rate is not None:
+            self.priced += 1
+            self.rate = priced.rate if self.rate is None else min(self.rate, priced.rate)
+        if kind == "size":
+            self.size = Size(*map(max, self.size, supplied(offer, offer.pricing.capacity)))
+        elif kind == "vram":
+            self.vram_mb = max(self.vram_mb, offer.gpu.vram_mb or 0)
+        elif kind == "disk":
+            self.disk_gb = max(self.disk_gb, disk_gb(offer, for_jobs=request.jobs))
+
+
+class _Spellings:
+    """The cards and labels that offers have, from which to guess at a slip."""
+
+    def __init__(self, request: Request) -> None:
+        self.cards: dict[CardName, None] = {}
+        self.unseen = dict(zip(request.models, request.cards, strict=True))  # Models that no offer is of.
+        self.keys: dict[str, object] = {}
+        # For each rule `KEY=VALUE` that no offer meets, the values that its label has.
+        self.values: dict[Affinity, dict[str, None]] = {
+            rule: {} for rule in request.affinities if rule.op == "="
+        }
+        self._gpus: set[Gpu] = set()
+
+    def add(self, offer: Offer) -> None:
+        if (gpu := offer.gpu) not in self._gpus:
+            self._gpus.add(gpu)
+            if len(self.cards) < _MAX_SUGGESTED_FROM:
+                self.cards[gpu.card] = None
+            self.unseen = {
+                name: card for name, card in self.unseen.items() if not card.accepts(gpu.card, gpu.vram_mb)
+            }
+        self.keys.update(offer.labels)
+        for rule, values in [*self.values.items()]:
+            if rule.holds(offer.labels):
+                del self.values[rule]
+            elif len(values) < _MAX_SUGGESTED_FROM:
+                values.update(dict.fromkeys(offer.labels.get(rule.key, ())))
+
+
+def explain(offers: Iterable[tuple[Offer, Size | None]], request: Request) -> Steps[Misses]:
+    wanted, seen, considered = rules(request), _Spellings(request), 0
+    removed, only_this = [0] * len(wanted), [_Near() for _ in wanted]
+    for considered, (offer, free) in enumerate(offers, 1):
+        seen.add(offer)
+        candidate = Candidate(offer, free, quote(offer, request))
+        if failed := [at for at, rule in enumerate(wanted) if not rule.holds(candidate)]:
             removed[failed[0]] += 1
         if len(failed) == 1:
-            only_this[failed[0]].append(candidate)
-    seen = [candidate.offer for candidate in candidates]
-    # The last rules, price and stock, are the easiest to give up, so their misses come first.
-    nearest = [_nearest(rule, near, request) for rule, near in zip(wanted, only_this, strict=True) if near][
-        ::-1
-    ]
+            only_this[failed[0]].add(candidate, wanted[failed[0]].kind, request)
+        if not considered % ASKS_AT_ONCE:
+            yield
+    nearest = [_nearest(rule, near) for rule, near in zip(wanted, only_this, strict=True) if near.count]
     return Misses(
-        considered=len(candidates),
+        considered=considered,
         removed=[(rule.name, count) for rule, count in zip(wanted, removed, strict=True) if count],
-        nearest=nearest[:3],
-        suggestions=[*_model_slips(request, seen), *_label_slips(request, seen)],
+        nearest=nearest[::-1][:3],  # The last rules, price and stock, are the easiest to give up.
+        suggestions=[*_model_slips(seen), *_label_slips(request, seen)],
     )
 
 
-def _nearest(rule: Rule, near: list[Candidate], request: Request) -> str:
+def _nearest(rule: Rule, near: _Near) -> str:
     """A sentence about the offers that fail this rule alone."""
-    rates = [found.quote.rate for found in near if found.quote and found.quote.rate is not None]
-    price = f" at {short_usd(min(rates))} and up" if rates else ""
-    count = len(rates) if rule.kind == "price" and rates else len(near)
+    price = "" if near.rate is None else f" at {short_usd(near.rate)} and up"
+    count = near.priced if rule.kind == "price" and near.priced else near.count
     lead = f"{count} match" + ("es" if count == 1 else "")
     if rule.kind == "price":
         return f"{lead}{price or ', but with no hourly price in USD'}."
     if rule.kind == "stock":
         return f"{lead}{price}, but not known to be in stock at that size."
     if rule.kind == "size":
-        sizes = (supplied(found.offer, found.offer.pricing.capacity) for found in near)
-        most = Size(*map(max, zip(*sizes, strict=True)))
+        most = near.size
         parts = [f"{most.cards} card" + ("s" if most.cards > 1 else "")]
         parts += [f"{most.vcpu} processors"] if "--vcpu" in rule.name else []
         parts += [f"{most.ram_mb * 10 // 1024 / 10:g}GB of memory"] if "--ram" in rule.name else []
         return f"{lead} with at most {' and '.join(parts)}."
-    if rule.kind == "vram" and (vram_mb := max(found.offer.gpu.vram_mb or 0 for found in near)):
-        return f"{lead} with at most {vram_mb / 1024:g}GB,{price}.".replace(",.", ".")
-    if rule.kind == "disk" and (
-        most_gb := max(disk_gb(found.offer, for_jobs=request.jobs) for found in near)
-    ):
-        return f"{lead} with at most {most_gb}GB of disk,{price}.".replace(",.", ".")
+    if near.vram_mb:
+        return f"{lead} with at most {near.vram_mb / 1024:g}GB,{price}.".replace(",.", ".")
+    if near.disk_gb:
+        return f"{lead} with at most {near.disk_gb}GB of disk,{price}.".replace(",.", ".")
     return f"{lead} without {rule.name},{price}.".replace(",.", ".")
 
 
-def _model_slips(request: Request, offers: list[Offer]) -> Iterator[str]:
-    cards = list(dict.fromkeys(offer.gpu.card for offer in offers))[:_MAX_SUGGESTED_FROM]
-    for model, asked in zip(request.models, request.cards, strict=True):
-        if any(asked.accepts(offer.gpu.card, offer.gpu.vram_mb) for offer in offers):
-            continue
+def _model_slips(seen: _Spellings) -> Iterator[str]:
+    cards = [*seen.cards]
+    for model, asked in seen.unseen.items():
         # Relatives on sale are the best guess. A real card that nobody sells is no slip.
         relatives = dict.fromkeys(card.title for card in cards if asked.chip and card.chip == asked.chip)
         guesses = sorted([*relatives][:3])
@@ -107,8 +152,8 @@ def _spelt_alike(model: str, asked: CardName, cards: list[CardName]) -> list[str
     return []
 
 
-def _label_slips(request: Request, offers: list[Offer]) -> Iterator[str]:
-    keys = dict.fromkeys(key for offer in offers for key in offer.labels)
+def _label_slips(request: Request, seen: _Spellings) -> Iterator[str]:
+    keys = seen.keys
     for affinity in request.affinities:
         key = affinity.key
         if key not in keys:
@@ -116,7 +161,5 @@ def _label_slips(request: Request, offers: list[Offer]) -> Iterator[str]:
             longer = [other for other in known if key in other.split(".")]
             guess = f" Did you mean {quoted(longer[0])}?" if longer and key not in known else ""
             yield f"No offer has the label {quoted(key)}.{guess or ('' if key in known else suggestion(key, known))}"
-        elif affinity.op == "=" and not any(affinity.holds(offer.labels) for offer in offers):
-            values = dict.fromkeys(value for offer in offers for value in offer.labels.get(key, ()))
-            if guess := suggestion(affinity.value, sorted(islice(values, _MAX_SUGGESTED_FROM))):
-                yield f"No offer has {affinity}.{guess}"
+        elif guess := suggestion(affinity.value, sorted(seen.values.get(affinity, ()))):
+            yield f"No offer has {affinity}.{guess}"

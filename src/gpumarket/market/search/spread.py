@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.search.index import ORDER, Match
-from gpumarket.market.seniority import Rank, Seniority
+from gpumarket.market.seniority import Seniority
 
 # Each is one part in so many of a page.
 _FOR_ONE_SELLER = 10
@@ -49,9 +49,7 @@ async def spread(find: Find, limit: int, seniority: Seniority) -> Page:
         if len(fresh) > len(seniority.settled):  # Whichever looks at fewer asks.
             fill(await find(rows, per_seller=share, sellers=seniority.settled | seniority.known), rows)
         else:
-            fill(
-                await find(rows, lambda ask: seniority.rank(ask.seller) is Rank.FRESH, per_seller=share), rows
-            )
+            fill(await find(rows, lambda ask: seniority.is_fresh(ask.seller), per_seller=share), rows)
     fill(await find(limit, per_seller=share), limit)
 
     on_page = {seller for seller, _ in page}

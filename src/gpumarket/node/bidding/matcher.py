@@ -17,7 +17,9 @@ from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.messages import Refusal
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.book import Book, is_on_sale
+from gpumarket.market.search.groups import contenders
 from gpumarket.market.search.index import Match
+from gpumarket.market.steps import Steps, in_order
 from gpumarket.node.bidding.fill_attempt import FillAttempt, OnFailure, Substitute
 from gpumarket.node.bidding.link_memory import Misses
 from gpumarket.node.bidding.live_bids import FAILED, LiveBids
@@ -33,6 +35,7 @@ from gpumarket.node.buyer.race import STALE_BOOK, Failure, in_words
 from gpumarket.node.buyer.shortlist import Shortlist
 from gpumarket.node.core.faults import Faults
 from gpumarket.node.core.journal import Journal
+from gpumarket.node.core.pacing import paced
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import Identity, short_id
@@ -200,7 +203,7 @@ class Matcher:
         if not matches and (unmet := await self._placer.why_not(resting.bid, misses)):
             resting.waiting = Ending("no_match", unmet)
         elif matches and not resting.bid.is_urgent:
-            marks = earmarks.marks(self._clock.now_ms())
+            marks = await paced(earmarks.marks(self._clock.now_ms()))
             if first := next((marks[each.ask.key] for each in matches if each.ask.key in marks), None):
                 matches = await self._choose(resting, marks)
                 which = f"the bid {first.id[:8]}" if resting.bid.token in (None, first.token) else "a bid"
@@ -247,10 +250,15 @@ class Matcher:
             # One that has just changed goes to the bids ahead first.
             return ask.key in self._busy or ask.key in self._changed or ask.key in marks
 
-        def pick(ranked: list[Match]) -> list[Match]:
-            ranked.sort(key=lambda each: (crowds[each.ask.seller], self._backoff.is_recent(each.ask.seller)))
+        def pick(ranked: list[Match]) -> Steps[list[Match]]:
+            ranked = yield from in_order(
+                ranked, lambda each: (crowds[each.ask.seller], self._backoff.is_recent(each.ask.seller))
+            )
             if bid.order.nodes == 1:
                 return ranked[:1]
+            ranked = yield from contenders(
+                ranked, len(beside) + 1 if beside else bid.wanted, bid.order.same, beside
+            )
             return self._placer.pick(bid, resting.misses, ranked, beside)
 
         async def among(is_out: Skip) -> list[Match]:

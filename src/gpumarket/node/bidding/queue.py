@@ -14,6 +14,7 @@ from gpumarket.market.book import Book
 from gpumarket.market.search.groups import choose_group
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.matching import Candidate, match, quote, rules
+from gpumarket.market.steps import Steps
 from gpumarket.node.bidding.link_memory import Misses
 from gpumarket.node.buyer.shortlist import Shortlist
 
@@ -122,18 +123,19 @@ class Earmarks:
         if not large.is_trying:
             self.passed.append(large)
 
-    def marks(self, now_ms: int) -> dict[AskKey, Bid]:
+    def marks(self, now_ms: int) -> Steps[dict[AskKey, Bid]]:
         if self.passed and self._own is None:
             self._own = Counter()
             for lease in self._leases():
                 self._own[lease.agreement.seller, lease.agreement.offer_id] += lease.agreement.size.cards
         for resting in self.passed if self._own else ():
             if resting.waiting is None or resting.waiting.reason == "yielding":
-                self._marks |= {each.ask.key: resting.bid for each in self._wanted(resting, now_ms)}
+                wanted = yield from self._wanted(resting, now_ms)
+                self._marks |= {each.ask.key: resting.bid for each in wanted}
         self.passed.clear()
         return self._marks
 
-    def _wanted(self, resting: RestingBid, now_ms: int) -> list[Match]:
+    def _wanted(self, resting: RestingBid, now_ms: int) -> Steps[list[Match]]:
         request, order, soon = resting.request, resting.bid.order, []
 
         def is_out(ask: Ask) -> bool:
@@ -148,5 +150,5 @@ class Earmarks:
         if not soon:
             return []
         soon.sort(key=lambda each: (each.size.cards - each.ask.free.cards, each.ask.key))
-        free = self._book.best(request, now_ms, None if order.same else 4 * order.nodes, is_out)
-        return choose_group([*free, *soon], resting.bid.wanted, order.same)
+        free = yield from self._book.search(request, now_ms, None if order.same else 4 * order.nodes, is_out)
+        return (yield from choose_group([*free, *soon], resting.bid.wanted, order.same))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
 from random import Random
 from statistics import median
 
@@ -10,9 +11,11 @@ from attrs import define
 from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request
+from gpumarket.market.steps import ASKS_AT_ONCE, Steps, for_each, in_order
 from gpumarket.node.buyer.card_proofs import CardProofs
 from gpumarket.node.buyer.preference import Estimate, Preference, Suspicion
 from gpumarket.node.buyer.shortlist import Shortlist
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.core.standings import Standings
 from gpumarket.ports.clock import Clock
 from gpumarket.records.units import DAY_MS
@@ -25,11 +28,12 @@ LEAP_AFTER = 64  # and with none of those, it is drawn from ever more of the che
 
 _SHORTLIST, _DRAWN_FROM, _MOST_LEAPT = 64, 256, 4096
 _OFFERS_EACH = 4
+_ESTIMATES_AT_ONCE = 256
 _LONG_WINDOW_MS = 1_800_000
 _MOST_SPEED = 4  # Times that of the typical card. Few jobs wait for arithmetic alone.
 
 Skip = Callable[[Ask], bool]
-Pick = Callable[[list[Match]], list[Match]]
+Pick = Callable[[list[Match]], Steps[list[Match]]]
 
 
 @define(eq=False, slots=False)
@@ -50,11 +54,11 @@ class Chooser:
         skip: Skip,
         preference: Preference | None,
         failed: Collection[str],
-        pick: Pick = lambda ranked: ranked[:1],
+        pick: Pick | None = None,
         *,
         from_all: bool = False,
     ) -> list[Match]:
-        """What `pick` first finds in ever longer rankings. `failed` are the sellers that this order has lost."""
+        """The first, or what `pick` first finds in ever longer rankings. This order has lost `failed` sellers."""
         preference = None if request.by_price else preference
         suspects = preference.suspects if preference else {}
         failed = () if request.by_price else {*failed, *(preference.false_starts if preference else ())}
@@ -76,11 +80,12 @@ class Chooser:
             for limit in (None,) if from_all else (most, None):
                 found = await self._shortlist.preferred(request, limit, is_out, favourites, each)
                 # At random among equals, so that buyers do not all run at the same seller.
-                self._random.shuffle(found)
+                await paced(self._shuffle(found))
                 ranked = await self._ranked(found, preference)
                 if strangers >= DRAW_AFTER:
                     self._draw(ranked, leap)
-                if chosen := pick(sorted(ranked, key=lambda match: is_last(match.ask))):
+                ranked = await paced(in_order(ranked, lambda match: is_last(match.ask)))
+                if chosen := await paced(pick(ranked)) if pick else ranked[:1]:
                     return chosen
                 if len(found) < most:
                     break
@@ -93,8 +98,10 @@ class Chooser:
         most, each = (limit + _DRAWN_FROM, _OFFERS_EACH) if limit else (None, None)
         found = await self._shortlist.preferred(request, most, lambda _: False, self._favourites(None), each)
         await self._standings.refresh(match.ask.seller for match in found)
-        estimates = self._estimates(found, Preference())
-        found.sort(key=lambda match: (self.is_last(match.ask), estimates[match.ask.key].cost))
+        estimates = await paced(self._estimates(found, Preference()))
+        found = await paced(
+            in_order(found, lambda each: (self.is_last(each.ask), estimates[each.ask.key].cost))
+        )
         return found[:limit], estimates
 
     async def has_other(self, request: Request, sellers: Collection[str]) -> bool:
@@ -117,41 +124,54 @@ class Chooser:
     async def _ranked(self, matches: Sequence[Match], preference: Preference | None) -> list[Match]:
         """Equals keep their order."""
         if preference is None:
-            return sorted(matches, key=lambda match: match.rate)
+            return await paced(in_order(matches, attrgetter("rate")))
         if len(matches) > 1:
             await self._standings.refresh(match.ask.seller for match in matches[: _DRAWN_FROM + _SHORTLIST])
-        estimates = self._estimates(matches, preference)
-        ranked = sorted(
+        return await paced(self._by_preference(matches, preference))
+
+    def _by_preference(self, matches: Sequence[Match], preference: Preference) -> Steps[list[Match]]:
+        estimates, by_seller = (yield from self._estimates(matches, preference)), dict[str, Estimate]()
+        ranked = yield from in_order(
             matches,
-            key=lambda match: ((each := estimates[match.ask.key]).cost, -each.saved_ms, sum(each.outlook)),
+            lambda match: ((each := estimates[match.ask.key]).cost, -each.saved_ms, sum(each.outlook)),
         )
-        preference.estimates = {match.ask.seller: estimates[match.ask.key] for match in reversed(ranked)}
-        preference.cheapest = estimates[min(ranked, key=lambda match: match.rate).ask.key] if ranked else None
+        yield from for_each(
+            ranked, lambda match: by_seller.setdefault(match.ask.seller, estimates[match.ask.key])
+        )
+        preference.estimates = by_seller
+        preference.cheapest = estimates[min(ranked, key=attrgetter("rate")).ask.key] if ranked else None
         return ranked
 
-    def _estimates(self, matches: Sequence[Match], preference: Preference) -> dict[AskKey, Estimate]:
-        preference.cheapest_rate = min((match.rate for match in matches), default=0)
-        outlook = self._standings.outlook
-        return {
-            match.ask.key: preference.estimate(match, outlook(match.ask.seller, match.rate), speed)
-            for match, speed in zip(matches, self._speeds(matches), strict=True)
-        }
-
-    def _speeds(self, matches: Sequence[Match]) -> list[float]:
+    def _estimates(self, matches: Sequence[Match], preference: Preference) -> Steps[dict[AskKey, Estimate]]:
         """A card with no proof is taken for a typical one of its model, or else of all that have one."""
-        shown = [
-            proof.gflops if (proof := self._proofs.of(each.ask)) and proof.passed else None
-            for each in matches
-        ]
-        by_model: defaultdict[str, list[float]] = defaultdict(list)
-        for match, gflops in zip(matches, shown, strict=True):
-            by_model[match.offer.gpu.title] += [gflops] if gflops else []
-        typical = median([gflops for gflops in shown if gflops] or [1])
-        of_model = {title: median(all_gflops or [typical]) for title, all_gflops in by_model.items()}
-        return [
-            min(max((gflops or of_model[match.offer.gpu.title]) / typical, 1 / _MOST_SPEED), _MOST_SPEED)
-            for match, gflops in zip(matches, shown, strict=True)
-        ]
+        preference.cheapest_rate = min(map(attrgetter("rate"), matches), default=0)
+        shown, by_model = dict[AskKey, float](), defaultdict[str, list[float]](list)
+        estimates: dict[AskKey, Estimate] = {}
+
+        def note(match: Match) -> None:
+            if (proof := self._proofs.of(match.ask)) and proof.passed and proof.gflops:
+                shown[match.ask.key] = proof.gflops
+                by_model[match.offer.gpu.title].append(proof.gflops)
+
+        def estimate(match: Match) -> None:
+            gflops = shown.get(match.ask.key) or of_model.get(match.offer.gpu.title, typical)
+            speed = min(max(gflops / typical, 1 / _MOST_SPEED), _MOST_SPEED)
+            outlook = self._standings.outlook(match.ask.seller, match.rate)
+            estimates[match.ask.key] = preference.estimate(match, outlook, speed)
+
+        yield from for_each(matches, note)
+        typical = median(shown.values() or [1])
+        of_model = {title: median(all_gflops) for title, all_gflops in by_model.items()}
+        yield from for_each(matches, estimate, _ESTIMATES_AT_ONCE)
+        return estimates
+
+    def _shuffle(self, matches: list[Match]) -> Steps[None]:
+        """Each step's worth among themselves. They come by price, so equals are together."""
+        for at in range(0, len(matches), ASKS_AT_ONCE):
+            if at:
+                yield
+            self._random.shuffle(some := matches[at : at + ASKS_AT_ONCE])
+            matches[at : at + ASKS_AT_ONCE] = some
 
     def _favourites(self, preference: Preference | None) -> set[str]:
         """They may be worth more than cheaper ones."""
@@ -159,5 +179,7 @@ class Chooser:
 
     def _draw(self, ranked: list[Match], leap: int) -> None:
         """So a new honest seller gets its turn, however many liars are cheaper."""
-        known = next((at for at, each in enumerate(ranked) if self._is_known(each.ask.seller)), leap)
+        known = next(
+            (at for at, each in enumerate(ranked[: 2 * _MOST_LEAPT]) if self._is_known(each.ask.seller)), leap
+        )
         ranked[:known] = self._random.sample(ranked[:known], len(ranked[:known]))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
-from functools import partial
 
 import trio
 from attrs import define
@@ -13,7 +12,7 @@ from gpumarket.market.book import Book
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.misses import Misses, explain
 from gpumarket.market.search.request import Request
-from gpumarket.node.core.pacing import paced
+from gpumarket.node.core.pacing import paced, rest
 from gpumarket.node.core.standings import Standings
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.hub import MAX_BATCH, HubConnection
@@ -67,16 +66,18 @@ class Shortlist:
         await self._make_book_whole()
         if sellers is None and request.sellers:
             sellers = request.sellers
-        search = partial(
-            self._book.search, request, self._clock.now_ms(), per_seller=per_seller, sellers=sellers
-        )
-        if request.min_reliability is None:
-            return await paced(search(limit, is_out))
-        matches, found = await paced(search(None, is_out)), list[Match]()
+        now_ms, is_picky = self._clock.now_ms(), request.min_reliability is not None
+        is_plain = sellers is None and per_seller is None and not is_picky
+        if is_plain and (found := self._book.at_once(request, now_ms, limit, is_out)) is not None:
+            return found
+        search = self._book.search(request, now_ms, None if is_picky else limit, is_out, per_seller, sellers)
+        matches, found = await paced(search), list[Match]()
+        if not is_picky:
+            return matches
         for at in range(0, len(matches), MAX_BATCH):
             some = matches[at : at + MAX_BATCH]
             await self._standings.refresh(match.ask.seller for match in some)
-            await trio.lowlevel.checkpoint()
+            await (rest() if at else trio.lowlevel.checkpoint())
             found += [match for match in some if self._is_reliable(match.ask, request)]
             if limit and len(found) >= limit:
                 break
@@ -101,14 +102,15 @@ class Shortlist:
 
     async def explain(self, request: Request) -> Misses:
         await self._make_book_whole()
-        now_ms = self._clock.now_ms()
-        hidden = Counter(
-            self._obstacle(match.ask, request)
-            or (None if self._is_reliable(match.ask, request) else "--min-reliability")
-            for match in self._book.best(request, now_ms)
-        )
-        # This reads the whole book, which must not hold up vouchers. Offers never change, so a thread may.
-        misses = await trio.to_thread.run_sync(explain, self._book.offers(now_ms), request)
+        now_ms, hidden = self._clock.now_ms(), Counter[str | None]()
+
+        def count(ask: Ask) -> bool:
+            obstacle = self._obstacle(ask, request)
+            hidden[obstacle or (None if self._is_reliable(ask, request) else "--min-reliability")] += 1
+            return True
+
+        await paced(self._book.search(request, now_ms, skip=count))
+        misses = await paced(explain(self._book.offers(now_ms), request))
         removed = [(rule, hidden[rule]) for rule in _ADVICE if hidden[rule]]
         told = [
             f"{n} {'matches, but is' if n == 1 else 'match, but are'} {_ADVICE[rule]}" for rule, n in removed

@@ -14,16 +14,21 @@ _REST_S = 0.001
 _turn = trio.lowlevel.RunVar[trio.StrictFIFOLock | None]("turn", None)
 
 
+async def rest() -> None:
+    """Between two steps. All long work takes turns, so that much of it delays a call no more than one does."""
+    if (turn := _turn.get()) is None:
+        _turn.set(turn := trio.StrictFIFOLock())
+    async with turn:
+        await trio.sleep(_REST_S)
+
+
 async def paced(steps: Steps[T]) -> T:
-    """The first step runs at once. Then all long work takes turns, so that much of it delays no more than one."""
+    """The first step runs at once, so short work never waits."""
     try:
         next(steps)
-        if (turn := _turn.get()) is None:
-            _turn.set(turn := trio.StrictFIFOLock())
         while True:
-            async with turn:
-                await trio.sleep(_REST_S)
-                next(steps)
+            await rest()
+            next(steps)
     except StopIteration as done:
         result: T = done.value
         return result

@@ -4,13 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from random import Random
 
+import trio
 from attrs import define
 
 from gpumarket.market.ask import Ask
 from gpumarket.market.auto_price import votes
 from gpumarket.market.book import is_on_sale
 from gpumarket.market.prices import card_title
-from gpumarket.market.seniority import QUORUM, Rank
+from gpumarket.market.seniority import QUORUM
+from gpumarket.market.steps import Steps, for_each
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.gossip.fanout import MAX_ASKS_PER_MESSAGE
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.ports.clock import Clock
@@ -40,6 +43,7 @@ class AskForwarder:
         self._by_title: dict[str, list[Ask]] = {}
         self._voters: dict[str, tuple[list[Ask], list[Ask]]] = {}  # Of the titles that were asked for.
         self._sorted_until_ms = 0
+        self._sorting = trio.Lock()
 
     async def answer(self, peer: str, data: bytes) -> bytes:
         feed = self._feed
@@ -57,19 +61,13 @@ class AskForwarder:
             return join_list([pack({"refused": "busy"})])
         held = feed.book.get((peer, offer_id or ""))
         facts = {"nowMs": self._clock.now_ms(), "asks": feed.book.current, "stays": self._stays()}
-        return join_list([pack({**facts, "seq": held.seq if held else None}), *self._sample(title)])
+        return join_list([pack({**facts, "seq": held.seq if held else None}), *await self._sample(title)])
 
-    def _sample(self, title: str | None) -> list[bytes]:
+    async def _sample(self, title: str | None) -> list[bytes]:
         if title is None:
             return []
-        if (steady_ms := self._clock.steady_ms()) >= self._sorted_until_ms:
-            self._by_title, self._sorted_until_ms = defaultdict(list), steady_ms + _SORT_EVERY_MS
-            for ask in self._feed.book:
-                if ask.offer and is_on_sale(ask):
-                    self._by_title[card_title(ask.offer.gpu)].append(ask)
-            self._voters = {}
-        if title in self._by_title:
-            self._voters[title] = self._one_of_each(self._by_title.pop(title))
+        async with self._sorting:
+            await paced(self._sort(title))
         (older, fresh), room = self._voters.get(title, ([], [])), MAX_GOSSIP_BYTES
         # Fresh keys have the weight in a sample that they have in a median, and come last in case it is cut.
         most_fresh = (
@@ -80,8 +78,20 @@ class AskForwarder:
         current = filter(None, (self._feed.book.get(ask.key) for ask in chosen))
         return [ask.packed for ask in current if (room := room - ask.size) >= 0]
 
-    def _one_of_each(self, alike: list[Ask]) -> tuple[list[Ask], list[Ask]]:
-        """Of the sellers with a history, and of the fresh keys."""
-        rank_of, asks = self._feed.book.seniority().rank, [vote.ask for vote in votes(alike)]
-        fresh = [ask for ask in asks if rank_of(ask.seller) is Rank.FRESH]
-        return [ask for ask in asks if rank_of(ask.seller) is not Rank.FRESH], fresh
+    def _sort(self, title: str) -> Steps[None]:
+        """One ask of each seller of this card: of those with a history, and of the fresh keys."""
+        book, by_title = self._feed.book, defaultdict[str, list[Ask]](list)
+
+        def place(ask: Ask) -> None:
+            if ask.offer and is_on_sale(ask):
+                by_title[card_title(ask.offer.gpu)].append(ask)
+
+        if (steady_ms := self._clock.steady_ms()) >= self._sorted_until_ms:
+            yield from for_each(book, place)
+            self._by_title, self._voters, self._sorted_until_ms = by_title, {}, steady_ms + _SORT_EVERY_MS
+        if title in self._by_title:
+            is_fresh, voters = book.seniority().is_fresh, (list[Ask](), list[Ask]())
+            found = yield from votes(self._by_title[title])
+            yield from for_each(found, lambda vote: voters[is_fresh(vote.ask.seller)].append(vote.ask))
+            self._voters[title] = voters
+            del self._by_title[title]

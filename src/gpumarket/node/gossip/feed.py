@@ -13,6 +13,7 @@ from gpumarket.market.ask import Ask, BadAsk, read_asks
 from gpumarket.market.book import Book, Outcome
 from gpumarket.market.interest import Interest
 from gpumarket.market.refresh import Refresh, expand, is_refresh_of, read_refreshes, shortened
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.gossip.fanout import (
     GATHER_MS,
     MAX_ASKS_PER_MESSAGE,
@@ -155,7 +156,7 @@ class Feed:
                 }
             self._wake_ms = min(steady_ms + 10_000, self._flush_ms, self._fanout.due_ms)
             await self._alarm.sleep(self._wake_ms - steady_ms)
-            self.book.expire(clock.now_ms())
+            await paced(self.book.sweep(clock.now_ms()))
             if clock.steady_ms() >= self._flush_ms:
                 await self.flush(publish)
             elif clock.steady_ms() >= self._fanout.due_ms:

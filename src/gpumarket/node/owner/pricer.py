@@ -7,11 +7,14 @@ from typing import NamedTuple, Self
 
 from attrs import define
 
+from gpumarket.market.ask import Ask
 from gpumarket.market.auto_price import Going, Tether, electricity_rate, next_rate, yielding_floor
 from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.prices import rate_per_card
+from gpumarket.market.steps import Steps, finish
+from gpumarket.node.core.pacing import paced
 from gpumarket.node.core.standings import Standings
 from gpumarket.node.seller.listings import Listings
 from gpumarket.ports.clock import Clock
@@ -93,7 +96,7 @@ class Pricer:
             if order.fixed < (floor or 0):
                 raise BadInput(f"the price of {short_usd(order.fixed)} is under {source}.")
             return FirstPrice(order.fixed, None, "fixed")
-        usual = self.going(gpu).usual
+        usual = finish(self.going(gpu)).usual
         if usual is None and not floor:
             raise BadInput(
                 f"nobody else sells a {gpu.model} here, so there is no price to follow. Give --price USD for one "
@@ -121,24 +124,29 @@ class Pricer:
             following = [offer for offer in self._listings.listed() if offer.has_auto_price]
             self.held = {offer.id: self.held[offer.id] for offer in following if offer.id in self.held}
             for offer in following:
+                going = await paced(self.going(offer.gpu))
                 try:
-                    self._follow(offer)
+                    if offer in self._listings.listed():  # Its owner may have changed it meanwhile.
+                        self._follow(offer, going)
                 except (StoreError, BadInput) as error:
                     log.warning("the offer %r keeps its price: %s", offer.id, error)
 
-    def going(self, gpu: Gpu) -> Going:
+    def going(self, gpu: Gpu) -> Steps[Going]:
         """Among other sellers who are paid in the same money, and are not blocked."""
-        self._book.expire(self._clock.now_ms())
         ignored = {self._identity.key, *self._standings.blocked}
-        others = (ask for ask in self._book if is_on_sale(ask) and ask.seller not in ignored)
-        payable = (ask for ask in others if (self._hub.key in ask.hubs if self._hub else not ask.hubs))
-        return Going.of(gpu, payable, self._book.seniority().rank)
 
-    def _follow(self, offer: Offer) -> None:
+        def counts(ask: Ask) -> bool:
+            is_payable = self._hub.key in ask.hubs if self._hub else not ask.hubs
+            return is_payable and is_on_sale(ask) and ask.seller not in ignored
+
+        yield from self._book.sweep(self._clock.now_ms())
+        return (yield from Going.of(gpu, self._book, self._book.seniority().rank, counts))
+
+    def _follow(self, offer: Offer, going: Going) -> None:
         rules, rate = self._listings.rules(offer.id), rate_per_card(offer, None)
         if rules.floor is None or rate is None:
             return
-        going, now_ms = self.going(offer.gpu), self._clock.now_ms()
+        now_ms = self._clock.now_ms()
         floor = rules.floor if rules.is_floor_typed else yielding_floor(rate, rules.floor, going)
         tether = self._tether(offer.id, rate).at(rate, now_ms)
         new = next_rate(rate, floor, going)
