@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.cards",
     "tests.support.internet",
     "tests.support.launches",
+    "tests.support.postgres",
     "tests.support.released",
 ]
 

@@ -44,13 +44,13 @@ def measure_redemption(leases: int, rounds: int) -> Json:
         assert bare.stdout
         operator, bare_url = stack.enter_context(closing(HubClient.of(home))), bare.stdout.readline().strip()
         hub = operator.status()
-        held = [_lease(number, hub["key"]) for number in range(leases)]
+        held = [signed_lease(number, hub["key"]) for number in range(leases)]
         for buyer, _ in held:
             operator.credit(buyer.key, "100.000000", buyer.key)
         _rate(hub["url"], "/holds", [lease.record.to_json() for _, lease in held], b"coversUsd")
         rates: dict[str, list[float]] = {"bare": [], "single": [], "batched": []}
         for turn in range(rounds):
-            single, listed = ([_claim(*pair, (2 * turn + n) * _STEP_MS) for pair in held] for n in (1, 2))
+            single, listed = ([claim_for(*pair, (2 * turn + n) * _STEP_MS) for pair in held] for n in (1, 2))
             signed = [_bare(buyer, claim) for (buyer, _), claim in zip(held, single, strict=True)]
             batches = [listed[at : at + _BATCH] for at in range(0, leases, _BATCH)]
             rates["bare"].append(_rate(bare_url, "/vouchers", signed))
@@ -67,9 +67,13 @@ def measure_redemption(leases: int, rounds: int) -> Json:
     }
 
 
-def _lease(number: int, hub: str) -> tuple[Identity, Agreement]:
+def party(role: str, number: int) -> Identity:
+    return Identity(f"{role} {number}".encode().ljust(32))
+
+
+def signed_lease(number: int, hub: str, buyer: int | None = None) -> tuple[Identity, Agreement]:
     """A micro-dollar a millisecond. It is dated five minutes back, so that its vouchers' time has passed."""
-    buyer, seller = (Identity(f"{role} {number}".encode().ljust(32)) for role in ("buyer", "seller"))
+    payer, seller = party("buyer", number if buyer is None else buyer), party("seller", number)
     then_ms, text = time.time_ns() // 10**6 - 300_000, dump_json(offer(usd="3.6"))
     ask = write_ask(
         seller,
@@ -82,11 +86,11 @@ def _lease(number: int, hub: str) -> tuple[Identity, Agreement]:
         addrs=[],
     )
     assert ask.offer
-    lease = Agreement.propose(buyer, Match(3_600_000, Size(1), ask, ask.offer), Limits(), then_ms, "n", hub)
-    return buyer, Agreement.read(lease.record.signed_by(seller))
+    lease = Agreement.propose(payer, Match(3_600_000, Size(1), ask, ask.offer), Limits(), then_ms, "n", hub)
+    return payer, Agreement.read(lease.record.signed_by(seller))
 
 
-def _claim(buyer: Identity, lease: Agreement, total_ms: int) -> Json:
+def claim_for(buyer: Identity, lease: Agreement, total_ms: int) -> Json:
     return {"voucher": Voucher.write(buyer, lease, total_ms, total_ms).record.to_json(), "servedMs": total_ms}
 
 

@@ -5,7 +5,6 @@ import json
 import pytest
 import trio
 
-from gpumarket.hub.audit import audit
 from gpumarket.hub.cash_outs import MAX_WAITING
 from gpumarket.lease.hub.hub_record import CashOut
 from gpumarket.lease.hub.payout import write_withdrawal
@@ -22,9 +21,9 @@ def asking(amount, nonce="n", who=SELLER):
 
 
 @pytest.fixture
-def desk():
+def desk(empty):
     """The seller was granted 50,000 micro-dollars, and has earned 9,000 after the fee."""
-    made = Desk(fee_bps=1000)
+    made = Desk(empty(), fee_bps=1000)
     made.hub.passes.credit(SELLER.key, 50_000, "welcome")
     lease = made.open()
     made.now += 10_000
@@ -50,7 +49,7 @@ def test_a_cash_out_is_set_aside_once_and_paid_once(desk):
     with pytest.raises(CannotDo, match="paid already"):
         desk.hub.cash_outs.decide(asked["id"], False, None)
     assert desk.hub.answer(Call.WITHDRAW, asking(6000))["state"] == "sent" and not waiting(desk)
-    assert desk.has(SELLER) == (53_000, 0) and audit(desk.sql.connection).totals["paid_out"] == 6000
+    assert desk.has(SELLER) == (53_000, 0) and desk.audit().totals["paid_out"] == 6000
     assert desk.hub.books.summary(SELLER.key) == (50_000, 9000, 0, 6000, 0, 0, 53_000)
     assert desk.hub.books.summary(BUYER.key).spent == 10_000
 
@@ -66,12 +65,18 @@ def test_a_refused_one_comes_back_and_only_its_payee_can_read_why(desk):
 
 
 @pytest.mark.parametrize("call", [Call.WITHDRAW, Call.RECALL])
-def test_granted_credit_is_paid_out_only_if_the_operator_says_so(desk, call):
+def test_granted_credit_is_paid_out_only_if_the_operator_says_so(desk, empty, call):
     desk.hub.answer(call, asking(5000, "first"))
     assert (
         desk.refusal(call, asking(4001)) == desk.refusal(call, asking(1, who=BUYER)) == "insufficient_funds"
     )
-    assert Desk(cash_out=CashOut.ALL).hub.answer(call, asking(1, who=BUYER))["state"] == "waiting"
+    assert Desk(empty(), cash_out=CashOut.ALL).hub.answer(call, asking(1, who=BUYER))["state"] == "waiting"
+
+
+def test_any_text_is_a_nonce_of_its_own(desk):
+    nonces = ["a", "a\0", "a\0b", "a\uffff0", "A", "é'?"]
+    assert [desk.hub.answer(Call.WITHDRAW, asking(1000, nonce))["nonce"] for nonce in nonces] == nonces
+    assert desk.has(SELLER) == (53_000, 0)
 
 
 def test_one_key_cannot_flood_the_operator(desk):
@@ -85,7 +90,7 @@ def test_the_audit_finds_a_cash_out_that_is_booked_against_the_decision(desk):
     desk.hub.cash_outs.decide(waiting(desk)[0]["id"], True, None)
     with desk.sql.atomic():
         desk.sql.write("UPDATE withdrawals SET state = 'returned'")
-    problems = " ".join(audit(desk.sql.connection, {SELLER.key: "ada"}).problems)
+    problems = " ".join(desk.audit({SELLER.key: "ada"}).problems)
     assert "not booked as the operator decided" in problems and f"{SELLER.key[8:16]} ada has" in problems
 
 

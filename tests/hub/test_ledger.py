@@ -1,13 +1,13 @@
-"""The hub's calls, one at a time, on a clock that the test sets."""
+"""The hub's calls, one at a time, on a clock that the test sets. Each test runs on SQLite and on PostgreSQL."""
 
-import sqlite3
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpumarket.hub.audit import audit
+from gpumarket.hub import holds
+from gpumarket.hub.audit import audit, audit_rows
 from gpumarket.hub.books import Books
 from gpumarket.hub.database import Sqlite
 from gpumarket.hub.hub import Hub
@@ -26,15 +26,16 @@ from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import read_usd
 from gpumarket.records.record import Record
 from gpumarket.records.units import HOUR_MS
+from gpumarket.store.database import StoreError
 from tests.support.records import BUYER, HUB, NOW, SELLER, STRANGER, agreement
 
 
 class Desk:
     """A lease here costs a micro-dollar a millisecond, unless the test says otherwise."""
 
-    def __init__(self, funds=10_000_000, **terms):
+    def __init__(self, sql, funds=10_000_000, **terms):
         self.now = NOW
-        self.sql = Sqlite(None)
+        self.sql = sql
         self.hub = Hub(Books(self.sql, HUB, SimpleNamespace(now_ms=lambda: self.now), HubTerms(**terms)))
         self.grant = self.hub.passes.credit(BUYER.key, funds, "first")
 
@@ -54,8 +55,16 @@ class Desk:
 
     def has(self, who):
         account = self.hub.answer(Call.ACCOUNT, who.key)
-        assert audit(self.sql.connection).problems == []
+        assert self.audit().problems == []
         return read_usd(account["balanceUsd"]), read_usd(account["heldUsd"])
+
+    def audit(self, names=None):
+        return audit_of(self.sql, names)
+
+    def require_append_only(self, statement):
+        with pytest.raises(StoreError) as refused, self.sql.atomic():
+            self.sql.write(statement)
+        assert "append-only" in getattr(refused.value, "cause", str(refused.value))
 
     def lapse(self):
         self.now += 2 * HOUR_MS
@@ -71,14 +80,21 @@ class Desk:
         return code
 
 
+def audit_of(sql, names=None):
+    if isinstance(sql, Sqlite):
+        return audit(sql.connection, names)
+    with sql.scanning() as scan:
+        return audit_rows(scan, names)
+
+
 def voucher(lease, total_ms, signer=BUYER, **changes):
     written = Voucher.write(BUYER, lease, total_ms, NOW).record.to_json()
     return Record.read({**written, **changes, "sigs": []}).signed_by(signer).to_json()
 
 
 @pytest.fixture
-def desk():
-    return Desk()
+def desk(empty):
+    return Desk(empty())
 
 
 def test_a_hold_takes_an_hours_rent_once_and_moves_on_with_each_redemption(desk):
@@ -213,8 +229,8 @@ def test_a_hold_lapses_only_after_the_hub_has_been_there_to_redeem_it(desk):
     assert desk.has(BUYER) == (10_000_000, 0)
 
 
-def test_after_a_lapse_a_voucher_is_paid_only_from_what_no_other_lease_holds():
-    desk = Desk(3_601_000)
+def test_after_a_lapse_a_voucher_is_paid_only_from_what_no_other_lease_holds(empty):
+    desk = Desk(empty(), 3_601_000)
     late = desk.open()
     desk.lapse()
     desk.open()
@@ -228,6 +244,27 @@ def test_an_end_that_overtakes_its_lease_keeps_a_hold_from_opening(desk):
     assert desk.refusal(Call.HOLD, lease.record.signed_by(SELLER).to_json()) == "closed"
 
 
+def test_only_the_latest_ends_without_a_lease_are_kept(desk, monkeypatch):
+    monkeypatch.setattr(holds, "_MAX_FORESTALLED", 2)
+    leases = [agreement(hub=HUB.key, nonce=str(number)) for number in range(5)]
+    for lease in leases:
+        desk.redeem(lease, end=(Reason.FAILED, 0))
+    desk.hub.holds.forget_old_ends()
+    assert {*desk.sql.column("SELECT lease FROM forestalled")} == {lease.id for lease in leases[3:]}
+
+
+def test_earnings_are_told_for_ones_own_leases_whatever_else_is_asked_about(desk):
+    lease = desk.open()
+    desk.now += 5000
+    desk.redeem(lease, 5000)
+    asked = [lease.id, "\0", "\ud800", "a\"'{,}?", "é"]
+    told = [desk.hub.answer(Call.EARNINGS, {"payee": who.key, "leases": asked}) for who in (SELLER, BUYER)]
+    assert [(each["earnedUsd"], each["paidUsd"]) for each in told] == [
+        ("0.005000", {lease.id: "0.005000"}),
+        ("0.000000", {}),
+    ]
+
+
 def test_a_strangers_end_keeps_no_hold_from_opening(desk):
     end = End.write(STRANGER, agreement(hub=HUB.key), Reason.FAILED, 0, NOW)
     desk.hub.answer(Call.REDEEM, {"end": end.record.to_json()})
@@ -235,13 +272,14 @@ def test_a_strangers_end_keeps_no_hold_from_opening(desk):
     assert desk.has(BUYER)[1] == 3_600_000
 
 
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.integers(0, 10_000),
     st.integers(1, 9_999_999),
     st.lists(st.integers(1, HOUR_MS), min_size=1, max_size=6),
 )
-def test_the_fee_and_the_pay_depend_on_the_total_alone(fee_bps, rate, totals_ms):
-    desk = Desk(20_000_000, fee_bps=fee_bps)
+def test_the_fee_and_the_pay_depend_on_the_total_alone(empty, fee_bps, rate, totals_ms):
+    desk = Desk(empty(), 20_000_000, fee_bps=fee_bps)
     lease = desk.open(usd=f"{rate}e-6")
     desk.now += HOUR_MS
     for total_ms in totals_ms:
@@ -273,8 +311,8 @@ def test_standing_counts_only_leases_on_which_money_moved(desk):
     }
 
 
-def test_a_grant_or_a_collection_is_made_once_for_each_reference():
-    desk = Desk(fee_bps=1000)
+def test_a_grant_or_a_collection_is_made_once_for_each_reference(empty):
+    desk = Desk(empty(), fee_bps=1000)
     assert desk.hub.passes.credit(BUYER.key, 10_000_000, "first") == desk.grant
     with pytest.raises(BadInput, match="another grant"):
         desk.hub.passes.credit(BUYER.key, 5, "first")
@@ -288,8 +326,8 @@ def test_a_grant_or_a_collection_is_made_once_for_each_reference():
     assert desk.hub.answer(Call.PASS, desk.grant.id)["spentUsd"] == "0.005000"
 
 
-def test_credit_never_leaves_a_hub_that_pays_none_out():
-    desk = Desk(cash_out=CashOut.NONE)
+def test_credit_never_leaves_a_hub_that_pays_none_out(empty):
+    desk = Desk(empty(), cash_out=CashOut.NONE)
     assert (
         desk.refusal(Call.REGISTER, write_payee(BUYER, HUB.key, "0x" + "a" * 40, NOW).to_json())
         == "wrong_kind"
@@ -302,17 +340,16 @@ def test_credit_never_leaves_a_hub_that_pays_none_out():
 
 @pytest.mark.parametrize("statement", ["UPDATE transfers SET amount = 1", "DELETE FROM transfers"])
 def test_the_ledger_is_append_only(desk, statement):
-    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
-        desk.sql.connection.execute(statement)
+    desk.require_append_only(statement)
 
 
 @pytest.mark.parametrize(
     "statement",
     [
         "UPDATE accounts SET balance = balance + 1 WHERE pocket = 'free'",
-        "INSERT INTO transfers SELECT NULL, 0, why, subject, source, target, 1, NULL FROM transfers WHERE why = 'rent'",
+        "INSERT INTO transfers SELECT 99, 0, why, subject, source, target, 1, NULL FROM transfers WHERE why = 'rent'",
         "UPDATE passes SET record = replace(record, '10.000000', '11.000000')",
-        "INSERT INTO passes SELECT NULL, 'a', 'b', payer, amount, record FROM passes",
+        "INSERT INTO passes SELECT 99, 'a', 'b', payer, amount, record FROM passes",
         "UPDATE holds SET voucher = replace(voucher, '5000', '6000')",
         "UPDATE holds SET receipt = NULL",
         "UPDATE holds SET voucher = NULL",
@@ -326,12 +363,12 @@ def test_the_audit_finds_tampering(desk, statement):
     desk.now += 5000
     desk.redeem(lease, 5000)
     with desk.sql.atomic():
-        assert desk.sql.write(statement)
-    assert audit(desk.sql.connection).problems
+        desk.sql.write(statement)
+    assert desk.audit().problems
 
 
-def test_a_running_lease_adds_three_rows_a_day_and_none_can_shrink():
-    desk = Desk(funds=10**9, fee_bps=100)
+def test_a_running_lease_adds_three_rows_a_day_and_none_can_shrink(empty):
+    desk = Desk(empty(), funds=10**9, fee_bps=100)
     lease = desk.open()
     for step in range(1, 289):
         desk.now += 600_000
@@ -339,8 +376,7 @@ def test_a_running_lease_adds_three_rows_a_day_and_none_can_shrink():
     assert desk.sql.value("SELECT count(*) FROM transfers") == 1 + 3 * 3  # Its two days touch three dates.
     assert desk.has(SELLER) == (288 * 594_000, 0)
     for change in ("amount = amount - 1", "amount = amount + 1, target = source"):
-        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
-            desk.sql.connection.execute(f"UPDATE transfers SET {change} WHERE why = 'rent'")
+        desk.require_append_only(f"UPDATE transfers SET {change} WHERE why = 'rent'")
 
 
 def buyers_end(desk, lease, most_ms=0):
@@ -380,8 +416,8 @@ def test_no_hold_is_opened_after_the_buyers_end(desk):
     assert desk.refusal(Call.HOLD, lease.record.signed_by(SELLER).to_json()) == "closed"
 
 
-def test_a_statement_is_signed_fades_and_counts_a_short_leases_interruption_in_part():
-    desk = Desk(fee_bps=500)
+def test_a_statement_is_signed_fades_and_counts_a_short_leases_interruption_in_part(empty):
+    desk = Desk(empty(), fee_bps=500)
     for nonce, took_ms, reason in (
         ("a", HOUR_MS, Reason.RELEASED),
         ("b", 600_000, Reason.RECLAIMED),

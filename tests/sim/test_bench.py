@@ -1,5 +1,6 @@
 import pytest
 
+from sim.bench.hub_capacity import measure_hub_capacity
 from sim.bench.liars import measure_liars
 from sim.bench.lying_market import measure_lying_market
 from sim.bench.matching import measure_matching
@@ -14,6 +15,11 @@ def test_the_book_and_sqlite_give_the_same_answers_to_every_kind_of_request():
 @pytest.mark.usefixtures("forked_launches")
 def test_the_redemption_benchmark_pays_every_voucher_that_it_times():
     assert measure_redemption(3, 2)["redemptions"] == 12
+
+
+@pytest.mark.usefixtures("forked_launches", "postgres")
+def test_the_hubs_benchmark_pays_every_voucher_and_pgbench_runs_its_statements():
+    assert measure_hub_capacity(100, 14)["pgbench_per_s"] > 0  # It raises unless the audit agrees.
 
 
 def test_real_daemons_rent_from_the_honest_seller_behind_a_refuser_and_a_frozen_one():

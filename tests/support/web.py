@@ -32,7 +32,11 @@ def web_server(respond):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("content-length", 0)))
-            seen.append(request := SimpleNamespace(path=self.path, headers=self.headers, body=body))
+            seen.append(
+                request := SimpleNamespace(
+                    method=self.command, path=self.path, headers=self.headers, body=body
+                )
+            )
             status, headers, content = respond(request)
             self.send_response(status)
             for name, value in {"content-length": len(content), **headers}.items():

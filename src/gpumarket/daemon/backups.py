@@ -9,10 +9,21 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from gpumarket.client.home import Daemon, Home, command_for, write_private
-from gpumarket.daemon.home_check import VITAL, is_lost, open_read_only
+from gpumarket.daemon import hub_database
+from gpumarket.daemon.home_check import (
+    VITAL,
+    has_database,
+    is_lost,
+    open_read_only,
+    require_current_ledger,
+    saved_database,
+)
+from gpumarket.daemon.hub_settings import HubSettings
 from gpumarket.daemon.lock import holding
 from gpumarket.daemon.roster import Roster
-from gpumarket.hub.audit import Audit, audit
+from gpumarket.hub.audit import Audit, audit, audit_rows
+from gpumarket.hub.database import Sqlite
+from gpumarket.hub.postgres.url import DatabaseUrl
 from gpumarket.jobs.trees.copying import copy_pinned
 from gpumarket.lease.jobs.mounts import VOLUME_PINS
 from gpumarket.records.errors import BadInput, CannotDo
@@ -40,6 +51,9 @@ _SHARED_COLUMNS = (
 
 
 def audit_home(home: Home) -> Audit:
+    if where := hub_database.database_of(home, {}):
+        with hub_database.ledger_at(home, where) as sql, sql.scanning() as scan:
+            return audit_rows(scan, Roster.of(home).names())
     with _database(home, "hub") as ledger:
         return audit(ledger, Roster.of(home).names())
 
@@ -48,22 +62,65 @@ def back_up(home: Home, daemon: Daemon, target: Home, *, is_final: bool = False)
     """The copy is a home from which the daemon starts. Its database appears last, and only when it is whole.
 
     After a final one the source runs no more, so the copy misses nothing."""
+    if daemon == "hub" and (where := hub_database.database_of(home, {})):
+        return _hand_on(home, where, target) if is_final else _back_up_postgres(home, where, target)
     with _database(home, daemon) as database:
-        target.create()
-        if (target.path / f"{daemon}.db").exists() or is_anothers(home, target, daemon):
-            raise CannotDo(
-                "exists",
-                f"{target.path} holds a {daemon} already, which is never replaced. Name a new folder.",
-            )
+        _make_room(home, daemon, target)
         _copy_lost_files(home, target, daemon)
         with _draft(database, target, daemon, is_final) as draft:
             draft.replace(target.path / f"{daemon}.db")
+        return None
+
+
+def _back_up_postgres(home: Home, where: DatabaseUrl, target: Home) -> None:
+    """Into a hub.db. So the copy needs no server, names none, and has no password."""
+    with hub_database.ledger_at(home, where) as sql, sql.scanning() as scan:
+        from gpumarket.hub.postgres.copying import copy_out
+
+        _make_room(home, "hub", target)
+        agreed = hub_database.agreed_settings(hub_database.facts_in(sql))
+        HubSettings.load(home, {**agreed, "database": None}).save(target)
+        _copy_lost_files(home, target, "hub")
+        write_private(draft := target.path / "draft-of-hub.db", b"")
+        try:
+            with closing(Sqlite(draft)) as copy:
+                copy_out(scan, copy)
+                with copy.atomic():
+                    _mark(copy.connection, "hub")
+            draft.replace(target.path / "hub.db")
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _hand_on(home: Home, where: DatabaseUrl, target: Home) -> None:
+    """The books stay in their database, which other processes may be serving. The copy is one more home for it."""
+    _make_room(home, "hub", target)
+    hub_database.save_password(target, where)
+    _copy_lost_files(home, target, "hub")
+
+
+def _make_room(home: Home, daemon: Daemon, target: Home) -> None:
+    target.create()
+    if (
+        (target.path / f"{daemon}.db").exists()
+        or has_database(target, daemon)
+        or is_anothers(home, target, daemon)
+    ):
+        raise CannotDo(
+            "exists", f"{target.path} holds a {daemon} already, which is never replaced. Name a new folder."
+        )
 
 
 def restore(home: Home, daemon: Daemon, backup: Home) -> Path | None:
     """Returns the folder that has the database which was there. Any other file that the home still has is newer."""
     if lost := [name for name in VITAL[daemon] if is_lost(backup.path / name)]:
         raise BadInput(f"{backup.path} is no backup of a {daemon}: it has no {lost[0]}.")
+    if daemon == "hub" and (url := saved_database(home)):
+        raise CannotDo(
+            "exists",
+            f"this hub keeps its books in {url}, which is never replaced. Stop all of its processes, restore into a "
+            "new --home, and there run `gpumarket hub move --database URL` with an empty database.",
+        )
     home.create()
     if backup.path.samefile(home.path):
         raise BadInput("that is the home itself. Name the folder of a backup.")
@@ -87,8 +144,9 @@ def restore(home: Home, daemon: Daemon, backup: Home) -> Path | None:
 
 def mark_as_backup(folder: Home, daemon: Daemon) -> None:
     """A final copy is one no more once a daemon goes on from it. One that cannot be written stays as it is."""
-    with suppress(sqlite3.Error), closing(sqlite3.connect(folder.path / f"{daemon}.db")) as copy, copy:
-        _mark(copy, daemon)
+    if not is_lost(path := folder.path / f"{daemon}.db"):
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as copy, copy:
+            _mark(copy, daemon)
 
 
 def _mark(copy: sqlite3.Connection, daemon: Daemon) -> None:
@@ -153,6 +211,8 @@ def _carry_over(replaced: Path, draft: Path) -> None:
 
 @contextmanager
 def _database(home: Home, daemon: Daemon) -> Iterator[sqlite3.Connection]:
+    if daemon == "hub":
+        require_current_ledger(home)
     if is_lost(path := home.path / f"{daemon}.db"):
         raise CannotDo(
             f"no_{daemon}",

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from gpumarket.client.client import Client
 from gpumarket.client.home import Home
+from gpumarket.daemon import hub_database
 from gpumarket.daemon.entrance_check import check, examine_entrance
 from gpumarket.daemon.settings import Settings
 from gpumarket.machine.awake import why_it_may_sleep
@@ -50,6 +51,8 @@ async def examine(home: Home) -> AsyncIterator[CheckJson]:
     if offers or survey.cards:
         yield await _proofs(offers, survey)
     for each in (*_owner(survey), _clock(status), _reach(client, status), await _hub(home, status)):
+        yield each
+    for each in _hub_database(home):
         yield each
     if client and status:
         for each in _membership(status):
@@ -193,6 +196,19 @@ def _membership(status: StatusJson) -> Iterator[CheckJson]:
         )
     else:
         yield check(name, "ok", f"this node is a member, as {own['name']}.")
+
+
+def _hub_database(home: Home) -> Iterator[CheckJson]:
+    """Of a hub in this home that keeps its books in PostgreSQL."""
+    try:
+        if where := hub_database.database_of(home, {}):
+            with hub_database.ledger_at(home, where) as sql:
+                if warnings := hub_database.examine_server(sql):
+                    yield check("hub database", "warning", warnings[0], "Set fsync = on in postgresql.conf.")
+                else:
+                    yield check("hub database", "ok", f"{where.url} holds this hub's books.")
+    except (BadInput, CannotDo) as error:
+        yield check("hub database", "failed", str(error), "Start it, or: gpumarket hub up --database URL")
 
 
 async def _hub(home: Home, status: StatusJson | None) -> CheckJson:

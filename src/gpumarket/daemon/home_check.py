@@ -32,6 +32,34 @@ def moved_key(home: Home, daemon: Daemon) -> Path:
     return home.path / f"{daemon}.key.moved"
 
 
+def moved_ledger(home: Home) -> Path:
+    """It is there once `hub move` has taken the books from hub.db, and says where to."""
+    return home.path / "hub.moved-to"
+
+
+def saved_database(home: Home) -> str | None:
+    """Where the hub's books are, if not in hub.db. Whoever reads the settings reports what is wrong with them."""
+    with suppress(OSError, ValueError):
+        url = tomllib.loads(decode_text((home.path / "hub.toml").read_bytes())).get("database")
+        return url if isinstance(url, str) else None
+    return None
+
+
+def has_database(home: Home, daemon: Daemon) -> bool:
+    return not is_lost(home.path / f"{daemon}.db") or (daemon == "hub" and bool(saved_database(home)))
+
+
+def require_current_ledger(home: Home) -> None:
+    """Before hub.db is taken for the hub's books."""
+    if (mark := moved_ledger(home)).exists():
+        raise BadInput(
+            f"the books in {home.path / 'hub.db'} were moved to {mark.read_text(encoding='utf-8').strip()}, and two "
+            "ledgers would pay one balance twice. Use `gpumarket hub up --database URL`, or if `hub move` was cut "
+            f"off, run it again. If the hub has never run there, you may delete {mark.name}.",
+            "moved",
+        )
+
+
 def require_unmoved(home: Home, daemon: Daemon) -> None:
     if (key := moved_key(home, daemon)).exists() and is_lost(key.with_suffix("")):
         raise BadInput(
@@ -41,10 +69,13 @@ def require_unmoved(home: Home, daemon: Daemon) -> None:
         )
 
 
-def require_whole(home: Home, daemon: Daemon, *, afresh: bool) -> None:
-    """Before anything is written. With `afresh`, what is missing will be made anew."""
+def require_whole(home: Home, daemon: Daemon, *, afresh: bool, is_elsewhere: bool = False) -> None:
+    """Before anything is written. With `afresh`, what is missing will be made anew.
+
+    A database that `is_elsewhere` is no file of the home."""
     require_unmoved(home, daemon)
-    lost = [name for name in VITAL[daemon] if is_lost(home.path / name)]
+    vital = [name for name in VITAL[daemon] if not (is_elsewhere and name.endswith(".db"))]
+    lost = [name for name in vital if is_lost(home.path / name)]
     if lost and not afresh and _was_used(home, daemon):
         raise BadInput(
             f"{home.path} has been used, but {' and '.join(lost)} {'is' if len(lost) == 1 else 'are'} missing or "

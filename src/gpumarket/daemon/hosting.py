@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from gpumarket.client.home import Daemon, Home
 from gpumarket.daemon import service
-from gpumarket.daemon.home_check import is_lost
+from gpumarket.daemon.home_check import has_database
 from gpumarket.daemon.hub_settings import HubSettings
 from gpumarket.daemon.launch import Launch, stop_daemon
 from gpumarket.daemon.lock import holder
@@ -127,7 +127,7 @@ def port_of(node: Settings) -> int | None:
 
 def _market_of(home: Home, node: Settings, name: str | None) -> str:
     name = None if name is None else read_market(name.strip().lower())
-    if node.hub and is_lost(home.path / "hub.db"):
+    if node.hub and not has_database(home, "hub"):
         raise BadInput(
             f"the node in {home.path} uses a hub elsewhere. Start it with `gpumarket up`, or give a new --home."
         )

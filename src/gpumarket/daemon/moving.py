@@ -8,7 +8,7 @@ from gpumarket.client.client import Client
 from gpumarket.client.home import Daemon, Home, write_private
 from gpumarket.daemon import service
 from gpumarket.daemon.backups import back_up, is_anothers, mark_as_backup
-from gpumarket.daemon.home_check import is_lost, moved_key, require_unmoved
+from gpumarket.daemon.home_check import has_database, is_lost, moved_key, require_unmoved
 from gpumarket.daemon.hosting import Place, multiaddr_of, port_of, read_host, restart
 from gpumarket.daemon.launch import stop_daemon
 from gpumarket.daemon.lock import holder, holding
@@ -84,11 +84,11 @@ def take_over(home: Home, source: Home, place: Place) -> Place:
         raise BadInput(f"--from: {source.path} holds no market. Name the folder that `market move` made.")
     for daemon in daemons:
         # A home that the market has left has old books, and no key.
-        is_stale = is_lost(home.path / f"{daemon}.key") and not is_lost(home.path / f"{daemon}.db")
+        is_stale = is_lost(home.path / f"{daemon}.key") and has_database(home, daemon)
         if is_stale or is_anothers(source, home, daemon):
             raise CannotDo("exists", f"{home.path} holds another {daemon}. Give a new --home.")
     for daemon in daemons:
-        if is_lost(home.path / f"{daemon}.db"):
+        if not has_database(home, daemon):
             back_up(source, daemon, home, is_final=True)
             mark_as_backup(source, daemon)
     # Once the market has started here, that address is its first.
@@ -103,4 +103,4 @@ def _planned(home: Home) -> str:
 
 
 def _daemons_in(home: Home) -> list[Daemon]:
-    return [daemon for daemon in _DAEMONS if not is_lost(home.path / f"{daemon}.db")]
+    return [daemon for daemon in _DAEMONS if has_database(home, daemon)]

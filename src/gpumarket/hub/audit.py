@@ -65,6 +65,7 @@ class _Auditor:
         ):
             self._compare(Account(owner, pocket), balance, posted.pop(number, 0))
             found.totals[f"in_{pocket}"] += balance
+            found.counts["accounts"] += 1
         for account in list(self._signed):
             self._compare(account, 0, 0)
         found.problems += [f"transfers name the account {number}, which is gone" for number in posted]

@@ -41,6 +41,10 @@ UNCHECKED = "the books have not been compared with the chain yet"  # Why payouts
 FEES = Account("", Pocket.FEES)
 HOOK = "webhook"
 
+_INTO_AN_OPEN_ACCOUNT = (
+    "rent",
+    "release",
+)  # `add_earned` opens a seller's, and a hold came out of a buyer's.
 _NUMBER = "(SELECT number FROM accounts WHERE owner = ? AND pocket = ?)"
 # One statement, so that its sums are of one moment.
 _SUMMARY = """
@@ -90,12 +94,10 @@ class Books:
         """`subject` is the number of the pass, hold or withdrawal that `why` speaks of. They have a row a day."""
         if amount:
             now_ms = self.clock.now_ms()
-            for account in (source, target) if source == OUTSIDE else (target,):
-                self.sql.write(
-                    f"INSERT INTO accounts (owner, pocket) SELECT ?, ? WHERE NOT EXISTS {_NUMBER} "
-                    "ON CONFLICT DO NOTHING",
-                    [*account, *account],
-                )
+            if source == OUTSIDE:
+                self._open(source)
+            if why not in _INTO_AN_OPEN_ACCOUNT:
+                self._open(target)
             self.sql.write(
                 "INSERT INTO transfers (at_ms, day, why, subject, source, target, amount) "
                 f"VALUES (?, ?, ?, ?, {_NUMBER}, {_NUMBER}, ?) ON CONFLICT (day, subject, why) "
@@ -157,6 +159,12 @@ class Books:
     def set_fact(self, name: str, value: object) -> None:
         statement = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
         self.sql.write(statement, [name, str(value)])
+
+    def _open(self, account: Account) -> None:
+        self.sql.write(
+            f"INSERT INTO accounts (owner, pocket) SELECT ?, ? WHERE NOT EXISTS {_NUMBER} ON CONFLICT DO NOTHING",
+            [*account, *account],
+        )
 
     def _stay_the_same_hub(self) -> None:
         """Credit must never turn into tokens, nor tokens into others."""

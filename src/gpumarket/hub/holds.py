@@ -7,6 +7,7 @@ from gpumarket.lease.agreement import LEASE_TYPE, Agreement, small_record
 from gpumarket.lease.end import End
 from gpumarket.lease.events import TYPE_PREFIX
 from gpumarket.lease.hub.hold import HOLD_TYPE, first_hold, reach_ms
+from gpumarket.lease.hub.pace import write_pace
 from gpumarket.records.errors import BadInput, CannotDo, within
 from gpumarket.records.money import format_usd, short_usd
 from gpumarket.records.record import Record
@@ -144,7 +145,10 @@ class Holds:
 
     def _sign(self, lease: str, payee: str, seq: int, covers: int, by_ms: int, *, closed: bool) -> Record:
         amounts = {"seq": seq, "coversUsd": format_usd(covers), "redeemBy": format_instant(by_ms)}
-        return self._books.sign(HOLD_TYPE, {"lease": lease, "payee": payee, **amounts, "closed": closed})
+        pace = write_pace(self._books.terms.redeem_every_ms)
+        return self._books.sign(
+            HOLD_TYPE, {"lease": lease, "payee": payee, **amounts, "closed": closed, **pace}
+        )
 
     def _admit(self, agreement: Agreement) -> None:
         books = self._books

@@ -1,7 +1,6 @@
 """Redeeming vouchers: paying a seller the increase, out of its buyer's hold."""
 
 import json
-from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from gpumarket.hub.books import FEES, Account, Books, Pocket
@@ -12,6 +11,7 @@ from gpumarket.lease.end import END_TYPE, End
 from gpumarket.lease.events import REDEEMED
 from gpumarket.lease.hub.hold import Hold
 from gpumarket.lease.hub.hub_record import WHOLE_BPS
+from gpumarket.lease.hub.pace import write_pace
 from gpumarket.lease.hub.receipt import RECEIPT_TYPE, Receipt, Status, fee_on
 from gpumarket.lease.voucher import Voucher
 from gpumarket.ports.hub import MAX_BATCH, MAX_COMPARED
@@ -52,11 +52,13 @@ class Claim(NamedTuple):
         )
 
     def named_parties(self) -> list[str]:
-        """Unchecked, so they are good for nothing but choosing locks."""
-        keys = []
-        with suppress(BadInput):
-            keys.append(Fields({"end": self.end}).block("end").raw.get("by"))
-            keys += map(self.earlier.block("lease").raw.get, ("buyer", "seller"))
+        """Unchecked, so they are good only for choosing locks. A claim that names them wrongly is refused."""
+        places = (
+            (self.voucher, ("payer", "payee")),
+            (self.end, ("by",)),
+            (self.earlier.raw.get("lease"), ("buyer", "seller")),
+        )
+        keys = (record.get(name) for record, names in places if isinstance(record, dict) for name in names)
         return [key for key in keys if isinstance(key, str)]
 
 
@@ -85,20 +87,20 @@ class Redemption:
             "earnedUsd": format_usd(earned or 0),
             "paidUsd": {lease: format_usd(amount) for lease, amount in paid.items()},
             "frozen": bool(self._books.frozen),
+            **write_pace(self._books.terms.redeem_every_ms),
         }
 
     def _parties(self, claims: list[Claim]) -> list[str]:
-        """Whom to lock. Of a lease that has no hold, only the claim can say."""
+        """Whom to lock. A voucher names them, and so does the claim of a lease that has no hold."""
         if not self._books.sql.is_shared:
             return []
-        known = self._holds.rows.parties([claim.lease for claim in claims])
+        unnamed = [claim.lease for claim in claims if claim.voucher is None]
+        known = self._holds.rows.parties(unnamed) if unnamed else {}
         return [key for claim in claims for key in known.get(claim.lease) or claim.named_parties()]
 
     def _answer(self, claim: Claim) -> Answer:
         try:  # Nothing is written until all of a claim has been read.
             row = self._holds.rows.get(claim.lease)
-            if row and self._books.sql.lock(row.agreement.buyer, row.agreement.seller):
-                row = self._holds.rows.get(claim.lease)  # It was opened after the locks were chosen.
             if row is None and not claim.earlier.raw:
                 return self._without_hold(claim)
             agreement, fee_bps = (row.agreement, row.fee_bps) if row else self._recalled(claim)
@@ -110,6 +112,8 @@ class Redemption:
             end = None if claim.end is None else End.verified(claim.end, agreement, party)
         except BadInput as error:
             return _refusal(error)
+        if self._books.sql.lock(agreement.buyer, agreement.seller):  # It was opened after they were chosen.
+            row = self._holds.rows.get(claim.lease)
         row = row or self._holds.add(agreement, fee_bps)
         if by_buyer and not row.stopped:
             row.stopped = True
@@ -192,9 +196,9 @@ class Redemption:
         if total_ms > row.paid_ms:
             held = Account(agreement.buyer, Pocket.HELD)
             self._holds.cover(row, max(row.covers, total))
+            books.add_earned(agreement.seller, more, fee)
             books.move("rent", row.number, held, Account(agreement.seller, Pocket.FREE), more - fee)
             books.move("fee", row.number, held, FEES, fee)
-            books.add_earned(agreement.seller, more, fee)
             row.paid_ms, row.paid = total_ms, total
             row.voucher, row.receipt = voucher.record.to_text(), receipt.to_text()
             books.tell(REDEEMED, agreement.id, total_ms, record=receipt.to_json())

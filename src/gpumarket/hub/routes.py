@@ -4,12 +4,16 @@ import base64
 import json
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import trio
 from fastapi import FastAPI, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpumarket.hub.address_limits import AddressLimits
+from gpumarket.hub.database import Unavailable
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.join_page import add_join_page
 from gpumarket.hub.treasury import Treasury
@@ -24,6 +28,9 @@ from gpumarket.store.outbox import OutboxRows
 from gpumarket.web.bodies import answer, answer_errors_as_problems, problem, read_json
 from gpumarket.web.token import require_token
 
+if TYPE_CHECKING:
+    from gpumarket.hub.postgres.team import Team
+
 MAX_BODY_BYTES = 2**21  # Enough for a full list of the largest claims.
 MAX_BODY_VALUES = 20_000
 
@@ -31,7 +38,7 @@ _MALFORMED = ("bad_input", "forged", "overstated")
 
 
 def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
-    app = _app()
+    app = _app(hub)
 
     def handler(call: Call) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
@@ -79,21 +86,30 @@ def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
         response.headers["cache-control"] = "no-store"
         return response
 
+    async def health(request: Request) -> Response:
+        """For a load balancer."""
+        limits.admit(request, MAX_BODY_BYTES)
+        hub.books.fact("key")
+        return answer({"key": hub.books.key})
+
     for call in Call:
         method, path = call.split()
         app.add_route(path, handler(call), [method])
     app.add_route("/passes", sell_pass, ["GET"])
+    app.add_route("/health", health, ["GET"])
     add_join_page(app, limits)
     return app
 
 
-def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
+def operator_app(hub: Hub, url: str, token: str, team: "Team | None" = None) -> FastAPI:
     """It has a listener of its own on loopback, so that no proxy in front of the hub can expose it."""
-    app, books = _app(dependencies=[require_token(token, "the hub's hub.json")]), hub.books
+    app, books = _app(hub, dependencies=[require_token(token, "the hub's hub.json")]), hub.books
 
     @app.get("/status")
     async def status() -> Response:
-        terms, treasury = books.terms, hub.treasury
+        terms, treasury, cash_outs, events = books.terms, hub.treasury, 0, 0
+        with suppress(Unavailable):  # Then the status says so.
+            cash_outs, events = hub.cash_outs.count_waiting(), sum(OutboxRows(books.sql).counts().values())
         return answer(
             {
                 "url": url,
@@ -104,14 +120,16 @@ def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
                 "kind": terms.kind,
                 "fee_bps": terms.fee_bps,
                 "hold_ms": terms.hold_ms,
+                "redeem_every_ms": terms.redeem_every_ms or None,
                 "vault": terms.vault and terms.vault._asdict(),
                 "frozen": books.frozen,
                 "cash_out": None if terms.vault else terms.cash_out,
-                "cash_outs_waiting": hub.cash_outs.count_waiting(),
+                "cash_outs_waiting": cash_outs,
                 "chain_error": treasury and treasury.last_error,
-                "events_waiting": sum(OutboxRows(books.sql).counts().values()),
-                "disk_error": books.sql.trouble(),
-                "webhook_error": books.outbox and books.outbox.last_error,
+                "events_waiting": events,
+                "disk_error": None if team else books.sql.trouble(),
+                "database": team and team.status(),
+                "webhook_error": team.webhook_error if team else books.outbox and books.outbox.last_error,
             }
         )
 
@@ -139,7 +157,8 @@ def operator_app(hub: Hub, url: str, token: str) -> FastAPI:
 
     @app.post("/unfreeze")
     async def unfreeze() -> Response:
-        await _treasury(hub).unfreeze()
+        treasury = _treasury(hub)
+        await (team or treasury).unfreeze()
         return await status()
 
     return app
@@ -166,8 +185,15 @@ async def _body(request: Request) -> Fields:
     return Fields(await read_json(request, MAX_BODY_BYTES), "the body")
 
 
-def _app(**options: Any) -> FastAPI:
+def _app(hub: Hub, **options: Any) -> FastAPI:
+    def waiting_on_trio(app: ASGIApp) -> ASGIApp:
+        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+            await hub.books.sql.run(partial(app, scope, receive, send))
+
+        return serve
+
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, **options)
+    app.add_middleware(waiting_on_trio)
     answer_errors_as_problems(app, "hub")
     return app
 

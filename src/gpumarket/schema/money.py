@@ -103,6 +103,13 @@ class PassOrderJson(TypedDict):
     ca_file: str | None
 
 
+class DatabaseJson(TypedDict):
+    url: str  # With no password.
+    processes: int | None
+    leads: bool  # Whether this process does the background work.
+    error: str | None
+
+
 class HubJson(TypedDict):
     url: str
     key: str
@@ -112,12 +119,14 @@ class HubJson(TypedDict):
     kind: str
     fee_bps: int
     hold_ms: int
+    redeem_every_ms: int | None
     vault: VaultJson | None
     frozen: str | None
     cash_out: str | None
     cash_outs_waiting: int
     chain_error: str | None
     disk_error: str | None
+    database: DatabaseJson | None
     events_waiting: int
     webhook_error: str | None
 

@@ -1,7 +1,10 @@
 """Commands for whoever runs a hub."""
 
+import os
+import sys
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -24,7 +27,7 @@ from gpumarket.cli.options.common import (
     removable,
     text_option,
 )
-from gpumarket.records.errors import CannotDo
+from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.records.money import format_usd
 from gpumarket.schema.money import GrantJson
 
@@ -68,6 +71,12 @@ def up(
     hold: Annotated[
         str | None, text_option("--hold", "DURATION", "The rent to hold ahead. Default: 1h.")
     ] = None,
+    redeem_every: Annotated[
+        str | None,
+        text_option(
+            "--redeem-every", "DURATION", "Ask sellers to redeem this seldom. Default: each voucher."
+        ),
+    ] = None,
     rate_limit: Annotated[
         int | None, text_option("--rate-limit", "N", "Requests a second from one address. Default: 100.")
     ] = None,
@@ -76,6 +85,10 @@ def up(
     ] = None,
     cash_out: Annotated[
         str | None, text_option("--cash-out", "WHAT", "Credit that may be withdrawn: earned, all or none.")
+    ] = None,
+    database: Annotated[
+        str | None,
+        text_option("--database", "URL", "Keep its books in PostgreSQL, as postgresql://USER@HOST/NAME."),
     ] = None,
     webhook: Annotated[str | None, text_option("--webhook", "URL", "Post each event here, signed.")] = None,
     tls_cert: Annotated[
@@ -105,13 +118,17 @@ def up(
 
     Example: gpumarket hub up --api 0.0.0.0:7402 --url http://lab.example:7402
     """
+    if foreground and database:
+        _hide_password(database)
     changes = given(
         api=api, name=name, fee_bps=fee_bps, hold=hold, confirmations=confirmations, min_transfer=min_transfer
     )
     changes |= given(rate_limit=rate_limit, cash_out=cash_out, afresh=afresh or None) | removable(
         proxies=proxy or None
     )
-    changes |= removable(url=url, webhook=webhook, rpc=rpc, token=token)
+    changes |= removable(
+        url=url, webhook=webhook, rpc=rpc, token=token, database=database, redeem_every=redeem_every
+    )
     changes |= removable(tls_cert=absolute(tls_cert), tls_key=absolute(tls_key), gas_key=absolute(gas_key))
 
     def show() -> None:
@@ -126,6 +143,16 @@ def up(
             advise(f"Webhooks are signed with the secret in {home_of(context).path / 'hub-webhook.secret'}.")
 
     start(home_of(context), "hub", changes, foreground, show)
+
+
+def _hide_password(database: str) -> None:
+    """Every user can read a process's arguments, so one that stays starts again with it in its environment."""
+    from gpumarket.hub.postgres.url import DatabaseUrl
+
+    with suppress(BadInput):  # The daemon says what is wrong with it.
+        if (named := DatabaseUrl.read(database)).password and any(database in word for word in sys.orig_argv):
+            words = [word.replace(database, named.url) for word in sys.orig_argv[1:]]
+            os.execve(sys.executable, [sys.executable, *words], {**os.environ, "PGPASSWORD": named.password})
 
 
 @hub.command()
@@ -181,7 +208,7 @@ def _grant(
     try:
         grant = call(key, ref := ref or uuid.uuid4().hex)
     except CannotDo as error:
-        if error.code == "no_answer":
+        if error.code in ("no_answer", "hub_unreachable"):
             advise(f"It may have been done. With `--ref {ref}` it is safe to repeat.")
         raise
     print_result(
@@ -229,6 +256,33 @@ def audit(context: typer.Context, as_json: AsJson = False) -> None:
         say("\n".join(found.problems[:_MOST_PROBLEMS]) or "The books balance, to the micro-dollar.")
     if found.problems:
         raise CannotDo("unbalanced", f"the books do not balance: {counted(len(found.problems), 'problem')}.")
+
+
+@hub.command()
+def move(
+    context: typer.Context,
+    database: Annotated[str, text_option("--database", "URL", "An empty PostgreSQL database.")],
+    as_json: AsJson = False,
+) -> None:
+    """Move the books from hub.db to PostgreSQL, and check every row and the audit. The hub must be down.
+
+    hub.db stays as it is, and is served no more.
+
+    Example: gpumarket hub move --database postgresql://hub@db.example/hub
+    """
+    from gpumarket.daemon import hub_move
+    from gpumarket.daemon.home_check import saved_database
+
+    found, warnings = hub_move.move(home := home_of(context), {"database": database})
+    counts = {name: found.counts[name] for name in ("accounts", "leases", "transfers")}
+    what = ", ".join(counted(count, name.removesuffix("s")) for name, count in counts.items())
+    print_result(
+        {"database": saved_database(home), "key": found.key, "balanced": True, **counts},
+        f"Moved to {saved_database(home)}: {what}. Every row is the same, and the books balance.",
+        as_json,
+    )
+    for each in (*warnings, "Start it with `gpumarket hub up`. hub.db is unchanged, and is served no more."):
+        advise(each)
 
 
 @hub.command()

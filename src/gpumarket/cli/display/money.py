@@ -69,6 +69,8 @@ def print_hub(hub: HubJson) -> None:
         ("fee", f"{hub['fee_bps']} basis points"),
         ("holds", f"{format_duration(hub['hold_ms'])} of rent"),
     ]
+    if every_ms := hub.get("redeem_every_ms"):
+        pairs.append(("sellers", f"redeem every {format_duration(every_ms)}"))
     if vault := hub["vault"]:
         pairs += [("token", f"{vault['token']} on {vault['network']}"), ("vault", vault["address"])]
         pairs.append(("payouts", f"frozen: {hub['frozen']}" if hub["frozen"] else "open"))
@@ -77,6 +79,13 @@ def print_hub(hub: HubJson) -> None:
             hub["cash_outs_waiting"]
         )
         pairs.append(("cash-outs", _CASH_OUT_RULES[rule] + waiting))
+    if database := hub.get("database"):
+        pairs.append(("database", database["url"]))
+        if database["error"]:
+            pairs.append(("", f"it fails, and callers are told to try later: {database['error']}"))
+        else:
+            leader = "this one" if database["leads"] else "another"
+            pairs.append(("processes", f"{database['processes']}, and {leader} does the background work"))
     if disk_error := hub.get("disk_error"):
         pairs.append(("disk", disk_error))
     if hub["chain_error"]:

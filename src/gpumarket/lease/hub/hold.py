@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from gpumarket.lease.agreement import Agreement, small_record
+from gpumarket.lease.hub.pace import PAUSES_IN_A_HOLD, read_pace
 from gpumarket.records.errors import within
 from gpumarket.records.money import read_usd
 from gpumarket.records.record import Record
@@ -19,12 +20,15 @@ class Hold:
     covers: int  # Micro-dollars since the lease began, redeemed ones too.
     redeem_by_ms: int
     closed: bool  # It will never be extended again.
+    redeem_every_ms: int = 0
 
     @classmethod
     def read(cls, record: Record) -> Self:
         fields = record.fields
         covers, redeem_by_ms = fields.parsed("coversUsd", read_usd), fields.parsed("redeemBy", read_instant)
-        return cls(record, fields.integer("seq"), covers, redeem_by_ms, fields.flag("closed"))
+        return cls(
+            record, fields.integer("seq"), covers, redeem_by_ms, fields.flag("closed"), read_pace(fields)
+        )
 
     @classmethod
     def verified(cls, value: object, agreement: Agreement) -> Self:
@@ -37,6 +41,12 @@ class Hold:
 
         It is a difference of the hub's own times, so the two clocks need not agree."""
         return (self.redeem_by_ms - self.record.created_ms) * 2 // 3
+
+    def pause_ms(self, agreement: Agreement, billed_ms: int) -> int:
+        """How long a seller lets vouchers wait after it has redeemed. The hold never comes near its end meanwhile."""
+        covered_ms = agreement.time_for(self.covers)
+        left_ms = self.serve_for_ms if covered_ms >= agreement.cap_ms else covered_ms - billed_ms
+        return min(self.redeem_every_ms, min(self.serve_for_ms, left_ms) // PAUSES_IN_A_HOLD)
 
     def supersedes(self, other: "Hold | None") -> bool:
         if other is None or self.closed != other.closed:

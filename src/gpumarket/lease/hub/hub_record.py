@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Self
 
+from gpumarket.lease.hub.pace import read_pace, write_pace
 from gpumarket.lease.hub.payout import read_address
 from gpumarket.records.errors import within
 from gpumarket.records.keys import Identity, read_key
@@ -45,6 +46,7 @@ class HubTerms:
     least_transfer: int = 10_000  # Micro-dollars. The hub pays the gas of each deposit and payout.
     vault: Vault | None = None
     cash_out: CashOut = CashOut.EARNED
+    redeem_every_ms: int = 0  # How seldom it asks sellers to redeem. With 0, they redeem each voucher.
 
     @property
     def kind(self) -> Kind:
@@ -62,6 +64,7 @@ class HubTerms:
             "payTo": vault and vault.address,
             "minHubBps": self.fee_bps,
             "holdMs": self.hold_ms,
+            **write_pace(self.redeem_every_ms),
             "payout": {
                 "minUsd": format_usd(self.least_transfer if vault else 1),
                 "schedule": "on-request" if vault or self.cash_out != CashOut.NONE else "never",
@@ -84,4 +87,5 @@ class HubTerms:
                 vault = Vault(network, token, fields.parsed("payTo", read_address))
                 least = fields.block("payout").parsed("minUsd", read_usd)
             fee_bps, hold_ms = fields.integer("minHubBps", 0, WHOLE_BPS), fields.integer("holdMs", 1)
-            return key, cls(fields.text("name"), fields.text("base", 2048), fee_bps, hold_ms, least, vault)
+            name, base = fields.text("name"), fields.text("base", 2048)
+            return key, cls(name, base, fee_bps, hold_ms, least, vault, redeem_every_ms=read_pace(fields))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from attrs import define
 
+from gpumarket.lease.hub.pace import PACES_BETWEEN_CHECKS, read_pace
 from gpumarket.node.core.redeemer import Redeemer
 from gpumarket.node.core.wallet import Wallet
 from gpumarket.ports.clock import Clock
@@ -44,11 +45,13 @@ class HubCheck:
     _redeemer: Redeemer
 
     def __attrs_post_init__(self) -> None:
+        self._pace_ms = 0
         self._harmless = 0  # A difference that no receipt explains, as when this node was itself restored.
 
     async def run(self) -> None:
         while True:
-            await self._clock.sleep(CHECK_EVERY_MS * self._random.uniform(0.5, 1))
+            every_ms = max(CHECK_EVERY_MS, self._pace_ms * PACES_BETWEEN_CHECKS)
+            await self._clock.sleep(every_ms * self._random.uniform(0.5, 1))
             try:
                 await self._check()
             except (BadInput, CannotDo) as error:
@@ -86,7 +89,7 @@ class HubCheck:
     async def _ask(self, leases: Collection[str]) -> _Earnings:
         question = {"payee": self._identity.key, "leases": list(leases)}
         fields = Fields(await self._hub.call(Call.EARNINGS, question, _WITHIN_MS))
-        paid = fields.block("paidUsd")
+        paid, self._pace_ms = fields.block("paidUsd"), read_pace(fields)
         return _Earnings(
             fields.parsed("earnedUsd", read_usd),
             {lease: paid.parsed(lease, read_usd) for lease in leases if lease in paid},

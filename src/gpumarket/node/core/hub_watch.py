@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from attrs import define
 
+from gpumarket.lease.hub.pace import PACES_BETWEEN_CHECKS
 from gpumarket.node.core.wallet import Wallet
 from gpumarket.ports.clock import Alarm, Clock
 from gpumarket.records.errors import CannotDo
@@ -21,6 +22,7 @@ class HubWatch:
 
     def __attrs_post_init__(self) -> None:
         self._alarm = Alarm(self._clock)
+        self._pace_ms = 0
         self._failing_since_ms: int | None = None
         self.trouble: str | None = None
 
@@ -36,11 +38,12 @@ class HubWatch:
             await self._wallet.statement(_SOONEST_MS)  # So that the first lease need not wait for one.
         while True:
             try:
-                await self._wallet.terms(_SOONEST_MS)
+                self._pace_ms = (await self._wallet.terms(_SOONEST_MS)).redeem_every_ms
                 self.trouble = self._failing_since_ms = None
             except CannotDo as error:
                 if self._failing_since_ms is None:
                     self._failing_since_ms = self._clock.steady_ms()
                 self.trouble = str(error)
             await self._clock.sleep(_SOONEST_MS)
-            await self._alarm.sleep(LOOK_EVERY_MS // 8 if self.trouble else LOOK_EVERY_MS)
+            every_ms = max(LOOK_EVERY_MS, self._pace_ms * PACES_BETWEEN_CHECKS)
+            await self._alarm.sleep(LOOK_EVERY_MS // 8 if self.trouble else every_ms)

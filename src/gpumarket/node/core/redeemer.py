@@ -88,6 +88,7 @@ class Redeemer:
         with self._store.atomic():
             for lease_id in short:
                 self._store.covers.claim_again(lease_id, self._clock.now_ms())
+                self._resting_until_ms.pop(lease_id, None)
         self._forgotten.update(forgotten)
         self._alarm.ring()
 
@@ -191,11 +192,20 @@ class Redeemer:
             cover = cover.cleared(lease.billed_ms)
         if cover.cleared_ms >= lease.billed_ms and (cover.closed or not lease.seller_end):
             self._refusals.pop(lease.id, None)
+            self._keep_pace(lease, cover.hold)
         else:
             self._rest(
                 lease.id, "its hold is gone, and the buyer has too little left." if is_unfunded else why
             )
         return cover
+
+    def _keep_pace(self, lease: Lease, hold: Hold | None) -> None:
+        """One that has ended during the call rests no more."""
+        if hold and not lease.ended and (until_ms := self._resting_until_ms.get(lease.id)):
+            pause_ms = hold.pause_ms(lease.agreement, lease.billed_ms)
+            self._resting_until_ms[lease.id] = max(
+                until_ms, self._clock.steady_ms() + pause_ms if pause_ms else 0
+            )
 
     def _containing(self, lease_id: str) -> AbstractContextManager[None]:
         """Money is owed on it, so it is only put off."""
