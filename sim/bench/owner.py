@@ -3,46 +3,70 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
+from pathlib import Path
 from random import Random
 from statistics import median
+from typing import Any
 from unittest.mock import patch
 
 import psutil
 
 from gpumarket.client.client import Client
-from sim.bench.nodes import new_folder, processor_s, start_node, until
+from gpumarket.client.home import Home
+from gpumarket.client.hub_client import HubClient
+from gpumarket.daemon.launch import Launch
+from sim.bench.nodes import new_folder, process_of, processor_s, start_node, until
 from sim.evidence import Json
 from sim.fakes.nvml import Nvml, geforce
 from sim.stand_ins import stand_ins
 
+_SETTLES_IN_S = 20
 _NOTICE_MS = 1000
 _IGNORES_ITS_NOTICE = ["sleep", "98765"]  # A container's first process has no default action for SIGTERM.
 
 
 def measure_idle(seconds: float) -> Json:
-    """The baseline is its peer, which sells nothing."""
+    """Each has dialled a peer, and is counted with its children. The baseline sells nothing."""
     with ExitStack() as stack:
-        cards, seller, buyer = stack.enter_context(_market(geforce()))
-        cards.use(0, (os.getpid(), 300, 2))
-        seller.sell({"floor": "0.10"})
-        until(lambda: buyer.search({}))
-        time.sleep(min(5, seconds))
-        nodes = [psutil.Process(client.status()["pid"]) for client in (seller, buyer)]
-        families = [[node, *node.children()] for node in nodes]
-        before = [*map(_processor_s, families)]
-        time.sleep(seconds)
-        shares = [100 * (_processor_s(each) - s) / seconds for each, s in zip(families, before, strict=True)]
-        sizes = [sum(process.memory_info().rss for process in each) / 1e6 for each in families]
-        return {
-            "seconds": seconds,
-            "selling_processes": len(families[0]),
-            "selling_percent_of_a_core": round(shares[0], 2),
-            "selling_mb": round(sizes[0]),
-            "not_selling_percent_of_a_core": round(shares[1], 2),
-            "not_selling_mb": round(sizes[1]),
+        folder = new_folder(stack)
+        stack.callback((hub := Launch(Home(folder / "hub"), {}, "hub", tethered=True)).stop)
+        hub.wait_until_ready()
+        hub_url = stack.enter_context(closing(HubClient.of(hub.home))).status()["url"]
+        nodes = {
+            "selling": _idle_seller(stack, folder / "selling"),
+            "selling_through_a_hub": _idle_seller(stack, folder / "paid", hub=hub_url),
+            "not_selling": start_node(stack, folder / "idle", _new_peer(stack, folder / "peer")),
         }
+        time.sleep(min(_SETTLES_IN_S, seconds))
+        daemons = {name: process_of(node) for name, node in nodes.items()}
+        families = {name: [daemon, *daemon.children()] for name, daemon in daemons.items()}
+        before_s = {name: _processor_s(family) for name, family in families.items()}
+        time.sleep(seconds)
+        return {
+            name: {
+                "processes": len(family),
+                "percent_of_a_core": round(100 * (_processor_s(family) - before_s[name]) / seconds, 2),
+                "mb": round(sum(process.memory_info().rss for process in family) / 1e6),
+            }
+            for name, family in families.items()
+        }
+
+
+def _idle_seller(stack: ExitStack, folder: Path, **settings: object) -> Client:
+    """In a market of its own, as `sell` leaves it by default, with a program of the desktop on its card."""
+    folder.mkdir()
+    cards, peers = Nvml(folder / "nvml", geforce()), _new_peer(stack, folder / "peer", **settings)
+    seller = start_node(stack, folder / "node", peers, os.environ | cards.env, **settings)
+    cards.use(0, (os.getpid(), 300, 2))
+    seller.sell({"floor": "0.10"})
+    until(lambda: seller.search({}))
+    return seller
+
+
+def _new_peer(stack: ExitStack, home: Path, **settings: Any) -> list[str]:
+    return start_node(stack, home, [], **settings).status()["addrs"]
 
 
 def measure_preemption(rounds: int) -> Json:

@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from random import Random
 
+import trio
+
 from gpumarket.lease.gauges import Gauges
-from gpumarket.ports.rig import Card, Host, Look, Reading, Survey, User
+from gpumarket.ports.card_use import is_calm
+from gpumarket.ports.rig import Card, Host, Look, Patience, Reading, Survey, User
 from sim.evidence import Evidence, Spell
 from sim.fakes.clock import SimClock, true_ms
 
@@ -20,6 +23,7 @@ class SimRig:
         self._evidence = evidence
         self._spells: list[Spell] = []
         self._spiked_ms = -10_000
+        self._hurried = trio.Event()
         self.cards: list[Card] = []
         self.is_kept_awake = False
 
@@ -48,8 +52,26 @@ class SimRig:
     async def survey(self) -> Survey:
         return Survey(Host("linux", "x86_64", None, 16, 32_768), tuple(self.cards))
 
-    async def look(self, cards: Mapping[str, str], programs: Collection[str]) -> Look:
+    async def look(
+        self, cards: Mapping[str, str], programs: Collection[str], patience: Patience | None = None
+    ) -> Look:
+        self._hurried = hurried = trio.Event()
         await self._clock.awake()
+        until_ms = true_ms() + (patience.within_ms if patience else 0)
+        while True:
+            look, left_ms = self._look(cards, programs), until_ms - true_ms()
+            if not patience or left_ms <= 0 or hurried.is_set() or look.programs:
+                return look
+            if not all(
+                is_calm(look.readings.get(each), limit_c) for each, limit_c in patience.limits_c.items()
+            ):
+                return look
+            await self._clock.sleep(min(left_ms, patience.every_ms), hurried)
+
+    def hurry(self) -> None:
+        self._hurried.set()
+
+    def _look(self, cards: Mapping[str, str], programs: Collection[str]) -> Look:
         # Now and then something that is no game spikes, for as long as a driver's sample lasts.
         if true_ms() - self._spiked_ms > 4000 and self._random.random() < 0.05:
             self._spiked_ms = true_ms()

@@ -6,11 +6,12 @@ from contextlib import closing
 import psutil
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 from gpumarket.machine.rig import LocalRig
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.node.owner.detected import by_model, written_offer
-from gpumarket.ports.rig import User
+from gpumarket.ports.rig import Patience, User
 from sim.fakes.nvml import GPU_IS_LOST, Nvml, geforce
 
 A100 = {"name": "NVIDIA A100-SXM4-80GB", "total_mb": 81_920, "limit_mw": 400_000}
@@ -194,6 +195,58 @@ async def test_an_error_of_the_card_is_reported_and_one_of_a_program_is_not(inst
     library.set(0, **change)
     (reading,) = await look_until(rig, 1, lambda r: r[0] and r[0].error)
     assert words in reading.error
+
+
+async def patient_look(rig, meanwhile, within_ms=600_000, programs=()):
+    """Does that once the look is under way."""
+    await look_until(rig, 1, all, programs)
+    cards, looks = {"nvidia.com/gpu=0": Nvml.uuid(0)}, []
+
+    async def look():
+        looks.append(await rig.look(cards, programs, Patience(within_ms, 20, dict.fromkeys(cards, 80))))
+
+    with trio.fail_after(60):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(look)
+            await wait_all_tasks_blocked()
+            meanwhile()
+    # On a busy machine a late reading ends its patience too, and the next look brings that reading.
+    return looks[0].readings.get("nvidia.com/gpu=0"), looks[0].programs
+
+
+@pytest.mark.parametrize(
+    ("change", "shows"),
+    [
+        ({"processes": f"{os.getpid()}:1000:90:0"}, lambda reading: reading.users),
+        ({"celsius": 81}, lambda reading: reading.gauges.temperature_c == 81),
+        ({"ecc": 1}, lambda reading: reading.error),  # Only one reading ever shows it.
+    ],
+)
+async def test_a_patient_look_ends_with_the_first_reading_that_is_not_calm(install, rig, change, shows):
+    library = install(geforce(ecc=0))
+    reading, _ = await patient_look(rig, lambda: library.set(0, **change))
+    assert (reading and shows(reading)) or await look_until(rig, 1, lambda r: r[0] and shows(r[0]))
+
+
+async def test_a_patient_look_ends_when_a_named_program_starts(install, rig, program):
+    install(geforce())
+    name = f"game{os.getpid()}"
+    reading, running = await patient_look(rig, lambda: program(name), programs=[name])
+    assert running == {name} or not reading
+
+
+@pytest.mark.parametrize("end", ["hurry", "time", "hang", "death"])
+async def test_a_patient_look_also_ends_when_nothing_stirs_and_the_next_is_fresh(install, rig, end):
+    library = install(geforce())
+    ends = {
+        "hurry": rig.hurry,
+        "time": lambda: None,
+        "hang": lambda: library.set(0, all="hang"),
+        "death": lambda: (rig._probe._process.kill(), setattr(rig, "_renew_s", 0)),
+    }
+    await patient_look(rig, ends[end], 100 if end == "time" else 600_000)
+    library.set(0, all=None, celsius=55)
+    await look_until(rig, 1, lambda r: r[0] and r[0].gauges.temperature_c == 55)
 
 
 async def test_the_nodes_own_process_on_a_card_is_no_user_of_it(install):

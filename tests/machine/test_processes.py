@@ -23,6 +23,19 @@ def test_a_young_process_is_examined_at_every_look_and_an_old_one_in_its_turn(tm
     assert examined_in(50) == 0
 
 
+def test_processes_are_listed_again_when_the_kernel_counts_a_change_and_now_and_then(tmp_path):
+    census, loadavg = Census(str, tmp_path), tmp_path / "loadavg"
+    loadavg.write_text("0.00 0.00 0.00 1/200 998\n")
+    assert not any(census.look() for _ in range(3))
+    loadavg.write_text("0.00 0.00 0.00 1/201 999\n")
+    assert not census.look()
+    (tmp_path / "999").mkdir()  # It was still being born.
+    assert [*census.look()] == [999]
+    (tmp_path / "999").rmdir()
+    assert census.look()
+    assert not all(census.look() for _ in range(30))
+
+
 def test_a_known_process_gets_new_names_and_keeps_its_container():
     found = find_process(os.getpid(), Process(("launcher",), "abc"))
     assert found == find_process(os.getpid())._replace(container="abc")

@@ -2,6 +2,8 @@
 
 import ipaddress
 import socket
+import sys
+from contextlib import ExitStack
 
 import pytest
 import trio
@@ -10,6 +12,7 @@ from gpumarket.net.addresses import peer_id_of
 from gpumarket.net.zones import Zone, Zones
 from gpumarket.ports.network import NoAnswer
 from tests.support.hosts import start_host
+from tests.support.internet import Place
 from tests.support.records import BUYER, SELLER
 
 
@@ -57,3 +60,17 @@ async def test_an_ask_cannot_make_a_buyer_dial_its_own_machine(nursery, start, t
         await trio.lowlevel.checkpoint()
         with pytest.raises(BlockingIOError):
             trap.accept()
+
+
+def test_the_kernel_tells_of_each_change_of_address_and_of_nothing_else(internet):
+    script = """
+import os
+from gpumarket.net.zones import AddressNews
+news = AddressNews()
+assert news.has_any() and not news.has_any()
+for change in ("add", "del"):
+    assert os.system(f"ip addr {change} 127.0.0.9/8 dev lo") == 0
+    assert news.has_any() and not news.has_any()
+"""
+    with ExitStack() as stack:  # With no link, whose own address would come at some moment.
+        Place(stack).run(sys.executable, "-c", script)

@@ -21,8 +21,13 @@ from gpumarket.daemon.start import Start, only_error
 from gpumarket.lazy_imports import deferring, keep_httpx_lean
 from gpumarket.records.errors import BadInput, CannotDo
 
-# Until somebody asks for /openapi.json, or speaks HTTP/2.
-_SELDOM_USED = ("fastapi.openapi.models", "fastapi.security", "hypercorn.protocol.h2", "h2")
+_SELDOM_USED = (
+    *("fastapi.openapi.models", "fastapi.security"),  # For /openapi.json, and for a hub.
+    *("hypercorn.protocol.h2", "h2"),
+    *("httpx", "standardwebhooks"),  # For a hub, a webhook or an image's size.
+    *("pathspec", "pyfastcdc", "tarfile", "yaml"),  # For jobs.
+    *("jeepney", "prometheus_client"),
+)
 
 
 def run_daemon(

@@ -21,7 +21,7 @@ class Start:
         self._on_news = on_news
         self._systemd = os.environ.pop("NOTIFY_SOCKET", None)  # Or podman would speak for the service.
         self._is_ready = self._was_ready = False
-        self.is_wanted_again = False  # The daemon is to wind down, and start anew in this process.
+        self.wanted_again = trio.Event()  # The daemon is to wind down, and start anew in this process.
         self.told_to_stop = trio.Event()
 
     async def run(self, serve: Callable[[], Awaitable[None]]) -> None:
@@ -59,12 +59,12 @@ class Start:
             self._on_ready()
 
     def again(self) -> None:
-        self.is_wanted_again = True
+        self.wanted_again.set()
 
     def begin_again(self) -> bool:
         """Whether it is to."""
-        is_wanted = self.is_wanted_again and not self.told_to_stop.is_set()
-        self.is_wanted_again = self._is_ready = False
+        is_wanted = self.wanted_again.is_set() and not self.told_to_stop.is_set()
+        self.wanted_again, self._is_ready = trio.Event(), False
         return is_wanted
 
     def _notify(self, message: str) -> None:

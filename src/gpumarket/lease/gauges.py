@@ -2,8 +2,6 @@
 
 from typing import NamedTuple, Self
 
-from gpumarket.records.fields import MAX_INTEGER, Fields
-
 _ON_THE_WIRE = ("loadPercent", "memoryUsedMb", "memoryMb", "temperatureC", "powerW")
 
 
@@ -19,6 +17,8 @@ class Gauges(NamedTuple):
     @classmethod
     def read(cls, value: object) -> Self:
         """They are only shown, so one that makes no sense is left out and never spoils a report."""
+        from gpumarket.records.fields import MAX_INTEGER, Fields  # The probe need not hold what that imports.
+
         found = map((Fields(value).raw if isinstance(value, dict) else {}).get, _ON_THE_WIRE)
         return cls(*(n if type(n) is int and 0 <= n <= MAX_INTEGER else None for n in found))
 

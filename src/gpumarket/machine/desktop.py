@@ -12,15 +12,15 @@ from gpumarket.records.errors import printable
 log = logging.getLogger(__name__)
 
 _NAME = "org.freedesktop.Notifications"
-_SERVER = DBusAddress("/org/freedesktop/Notifications", _NAME, _NAME)
 
 
 async def notify(title: str, body: str) -> None:
     """Where there is no desktop, it does nothing."""
     text = html.escape(printable(body), quote=False)  # A server may read the body as mark-up.
     hints = {"desktop-entry": ("s", "gpumarket")}
+    server = DBusAddress("/org/freedesktop/Notifications", _NAME, _NAME)
     call = new_method_call(
-        _SERVER, "Notify", "susssasa{sv}i", ("gpumarket", 0, "", printable(title), text, [], hints, -1)
+        server, "Notify", "susssasa{sv}i", ("gpumarket", 0, "", printable(title), text, [], hints, -1)
     )
     try:
         with trio.fail_after(5):

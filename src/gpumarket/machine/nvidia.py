@@ -9,11 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pynvml as nvml
-
+from gpumarket.lazy_imports import deferring
 from gpumarket.lease.gauges import Gauges
 from gpumarket.machine.sensors import Finder, Sensor, Unusable, Use, name_by_pci_id
 from gpumarket.ports.rig import Card, Reading
+
+with deferring(
+    "ctypes.util"
+):  # It imports that, and with it 2 MB of the standard library, and never calls it.
+    import pynvml as nvml
 
 _KIND = "nvidia.com/gpu"
 # The driver samples each process between once and six times a second. A window that is a little longer always

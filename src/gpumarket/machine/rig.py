@@ -15,7 +15,7 @@ from gpumarket.machine import cdi
 from gpumarket.machine.awake import Awake, why_it_may_sleep
 from gpumarket.machine.card_locks import CardLocks
 from gpumarket.machine.host import describe_host, driver_environment, is_wsl
-from gpumarket.ports.rig import Card, Look, Reading, Survey, User
+from gpumarket.ports.rig import Card, Look, Patience, Reading, Survey, User
 
 _START_WITHIN_S = 25.0
 _ANSWER_WITHIN_S = 0.45
@@ -39,6 +39,7 @@ class _Probe:
         self._input, self._output = self._process.stdin, self._process.stdout
         self._buffer = b""
         self._is_asked = False
+        self._waiting = trio.CancelScope(deadline=0)
         self.began_s = time.monotonic()
         self.cards: dict[str, Card] | None = None
         self.problems: list[str] = []
@@ -54,13 +55,39 @@ class _Probe:
             self.cards, self.problems = {card.id: card for card in _named(found)}, first["problems"]
         return self.cards is not None
 
-    async def ask(self, order: object) -> Any:
+    async def ask(self, order: object, patience_s: float = 0) -> Any:
+        """While an answer is overdue, it waits for that one."""
         if not self._is_asked:
-            with suppress(OSError):
-                self._input.write(json.dumps(order).encode() + b"\n")
+            self._is_asked = True
+            self._write(json.dumps(order).encode())
+            with trio.move_on_after(patience_s + _ANSWER_WITHIN_S) as self._waiting:
+                await trio.lowlevel.wait_readable(self._output.fileno())
+            if self._waiting.cancelled_caught:
+                self._write(b"")
+                return None
         answer = await self._line(_ANSWER_WITHIN_S)
         self._is_asked = answer is None
         return answer
+
+    def calm(self, cards: Mapping[str, str], patience: Patience) -> dict[str, object] | None:
+        """The same, in its own terms. None if it does not know every card by its device."""
+        known = {device: (self.cards or {}).get(card_id) for device, card_id in cards.items()}
+        limits = {
+            card.id: (patience.limits_c[device], card.shows_users)
+            for device, card in known.items()
+            if card and device in card.devices
+        }
+        times = {"within_s": patience.within_ms / 1000, "every_s": patience.every_ms / 1000}
+        return {**times, "cards": limits} if len(limits) == len(cards) else None
+
+    def hurry(self) -> None:
+        if self._is_asked and self._waiting.deadline > (soon_s := trio.current_time() + _ANSWER_WITHIN_S):
+            self._waiting.deadline = soon_s
+            self._write(b"")
+
+    def _write(self, line: bytes) -> None:
+        with suppress(OSError):
+            self._input.write(line + b"\n")
 
     def close(self) -> None:
         self._process.kill()
@@ -97,6 +124,7 @@ class LocalRig:
         self._successor: _Probe | None = None
         self._dying: list[_Probe] = []
         self._renew_s = 0.0
+        self._is_hurried = False
         self._heard_s: dict[str, float] = {}
 
     async def survey(self) -> Survey:
@@ -112,13 +140,21 @@ class LocalRig:
         self._renew_s = 0  # It may have found a card that the running probe does not know.
         return Survey(describe_host(), tuple((probe.cards or {}).values()), tuple(probe.problems))
 
-    async def look(self, cards: Mapping[str, str], programs: Collection[str]) -> Look:
-        now_s = time.monotonic()
+    async def look(
+        self, cards: Mapping[str, str], programs: Collection[str], patience: Patience | None = None
+    ) -> Look:
+        now_s, self._is_hurried = time.monotonic(), False
         self._heard_s = {device: self._heard_s.get(device, now_s) for device in cards}
         await self._renew(cards, now_s)
-        probe = self._probe
-        answer = probe and await probe.ask({"cards": sorted(cards.values()), "programs": sorted(programs)})
-        if not (probe and answer):
+        if not (probe := self._probe):
+            return Look({})
+        order: dict[str, object] = {"cards": sorted(cards.values()), "programs": sorted(programs)}
+        if patience and not (self._is_hurried or self._successor) and (calm := probe.calm(cards, patience)):
+            answer = await probe.ask(order | {"calm": calm}, patience.within_ms / 1000)
+            self._heard_s = dict.fromkeys(cards, now_s := time.monotonic())
+        else:
+            answer = await probe.ask(order)
+        if not answer:
             return Look({})
         self._own_seen_s = {
             pid: at_s for pid, at_s in self._own_seen_s.items() if now_s - at_s < _LISTED_FOR_S
@@ -138,6 +174,11 @@ class LocalRig:
         self._heard_s |= {device: now_s for device, reading in readings.items() if not reading.is_gone}
         running = (pattern for pattern, container in answer["programs"] if not self._in_job(container))
         return Look(readings, frozenset(running))
+
+    def hurry(self) -> None:
+        self._is_hurried = True
+        if self._probe:
+            self._probe.hurry()
 
     def lock_cards(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
         return self._card_locks.keep(card_ids, home)
@@ -194,9 +235,9 @@ class LocalRig:
 
     def _reading(self, card: Card, found: dict[str, Any]) -> Reading:
         users = tuple(
-            User(process and process[0][0], load, encoder, memory_mb, bool(process and process[2]))
-            for process, pid, load, encoder, memory_mb in found["users"] or ()
-            if pid not in self._own_seen_s and not (process and self._in_job(process[1]))
+            User(*user)
+            for pid, container, user in found["users"] or ()
+            if pid not in self._own_seen_s and not self._in_job(container)
         )
         is_listed = card.shows_users and found["users"] is not None
         return Reading(**found)._replace(gauges=Gauges(*found["gauges"]), users=users if is_listed else None)

@@ -1,7 +1,7 @@
 """The one loop that looks after connections: after each new one, and otherwise every two seconds."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from weakref import WeakKeyDictionary
 
 import trio
@@ -17,7 +17,7 @@ from gpumarket.net.nat.punch import Puncher
 from gpumarket.net.transport.dialer import Dialer
 from gpumarket.net.transport.member_check import MemberCheck
 from gpumarket.net.transport.requests import Requests
-from gpumarket.net.zones import interfaces
+from gpumarket.net.zones import AddressNews, interfaces
 
 EVERY_S = 2.0
 SPARE_FOR_S = 300.0  # A connection that it made for a lease is closed when it has been unused this long.
@@ -42,6 +42,7 @@ class Upkeep:
         self._routes: list[Route] = []
         self._punch_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
         self._woken, self._done = trio.Event(), trio.Event()
+        self._news = AddressNews()
         self._look_at = self._save_at = 0.0
         self._connected_at = -HEAD_START_S
         self._swarm.connection_watchers.append(self._note_connection)
@@ -69,13 +70,16 @@ class Upkeep:
                 return
 
     async def run(self, discovers: bool) -> None:
+        with closing(self._news):
+            await self._run(discovers)
+
+    async def _run(self, discovers: bool) -> None:
         async with trio.open_nursery() as nursery:
             while True:
                 self._woken, now_s = trio.Event(), trio.current_time()
                 if now_s >= self._look_at:
                     self._look_at = now_s + EVERY_S
-                    with suppress(OSError):  # Such as having no descriptor to spare.
-                        self._notice_moves(nursery)
+                    self._notice_moves(nursery)
                     self._close_spares(nursery)
                     self._requests.forget_closed()
                 self._member_check.review()
@@ -94,15 +98,22 @@ class Upkeep:
                 self._done.set()
                 self._done = trio.Event()
                 # With thousands of connections a round takes a while, and must stay a small part of the work.
-                await trio.sleep(max(_LEAST_BETWEEN_S, 20 * (trio.current_time() - now_s)))
-                with trio.move_on_after(EVERY_S):
+                rested_at = now_s + max(_LEAST_BETWEEN_S, 21 * (trio.current_time() - now_s))
+                with trio.move_on_at(rested_at + EVERY_S):
                     await self._woken.wait()
-                await trio.sleep_until(self._connected_at + HEAD_START_S)
+                    await trio.sleep_until(rested_at)
+                if self._connected_at + HEAD_START_S > trio.current_time():
+                    await trio.sleep_until(self._connected_at + HEAD_START_S)
 
     def _notice_moves(self, nursery: trio.Nursery) -> None:
         """A connection from an address that this machine no longer has would take half a minute to time out."""
         zones = self._dialer.zones
-        if (own := interfaces()) != zones.own:
+        try:
+            own = interfaces() if self._news.has_any() else zones.own
+        except OSError:  # Such as having no descriptor to spare.
+            self._news.close()  # So that the next round looks again.
+            return
+        if own != zones.own:
             gone, zones.own = {str(each.ip) for each in zones.own} - {str(each.ip) for each in own}, own
             self._presence.listen_at(self._presence.listening)
             self._neighbours.address_book.retry_all()

@@ -11,6 +11,7 @@ import trio
 
 from gpumarket.net.addresses import Endpoint, endpoint_at
 
+_ADDRESS_GROUPS = 0x10 | 0x100  # RTMGRP_IPV4_IFADDR and RTMGRP_IPV6_IFADDR.
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _FAMILIES = {"ip4": socket.AF_INET, "dns4": socket.AF_INET, "ip6": socket.AF_INET6, "dns6": socket.AF_INET6}
 
@@ -48,6 +49,33 @@ def interfaces() -> frozenset[IPv4Interface | IPv6Interface]:
         for nic in nics
         if nic.family in (socket.AF_INET, socket.AF_INET6) and nic.netmask
     )
+
+
+class AddressNews:
+    """Whether `interfaces` may have changed, which is far cheaper to ask than it is."""
+
+    def __init__(self) -> None:
+        self._kernel: socket.socket | None = None
+
+    def has_any(self) -> bool:
+        """Since the last time that it was asked."""
+        has_any = self._kernel is None
+        try:
+            if self._kernel is None:
+                self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
+                self._kernel.bind((0, _ADDRESS_GROUPS))
+            while self._kernel.recv(1):
+                has_any = True
+        except BlockingIOError:
+            return has_any
+        except OSError:  # Such as having missed some.
+            self.close()
+        return True
+
+    def close(self) -> None:
+        if self._kernel:
+            self._kernel.close()
+        self._kernel = None
 
 
 async def resolve(endpoint: Endpoint) -> list[Endpoint]:

@@ -62,11 +62,27 @@ class Look(NamedTuple):
     programs: frozenset[str] = frozenset()  # The patterns that a running program matches, jobs aside.
 
 
+class Patience(NamedTuple):
+    """How long a look may wait for a card or a program to stir."""
+
+    within_ms: int
+    every_ms: int
+    limits_c: Mapping[str, int]  # By device: how hot it may be.
+
+
 class Rig(Protocol):
     async def survey(self) -> Survey: ...
 
-    async def look(self, cards: Mapping[str, str], programs: Collection[str]) -> Look:
-        """`cards` are ids by device. It returns within a second, whatever a driver does."""
+    async def look(
+        self, cards: Mapping[str, str], programs: Collection[str], patience: Patience | None = None
+    ) -> Look:
+        """`cards` are ids by device. It returns within a second, whatever a driver does.
+
+        With `patience` it may look again and again, without waking the node, while every card `is_calm` and none
+        of the programs runs. It returns the last look, within a second of the time being up."""
+
+    def hurry(self) -> None:
+        """Ends the patience of a look that is under way."""
 
     def lock_cards(self, card_ids: Collection[str], home: str) -> Mapping[str, str]:
         """Keep just these from this user's other homes. For each that one of them has already, it names that."""

@@ -2,6 +2,6 @@
 
 from gpumarket.lazy_imports import deferring, hiding
 
-# It takes up NumPy and pandas for their types of column, and dateutil for its command line.
-with hiding("numpy", "pandas"), deferring("dateutil"):
+# It takes up NumPy and pandas for their types of column, and click and dateutil for its command line.
+with hiding("numpy", "pandas"), deferring("click", "dateutil"):
     import sqlite_utils  # noqa: F401

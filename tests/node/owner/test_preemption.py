@@ -6,6 +6,9 @@ from unittest.mock import patch
 import pytest
 import trio
 
+from gpumarket.node.owner.card_watch import CardWatch
+from gpumarket.node.seller.owner_rules import OwnerRules
+from gpumarket.ports.rig import Reading, User
 from gpumarket.records.errors import BadInput, CannotDo
 
 
@@ -74,6 +77,27 @@ async def test_a_spike_on_either_side_of_a_suspend_is_no_game(buyer, add_gamer):
         await trio.sleep(0.3)
     await trio.sleep(5)
     assert not gamer.lease(lease).ended
+
+
+def test_two_spikes_are_no_game_though_a_lease_ends_in_one_and_begins_in_the_other():
+    watch = CardWatch()
+    for at_ms, load in ((0, 90), (40, 90), (1040, 0), (2040, 0), (3040, 90), (3140, 90)):
+        watch.take(Reading(users=(User("thumbnailer", load),)), at_ms, OwnerRules(), False)
+    assert watch.hindrance is None
+
+
+@pytest.mark.parametrize(("kind", "within_s"), [("owner", 3.1), ("program", 1.1), ("hot", 1.1)])
+async def test_a_calm_card_seldom_wakes_the_node_and_still_goes_off_sale_at_once(add_gamer, kind, within_s):
+    gamer = await add_gamer()
+    with patch.object(gamer.rig, "look", wraps=gamer.rig.look) as look:
+        await trio.sleep(600)
+    assert look.call_count < 300  # Most are for the spikes of its desktop.
+    for phase_s in range(12):
+        await trio.sleep(400 + phase_s)
+        assert states(gamer) == ["idle"]
+        with gamer.rig.spell(kind):
+            await trio.sleep(within_s)
+            assert states(gamer) != ["idle"]
 
 
 async def test_only_the_card_that_is_played_on_is_taken_back(buyer, add_gamer):

@@ -50,6 +50,7 @@ def add_card_routes(router: APIRouter, node: Node) -> None:
     @open_to(Scope.SELL)
     async def cards() -> Response:
         """The cards that this node sells, each with its state and its sensors."""
+        await preemption.refresh()
         return answer([shown(card) for card in preemption.cards()])
 
     @router.post("/pause", response_model=PauseJson)

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from gpumarket.api.checked_route import CheckedRoute
 from gpumarket.lease.lease import Role
@@ -33,21 +32,22 @@ _GAUGES = (
 
 
 def metrics_router(node: Node) -> APIRouter:
-    registry = CollectorRegistry()
-    registry.register(_NodeCollector(node))
-    ProcessCollector(registry=registry)
-
     router = APIRouter(route_class=CheckedRoute)
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """The node in Prometheus's text format."""
+        registry = (
+            CollectorRegistry()
+        )  # Only here, so that a node that nobody scrapes never loads the library.
+        registry.register(_NodeCollector(node))
+        ProcessCollector(registry=registry)
         return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
 
     return router
 
 
-class _NodeCollector(Collector):
+class _NodeCollector:
     def __init__(self, node: Node) -> None:
         self._node = node
 

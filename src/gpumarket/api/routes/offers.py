@@ -115,6 +115,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
         """Withdraw every offer. Their leases go on."""
         offers = listings.listed()
         listings.unsell([offer.id for offer in offers])
+        await node.preemption.refresh()
         return offers_answer(request, offers)
 
     @router.delete("/offers/{id:path}", response_model=list[OfferJson])
@@ -122,6 +123,7 @@ def add_sell_routes(router: APIRouter, node: Node) -> None:
     async def unsell(id: str, request: Request) -> Response:
         """Withdraw one offer, named by its id or a unique prefix of it. Its leases go on."""
         listings.unsell([(offer := listed_as(id)).id])
+        await node.preemption.refresh()
         return offers_answer(request, [offer])
 
 

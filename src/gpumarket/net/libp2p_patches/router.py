@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Set
 
+import trio
 from libp2p.peer.id import ID
 from libp2p.pubsub.gossipsub import PROTOCOL_ID_V11, GossipSub
 from libp2p.pubsub.pb import rpc_pb2
@@ -12,6 +13,7 @@ from gpumarket.net.libp2p_patches.swarm import MAX_RELAY_CONNECTIONS
 
 DEGREE = 8
 _REPLAYED = 32
+_LONGEST_REST_S = 15
 
 
 class Router(GossipSub):
@@ -33,6 +35,7 @@ class Router(GossipSub):
         self._topic = topic
         self._kept = kept
         self._counts = counts
+        self._stirred = trio.Event()
 
     def targets(self, forwarder: ID, origin: ID) -> list[ID]:
         """Our own messages go to every follower, as version 1.1 advises. Others' go along the mesh."""
@@ -45,6 +48,7 @@ class Router(GossipSub):
     async def publish(self, msg_forwarder: ID, pubsub_msg: rpc_pb2.Message) -> None:
         # libp2p's own notes every message in a list that is never cleared, and attaches a signed peer record.
         self.mcache.put(pubsub_msg)
+        self._stirred.set()
         rpc = rpc_pb2.RPC(publish=[pubsub_msg])
         for peer in self.targets(msg_forwarder, ID(pubsub_msg.from_id)):
             self.send_rpc(peer, rpc)
@@ -62,8 +66,23 @@ class Router(GossipSub):
         told = super().gossip_heartbeat()
         return defaultdict(dict, {peer: ids for peer, ids in told.items() if peer not in self.takes_short})
 
+    @override
+    async def _emit_control_msgs(
+        self,
+        peers_to_graft: dict[ID, list[str]],
+        peers_to_prune: dict[ID, list[str]],
+        peers_to_gossip: dict[ID, dict[str, list[bytes]]],
+    ) -> None:
+        # Only the heartbeat calls this. With no message to tell of, it rests here until the mesh may need it.
+        self._stirred = stirred = trio.Event()
+        await super()._emit_control_msgs(peers_to_graft, peers_to_prune, peers_to_gossip)
+        if not (self.mcache.msgs or peers_to_graft):
+            with trio.move_on_after(_LONGEST_REST_S):
+                await stirred.wait()
+
     async def graft(self, peer_id: ID) -> None:
         """A link that the user asked for always carries gossip, even between two nodes with full meshes."""
+        self._stirred.set()
         mesh = self.mesh.get(self._topic)
         if mesh is not None and (peer_id in self._kept or peer_id in mesh or len(mesh) < DEGREE):
             mesh.add(peer_id)
@@ -91,11 +110,13 @@ class Router(GossipSub):
                 if item.topicID == self._topic
             ][:1],
         )
+        self._stirred.set()
         await super().handle_rpc(rpc_pb2.RPC(control=control), sender_peer_id)
 
     @override
     def remove_peer(self, peer_id: ID) -> None:
         super().remove_peer(peer_id)
+        self._stirred.set()
         self.back_off.get(self._topic, {}).pop(peer_id, None)
 
     @override

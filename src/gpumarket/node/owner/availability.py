@@ -1,6 +1,6 @@
 """Whether each card and offer may be sold now: its owner's use, games, hours and pause, and its health."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,11 +15,12 @@ from gpumarket.node.seller.listings import Opening
 from gpumarket.node.seller.owner_rules import STEAM_GAME, OwnerRules
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.devices import is_one_of_all
-from gpumarket.ports.rig import Rig
+from gpumarket.ports.rig import Patience, Rig
 from gpumarket.store.database import StoreError
 from gpumarket.store.store import Store
 
 IDLE_LOOK_MS = 1000
+CALM_FOR_MS = 10_000
 _NOTE_AHEAD_MS = 60_000
 
 
@@ -71,6 +72,19 @@ class Availability:
         for key, each in rules.items():
             if running := sorted(set(seen).intersection(each.programs)):
                 self._played[key] = (running[0], steady_ms)
+
+    def patience(self, rules: Iterable[OwnerRules]) -> Patience | None:
+        """None unless only a card, a program or the end of some hours could change what is on sale."""
+        watches = self.watches
+        if (
+            self._played
+            or self.companion.pairing
+            or not (watches and all(w.is_calm for w in watches.values()))
+        ):
+            return None
+        now_ms, ends = self._clock.now_ms(), (self._span(each.hours).until_ms for each in rules if each.hours)
+        within_ms = min([CALM_FOR_MS, *(end_ms - now_ms for end_ms in ends if end_ms is not None)])
+        return Patience(within_ms, IDLE_LOOK_MS, {device: watch.limit_c for device, watch in watches.items()})
 
     def end_quiet_spells(self) -> None:
         self._played = {key: last for key, last in self._played.items() if self._is_running(last)}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.why import WHY_IN_WORDS, Why
-from gpumarket.node.owner.card_use import user_of
 from gpumarket.node.seller.owner_rules import OwnerRules
+from gpumarket.ports.card_use import user_of
 from gpumarket.ports.rig import Reading
 
 SUSTAINED_MS = 1250
@@ -17,6 +17,8 @@ WELL_FOR_MS = 60_000  # Or the quiet spell, if that is shorter.
 USUAL_LIMIT_C = 90
 MARGIN_C = 5  # A card is too hot this far below where it slows down, and well again this far below that.
 
+# The start and the end of a lease each bring an extra look, which must not make a spike count twice.
+_SAME_LOOK_MS = 200
 # A card goes off sale at once. Its lease is ended once the trouble has lasted this long.
 _GRACE_MS = {Why.ERRORS: 0, Why.VANISHED: 1000, Why.SILENT: 15_000, Why.HOT: 20_000}
 
@@ -51,6 +53,7 @@ class CardWatch:
         self.gauges = Gauges()
         self.is_known = False  # Until then, it is not sold.
         self.shows_users = True
+        self.limit_c = USUAL_LIMIT_C
         self.other_home: str | None = None  # Whose node has claimed it.
         self._steady_ms: int | None = None
         self._now_ms = self._heard_ms = 0
@@ -75,6 +78,12 @@ class CardWatch:
             return Hindrance(Why.OWNER, f"the node of {self.other_home} sells it")
         verb = "is using" if self._used_ms == self._now_ms else "has been using"
         return None if self._user is None else Hindrance(Why.OWNER, f"{self._user} {verb} it")
+
+    @property
+    def is_calm(self) -> bool:
+        """Whether only a reading that is not calm could change its verdict."""
+        is_heard = self.is_known and self._heard_ms == self._now_ms
+        return is_heard and not self.hindrance and not any(is_used for _, is_used in self._looks)
 
     @property
     def last_use(self) -> tuple[str, int] | None:
@@ -123,7 +132,11 @@ class CardWatch:
         self.shows_users = reading.users is not None
         user = user_of(reading, has_job, self._user is not None)
         self._looks = [look for look in self._looks if self._now_ms - look[0] <= USE_WINDOW_MS]
-        self._looks.append((self._now_ms, user is not None))
+        if self._looks and self._now_ms - self._looks[-1][0] < _SAME_LOOK_MS:
+            at_ms, was_used = self._looks.pop()
+            self._looks.append((at_ms, was_used or user is not None))
+        else:
+            self._looks.append((self._now_ms, user is not None))
         if user is None:
             self.is_known = True
             if self._now_ms - self._used_ms >= rules.quiet_ms:
@@ -143,6 +156,7 @@ class CardWatch:
     def _judge_health(self, reading: Reading, rules: OwnerRules) -> None:
         heat_c = reading.gauges.temperature_c or 0
         limit_c = rules.max_temperature_c or (reading.slowdown_c or USUAL_LIMIT_C + MARGIN_C) - MARGIN_C
+        self.limit_c = limit_c
         if reading.error:
             self._fall_ill(Why.VANISHED if reading.is_gone else Why.ERRORS, reading.error.rstrip("."))
         elif heat_c > limit_c:

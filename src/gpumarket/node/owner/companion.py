@@ -5,8 +5,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from gpumarket.lease.why import Why
-from gpumarket.node.owner.card_use import user_of
 from gpumarket.node.owner.card_watch import LONGEST_GAP_MS, Hindrance
+from gpumarket.ports.card_use import user_of
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.rig import Reading, User
 from gpumarket.store.store import Store

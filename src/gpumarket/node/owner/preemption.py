@@ -45,7 +45,9 @@ class CardView(NamedTuple):
 
 @define(eq=False, slots=False)
 class Preemption:
-    """Polls the cards, and ends a lease as soon as its card is wanted by the owner or unwell."""
+    """Polls the cards, and ends a lease as soon as its card is wanted by the owner or unwell.
+
+    While all is calm the rig does the polling, since waking the node costs more than a look."""
 
     _clock: Clock
     _store: Store
@@ -60,6 +62,7 @@ class Preemption:
         self._listings = self._live_leases.listings
         self._alarm = Alarm(self._clock)
         self._turn = trio.Lock()
+        self._is_woken = True
         self._watches = self._availability.watches
         self.companion = self._availability.companion
         self._logged: dict[str, Why | None] = {}
@@ -68,7 +71,13 @@ class Preemption:
 
     def _notice(self, old: Lease | None, new: Lease) -> None:
         if old is None or new.ended:
-            self._alarm.ring()
+            self._wake()
+
+    def _wake(self) -> None:
+        self._is_woken = True
+        self._alarm.ring()
+        if self._rig:
+            self._rig.hurry()
 
     def set_paused(self, is_paused: bool) -> None:
         """Resuming also ends every quiet spell. Pausing works even on a full disk, but only until a restart."""
@@ -76,6 +85,7 @@ class Preemption:
         if not is_paused:
             self._availability.end_quiet_spells()
         self._act()
+        self._wake()
         try:
             self._store.notes.put("paused", is_paused)
         except StoreError as error:
@@ -86,7 +96,7 @@ class Preemption:
     def set_companion(self, pairing: str | None) -> None:
         self.companion.set_pairing(pairing)
         self._act()
-        self._alarm.ring()
+        self._wake()
 
     def hear(self, report: Report) -> None:
         """From the companion. Windows sleeps within two seconds of saying so, which leaves no time for a look."""
@@ -97,7 +107,7 @@ class Preemption:
         if report.presence is not Presence.AWAKE:
             self._act()
         elif before:
-            self._alarm.ring()
+            self._wake()
 
     def gauges_of(self, lease: Lease) -> list[Gauges]:
         devices = self._store.leases.devices_of(lease.id) if self._watches else ()
@@ -119,11 +129,18 @@ class Preemption:
                         offer, position, device, state, hindrance, lease, self._watches.get(device or "")
                     )
 
+    async def refresh(self) -> None:
+        """Returns when the gauges are at most a look old."""
+        if self._rig:
+            self._rig.hurry()
+        async with self._turn:
+            pass
+
     async def settle(self) -> None:
         """After offers have changed, or on resuming: returns when their cards have been looked at."""
         clock = self._clock
         until_ms = clock.steady_ms() + _FIRST_LOOK_WITHIN_MS
-        self._alarm.ring()
+        self._wake()
         await self._look()
         while (
             clock.steady_ms() < until_ms
@@ -135,19 +152,22 @@ class Preemption:
 
     async def run(self) -> None:
         while True:
-            await self._look()
+            is_patient, self._is_woken = not self._is_woken, False
+            await self._look(is_patient=is_patient)
             rules = (self._listings.rules(offer.id) for offer in self._listings.in_use())
-            if not (self.companion.pairing or any(each.can_reclaim for each in rules)):
+            if not (self.companion.pairing or self._watches or any(each.can_reclaim for each in rules)):
                 await self._alarm.sleep()
             else:
                 await self._alarm.sleep(LEASED_LOOK_MS if self._live_leases.live() else IDLE_LOOK_MS)
             await self._listings.after_start()
 
-    async def _look(self) -> None:
+    async def _look(self, *, is_patient: bool = False) -> None:
+        if self._rig and not is_patient:
+            self._rig.hurry()
         async with self._turn:
             self.companion.count_silence()
             try:
-                await self._read_rig()
+                await self._read_rig(is_patient and self._may_wait())
                 self._act()
             except StoreError as error:
                 log.warning("the cards cannot be watched: %s", error)
@@ -155,7 +175,11 @@ class Preemption:
     def _is_resting(self) -> bool:
         return self._availability.is_paused and not any(self._live_leases.holders())
 
-    async def _read_rig(self) -> None:
+    def _may_wait(self) -> bool:
+        is_awaited = self._is_woken or self._turn.statistics().tasks_waiting
+        return not (is_awaited or any(self._live_leases.holders()) or self._live_leases.live())
+
+    async def _read_rig(self, may_wait: bool) -> None:
         rig, leases = self._rig, self._store.leases
         rules = {offer.id: self._listings.rules(offer.id) for offer in self._listings.in_use()}
         cards = {device: card for each in rules.values() for device, card in each.cards.items()}
@@ -171,7 +195,8 @@ class Preemption:
         if is_resting or not (rig and (cards or programs)):
             self._availability.note_programs((), {})
             return rig.rest() if rig else None
-        look, steady_ms = await rig.look(cards, programs), self._clock.steady_ms()
+        patience = self._availability.patience(rules.values()) if may_wait else None
+        look, steady_ms = await rig.look(cards, programs, patience), self._clock.steady_ms()
         with_jobs = [
             lease.id for lease in self._live_leases.holders() if self._live_leases.has_container(lease.id)
         ]

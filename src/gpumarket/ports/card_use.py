@@ -56,6 +56,13 @@ def user_of(reading: Reading, has_job: bool, was_used: bool = False) -> str | No
     return max(found, key=lambda user: (user.load_percent or 0, user.memory_mb or 0)).name or "a program"
 
 
+def is_calm(reading: Reading | None, limit_c: int) -> bool:
+    """Whether it could change nothing about a card that is well, unused and without a job."""
+    if reading is None or reading.error or not any(gauge is not None for gauge in reading.gauges):
+        return False
+    return (reading.gauges.temperature_c or 0) <= limit_c and user_of(reading, False) is None
+
+
 def _is_browser(user: User) -> bool:
     return user.is_browser or user.name in BROWSERS
 

@@ -1,9 +1,9 @@
 import pytest
 
 from gpumarket.lease.gauges import Gauges
-from gpumarket.node.owner.card_use import user_of
 from gpumarket.node.owner.card_watch import CardWatch
 from gpumarket.node.seller.owner_rules import OwnerRules
+from gpumarket.ports.card_use import user_of
 from gpumarket.ports.rig import Reading, User
 
 DESKTOP = (
