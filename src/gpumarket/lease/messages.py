@@ -20,6 +20,7 @@ from gpumarket.records.record import Record
 LEASE_PROTOCOL = "/gpumarket/lease/1.0.0"
 RESERVATION_MS = 10_000  # A reservation that is not started lapses after this.
 MAX_REQUEST_BYTES = 24_576
+NO_SUCH_LEASE = "this buyer has no such lease here."
 
 
 class Code(StrEnum):

@@ -94,11 +94,6 @@ class Record:
                     break
         return None
 
-    def with_signature_from(self, other: "Record", key: str) -> Self:
-        """Anyone can add to `sigs`, so nothing else is taken from there. The caller has checked the signature."""
-        entry = next(each for each in other.sigs if (each.get("alg"), each.get("key")) == ("ed25519", key))
-        return replace(self, sigs=(*self.sigs, {name: entry[name] for name in ("alg", "key", "sig")}))
-
     def signers(self) -> list[str]:
         """The keys that signed. One bad Ed25519 signature spoils the record. Other algorithms are ignored."""
         keys: list[str] = []

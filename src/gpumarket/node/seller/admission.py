@@ -14,7 +14,7 @@ from gpumarket.lease.gauges import Gauges
 from gpumarket.lease.hub.cover import Cover
 from gpumarket.lease.jobs.job import NO_JOBS, runs_jobs_for
 from gpumarket.lease.lease import Lease, Role
-from gpumarket.lease.messages import MAX_REQUEST_BYTES, Code, Refusal, report_message
+from gpumarket.lease.messages import MAX_REQUEST_BYTES, NO_SUCH_LEASE, Code, Refusal, report_message
 from gpumarket.lease.table import State
 from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import read_ask
@@ -86,9 +86,8 @@ class Admission:
         return refusal.packed()
 
     def _update(self, peer: str, fields: Fields) -> bytes:
-        old = self._live_leases.find(fields.parsed("lease", read_id))
-        if old is None or old.agreement.buyer != peer or not old.granted:
-            raise Refusal(Code.UNKNOWN_LEASE, "this buyer has no such lease here.")
+        if (old := self._live_leases.granted_to(peer, fields.parsed("lease", read_id))) is None:
+            raise Refusal(Code.UNKNOWN_LEASE, NO_SUCH_LEASE)
         agreement, their_signed_ms = old.agreement, fields.integer("signedMs")
         new = self._live_leases.update(
             old,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import trio
 from attrs import define
@@ -20,8 +21,9 @@ from gpumarket.lease.links import (
     UNREACHABLE,
     Probe,
 )
-from gpumarket.lease.messages import RESERVATION_MS, Code
+from gpumarket.lease.messages import NO_SUCH_LEASE, RESERVATION_MS, Code
 from gpumarket.lease.serving import LONGEST_RESERVATION_MS
+from gpumarket.node.seller.conversation import MESSAGE_WITHIN_S, converse
 from gpumarket.node.seller.link_timing import Transfer, round_trip_us
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.ports.clock import Clock
@@ -32,7 +34,6 @@ from gpumarket.records.fields import Fields
 from gpumarket.records.keys import read_key
 from gpumarket.records.record import read_id
 
-MESSAGE_WITHIN_S = 5
 WINDOW_BYTES = window.MOST_BYTES  # As the group's network has, or a long link would seem slower than it is.
 MAX_TESTS = 16  # Of one lease at a time.
 # Seconds of transfers. Any test counts for some, since it may cost a dial.
@@ -77,31 +78,20 @@ class LinkServer:
         self._asked = trio.Event()
 
     async def serve(self, caller: str, stream: Stream) -> None:
-        wire = Wire(stream)
-        try:
-            with trio.fail_after(MESSAGE_WITHIN_S):
-                first = await wire.hear()
-            op = first.choice("op", ("hold", "measure", "knock", "probe"))
-            lease = self._lease(
-                first, caller if op in ("hold", "measure") else first.parsed("buyer", read_key)
-            )
-            if op == "hold":
-                await self._hold(wire, lease)
-            elif op == "measure":
-                await self._measure(wire, lease, first)
-            else:
-                await self._meet(wire, await self._expecting(lease, caller), first)
-        except trio.TooSlowError:
-            return
-        except (BadInput, CannotDo) as error:
-            with trio.move_on_after(MESSAGE_WITHIN_S):
-                await wire.refuse(error)
+        await converse(stream, partial(self._serve, caller))
 
-    def _lease(self, message: Fields, buyer: str) -> Lease:
-        lease = self._live_leases.find(message.parsed("lease", read_id))
-        if lease is None or lease.agreement.buyer != buyer or not lease.granted or lease.ended:
-            raise CannotDo(Code.UNKNOWN_LEASE, "this buyer has no such lease here.")
-        return lease
+    async def _serve(self, caller: str, wire: Wire, first: Fields) -> None:
+        op = first.choice("op", ("hold", "measure", "knock", "probe"))
+        buyer = caller if op in ("hold", "measure") else first.parsed("buyer", read_key)
+        lease = self._live_leases.granted_to(buyer, first.parsed("lease", read_id))
+        if lease is None or lease.ended:
+            raise CannotDo(Code.UNKNOWN_LEASE, NO_SUCH_LEASE)
+        if op == "hold":
+            await self._hold(wire, lease)
+        elif op == "measure":
+            await self._measure(wire, lease, first)
+        else:
+            await self._meet(wire, await self._expecting(lease, caller), first)
 
     async def _hold(self, wire: Wire, lease: Lease) -> None:
         with trio.move_on_after(LONGEST_RESERVATION_MS / 1000):

@@ -89,6 +89,11 @@ class LiveLeases:
         lease = self._store.leases.get(lease_id)
         return lease if lease and lease.role is Role.SELLER else None
 
+    def granted_to(self, buyer: str, lease_id: str) -> Lease | None:
+        """Nobody else is told that it exists."""
+        lease = self.find(lease_id)
+        return lease if lease and lease.granted and lease.agreement.buyer == buyer else None
+
     def reserve(self, lease: Lease) -> Lease:
         """Set particular cards aside for a new lease."""
         lease = self._journal.commit(None, lease, partial(self._reserve_cards, lease))

@@ -8,10 +8,11 @@ from attrs import define
 
 from gpumarket.jobs.wire import Wire
 from gpumarket.lease.lease import Lease
-from gpumarket.lease.messages import Code
+from gpumarket.lease.messages import NO_SUCH_LEASE, Code
 from gpumarket.lease.proof_result import CANNOT_PROVE, Obstacle
 from gpumarket.market.offers.offer import Offer
 from gpumarket.node.seller.card_work import CardWork
+from gpumarket.node.seller.conversation import MESSAGE_WITHIN_S, converse
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.network import Stream
@@ -28,7 +29,6 @@ from gpumarket.records.record import read_id
 
 log = logging.getLogger(__name__)
 
-MESSAGE_WITHIN_S = 5  # A buyer has nothing to work out between two rounds.
 PROOF_WITHIN_S = 90
 START_WITHIN_MS = 30_000  # After a proof. The other members of its group may still be at theirs.
 # Seconds in which all of an offer's cards were being proved.
@@ -52,21 +52,11 @@ class ProofServer:
         self._proving: set[str] = set()
 
     async def serve(self, peer: str, stream: Stream) -> None:
-        wire = Wire(stream)
-        try:
-            with trio.fail_after(MESSAGE_WITHIN_S):
-                first = await wire.hear()
-            await self._prove(wire, self._admitted(peer, first.parsed("lease", read_id)))
-        except trio.TooSlowError:
-            return
-        except (BadInput, CannotDo) as error:
-            with trio.move_on_after(MESSAGE_WITHIN_S):
-                await wire.refuse(error)
+        await converse(stream, lambda wire, first: self._prove(wire, self._admitted(peer, first)))
 
-    def _admitted(self, peer: str, lease_id: str) -> Lease:
-        lease = self._live_leases.find(lease_id)
-        if lease is None or lease.agreement.buyer != peer or not lease.granted:
-            raise CannotDo(Code.UNKNOWN_LEASE, "this buyer has no such lease here.")
+    def _admitted(self, peer: str, first: Fields) -> Lease:
+        if (lease := self._live_leases.granted_to(peer, first.parsed("lease", read_id))) is None:
+            raise CannotDo(Code.UNKNOWN_LEASE, NO_SUCH_LEASE)
         if lease.ended:
             raise _ended()
         if not (lease.agreement.claimed and lease.agreement.claimed.can_prove):
