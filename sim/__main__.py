@@ -39,6 +39,7 @@ WithFaults = Annotated[bool, typer.Option(help="Without faults, it shows the mar
 
 class Bench(StrEnum):
     LEASING = "leasing"
+    FAR_LEASING = "far-leasing"
     INTAKE = "intake"
     SPREAD = "spread"
     STARTUP = "startup"
@@ -182,6 +183,7 @@ def bench(
         bids,
         endpoints,
         far_jobs,
+        far_leasing,
         fuzz,
         groups,
         growth,
@@ -213,10 +215,12 @@ def bench(
     no_tools = no_jobs or (
         None if shutil.which("rsync") and shutil.which("zstd") else "it needs rsync and zstd"
     )
-    no_link = no_tools or shaped_link.what_is_missing()
+    no_network = shaped_link.what_is_missing()
+    no_link = no_tools or no_network
     # Each with what it lacks here, its quick sizes and its full ones.
     benches: dict[Bench, tuple[Callable[..., Json], str | None, tuple[int, ...], tuple[int, ...]]] = {
         Bench.LEASING: (leasing.measure_leasing, None, (2, 1), (60, 11)),
+        Bench.FAR_LEASING: (far_leasing.measure_far_leasing, no_network, (1, 1, 0), (21, 4, 130)),
         Bench.INTAKE: (intake.measure_intake, None, (300, 1), (10_000, 3)),
         Bench.SPREAD: (spread.measure_spread, None, (2, 2), (20, 100)),
         Bench.STARTUP: (startup.measure_startup, None, (1,), (21,)),

@@ -45,6 +45,7 @@ class Sighting(NamedTuple):
     end_text: str | None
     token: str | None
     bid: str | None
+    has_hold: bool
 
     @property
     def voucher(self) -> Json | None:
@@ -346,6 +347,7 @@ class Evidence:
             end_text=row["seller_end"] or row["buyer_end"],
             token=row["token"],
             bid=row["bid"],
+            has_hold=row["hold"] is not None,
         )
         history = self.histories.setdefault((node, lease), [])
         if (node, lease) in self.erased and not any(seen.granted for seen in history):

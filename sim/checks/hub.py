@@ -110,6 +110,9 @@ def _a_seller_is_covered_and_paid(
     holds = hub.holds.get(last.lease, [])
     promised = [*holds, *hub.lost.get(last.lease, [])]
     for seen in history:
+        if seen.granted and not seen.has_hold:
+            yield Finding.of(seen, "it signed before its hold was saved, so a restart would lift that limit")
+            return
         covers = max((hold.covers for hold in promised if hold.at_ms <= seen.at_ms), default=None)
         if seen.granted and (covers is None or value_of(record, seen.served_ms) > covers):
             yield Finding.of(seen, f"it served {seen.served_ms} ms with a hold of {covers} micro-dollars")

@@ -87,6 +87,10 @@ def serves_past_its_hold(patch):
     patch.setattr(LiveLeases, "cover", lambda *_: None)
 
 
+def signs_without_saving_its_hold(patch):
+    wrap(patch, LiveLeases, "grant", lambda grant, self, lease, record, _: grant(self, lease, record, None))
+
+
 def forgets_to_redeem_the_last_voucher(patch):
     wrap(patch, Redeemer, "_after", lambda after, *args: replace(after(*args), cleared_ms=10**9))
     wrap(patch, redemption.Claim, "read", lambda read, value: read(value)._replace(served_ms=15_000))
@@ -115,6 +119,7 @@ BUGS = {
     takes_too_high_a_fee: "fee",
     pays_the_buyer_in_place_of_the_seller: "the signed records",
     serves_past_its_hold: "with a hold of",
+    signs_without_saving_its_hold: "before its hold was saved",
     forgets_to_redeem_the_last_voucher: "and was paid",
     pays_out_what_nobody_asked_for: "who asked for",
     sends_before_it_commits: "had not committed",

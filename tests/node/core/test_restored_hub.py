@@ -16,7 +16,7 @@ from sim.market import offer
 
 @pytest.fixture
 async def hub(market, request):
-    return await market.add_hub(fee_bps=100, usdc=getattr(request, "param", False))
+    return await market.add_hub(fee_bps=100, **getattr(request, "param", {}))
 
 
 @pytest.fixture
@@ -63,11 +63,12 @@ async def test_ended_leases_are_back_within_a_minute_and_are_paid_once(hub, sell
     assert books(hub, seller, buyer) == before and not seller.store.covers.due_counts()
 
 
+@pytest.mark.parametrize("hub", [{"hold_ms": 240_000}], indirect=True)
 async def test_a_running_lease_that_the_backup_lacks_goes_on(hub, seller, buyer):
     backup = hub.back_up()
     lease = await buyer.rent()
     await hub.restore(backup)  # Before its first voucher, so the seller has only the hold to show.
-    await trio.sleep(2 * 3600)
+    await trio.sleep(2 * 240)
     assert not seller.lease(lease).ended
     paid = (await buyer.release(lease)).paid
     assert books(hub, seller, buyer) == [paid - paid // 100, 20_000_000 - paid]
@@ -120,7 +121,7 @@ async def test_a_lease_that_the_hub_never_took_cannot_be_brought_back(hub, selle
     assert books(hub, seller) == [0]
 
 
-@pytest.mark.parametrize("hub", [True], indirect=True)
+@pytest.mark.parametrize("hub", [{"usdc": True}], indirect=True)
 async def test_rent_that_was_paid_out_since_the_backup_is_not_paid_out_again(market, hub, seller, buyer):
     backup = hub.back_up()
     await trade(buyer, for_s=100)
@@ -152,7 +153,7 @@ def hold_back_payouts(hub):
     return sent
 
 
-@pytest.mark.parametrize("hub", [True], indirect=True)
+@pytest.mark.parametrize("hub", [{"usdc": True}], indirect=True)
 @pytest.mark.parametrize("lost", [None, "another payout"])
 async def test_a_payout_that_is_confirmed_after_the_restore_is_booked(market, hub, earner, lost):
     backup = hub.back_up()
@@ -170,7 +171,7 @@ async def test_a_payout_that_is_confirmed_after_the_restore_is_booked(market, hu
     hub.seen.flow(earner.key, -20_000 * bool(lost))
 
 
-@pytest.mark.parametrize("hub", [True], indirect=True)
+@pytest.mark.parametrize("hub", [{"usdc": True}], indirect=True)
 async def test_a_payout_that_was_never_mined_is_returned_once_it_cannot_be(market, hub, earner):
     backup, (earned,) = hub.back_up(), books(hub, earner)
     await earner.node.wallet.withdraw(20_000)
@@ -185,7 +186,7 @@ async def test_a_payout_that_was_never_mined_is_returned_once_it_cannot_be(marke
     hub.seen.flow(earner.key, -20_000)
 
 
-@pytest.mark.parametrize("hub", [True], indirect=True)
+@pytest.mark.parametrize("hub", [{"usdc": True}], indirect=True)
 async def test_a_new_withdrawal_cannot_take_what_a_lost_one_took(market, hub, earner):
     backup, (earned,) = hub.back_up(), books(hub, earner)
     await earner.node.wallet.withdraw(None)
@@ -198,7 +199,7 @@ async def test_a_new_withdrawal_cannot_take_what_a_lost_one_took(market, hub, ea
     hub.seen.flow(earner.key, -earned)
 
 
-@pytest.mark.parametrize("hub", [True], indirect=True)
+@pytest.mark.parametrize("hub", [{"usdc": True}], indirect=True)
 async def test_a_withdrawal_is_recalled_with_the_amount_that_the_hub_took(market, hub, earner):
     backup, (earned,) = hub.back_up(), books(hub, earner)
     with market.partition([earner], [hub]), pytest.raises(CannotDo):
