@@ -27,7 +27,7 @@ from gpumarket.records.packing import join_list, pack
 from gpumarket.records.record import signed_bytes_of
 from gpumarket.records.units import format_instant
 from sim.bench.hosts import joined
-from sim.bench.nodes import MARKET, until
+from sim.bench.nodes import MARKET
 from sim.evidence import Json
 
 _MODELS = (("RTX 3060", 12), ("RTX 3090", 24), ("RTX 4070", 12), ("RTX 4090", 24), ("RTX 5090", 32))
@@ -135,9 +135,13 @@ def fill_book(node: Client, asks: list[bytes], *, is_short: bool = False) -> flo
                 take_short(carrier)
             await carrier.follow(False)
             await trio.sleep(0.2)
-            wanted, began = accepted(node) + len(asks), time.perf_counter()
+            before, began = accepted(node), time.perf_counter()
             await (tell if is_short else publish)(carrier, asks)
-            await trio.to_thread.run_sync(until, lambda: accepted(node) >= wanted, 0.02)
+            with trio.fail_after(120):
+                while (done := await trio.to_thread.run_sync(accepted, node) - before) < len(asks):
+                    # Seldom while much is left, since each look takes the node's time too.
+                    left_s = (time.perf_counter() - began) * (len(asks) - done) / max(1, done)
+                    await trio.sleep(min(0.2, max(0.005, left_s / 2)))
             return time.perf_counter() - began
 
     return trio.run(send)
