@@ -61,7 +61,7 @@ def _idle_seller(stack: ExitStack, folder: Path, **settings: object) -> Client:
     seller = start_node(stack, folder / "node", peers, os.environ | cards.env, **settings)
     cards.use(0, (os.getpid(), 300, 2))
     seller.sell({"floor": "0.10"})
-    until(lambda: seller.search({}))
+    until(lambda: seller.status()["asks"])
     return seller
 
 

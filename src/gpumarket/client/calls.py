@@ -74,12 +74,8 @@ class MarketCalls(PoolCalls):
         self, *, live: bool = False, limit: int | None = None, before: Lease | str | None = None
     ) -> list[Lease]:
         """Oldest first. `limit` keeps the newest, and `before` only those that are older than that one."""
-        return [
-            *map(
-                Lease._read,
-                await self._api.leases(limit, bool(live), id_of(Lease, before) if before else None),
-            )
-        ]
+        found = await self._api.leases(limit, bool(live), id_of(Lease, before) if before else None)
+        return [*map(Lease._read, found)]
 
     async def release(self, lease: Lease | str) -> Lease:
         """Ends a lease. One that has ended is returned as it is."""
@@ -103,9 +99,8 @@ class MarketCalls(PoolCalls):
         self, *, live: bool = False, limit: int | None = None, before: Job | str | None = None
     ) -> list[Job]:
         """Oldest first. `limit` keeps the newest, and `before` only those that are older than that one."""
-        return [
-            *map(Job._read, await self._api.jobs(limit, bool(live), id_of(Job, before) if before else None))
-        ]
+        found = await self._api.jobs(limit, bool(live), id_of(Job, before) if before else None)
+        return [*map(Job._read, found)]
 
     async def wait(self, job: Job | str, *, timeout: Duration | None = None) -> Job:
         """Until the job has ended, well or not, and its results are in its `outputs`."""
@@ -193,9 +188,8 @@ class MarketCalls(PoolCalls):
         self, *, live: bool = False, limit: int | None = None, before: Bid | str | None = None
     ) -> list[Bid]:
         """Oldest first. `limit` keeps the newest, and `before` only those that are older than that one."""
-        return [
-            *map(Bid._read, await self._api.bids(limit, bool(live), id_of(Bid, before) if before else None))
-        ]
+        found = await self._api.bids(limit, bool(live), id_of(Bid, before) if before else None)
+        return [*map(Bid._read, found)]
 
     async def change_bid(self, bid: Bid | str, **changes: Unpack[keywords.Change]) -> Bid:
         """Changes only what is named. None removes a limit."""

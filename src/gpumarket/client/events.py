@@ -11,7 +11,7 @@ from gpumarket.client.transport.caller import Caller
 from gpumarket.client.values import Event
 from gpumarket.records.errors import CannotDo
 
-_SILENT_FOR_S = 60.0  # The node says something more often than this, so a quiet line is a dead one.
+_SILENT_FOR_S = 60.0  # The node says something more often than this, so a quiet connection is a dead one.
 
 
 class EventStream:

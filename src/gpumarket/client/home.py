@@ -30,6 +30,10 @@ class Home:
     def find(cls, given: str | Path | None = None) -> Self:
         if path := given or os.environ.get("GPUMARKET_HOME"):
             return cls(Path(path).expanduser().absolute())
+        return cls.usual()
+
+    @classmethod
+    def usual(cls) -> Self:
         from platformdirs import user_data_path
 
         return cls(user_data_path("gpumarket", appauthor=False))

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from functools import partial
 from typing import cast
 
@@ -11,6 +10,7 @@ import trio
 from gpumarket.client.home import Home
 from gpumarket.daemon import menu
 from gpumarket.daemon.joining import invited
+from gpumarket.daemon.launch import command_in
 from gpumarket.daemon.service import unit_path
 from gpumarket.daemon.settings import Settings
 from gpumarket.daemon.start import Start
@@ -57,16 +57,7 @@ class DaemonControl:
 
     async def examine(self) -> list[CheckJson]:
         """In a process of its own, since `doctor` waits for this node's answers."""
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "gpumarket",
-            "--home",
-            str(self._home.path),
-            "doctor",
-            "--json",
-        ]
+        command = command_in(self._home, "doctor", "--json")
         run = partial(subprocess.run, command, capture_output=True, text=True, timeout=_EXAMINE_WITHIN_S)
         try:
             async with self._turn:

@@ -117,6 +117,11 @@ def _read_line(pipe: int, within_s: float) -> bytes | None:
     return line
 
 
+def command_in(home: Home, *words: str) -> list[str]:
+    """This very program, whatever is on the PATH of whoever runs that."""
+    return [sys.executable, "-P", "-m", "gpumarket", "--home", str(home.path), *words]
+
+
 def stop_daemon(home: Home, daemon: Daemon) -> int:
     """Returns the id that the process had. One that hangs is killed, which loses nothing it acknowledged."""
     pid = holder(home.path, daemon)

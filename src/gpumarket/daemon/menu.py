@@ -1,9 +1,7 @@
 """Entries for the desktop: in its menu, for gpumarket:// links, and to start the node at login."""
 
-import os
 import re
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 from platformdirs import user_config_path, user_data_path
 
 from gpumarket.client.home import Home
+from gpumarket.daemon.launch import command_in
 from gpumarket.daemon.service import unit_path
 from gpumarket.records.errors import BadInput, printable
 
@@ -49,8 +48,7 @@ def starts_at_login(home: Home) -> bool:
 def start_at_login(home: Home, is_wanted: bool) -> None:
     if not is_wanted:
         return _login_entry(home).unlink(missing_ok=True)
-    command = [sys.executable, "-P", "-m", "gpumarket", "--home", os.fspath(home.path), "up"]
-    return _write(_login_entry(home), command)
+    return _write(_login_entry(home), command_in(home, "up"))
 
 
 def _login_entry(home: Home) -> Path:

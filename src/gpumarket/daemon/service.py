@@ -5,16 +5,15 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from platformdirs import user_data_path
+from platformdirs import user_config_path
 
 from gpumarket.client.home import Daemon, Home
-from gpumarket.daemon.launch import START_WITHIN_S, Launch, stop_daemon
+from gpumarket.daemon.launch import START_WITHIN_S, Launch, command_in, stop_daemon
 from gpumarket.daemon.lock import holder
 from gpumarket.machine.host import is_wsl
 from gpumarket.records.errors import BadInput, CannotDo, printable
@@ -52,7 +51,7 @@ class Unit:
 
 
 def unit_path(home: Home, daemon: Daemon) -> Path:
-    is_usual = home.path == user_data_path("gpumarket", appauthor=False)
+    is_usual = home == Home.usual()
     mark = "" if is_usual else "-" + hashlib.sha256(os.fsencode(home.path.resolve())).hexdigest()[:8]
     return _units_folder() / f"gpumarket-{daemon}{mark}.service"
 
@@ -75,7 +74,6 @@ def units_of(home: Home) -> dict[Daemon, str]:
         raise CannotDo(
             "no_node", f"{home.path} has no settings yet. Run `gpumarket up` once, with your options."
         )
-    program = [sys.executable, "-P", "-m", "gpumarket", "--home", str(home.path)]
     environment = [
         f"{name}={os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH") if os.environ.get(name)
     ]
@@ -83,7 +81,7 @@ def units_of(home: Home) -> dict[Daemon, str]:
         daemon: _UNIT.format(
             daemon=daemon,
             after=f"After={unit_path(home, 'hub').name}\n" if daemon != daemons[0] else "",
-            command=_quoted([*program, *_WORDS[daemon], "--foreground"]).replace("$", "$$"),
+            command=_quoted(command_in(home, *_WORDS[daemon], "--foreground")).replace("$", "$$"),
             environment=_quoted(environment),
             start_s=START_WITHIN_S,
         )
@@ -151,7 +149,7 @@ def remove(path: Path) -> None:
 
 
 def _units_folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
+    return user_config_path() / "systemd/user"
 
 
 def _require_systemd() -> None:

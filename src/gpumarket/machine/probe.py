@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from gpumarket.machine.amd import amd_finders
@@ -34,24 +34,24 @@ class _Watcher:
     def __init__(self, sensor: Sensor) -> None:
         self._sensor = sensor
         self._orders: SimpleQueue[None] = SimpleQueue()
-        self._answer: _Seen | None = None
+        self._answers: SimpleQueue[_Seen] = SimpleQueue()
         self.processes: dict[int, Process | None] = {}
         self._is_asked = False
-        self._done = threading.Event()
         threading.Thread(target=self._serve, daemon=True).start()
 
     def ask(self) -> None:
         if not self._is_asked:
             self._is_asked = True
-            self._done.clear()
             self._orders.put(None)
 
     def answer(self, deadline_s: float) -> _Seen | None:
         """A late one is kept for the next look."""
-        if not self._done.wait(max(0, deadline_s - time.monotonic())):
+        try:
+            seen = self._answers.get(timeout=max(0, deadline_s - time.monotonic()))
+        except Empty:
             return None
         self._is_asked = False
-        return self._answer
+        return seen
 
     def _serve(self) -> None:
         while True:
@@ -61,8 +61,7 @@ class _Watcher:
             except Exception as error:
                 reading, uses = Reading(error=f"reading it failed with {error!r}", is_gone=True), None
             self.processes = {u.pid: find_process(u.pid, self.processes.get(u.pid)) for u in uses or ()}
-            self._answer = reading, None if uses is None else [*map(self._user, uses)]
-            self._done.set()
+            self._answers.put((reading, None if uses is None else [*map(self._user, uses)]))
 
     def _user(self, use: Use) -> tuple[int, str | None, User]:
         user = User(None, use.load_percent, use.encoder_percent, use.memory_mb)

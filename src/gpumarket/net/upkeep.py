@@ -22,8 +22,8 @@ from gpumarket.net.zones import AddressNews, interfaces
 EVERY_S = 2.0
 SPARE_FOR_S = 300.0  # A connection that it made for a lease is closed when it has been unused this long.
 PUNCH_EVERY_S = 600.0
-SAVE_EVERY_S = 10.0
 
+_ROUNDS_BETWEEN_TIDYING = 5
 _LEAST_BETWEEN_S = 0.02
 
 
@@ -43,7 +43,7 @@ class Upkeep:
         self._punch_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
         self._woken, self._done = trio.Event(), trio.Event()
         self._news = AddressNews()
-        self._look_at = self._save_at = 0.0
+        self._look_at = self._tidy_at = 0.0
         self._connected_at = -HEAD_START_S
         self._swarm.connection_watchers.append(self._note_connection)
         self._neighbours.watchers.append(self.wake)
@@ -80,7 +80,6 @@ class Upkeep:
                 if now_s >= self._look_at:
                     self._look_at = now_s + EVERY_S
                     self._notice_moves(nursery)
-                    self._close_spares(nursery)
                     self._requests.forget_closed()
                 self._member_check.review()
                 self._neighbours.tend(nursery, discovers=discovers)
@@ -92,8 +91,9 @@ class Upkeep:
                         self._punch_at[conn] = now_s + PUNCH_EVERY_S
                         nursery.start_soon(self._puncher.go_direct, conn.key)
                 self.look_at_addrs()
-                if now_s >= self._save_at:
-                    self._save_at = now_s + SAVE_EVERY_S
+                if now_s >= self._tidy_at:
+                    self._tidy_at = now_s + _ROUNDS_BETWEEN_TIDYING * EVERY_S
+                    self._close_spares(nursery)
                     self._neighbours.address_book.save()
                 self._done.set()
                 self._done = trio.Event()

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import httpx
 import trio
 
+from gpumarket.lazy_imports import hiding
 from gpumarket.lease.hub.hub_record import HubTerms, Kind
 from gpumarket.ports.hub import KEPT_OPEN_S, UNREACHABLE, Call
 from gpumarket.records.errors import BadInput, CannotDo, TryLater, printable
@@ -98,12 +99,13 @@ class HttpHubLine:
             (socket.IPPROTO_TCP, vars(socket)[key], n) for key, n in _PROBES.items() if key in vars(socket)
         ]
         # A client's cookies, redirects and defaults are of no use here, and take a third of a call's work.
-        self._http = httpx.AsyncHTTPTransport(
-            tls_context(url, self.ca_file),
-            limits=httpx.Limits(max_keepalive_connections=2, keepalive_expiry=KEPT_OPEN_S - 10),
-            socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *probes],
-            trust_env=False,
-        )
+        with hiding("h2"):  # It would load HTTP/2, which a hub is never asked to speak.
+            self._http = httpx.AsyncHTTPTransport(
+                tls_context(url, self.ca_file),
+                limits=httpx.Limits(max_keepalive_connections=2, keepalive_expiry=KEPT_OPEN_S - 10),
+                socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *probes],
+                trust_env=False,
+            )
         self.url = url
 
     async def aclose(self) -> None:

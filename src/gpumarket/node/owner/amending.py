@@ -12,7 +12,7 @@ from gpumarket.node.owner.power_cap import PowerCap
 from gpumarket.node.owner.preemption import Preemption
 from gpumarket.node.owner.pricer import PriceOrder, Pricer
 from gpumarket.node.seller.listings import Listings
-from gpumarket.node.seller.owner_rules import STEAM_GAME, OwnerRules
+from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.rig import Card, Rig
 from gpumarket.records.errors import BadInput, CannotDo
@@ -91,12 +91,8 @@ class Amending:
 
 
 def _with_rules(old: OwnerRules, change: Json) -> OwnerRules:
-    new = OwnerRules.of(change).keeping(old)
-    steam = [STEAM_GAME] if old.cards and new.minds_steam else []
     return replace(
-        new,
-        cards=old.cards,
-        programs=tuple(sorted({*new.programs, *steam})),
+        OwnerRules.of(change).keeping(old).watching(old.cards),
         floor=old.floor,
         is_floor_typed=old.is_floor_typed,
         electricity=old.electricity,

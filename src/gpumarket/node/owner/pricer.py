@@ -83,12 +83,10 @@ class Pricer:
     _listings: Listings
 
     def __attrs_post_init__(self) -> None:
-        self._tethers: dict[str, list[int]] = (
-            self._store.notes.get("tethers") or {}
-        )  # A restart loosens none.
-        self.held: dict[
-            str, tuple[int, int]
-        ] = {}  # The rate and the going rate, of offers that stay far from it.
+        # They are stored, so that a restart loosens none.
+        self._tethers: dict[str, list[int]] = self._store.notes.get("tethers") or {}
+        # The rate and the going rate, of offers that stay far from it.
+        self.held: dict[str, tuple[int, int]] = {}
 
     def first_price(self, order: PriceOrder, gpu: Gpu, cards: Sequence[Card]) -> FirstPrice:
         floor, source = _floor(order, cards)

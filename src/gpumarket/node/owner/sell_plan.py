@@ -17,7 +17,7 @@ from gpumarket.node.owner.preemption import Preemption
 from gpumarket.node.owner.pricer import PriceOrder, Pricer
 from gpumarket.node.owner.proof_offers import ProofOffers
 from gpumarket.node.seller.listings import Backing, Listings
-from gpumarket.node.seller.owner_rules import STEAM_GAME, OwnerRules
+from gpumarket.node.seller.owner_rules import OwnerRules
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.devices import is_one_of_all
 from gpumarket.ports.rig import Card, Rig, Survey
@@ -76,7 +76,7 @@ class SellPlanner:
         items = self._detected(order, survey) if order.document is None else self._declared(order, survey)
         if survey and go_together(survey.cards) and order.document is None:
             survey = survey._replace(problems=(*survey.problems, *_left_over(survey.cards, items[0])))
-        if backed := {item.offer.id: item.backing.devices for item in items if item.backing.devices}:
+        if backed := _devices_of(items):
             self._check_cards(items)
             obstacle = await self._job_offers.trial(backed, self._gone(items, survey))
             devices = [device for own in backed.values() for device in own]
@@ -100,7 +100,7 @@ class SellPlanner:
         items, survey = await self.plan(order)
         gone = self._gone(items, survey)
         # Others may have sold or leased while the sandbox was being tried.
-        if backed := {item.offer.id: item.backing.devices for item in items if item.backing.devices}:
+        if backed := _devices_of(items):
             self._check_cards(items)
             self._job_offers.check(backed, gone)
         backings = {item.offer.id: self._with_held_cards(item.offer.id, item.backing) for item in items}
@@ -190,9 +190,7 @@ class SellPlanner:
         listed = {each.id: self._listings.rules(each.id) for each in self._listings.listed()}
         alike = (old for old in listed.values() if {*old.cards.values()} & {*cards.values()})
         old = listed.get(offer.id) or next(alike, None)
-        rules = order.rules.keeping(old) if old else order.rules
-        steam = [STEAM_GAME] if cards and rules.minds_steam else []
-        return replace(rules, cards=cards, programs=tuple(sorted({*rules.programs, *steam})))
+        return (order.rules.keeping(old) if old else order.rules).watching(cards)
 
     def _gone(self, items: Sequence[Planned], survey: Survey | None) -> list[str]:
         """Offers that were detected earlier, and that this machine's cards no longer add up to."""
@@ -234,6 +232,10 @@ class SellPlanner:
             device: card for device, card in self._listings.rules(offer_id).cards.items() if device in held
         }
         return backing._replace(rules=replace(backing.rules, cards={**kept, **backing.rules.cards}))
+
+
+def _devices_of(items: Sequence[Planned]) -> dict[str, Sequence[str]]:
+    return {item.offer.id: item.backing.devices for item in items if item.backing.devices}
 
 
 def _left_over(cards: Sequence[Card], item: Planned) -> list[str]:

@@ -69,6 +69,10 @@ class OwnerRules:
         kept = [name for key, names in _KEPT.items() if key not in self.given for name in names]
         return replace(self, **{name: getattr(old, name) for name in kept})
 
+    def watching(self, cards: Mapping[str, str]) -> Self:
+        steam = [STEAM_GAME] if cards and self.minds_steam else []
+        return replace(self, cards=cards, programs=tuple(sorted({*self.programs, *steam})))
+
     @classmethod
     def from_text(cls, text: str) -> Self:
         stored = json.loads(text)
