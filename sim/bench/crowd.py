@@ -80,13 +80,13 @@ class Gamer:
     def refresh(self) -> bytes:
         return self.say().whole
 
-    def say(self) -> Said:
+    def say(self, life_ms: int = _LIFE_MS) -> Said:
         now_ms, key, free = _now_ms(), self._identity.key, self._free
         self._seq = seq = max(self._seq + 1, now_ms)
         text = self._unpriced.replace(format_usd(_PRICE), self._usd)
-        plain = plain_ask(MARKET, key, seq, now_ms, now_ms + _LIFE_MS, self._addrs, (), text, free, None)
+        plain = plain_ask(MARKET, key, seq, now_ms, now_ms + life_ms, self._addrs, (), text, free, None)
         signature = self._identity.sign(signed_bytes_of(ASK_TYPE, plain.canonical()))
-        short = Refresh(self._tag, seq, now_ms, _LIFE_MS, *free, signature).packed()
+        short = Refresh(self._tag, seq, now_ms, life_ms, *free, signature).packed()
         return Said(plain.packed(signature), short)
 
 

@@ -86,7 +86,7 @@ def signed_lease(number: int, hub: str, buyer: int | None = None) -> tuple[Ident
         addrs=[],
     )
     assert ask.offer
-    lease = Agreement.propose(payer, Match(3_600_000, Size(1), ask, ask.offer), Limits(), then_ms, "n", hub)
+    lease = Agreement.propose(payer, Match(3_600_000, Size(1), ask), Limits(), then_ms, "n", hub)
     return payer, Agreement.read(lease.record.signed_by(seller))
 
 

@@ -7,6 +7,7 @@ from sim.bench.growth import measure_growth
 from sim.bench.intake import measure_intake
 from sim.bench.leasing import measure_leasing
 from sim.bench.spread import measure_spread
+from sim.bench.stalls import measure_stalls
 from sim.bench.startup import measure_startup
 
 pytestmark = pytest.mark.usefixtures("forked_launches")
@@ -29,7 +30,11 @@ def test_status_is_timed_against_a_running_node():
 
 
 def test_a_node_with_ten_times_the_rows_answers_every_call():
-    assert {"search", "ledger", "rent"} <= measure_growth(10, 1, 10, 1).keys()
+    assert {"search", "ledger", "rent", "read_whole"} <= measure_growth(10, 1, 10, 1).keys()
+
+
+def test_a_node_answers_during_all_that_reads_or_changes_its_whole_book():
+    assert len(measure_stalls(100, 4)["while"]) == 13
 
 
 def test_a_bid_is_filled_in_each_round():

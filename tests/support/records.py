@@ -36,5 +36,5 @@ def agreement(
 ):
     chosen = ask(offer(usd=usd), seller=seller)
     size = chosen.offer.pricing.stated
-    match = Match(chosen.offer.pricing.rate(size), size, chosen, chosen.offer)
+    match = Match(chosen.offer.pricing.rate(size), size, chosen)
     return Agreement.propose(BUYER, match, Limits(term_ms, budget, for_job), now, nonce, hub)

@@ -20,6 +20,7 @@ from gpumarket.daemon.clock import SystemClock
 from gpumarket.daemon.control import DaemonControl
 from gpumarket.daemon.credit import grant_credit
 from gpumarket.daemon.early import is_absent, open_listener, warn_of_absence
+from gpumarket.daemon.garbage import sparing
 from gpumarket.daemon.home_check import require_whole
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.restored import is_restored, next_generation, take_precautions
@@ -162,6 +163,7 @@ async def _serve_once(
             )
             start.stage("waiting for podman to clear away old jobs and run a trial job")
             async with open_node(context) as node, trio.open_nursery() as nursery:
+                sockets.enter_context(sparing(node.book))
                 if is_restored(home, store):
                     start.warn(take_precautions(node))
                 # Only now, since a private market's door is in place.

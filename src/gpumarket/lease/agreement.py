@@ -128,7 +128,7 @@ class Agreement:
     def match(self) -> Match | None:
         """That it was made from."""
         ask = read_ask(pack(self.record.body.get("ask")))
-        return Match(self.rate, self.size, ask, ask.offer) if ask.offer else None
+        return Match(self.rate, self.size, ask) if ask.offer else None
 
     @property
     def seller_name(self) -> str | None:

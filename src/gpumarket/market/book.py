@@ -236,7 +236,7 @@ class Book:
         if self._depth is None:  # As with the index, a node that does not follow the market is spared it.
             depth = Depth(seniority.rank)
             seniority.watcher = depth.rerank
-            self._depth = depth, self._follow(Backlog(dict.fromkeys(self._entries), self.get, depth.replace))
+            self._depth = depth, self._follow(Backlog(self._entries, self.get, depth.replace))
         yield from self._depth[1].catch_up()
         return self._depth[0]
 
@@ -291,7 +291,7 @@ class Book:
             return
         self.version += 1
         for backlog in self._backlogs:
-            backlog.note(old, new)
+            backlog.note(key, old, new)
         for watcher in tuple(self.watchers):
             watcher(old, new)
         self._lapsed.pop(key, None)

@@ -7,11 +7,12 @@ from functools import lru_cache
 from itertools import starmap
 from typing import NamedTuple, Self
 
-from gpumarket.market.ask import Ask
+from gpumarket.market.ask import AskKey
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.offers.names import CardName
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
+from gpumarket.market.search.backlog import Stock
 from gpumarket.market.seniority import ByRank, Rank, count, medians
 
 
@@ -83,10 +84,10 @@ class Depth:
             depth.count(str(number), offer, None, 1)
         return depth
 
-    def replace(self, old: Ask | None, new: Ask | None) -> None:
-        for ask, sign in ((old, -1), (new, 1)):
-            if ask and ask.offer:
-                self.count(ask.seller, ask.offer, ask.free, sign)
+    def replace(self, key: AskKey, old: Stock | None, new: Stock | None) -> None:
+        for stock, sign in ((old, -1), (new, 1)):
+            if stock:
+                self.count(key[0], stock.offer, stock.free, sign)
 
     def count(self, seller: str, offer: Offer, free: Size | None, sign: int) -> None:
         if (rate := rate_per_card(offer, free)) is None:

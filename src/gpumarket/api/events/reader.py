@@ -56,7 +56,7 @@ class Events:
         offer = ask.offer
         assert offer, "it is or was on sale"
         size = offer.pricing.size_for(1) or offer.pricing.stated
-        row = match_json(self.node, Match(offer.pricing.rate(size) or 0, size, ask, offer))
+        row = match_json(self.node, Match(offer.pricing.rate(size) or 0, size, ask))
         if row["pays"] == "iou" and not ask.takes_ious_from(self.node.context.identity.key):
             row["pays"] = None
         if not on_sale:

@@ -19,7 +19,7 @@ from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.resources import supplied
 from gpumarket.market.search.attributes import Attributes, kind_of
-from gpumarket.market.search.backlog import Backlog
+from gpumarket.market.search.backlog import Backlog, Stock
 from gpumarket.market.search.ladder import Held, Ladder, Place, Rung
 from gpumarket.market.search.quoting import Quoting
 from gpumarket.market.search.request import Request
@@ -39,7 +39,11 @@ class Match(Struct, frozen=True, gc=False):
     rate: int
     size: Size
     ask: Ask
-    offer: Offer
+
+    @property
+    def offer(self) -> Offer:
+        assert self.ask.offer
+        return self.ask.offer
 
 
 ORDER = attrgetter("rate", "ask.key")
@@ -49,7 +53,7 @@ class Index:
     """Holds the book's entries and no asks, so a refresh costs it nothing."""
 
     def __init__(self, entries: Mapping[AskKey, Held], current: Callable[[AskKey], Ask | None]) -> None:
-        self.backlog = Backlog(dict.fromkeys(entries), current, self._replace)
+        self.backlog = Backlog(entries, current, self._replace)
         self._entries = entries
         self._keys: list[AskKey] = []  # By slot.
         self._slots_of: dict[str, tuple[int, ...]] = {}  # By seller.
@@ -75,7 +79,8 @@ class Index:
             rungs = [*islice((rung for rung in rungs if (each := rung[4].ask) and not skip(each)), limit)]
         if last and len(rungs) < limit:
             return None
-        return [Match(rung[0], rung[3], ask := rung[4].ask, ask.offer) for rung in rungs[:limit]]  # type: ignore
+        # With no backlog each has its ask, and as they are exact each has its size.
+        return [Match(rung[0], rung[3], rung[4].ask) for rung in rungs[:limit]]  # type: ignore[arg-type]
 
     def search(
         self,
@@ -96,12 +101,12 @@ class Index:
                 yield
             for rate, key, _, size, held in rungs or ():
                 ask = held.ask
-                assert ask and ask.offer and size
+                assert ask and size
                 if request.max_rate is not None and rate > request.max_rate:
                     return [*found.values()]
                 if key in found or (per_seller and shares[key[0]] == per_seller) or (skip and skip(ask)):
                     continue
-                found[key] = Match(rate, size, ask, ask.offer)
+                found[key] = Match(rate, size, ask)
                 if per_seller:
                     shares[key[0]] += 1
                 if len(found) == limit:
@@ -173,35 +178,38 @@ class Index:
             is_exact = is_exact and all(map(_SIZE, rungs))
         return rungs, looked_at[-1] if len(looked_at) == most else None, is_exact
 
-    def _replace(self, old: Ask | None, new: Ask | None) -> None:
-        if old and old.offer and old.free.cards and not old.offer.hidden:
-            self._remove(old, old.offer)
-        if new and new.offer and new.free.cards and not new.offer.hidden:
-            self._add(new, new.offer)
+    def _replace(self, key: AskKey, old: Stock | None, new: Stock | None) -> None:
+        if old:
+            key = self._remove(key, old.offer, old.free)
+        if new:
+            self._add(key, new.offer, new.free)
 
-    def _add(self, ask: Ask, offer: Offer) -> None:
+    def _add(self, key: AskKey, offer: Offer, free: Size) -> None:
         slot = self._spare.pop() if self._spare else len(self._keys)
-        self._keys[slot : slot + 1] = [ask.key]
-        self._slots_of[ask.seller] = (*self._slots_of.get(ask.seller, ()), slot)
-        self._attributes.add(slot, offer, ask.free)
-        held, kind, countries = self._entries[ask.key], kind_of(offer.gpu), _countries(offer)
-        for count, ladder in enumerate(self._ladders[: ask.free.cards], 1):
-            if priced := _floor(count, offer, ask.free):
-                if (priced[1] is None and not ladder.ranged) or (
+        self._keys[slot : slot + 1] = [key]
+        self._slots_of[key[0]] = (*self._slots_of.get(key[0], ()), slot)
+        self._attributes.add(slot, offer, free)
+        held, kind, countries = self._entries[key], kind_of(offer.gpu), _countries(offer)
+        for count, ladder in enumerate(self._ladders[: free.cards], 1):
+            if priced := _floor(count, offer, free):
+                rate, size = priced
+                if (size is None and not ladder.ranged) or (
                     _SEVERAL in countries and _SEVERAL not in ladder.runs
                 ):
                     self._attributes.forget()  # No run is a whole answer any more.
-                ladder.add((priced[0], ask.key, slot, priced[1], held), kind, countries)
+                ladder.add((rate, key, slot, size, held), kind, countries)
 
-    def _remove(self, ask: Ask, offer: Offer) -> None:
-        slots = self._slots_of.pop(ask.seller)
-        at = [*map(self._keys.__getitem__, slots)].index(ask.key)
+    def _remove(self, key: AskKey, offer: Offer, free: Size) -> AskKey:
+        """Returns the copy of the key that it had, which the book has too."""
+        slots = self._slots_of.pop(key[0])
+        at = [*map(self._keys.__getitem__, slots)].index(key)
         if len(slots) > 1:
-            self._slots_of[ask.seller] = slots[:at] + slots[at + 1 :]
+            self._slots_of[key[0]] = slots[:at] + slots[at + 1 :]
         self._spare.append(slot := slots[at])
-        self._attributes.remove(slot, offer, ask.free)
-        for ladder in self._ladders[: ask.free.cards]:
+        self._attributes.remove(slot, offer, free)
+        for ladder in self._ladders[: free.cards]:
             ladder.discard(slot, kind_of(offer.gpu), _countries(offer))
+        return self._keys[slot]
 
 
 def _is_out(sellers: Collection[str], skip: Skip | None, ask: Ask) -> bool:

@@ -146,7 +146,7 @@ class Earmarks:
             if ask and ask.offer and not is_out(ask):
                 found = match(ask.offer, ask.offer.pricing.capacity, request)
                 if found and found.size.cards <= ask.free.cards + cards:
-                    soon.append(Match(found.rate or 0, found.size, ask, ask.offer))
+                    soon.append(Match(found.rate or 0, found.size, ask))
         if not soon:
             return []
         soon.sort(key=lambda each: (each.size.cards - each.ask.free.cards, each.ask.key))
