@@ -3,13 +3,14 @@
 import base64
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import httpx
 import pytest
 
-from gpumarket.lease.hub.payout import PAYER_HEADER, pass_path, sign_pass_request
+from gpumarket.lease.hub.payout import PAYER_HEADER, pass_path, sign_pass_request, write_payee, write_withdrawal
 from gpumarket.records.money import read_usd
 from gpumarket.store.store import Store
 from sim.market import offer
@@ -152,3 +153,28 @@ def test_the_two_kinds_of_hub_never_mix(daemon, chain, hub):
     credit.run("hub", "down")
     assert "keeps credit" in credit.run(*usdc, chain.token.address, code=2).stderr
     assert "no EIP-3009 token" in daemon("new").run(*usdc, hub.vault.address, code=2).stderr
+
+
+def test_on_postgres_a_payout_is_made_once_although_its_leader_is_killed(daemon, chain, postgres):
+    (vault, gas_key), (payer, _), (payee, _) = chain.account(gas=10**19), chain.account(10**7), chain.account()
+    options = ("--database", postgres.new_database(), "--rpc", chain.url, "--token", chain.token.address)
+    leader, other = daemon("leader").hub_up(*options, "--gas-key", gas_key), daemon("other")
+    other.home.create()
+    shutil.copy(leader.home.path / "hub.key", other.home.path)
+    hub = other.hub_up(*options, "--gas-key", gas_key).hub
+    url = hub["url"] + pass_path(BUYER.key, 10**7)
+    assert hub["frozen"] is None and pay(url, payment_for(url, payer)).is_success
+    chain.rpc("evm_setAutomine", False)
+    now_ms = time.time_ns() // 10**6
+    for path, record in (
+        ("/payees", write_payee(BUYER, hub["key"], payee.address.lower(), now_ms)),
+        ("/withdrawals", write_withdrawal(BUYER, hub["key"], 4_000_000, "once", now_ms)),
+    ):
+        assert httpx.post(hub["url"] + path, json=record.to_json(), trust_env=False, timeout=60).is_success
+    wait_for(lambda: chain.rpc("txpool_content")["pending"])
+    leader.kill()
+    chain.rpc("evm_mine")
+    chain.rpc("evm_setAutomine", True)
+    wait_for(lambda: other.json("hub", "audit")["paid_out_usd"] == "4.000000")
+    assert (chain.tokens_of(payee), chain.tokens_of(vault)) == (4_000_000, 6_000_000)
+    assert other.json("hub", "unfreeze")["frozen"] is None

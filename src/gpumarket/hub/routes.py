@@ -38,7 +38,10 @@ _MALFORMED = ("bad_input", "forged", "overstated")
 
 
 def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
-    app = _app(hub)
+    app, sql = _app(), hub.books.sql
+
+    async def ask(call: Call, argument: object) -> object:
+        return hub.answer(call, argument)
 
     def handler(call: Call) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
@@ -48,7 +51,7 @@ def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
                 argument = await read_json(request, MAX_BODY_BYTES, MAX_BODY_VALUES)
             if call is Call.REDEEM and isinstance(argument, list):
                 limits.charge_claims(request, min(len(argument), MAX_BATCH))
-            found = hub.answer(call, argument)
+            found = await sql.run(partial(ask, call, argument))
             if call is Call.SUMMARIES and isinstance(found, dict):
                 limits.charge_claims(request, len(found))
             if call is Call.STANDINGS and isinstance(found, dict):  # A signature costs a tenth of a claim.
@@ -73,7 +76,7 @@ def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
         if payment is None:
             return _payment_required(treasury.chain.demand(url, amount), url, amount)
         check_pass_request(payer, url, request.headers.get(PAYER_HEADER, ""))
-        record = await treasury.deposit(payer, amount, payment)
+        record = await sql.run(partial(treasury.deposit, payer, amount, payment))
         paid = record.fields.block("payment").raw
         settled = {
             "success": True,
@@ -86,11 +89,13 @@ def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
         response.headers["cache-control"] = "no-store"
         return response
 
+    async def stored_key() -> str | None:
+        return hub.books.fact("key")
+
     async def health(request: Request) -> Response:
         """For a load balancer."""
         limits.admit(request, MAX_BODY_BYTES)
-        hub.books.fact("key")
-        return answer({"key": hub.books.key})
+        return answer({"key": await sql.run(stored_key)})
 
     for call in Call:
         method, path = call.split()
@@ -103,7 +108,15 @@ def public_app(hub: Hub, limits: AddressLimits) -> FastAPI:
 
 def operator_app(hub: Hub, url: str, token: str, team: "Team | None" = None) -> FastAPI:
     """It has a listener of its own on loopback, so that no proxy in front of the hub can expose it."""
-    app, books = _app(hub, dependencies=[require_token(token, "the hub's hub.json")]), hub.books
+    app, books = _app(dependencies=[require_token(token, "the hub's hub.json")]), hub.books
+
+    def waiting_on_trio(inner: ASGIApp) -> ASGIApp:
+        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+            await books.sql.run(partial(inner, scope, receive, send))
+
+        return serve
+
+    app.add_middleware(waiting_on_trio)
 
     @app.get("/status")
     async def status() -> Response:
@@ -185,15 +198,8 @@ async def _body(request: Request) -> Fields:
     return Fields(await read_json(request, MAX_BODY_BYTES), "the body")
 
 
-def _app(hub: Hub, **options: Any) -> FastAPI:
-    def waiting_on_trio(app: ASGIApp) -> ASGIApp:
-        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-            await hub.books.sql.run(partial(app, scope, receive, send))
-
-        return serve
-
+def _app(**options: Any) -> FastAPI:
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, **options)
-    app.add_middleware(waiting_on_trio)
     answer_errors_as_problems(app, "hub")
     return app
 

@@ -118,7 +118,7 @@ def up(
 
     Example: gpumarket hub up --api 0.0.0.0:7402 --url http://lab.example:7402
     """
-    if foreground and database:
+    if database:
         _hide_password(database)
     changes = given(
         api=api, name=name, fee_bps=fee_bps, hold=hold, confirmations=confirmations, min_transfer=min_transfer
@@ -137,6 +137,8 @@ def up(
         advise(f"Nodes use it with: gpumarket up --hub {found['url']}")
         if api and api.startswith(("0.0.0.0:", "[::]:")) and not url:
             advise("On other machines, put this one's name in that URL.")
+        if (shared := found["database"]) and (shared["processes"] or 0) > 1 and not _has_url(context):
+            advise("With several processes, start the first with --url, at the load balancer before them.")
         if found["frozen"]:
             advise(f"Payouts are frozen: {found['frozen']}. docs/hub.md says what to do.")
         if changes.get("webhook"):
@@ -145,8 +147,14 @@ def up(
     start(home_of(context), "hub", changes, foreground, show)
 
 
+def _has_url(context: typer.Context) -> bool:
+    from gpumarket.daemon.hub_settings import HubSettings
+
+    return bool(HubSettings.load(home_of(context), {}).terms.base)
+
+
 def _hide_password(database: str) -> None:
-    """Every user can read a process's arguments, so one that stays starts again with it in its environment."""
+    """Every user can read a process's arguments, so it starts again with it in its environment."""
     from gpumarket.hub.postgres.url import DatabaseUrl
 
     with suppress(BadInput):  # The daemon says what is wrong with it.
@@ -273,6 +281,7 @@ def move(
     from gpumarket.daemon import hub_move
     from gpumarket.daemon.home_check import saved_database
 
+    _hide_password(database)
     found, warnings = hub_move.move(home := home_of(context), {"database": database})
     counts = {name: found.counts[name] for name in ("accounts", "leases", "transfers")}
     what = ", ".join(counted(count, name.removesuffix("s")) for name, count in counts.items())
