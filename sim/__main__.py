@@ -47,6 +47,7 @@ class Bench(StrEnum):
     HISTORY = "history"
     MATCHING = "matching"
     REDEMPTION = "redemption"
+    HUB_CAPACITY = "hub-capacity"
     BIDS = "bids"
     JOBS = "jobs"
     RERUNS = "reruns"
@@ -188,6 +189,7 @@ def bench(
         groups,
         growth,
         history,
+        hub_capacity,
         intake,
         job_fuzz,
         jobs,
@@ -208,6 +210,7 @@ def bench(
         traffic,
     )
     from sim.fakes.nvml import can_build
+    from sim.postgres import MISSING, programs
     from sim.stand_ins import what_is_missing
 
     logging.getLogger("libp2p").addHandler(logging.NullHandler())  # It reports every stream that is cut off.
@@ -217,6 +220,7 @@ def bench(
     )
     no_network = shaped_link.what_is_missing()
     no_link = no_tools or no_network
+    no_postgres = None if programs() else MISSING
     # Each with what it lacks here, its quick sizes and its full ones.
     benches: dict[Bench, tuple[Callable[..., Json], str | None, tuple[int, ...], tuple[int, ...]]] = {
         Bench.LEASING: (leasing.measure_leasing, None, (2, 1), (60, 11)),
@@ -228,6 +232,7 @@ def bench(
         Bench.HISTORY: (history.measure_history, None, (100,), (30_000, 300_000)),
         Bench.MATCHING: (matching.measure_matching, None, (1000, 10), (100_000, 500)),
         Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
+        Bench.HUB_CAPACITY: (hub_capacity.measure_hub_capacity, no_postgres, (100, 14), (50_000, 2800)),
         Bench.BIDS: (bids.measure_bids, None, (10, 1), (1000, 30)),
         Bench.JOBS: (jobs.measure_jobs, no_jobs, (4, 1, 8), (128, 5, 1024)),
         Bench.RERUNS: (reruns.measure_reruns, no_tools, (20, 1, 1), (10_000, 350, 9)),

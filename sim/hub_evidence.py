@@ -34,6 +34,7 @@ class HubEvidence:
     key: str
     fee_bps: int
     now_ms: Callable[[], int]
+    redeem_every_ms: int = 0
     changes: list[HoldSighting | Flow] = field(default_factory=list)  # In the order in which they happened.
     holds: defaultdict[str, list[HoldSighting]] = field(default_factory=lambda: defaultdict(list))
     lost: defaultdict[str, list[HoldSighting]] = field(default_factory=lambda: defaultdict(list))

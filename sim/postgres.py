@@ -19,7 +19,7 @@ import psutil
 import psycopg
 
 PASSWORD = "open sesame/7f3a@hub"
-MISSING = "PostgreSQL's server is not installed. On Debian: apt install postgresql"
+MISSING = "it needs PostgreSQL's server: apt install postgresql"
 
 _START_WITHIN_S = 120
 

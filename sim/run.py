@@ -13,6 +13,7 @@ from random import Random
 import trio
 
 from gpumarket.lease.bid import CANCELLED
+from gpumarket.lease.hub.pace import PACES_BETWEEN_CHECKS, PAUSES_IN_A_HOLD
 from gpumarket.market.interest import Interest
 from gpumarket.market.offers.offer import parse_offer
 from gpumarket.records.errors import CannotDo
@@ -76,7 +77,11 @@ async def _simulate(plan: Plan) -> Evidence:
         if kind.share:
             hold_ms, fee_bps = int(60_000 * random.choice(kind.hold_minutes)), random.randint(0, kind.fee_bps)
             await market.add_hub(
-                usdc=random.random() < kind.usdc, hold_ms=hold_ms, fee_bps=fee_bps, least_transfer=100
+                usdc=random.random() < kind.usdc,
+                hold_ms=hold_ms,
+                fee_bps=fee_bps,
+                least_transfer=100,
+                redeem_every_ms=random.choice([0, 0, min(30_000, hold_ms // PAUSES_IN_A_HOLD)]),
             )
         people = populate(market, plan)
         is_private = plan.rates.revocation and plan.seed % 3 == 1 and plan.peers <= ALL_FOLLOW_UP_TO
@@ -235,7 +240,8 @@ async def calm_down(market: Market) -> None:
         if machine.node.availability.is_paused:
             machine.node.preemption.set_paused(False)
     if market.hub and market.hub.seen.lost:
-        await trio.sleep(60)  # In which its sellers notice that it was restored.
+        # In which its sellers notice that it was restored.
+        await trio.sleep(60 + PACES_BETWEEN_CHECKS * market.hub.terms.redeem_every_ms / 1000)
     for _ in range(CALM_WITHIN_S // 10):
         for machine in market.machines:
             market.nursery.start_soon(_release_all, machine)

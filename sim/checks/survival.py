@@ -119,7 +119,7 @@ def _hold_ran_out(evidence: Evidence, record: Json, end: Sighting, blocked: list
     clear_ms = max(clear_spans(began_ms, end.at_ms, blocked + cut))
     is_due = end.at_ms - holds[0].at_ms >= reach_ms - _ROUND_MS or ran_short(record, holds[:1])
     return had_a_wrong_clock(evidence, hub) or (
-        is_due and clear_ms <= record["voucherEveryMs"] + 2 * _ROUND_MS
+        is_due and clear_ms <= max(record["voucherEveryMs"], hub.redeem_every_ms) + 2 * _ROUND_MS
     )
 
 

@@ -51,7 +51,9 @@ class HubHost(Host):
         super().__init__("hub", fabric, evidence, nursery, seed)
         self.url = "sim://hub"
         self.terms = replace(terms, vault=VAULT if usdc else None)
-        self.seen = evidence.hub = HubEvidence(self.key, terms.fee_bps, evidence.now_ms)
+        self.seen = evidence.hub = HubEvidence(
+            self.key, terms.fee_bps, evidence.now_ms, terms.redeem_every_ms
+        )
         self.store = HubDisk(self.seen)
         self.chain = SimChain(fabric, self.clock, Random(f"{seed} chain"))
         self.chain.on_send, self.chain.on_mined = self._check_intent, self._note_transfer

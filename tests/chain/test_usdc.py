@@ -10,7 +10,13 @@ from contextlib import closing
 import httpx
 import pytest
 
-from gpumarket.lease.hub.payout import PAYER_HEADER, pass_path, sign_pass_request, write_payee, write_withdrawal
+from gpumarket.lease.hub.payout import (
+    PAYER_HEADER,
+    pass_path,
+    sign_pass_request,
+    write_payee,
+    write_withdrawal,
+)
 from gpumarket.records.money import read_usd
 from gpumarket.store.store import Store
 from sim.market import offer
@@ -156,7 +162,11 @@ def test_the_two_kinds_of_hub_never_mix(daemon, chain, hub):
 
 
 def test_on_postgres_a_payout_is_made_once_although_its_leader_is_killed(daemon, chain, postgres):
-    (vault, gas_key), (payer, _), (payee, _) = chain.account(gas=10**19), chain.account(10**7), chain.account()
+    (vault, gas_key), (payer, _), (payee, _) = (
+        chain.account(gas=10**19),
+        chain.account(10**7),
+        chain.account(),
+    )
     options = ("--database", postgres.new_database(), "--rpc", chain.url, "--token", chain.token.address)
     leader, other = daemon("leader").hub_up(*options, "--gas-key", gas_key), daemon("other")
     other.home.create()

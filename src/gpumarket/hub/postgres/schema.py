@@ -67,6 +67,7 @@ _M001 = (
         active boolean NOT NULL, outcome {_TEXT}, voucher text, receipt text, "end" text,
         CHECK (paid <= covers)) WITH (fillfactor = 70, toast_tuple_target = 8000)""",
     "CREATE INDEX holds_active ON holds (payer) WHERE active",
+    "CREATE INDEX holds_selling ON holds (payee) WHERE active",
     "CREATE INDEX holds_payee ON holds (payee, outcome, payer) WHERE outcome IS NOT NULL",
     "CREATE INDEX holds_payer ON holds (payer, outcome)",
     f"""CREATE TABLE payees (
