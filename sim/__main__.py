@@ -44,7 +44,7 @@ class Bench(StrEnum):
     SPREAD = "spread"
     STARTUP = "startup"
     GROWTH = "growth"
-    HISTORY = "history"
+    STALLS = "stalls"
     MATCHING = "matching"
     REDEMPTION = "redemption"
     HUB_CAPACITY = "hub-capacity"
@@ -188,7 +188,6 @@ def bench(
         fuzz,
         groups,
         growth,
-        history,
         hub_capacity,
         intake,
         job_fuzz,
@@ -206,6 +205,7 @@ def bench(
         scale,
         shaped_link,
         spread,
+        stalls,
         startup,
         traffic,
     )
@@ -228,8 +228,8 @@ def bench(
         Bench.INTAKE: (intake.measure_intake, None, (300, 1), (10_000, 3)),
         Bench.SPREAD: (spread.measure_spread, None, (2, 2), (20, 100)),
         Bench.STARTUP: (startup.measure_startup, None, (1,), (21,)),
-        Bench.GROWTH: (growth.measure_growth, None, (20, 1, 100, 1), (1000, 10, 10_000, 21)),
-        Bench.HISTORY: (history.measure_history, None, (100,), (30_000, 300_000)),
+        Bench.GROWTH: (growth.measure_growth, None, (20, 1, 100, 1), (1000, 10, 5000, 21)),
+        Bench.STALLS: (stalls.measure_stalls, None, (300, 4), (100_000, 45)),
         Bench.MATCHING: (matching.measure_matching, None, (1000, 10), (100_000, 500)),
         Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
         Bench.HUB_CAPACITY: (hub_capacity.measure_hub_capacity, no_postgres, (100, 14), (50_000, 2800)),

@@ -1,6 +1,6 @@
 """The slots of the index by what their offers say, and the sets that a request picks from them."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
@@ -35,7 +35,7 @@ class Sieve(Struct, gc=False):
     sets: list[BitMap]  # Every match is in all of these,
     cuts: list[Cut]  # and passes these.
     is_exact: bool = True  # Every ask that does, and is of its kinds and country, is a match.
-    run: Sequence[Rung] = ()  # A list of the ladder that begins with its cheapest matches, if one does.
+    run: list[Rung] = []  # A list of the ladder that begins with its cheapest matches, if one does.
 
 
 class Attributes:
@@ -65,14 +65,15 @@ class Attributes:
                 del facets[name]
 
     def sieve(self, request: Request) -> Sieve:
-        return self._sieves.get(_shape_of(request)) or self._new_sieve(request)
+        return self._sieves.get(shape := _shape_of(request)) or self._new_sieve(request, shape)
 
-    def _new_sieve(self, request: Request) -> Sieve:
+    def _new_sieve(self, request: Request, shape: Hashable) -> Sieve:
         if len(self._sieves) >= _MOST_REMEMBERED:
             self.forget()
         sieve, sieves, is_lasting = Sieve(None, None, [], []), self._sieves, True
         if request.models or request.vram_mb or request.access or request.interconnect:
-            if len(kinds := self._kinds_of(request)) <= _MOST_KINDS:
+            # Sellers may make up any number of kinds, and only the union is kept up to date as those come.
+            if len(self._cards) <= _MOST_REMEMBERED and len(kinds := self._kinds_of(request)) <= _MOST_KINDS:
                 sieve.kinds = kinds
             else:
                 sieve.sets.append(self.cards(request))
@@ -93,10 +94,8 @@ class Attributes:
                 sieve.country = rule.value
             else:
                 is_lasting &= self._apply(sieve, rule)
-        if is_lasting:
-            sieves[_shape_of(request)] = (
-                sieve  # Not `self._sieves`, if one of its sets was dropped meanwhile.
-            )
+        if is_lasting and not sieve.cuts:  # A bound that is not round seldom comes twice.
+            sieves[shape] = sieve  # Not `self._sieves`, if one of its sets was dropped meanwhile.
         return sieve
 
     def cards(self, request: Request) -> BitMap:

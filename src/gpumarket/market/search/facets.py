@@ -49,8 +49,8 @@ class Facet:
         self._sets_of: dict[Any, list[BitMap]] = {}  # The value's own set, and then each union that it is in.
         self._unions: dict[Hashable, tuple[Callable[[Any], bool], BitMap]] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._sets_of)
+    def __len__(self) -> int:
+        return len(self._sets_of)
 
     def __contains__(self, value: Hashable) -> bool:
         return value in self._sets_of

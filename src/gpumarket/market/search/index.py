@@ -18,7 +18,7 @@ from gpumarket.market.ask import Ask, AskKey
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.offers.pricing import Size
 from gpumarket.market.offers.resources import supplied
-from gpumarket.market.search.attributes import Attributes, kind_of
+from gpumarket.market.search.attributes import Attributes, Sieve, kind_of
 from gpumarket.market.search.backlog import Backlog, Stock
 from gpumarket.market.search.ladder import Held, Ladder, Place, Rung
 from gpumarket.market.search.quoting import Quoting
@@ -65,12 +65,15 @@ class Index:
         """What `search` would find, if one look settles it, as it does for nearly every request."""
         if self.backlog.waiting or limit > ASKS_AT_ONCE:
             return None
-        most, run = limit if skip is None else 2 * limit, self._attributes.sieve(request).run
-        if len(run) >= most:
-            rungs = run[:most]
+        most, sieve = limit if skip is None else 2 * limit, self._attributes.sieve(request)
+        if not (sieve.run or sieve.sets) and request.count <= _COUNTS:
+            ladder = self._ladders[request.count - 1]
+            if not (ladder.ranged or (sieve.country and _SEVERAL in ladder.runs)):
+                sieve.run = ladder.run(sieve.kinds, sieve.country)
+        if len(rungs := sieve.run[:most]) == most:
             last: Rung | None = rungs[-1]
         else:
-            rungs, last, is_exact = self._next(request, None, None, most)
+            rungs, last, is_exact = self._next(request, sieve, None, None, most)
             if not is_exact:
                 return None
         if request.max_rate is not None and rungs and rungs[-1][0] > request.max_rate:
@@ -121,7 +124,7 @@ class Index:
         after: Place | None = None
         left = ASKS_AT_ONCE
         while True:
-            rungs, last, is_exact = self._next(request, sellers, after, most)
+            rungs, last, is_exact = self._next(request, self._attributes.sieve(request), sellers, after, most)
             if last and request.max_rate is not None and last[0] > request.max_rate:
                 last = None
             after = last and (last[0], last[1], _NO_SLOT)
@@ -139,17 +142,14 @@ class Index:
             most = min(4 * most, ASKS_AT_ONCE)
 
     def _next(
-        self, request: Request, sellers: Collection[str] | None, after: Place | None, most: int
+        self, request: Request, sieve: Sieve, sellers: Collection[str] | None, after: Place | None, most: int
     ) -> tuple[list[Rung], Rung | None, bool]:
         """The next candidates, the rung after which there may be more, and whether they all match as they are."""
         attributes, count = self._attributes, request.count
         ladder = self._ladders[count - 1 if count < _COUNTS else -1]
-        sieve = attributes.sieve(request)
         kinds, sets, is_exact = sieve.kinds, sieve.sets, sieve.is_exact and count <= _COUNTS
         if sellers is not None or (sieve.country and _SEVERAL in ladder.runs):
             kinds = None
-        if is_exact and not (sets or ladder.ranged or sellers is not None) and kinds is sieve.kinds:
-            sieve.run = ladder.run(kinds, sieve.country)
         share = 1.0  # Of the asks that are in all the sets, if those have nothing to do with each other.
         for passing in sets:
             share *= len(passing) / (len(self._keys) or 1)
@@ -166,7 +166,7 @@ class Index:
             if sellers is not None:
                 own = BitMap([slot for seller in sellers for slot in self._slots_of.get(seller, ())])
                 sets, share = [own, *sets], 0
-            most = 2 * most if sieve.cuts else most
+            most = 3 * most // 2 if sieve.cuts else most
             rungs = looked_at = ladder.among(sets, share > _DENSE, after, most)
         for numbers, holds, bound in sieve.cuts:
             rungs = [rung for rung in rungs if rung[2] not in numbers or holds(numbers[rung[2]], bound)]

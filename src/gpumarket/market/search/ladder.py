@@ -92,11 +92,11 @@ class Ladder:
             self._slots[at - 1] |= self._slots.pop(at)
             del self._firsts[at - 1]
 
-    def run(self, kinds: Sequence[Hashable] | None, country: str | None) -> Sequence[Rung]:
+    def run(self, kinds: Sequence[Hashable] | None, country: str | None) -> list[Rung]:
         """The list that begins with the cheapest of these kinds, or of all, if one does. It stays so, or empty."""
         if kinds is None:
             return self._chunks[0]
-        return self.runs.get(country, {}).get(kinds[0], ()) if len(kinds) == 1 else ()
+        return self.runs.get(country, {}).get(kinds[0], []) if len(kinds) == 1 else []
 
     def of_kinds(
         self, kinds: Sequence[Hashable], country: str | None, after: Place | None, most: int
