@@ -23,6 +23,7 @@ _KIND = "nvidia.com/gpu"
 # The driver samples each process between once and six times a second. A window that is a little longer always
 # holds a sample, and is still too short for one spike to pass for sustained use.
 _WINDOW_US = 1_100_000
+_ECC_ERRORS = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
 _XIDS_OF_PROGRAMS = (13, 31, 43, 45, 68, 109)  # A program's own faults, which say nothing about the card.
 
 
@@ -122,6 +123,9 @@ class _Reader:
         self._slowdown_c = _maybe(
             nvml.nvmlDeviceGetTemperatureThreshold, whole, nvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
         )
+        # A GeForce has neither, and need not be asked at each reading.
+        self._has_ecc = _is_supported(nvml.nvmlDeviceGetTotalEccErrors, whole, *_ECC_ERRORS)
+        self._remaps_rows = _is_supported(nvml.nvmlDeviceGetRemappedRows, whole)
         self._ecc_errors = self._count_ecc_errors()
         self._events = None
         with suppress(nvml.NVMLError):
@@ -155,7 +159,7 @@ class _Reader:
         before, self._ecc_errors = self._ecc_errors, self._count_ecc_errors()
         if self._ecc_errors > before:
             return "its memory had an error that could not be corrected"
-        if (_maybe(nvml.nvmlDeviceGetRemappedRows, self._whole) or [0])[-1]:
+        if self._remaps_rows and (_maybe(nvml.nvmlDeviceGetRemappedRows, self._whole) or [0])[-1]:
             return "its memory has a fault that could not be mapped out"
         for _ in range(16):
             if not (self._events and (event := _maybe(nvml.nvmlEventSetWait, self._events, 0))):
@@ -165,8 +169,7 @@ class _Reader:
         return None
 
     def _count_ecc_errors(self) -> int:
-        kind = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
-        return _maybe(nvml.nvmlDeviceGetTotalEccErrors, self._whole, *kind) or 0
+        return (self._has_ecc and _maybe(nvml.nvmlDeviceGetTotalEccErrors, self._whole, *_ECC_ERRORS)) or 0
 
 
 def _processes(handle: Any) -> dict[int, int | None] | None:
@@ -210,6 +213,17 @@ def _maybe(call: Callable[..., Any], *arguments: object) -> Any:
     except nvml.NVMLLibraryMismatchError:
         pass
     return None
+
+
+def _is_supported(call: Callable[..., Any], *arguments: object) -> bool:
+    """Any other failure may pass."""
+    try:
+        call(*arguments)
+    except nvml.NVMLError as error:
+        return error.value not in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    except nvml.NVMLLibraryMismatchError:
+        return False
+    return True
 
 
 def _has_nvidia_on_its_bus() -> bool:

@@ -1,7 +1,6 @@
 """Finds what needs a person, and posts a notice of each such thing once."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from attrs import define
 
@@ -19,12 +18,11 @@ from gpumarket.node.owner.pricer import Pricer
 from gpumarket.node.pools.registry import Pools
 from gpumarket.node.private.member_gate import MemberGate
 from gpumarket.ports.clock import Clock
-from gpumarket.records.errors import CannotDo
 from gpumarket.records.keys import Identity, short_id
 from gpumarket.records.money import short_usd
 from gpumarket.store.store import Store
 
-LOOK_EVERY_MS = 2000
+LOOK_EVERY_MS = 10_000
 HUB_DOWN_MS = 60_000  # A restart of the hub needs nobody.
 _BUDGET_EVERY_MS = 60_000  # One budget ends all of its leases at once.
 
@@ -48,9 +46,9 @@ class Alerts:
     def __attrs_post_init__(self) -> None:
         self._told: set[str] = set()
         self._budget_told_ms = -_BUDGET_EVERY_MS
-        self._unfinished_pools: set[str] = set()
         self._journal.watchers.append(self._notice_lease)
         self._jobs.end_watchers.append(self._notice_job)
+        self._pools.end_watchers.append(self._notice_pool)
 
     async def run(self) -> None:
         while True:
@@ -58,8 +56,6 @@ class Alerts:
             for title in troubles.keys() - self._told:
                 self._notices.post(title, troubles[title])
             self._told = set(troubles)
-            with suppress(CannotDo):  # The next look tries the disk again.
-                self._look_at_pools()
             await self._clock.sleep(LOOK_EVERY_MS)
 
     def _troubles(self) -> Iterator[tuple[str, str]]:
@@ -95,13 +91,7 @@ class Alerts:
         title = "A job has finished" if status.exit_code == 0 else "A job has failed"
         self._notices.post(title, f"Job {short_id(run.id)}, of {run.order.spec.image}: {how or run.state}")
 
-    def _look_at_pools(self) -> None:
-        now = set(self._pools.live)
-        for pool in filter(None, map(self._store.pools.get, sorted(self._unfinished_pools - now))):
-            self._tell_of(pool)
-        self._unfinished_pools = now
-
-    def _tell_of(self, pool: Pool) -> None:
+    def _notice_pool(self, pool: Pool) -> None:
         if pool.ending and pool.ending.reason != "cancelled":
             what = f"The endpoint {pool.name}" if pool.kind == "endpoint" else f"Batch {short_id(pool.id)}"
             self._notices.post(f"{what} has ended", pool.ending.detail)

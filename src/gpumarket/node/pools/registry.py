@@ -63,6 +63,7 @@ class Pools:
 
     def __attrs_post_init__(self) -> None:
         self.live: dict[str, Endpoint | Batch] = {}
+        self.end_watchers: list[Callable[[Pool], None]] = []
         self._turns = {kind: trio.Lock() for kind in PoolKind}
         for pool in self._store.pools.unfinished():
             with self._faults.contain(pool.kind, pool.id):
@@ -292,6 +293,8 @@ class Pools:
                 pool.kind, pool.id, live.run, partial(record.end, Ending(INTERNAL, INTERNAL_DETAIL))
             )
             del self.live[pool.id]
+            for watcher in self.end_watchers:
+                watcher(record.pool)
 
         self._nursery.start_soon(drive)
 
