@@ -37,6 +37,7 @@ from gpumarket.hub.postgres.url import DatabaseUrl
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End, Reason
 from gpumarket.lease.hub.hub_record import HubTerms
+from gpumarket.lease.hub.pace import PACES_BETWEEN_CHECKS
 from gpumarket.ports.hub import Call
 from gpumarket.records.keys import Identity
 from sim.bench.redemption import claim_for, party, signed_lease
@@ -46,6 +47,8 @@ from sim.postgres import Server, running
 _REDEEM_EVERY_S, _LASTS_S = 300, 3600
 _REDEMPTIONS = _LASTS_S // _REDEEM_EVERY_S
 _REQUESTS = _REDEMPTIONS + 2  # Of one lease, with its hold and its end.
+# Meanwhile its seller asks for the hub's record at fixed times, and checks its books a third more often.
+_CHECKS = _REDEMPTIONS / PACES_BETWEEN_CHECKS * (1 + 4 / 3)
 _LEASES_OF_A_BUYER = 10
 _FEE_BPS = 250
 _CALLERS = 8
@@ -143,12 +146,15 @@ def measure_hub_capacity(leases: int, signed: int) -> Json:
         assert not books.problems and books.totals["redeemed"] == sum(sellers.paid_ms.values()), (
             books.problems
         )
+    life_s = _REQUESTS / found["mix"]["per_s"]  # Of the hub's time, for one lease.
     return {
         "leases": leases,
         "aim_per_s": round(aim_per_s),
         **{f"{name}_{figure}": value for name, figures in found.items() for figure, value in figures.items()},
         "share_of_pgbench": round(found["redemptions"]["per_s"] / found["pgbench"]["per_s"], 2),
-        "leases_carried": int(found["mix"]["per_s"] * _LASTS_S / _REQUESTS),
+        "leases_of_a_process": int(_LASTS_S / life_s),
+        "leases_of_a_process_with_checks": int(_LASTS_S / (life_s + _CHECKS / found["checks"]["per_s"])),
+        "leases_of_the_database": int(_LASTS_S / _REQUESTS * found["pgbench"]["per_s"]),
     }
 
 

@@ -81,6 +81,7 @@ def test_a_url_is_parted_from_its_password(text, url, password):
     "text",
     [
         "host=db password=hush",
+        "postgresql://me:hush%00@db/x",
         "mysql://me:hush@db/x",
         "postgresql://me:a/hush@db/x",
         "postgresql://me:a?hush@db/x",

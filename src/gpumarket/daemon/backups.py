@@ -115,10 +115,10 @@ def restore(home: Home, daemon: Daemon, backup: Home) -> Path | None:
     """Returns the folder that has the database which was there. Any other file that the home still has is newer."""
     if lost := [name for name in VITAL[daemon] if is_lost(backup.path / name)]:
         raise BadInput(f"{backup.path} is no backup of a {daemon}: it has no {lost[0]}.")
-    if daemon == "hub" and (url := saved_database(home)):
+    if daemon == "hub" and saved_database(home):
         raise CannotDo(
             "exists",
-            f"this hub keeps its books in {url}, which is never replaced. Stop all of its processes, restore into a "
+            "this hub's books are in PostgreSQL, where none are replaced. Stop all of its processes, restore into a "
             "new --home, and there run `gpumarket hub move --database URL` with an empty database.",
         )
     home.create()

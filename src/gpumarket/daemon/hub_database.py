@@ -37,8 +37,9 @@ def database_of(home: Home, changes: Mapping[str, object]) -> DatabaseUrl | None
     if not password and named.url == saved and (path := home.path / PASSWORD_FILE).exists():
         if path.stat().st_mode & 0o077:  # As after an editor has made it anew.
             path.chmod(0o600)
-        password = path.read_text(encoding="utf-8").rstrip("\r\n")
-    return DatabaseUrl(named.url, password)
+        password = path.read_text(encoding="utf-8", errors="replace").rstrip("\r\n")
+    # An error about its encoding would quote it.
+    return DatabaseUrl(named.url, password and password.encode(errors="replace").decode())
 
 
 def save_password(home: Home, where: DatabaseUrl) -> None:

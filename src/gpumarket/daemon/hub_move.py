@@ -23,8 +23,8 @@ def move(home: Home, changes: Mapping[str, object]) -> tuple[Audit, list[str]]:
     """Returns the copy's audit, and warnings. Wherever it is cut off, it can be run again."""
     if (where := hub_database.database_of(home, changes)) is None:
         raise BadInput("--database must name a PostgreSQL database.")
-    if saved := saved_database(home):
-        raise CannotDo("moved", f"this hub keeps its books in {saved} already.")
+    if saved_database(home):
+        raise CannotDo("moved", "this hub keeps its books in PostgreSQL already.")
     if is_lost(home.path / "hub.db"):
         raise CannotDo(
             "no_hub", f"there is no hub in {home.path}. Start one with {command_for('hub', 'up')}."

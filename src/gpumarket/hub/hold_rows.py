@@ -109,8 +109,9 @@ class HoldRows:
         )
 
     def paid_on(self, payee: str, lease_ids: Sequence[str]) -> dict[str, int]:
-        printable = [each for each in lease_ids if each.isprintable()]  # PostgreSQL's JSON has no NUL.
-        return self._sql.pairs(f"SELECT id, paid {_AMONG} AND payee = ?", [json.dumps(printable), payee])
+        # PostgreSQL's JSON refuses some characters, and no id has them.
+        plain = [each for each in lease_ids if each.isascii() and each.isprintable()]
+        return self._sql.pairs(f"SELECT id, paid {_AMONG} AND payee = ?", [json.dumps(plain), payee])
 
     def active_count(self, payer: str) -> int:
         statement = "SELECT count(*) FROM holds INDEXED BY holds_active WHERE active AND payer = ?"

@@ -121,8 +121,10 @@ def operator_app(hub: Hub, url: str, token: str, team: "Team | None" = None) -> 
     @app.get("/status")
     async def status() -> Response:
         terms, treasury, cash_outs, events = books.terms, hub.treasury, 0, 0
-        with suppress(Unavailable):  # Then the status says so.
-            cash_outs, events = hub.cash_outs.count_waiting(), sum(OutboxRows(books.sql).counts().values())
+        with suppress(Unavailable):  # Then the status says so, and does not wait for it again.
+            if not (team and books.sql.trouble()):
+                cash_outs = hub.cash_outs.count_waiting()
+                events = sum(OutboxRows(books.sql).counts().values())
         return answer(
             {
                 "url": url,

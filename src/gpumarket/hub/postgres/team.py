@@ -95,7 +95,7 @@ class Team:
     def status(self) -> DatabaseJson:
         processes = None
         with suppress(Unavailable):
-            processes = members(self._sql)
+            processes = None if self._sql.trouble() else members(self._sql)
         return {
             "url": self._sql.where.url,
             "processes": processes,

@@ -18,7 +18,7 @@ class DatabaseUrl:
     def read(cls, text: str) -> Self:
         """No complaint quotes it, since a password that was typed wrongly may be anywhere in it."""
         scheme, _, rest = text.strip().partition("://")
-        if scheme not in _SCHEMES or not rest.isprintable():
+        if scheme not in _SCHEMES or not rest.isprintable() or "%00" in rest:
             raise BadInput("it must be a URL such as postgresql://USER@HOST/DATABASE.")
         rest, _, query = rest.partition("?")
         place, slash, name = rest.partition("/")
