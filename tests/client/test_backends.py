@@ -16,7 +16,7 @@ from gpumarket.client.transport.caller import Caller
 from gpumarket.client.transport.httpx_backend import HttpxBackend
 from gpumarket.client.transport.stdlib_backend import StdlibBackend
 from gpumarket.records.errors import BadInput, CannotDo
-from tests.support.web import certificate
+from sim.bench.certificates import certificate
 
 BACKENDS = {
     "stdlib": StdlibBackend,

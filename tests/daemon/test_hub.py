@@ -13,10 +13,11 @@ from standardwebhooks import Webhook
 
 from gpumarket.records.keys import Identity
 from gpumarket.records.money import format_usd, read_usd
+from sim.bench.certificates import certificate
 from sim.market import offer
 from tests.support.daemons import LOOPBACK, wait_for
 from tests.support.records import BUYER, STRANGER, agreement
-from tests.support.web import certificate, web_server
+from tests.support.web import web_server
 
 
 @pytest.fixture(scope="module")

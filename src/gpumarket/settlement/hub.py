@@ -102,7 +102,8 @@ class HttpHubLine:
         with hiding("h2"):  # It would load HTTP/2, which a hub is never asked to speak.
             self._http = httpx.AsyncHTTPTransport(
                 tls_context(url, self.ca_file),
-                limits=httpx.Limits(max_keepalive_connections=2, keepalive_expiry=KEPT_OPEN_S - 10),
+                # Only one is kept, so that a call which finds it dead is repeated on a new one.
+                limits=httpx.Limits(max_keepalive_connections=1, keepalive_expiry=KEPT_OPEN_S - 10),
                 socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *probes],
                 trust_env=False,
             )

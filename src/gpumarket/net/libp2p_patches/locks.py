@@ -11,8 +11,8 @@ from libp2p.abc import INetStream
 
 
 class QuickLock:
-    def __init__(self) -> None:
-        self._lock = trio.StrictFIFOLock()
+    def __init__(self, holders: int = 1) -> None:
+        self._lock = trio.Semaphore(holders)
 
     async def __aenter__(self) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()

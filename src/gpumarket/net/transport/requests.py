@@ -14,6 +14,7 @@ from libp2p.exceptions import BaseLibp2pError
 from gpumarket.net.addresses import key_of, peer_id_of
 from gpumarket.net.libp2p_patches.frames import Frames
 from gpumarket.net.libp2p_patches.host import GuardedHost, connection_of
+from gpumarket.net.libp2p_patches.locks import QuickLock
 from gpumarket.net.libp2p_patches.multistream import offer_of, require_taken
 from gpumarket.net.transport.dialer import Connect
 from gpumarket.ports.network import MAX_FRAME_BYTES, Handler, NoAnswer
@@ -35,7 +36,7 @@ class Requests:
         self._nursery = nursery
         self._counts = counts
         self._idle: dict[tuple[str, str], Frames] = {}
-        self._turns: WeakValueDictionary[str, trio.Semaphore] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, QuickLock] = WeakValueDictionary()
 
     def serve(self, protocol: str, handler: Handler) -> None:
         async def answer_all(stream: INetStream) -> None:
@@ -60,7 +61,7 @@ class Requests:
     async def request(
         self, peer: str, protocol: str, data: bytes, addrs: Sequence[str], timeout_ms: int
     ) -> bytes:
-        turns = self._turns.setdefault(peer, trio.Semaphore(MAX_CALLS_PER_PEER))
+        turns = self._turns.setdefault(peer, QuickLock(MAX_CALLS_PER_PEER))
         with trio.move_on_after(timeout_ms / 1000):
             async with turns:
                 kept = self._idle.pop((peer, protocol), None)
