@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import cast
 
+from gpumarket.machine.syscalls import memfd_create
 from gpumarket.records.keys import is_signed
 from gpumarket.records.packing import pack, unpack
 from gpumarket.records.signatures import Signed, check_here
@@ -85,7 +86,7 @@ class SecondCore:
         return None
 
     def _start(self) -> None:
-        with os.fdopen(os.memfd_create("signatures"), "wb") as memory:
+        with os.fdopen(memfd_create("signatures"), "wb") as memory:
             memory.truncate(_SHARED_BYTES)
             self._shared = mmap.mmap(memory.fileno(), _SHARED_BYTES)
             self.child = subprocess.Popen(

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpumarket.machine.syscalls import pidfd_send_signal
+
 _HAS_NOT_EXECUTED = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat.
 _SHELLS = ("sh", "ash", "dash", "bash", "zsh", "ksh", "fish", "busybox")
 
@@ -87,7 +89,7 @@ class JobProcesses:
         with suppress(OSError):
             fd = os.open(str(pid), os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._proc)
             try:
-                signal.pidfd_send_signal(fd, number)
+                pidfd_send_signal(fd, number)
             finally:
                 os.close(fd)
 

@@ -22,6 +22,7 @@ from typing import Any
 from gpumarket.jobs.folder import STOPPED, TORN, Folder, fills
 from gpumarket.jobs.log import MAX_DATA_BYTES, STDERR, STDOUT, Chunk, Log
 from gpumarket.machine.job_processes import JobProcesses
+from gpumarket.machine.syscalls import pidfd_open, pidfd_send_signal
 
 DEADLINE = struct.Struct("qq")  # When to send SIGTERM, on the boot clock, and how much later to kill. In ms.
 # A job that writes faster waits, so that its output costs the seller little.
@@ -35,7 +36,7 @@ class Keeper:
     def __init__(self, folder: Path, order: dict[str, Any]) -> None:
         self._folder = folder
         self._order = order
-        self._container = os.pidfd_open(order["pid"])
+        self._container = pidfd_open(order["pid"])
         self._processes = JobProcesses(order["pid"], has_init=order["has_init"])
         self._podmans_users = os.open(f"/proc/{order['monitor_pid']}/ns/user", os.O_RDONLY)
         self._cause: str | None = None
@@ -70,7 +71,7 @@ class Keeper:
 
     def _wait(self, child: "subprocess.Popen[bytes]") -> None:
         warned_ms: int | None = None
-        exited = os.pidfd_open(child.pid)
+        exited = pidfd_open(child.pid)
         with (self._folder / "deadline").open("rb") as file:
             while child.poll() is None:
                 deadline_ms, notice_ms = DEADLINE.unpack(os.pread(file.fileno(), DEADLINE.size, 0))
@@ -112,7 +113,7 @@ class Keeper:
 
     def _signal(self, number: int) -> bool:
         try:
-            signal.pidfd_send_signal(self._container, number)
+            pidfd_send_signal(self._container, number)
         except ProcessLookupError:
             return False
         return True

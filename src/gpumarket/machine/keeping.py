@@ -19,6 +19,7 @@ from gpumarket.machine.job_processes import JobProcesses
 from gpumarket.machine.keeper import DEADLINE
 from gpumarket.machine.limit_checks import is_filtered
 from gpumarket.machine.podman import podman_command
+from gpumarket.machine.syscalls import pidfd_open
 from gpumarket.ports.machine import Exit
 from gpumarket.records.errors import CannotDo, quoted
 
@@ -96,7 +97,7 @@ async def wait_a_while(keeper: "subprocess.Popen[bytes] | None") -> None:
     """Until the keeper ends, if this process started it. Otherwise for one interval of polling."""
     if keeper is None or keeper.poll() is not None:
         return await trio.sleep(_POLL_S)
-    fd = os.pidfd_open(keeper.pid)
+    fd = pidfd_open(keeper.pid)
     try:
         return await trio.lowlevel.wait_readable(fd)
     finally:
