@@ -11,6 +11,7 @@ import trio
 from gpumarket.lease.end import Reason
 from gpumarket.lease.lease import Lease, Role
 from gpumarket.lease.token import Token
+from gpumarket.market.offers.gpu import Gpu
 from gpumarket.node.alerts import Alerts
 from gpumarket.node.buyer.payer import RELEASE_WAIT_MS
 from gpumarket.node.context import Context
@@ -36,7 +37,7 @@ class Node:
         membership = Membership(context)
         core = Core(context, membership, nursery)
         gossip = Gossip(context, core, nursery)
-        selling = Selling(context, membership, core, gossip, nursery)
+        selling = Selling(context, membership, core, gossip, self._inquire, nursery)
         buying = Buying(context, membership, core, gossip, self._follow_market, nursery)
         work = Work(context, core, gossip, buying, nursery)
         self.light_mode = gossip.light_mode(
@@ -73,6 +74,9 @@ class Node:
 
     async def _follow_market(self) -> None:
         await self.light_mode.wake()
+
+    async def _inquire(self, gpu: Gpu) -> None:
+        await self.light_mode.inquire(gpu)
 
     async def watch_for_owner(self) -> None:
         """Only where somebody is there to be told."""

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from gpumarket.market.interest import Interest
+from gpumarket.market.prices import rate_per_card
 from gpumarket.market.refresh import REFRESH_BYTES, shortened
 from gpumarket.node.gossip import feed
 from gpumarket.node.gossip.fetcher import FETCH_PROTOCOL
@@ -215,3 +216,17 @@ async def test_a_narrow_node_among_old_peers_still_hears_of_its_cards(market):
     narrow = await add(market, old, follow="T4")
     old.sell(offer("T4", "9"))
     assert await market.until(lambda: narrow.search()[0].rate == 9_000_000, within_s=1)
+
+
+@pytest.mark.parametrize("takes_short", [True, False])
+@pytest.mark.parametrize("is_amended", [False, True])
+async def test_an_automatic_price_starts_from_sellers_that_the_node_does_not_follow(
+    market, takes_short, is_amended
+):
+    full = await add(market, takes_short=takes_short, sells=offer(usd="0.30", vram_mb=24_576))
+    gamer = await add(market, full, follow="none")
+    gamer.rig.install()
+    await gamer.sell_cards(**({"price": "9"} if is_amended else {}))
+    if is_amended:
+        await gamer.node.amending.amend(gamer.node.listings.listed()[0].id, {"price": "auto"})
+    assert rate_per_card(gamer.node.listings.listed()[0], None) == 300_000

@@ -101,6 +101,7 @@ def add_setup_routes(router: APIRouter, node: Node, control: DaemonControl) -> N
 
     async def found(offer_id: str, cards: list[Card], host: Host) -> FoundCardsJson:
         gpu = gpu_of(offer_id, cards, host)
+        await node.pricer.inquire(gpu)
         going = (await paced(node.pricer.going(gpu))).usual
         return {
             "gpu": gpu.title,

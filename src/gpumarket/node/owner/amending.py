@@ -47,6 +47,8 @@ class Amending:
             await self._power_cap.check(card_ids, cap_w)
         if self._rig and bears_on_price:
             cards = [card for card in (await self._rig.survey()).cards if card.id in card_ids]
+            for gpu in [offer.gpu for offer in self._listings.listed() if offer.id == offer_id]:
+                await self._pricer.inquire(gpu)
 
         if offer_id not in [offer.id for offer in self._listings.listed()]:
             raise CannotDo("not_found", "the offer has been withdrawn.")

@@ -1,7 +1,7 @@
 """What an owner said about price, and keeping automatic prices in step with the book."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 from typing import NamedTuple, Self
 
@@ -81,6 +81,7 @@ class Pricer:
     _book: Book
     _standings: Standings
     _listings: Listings
+    inquire: Callable[[Gpu], Awaitable[None]]  # Before a first price, since the book may leave that card out.
 
     def __attrs_post_init__(self) -> None:
         # They are stored, so that a restart loosens none.

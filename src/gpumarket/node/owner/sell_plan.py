@@ -73,6 +73,9 @@ class SellPlanner:
                 for card in survey.cards
             )
             survey = survey._replace(cards=tuple(seen))
+        if survey and order.document is None and order.price.fixed is None:
+            for offer_id, cards in by_model(survey.cards).items():
+                await self._pricer.inquire(gpu_of(offer_id, cards, survey.host))
         items = self._detected(order, survey) if order.document is None else self._declared(order, survey)
         if survey and go_together(survey.cards) and order.document is None:
             survey = survey._replace(problems=(*survey.problems, *_left_over(survey.cards, items[0])))

@@ -12,6 +12,7 @@ from random import Random
 import trio
 from attrs import define
 
+from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.prices import card_title
 from gpumarket.node.gossip.ask_forwarder import CARRY_PROTOCOL, MAX_SAMPLE
 from gpumarket.node.gossip.feed import Feed
@@ -80,6 +81,12 @@ class LightMode:
             await self._set(is_following=True)
         if self._sync.is_catching_up:
             await self._clock.sleep(_SYNC_WITHIN_MS, self._sync.caught_up)
+
+    async def inquire(self, gpu: Gpu) -> None:
+        """Brings a sample of this card's asks into the book, if this node does not follow that card."""
+        for peer in () if self._feed.interest.covers(gpu) else self._others()[:3]:
+            if await self._ask(peer, {"like": card_title(gpu)}):
+                return
 
     async def run(self) -> None:
         feed = self._feed

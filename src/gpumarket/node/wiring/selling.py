@@ -1,5 +1,6 @@
 """The parts of seller/, owner/ and seller_jobs/."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
@@ -10,6 +11,7 @@ from gpumarket.lease.jobs.job import JOB_PROTOCOL, STREAM_PROTOCOL
 from gpumarket.lease.links import LINK_PROTOCOL
 from gpumarket.lease.messages import LEASE_PROTOCOL
 from gpumarket.lease.proof_result import PROOF_PROTOCOL
+from gpumarket.market.offers.gpu import Gpu
 from gpumarket.node.context import Context
 from gpumarket.node.owner.amending import Amending
 from gpumarket.node.owner.availability import Availability
@@ -39,7 +41,13 @@ class Selling:
     """This node's offers, the leases and jobs on its cards, and its owner's claim to them."""
 
     def __init__(
-        self, context: Context, membership: Membership, core: Core, gossip: Gossip, nursery: trio.Nursery
+        self,
+        context: Context,
+        membership: Membership,
+        core: Core,
+        gossip: Gossip,
+        inquire: Callable[[Gpu], Awaitable[None]],
+        nursery: trio.Nursery,
     ) -> None:
         identity, market, clock, random = context.identity, context.market, context.clock, context.random
         network, store, hub, counts = context.network, context.store, context.hub, context.counts
@@ -63,7 +71,9 @@ class Selling:
             clock, store, context.job_folder.parent, rig, journal, sold, availability, card_work
         )
         self.job_offers = JobOffers(clock, store, sandbox, listings)
-        self.pricer = pricer = Pricer(identity, clock, random, store, hub, book, core.standings, listings)
+        self.pricer = pricer = Pricer(
+            identity, clock, random, store, hub, book, core.standings, listings, inquire
+        )
         self.power_cap = power_cap = PowerCap(clock, store, context.power, journal, sold)
         self.sell_planner = SellPlanner(
             clock, store, rig, listings, self.job_offers, self._proof_offers, pricer, power_cap, preemption
