@@ -21,7 +21,7 @@ from gpumarket.schema.views import lease_json
 from sim.actors.agents import Agent
 from sim.actors.cash_outs import Cashier
 from sim.actors.cheats import AS_BUYERS, AS_SELLERS, Cheat
-from sim.actors.faults import Misfortune
+from sim.actors.faults import FaultInjector
 from sim.actors.liars import LIARS
 from sim.actors.members import Club
 from sim.actors.people import Owner, Purse, Renter
@@ -95,7 +95,7 @@ async def _simulate(plan: Plan) -> Evidence:
         market.nursery.start_soon(_watch, market)
         with trio.move_on_after(plan.minutes * 60):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(Misfortune(market, plan.rates, Random(f"{plan.seed} faults")).run)
+                nursery.start_soon(FaultInjector(market, plan.rates, Random(f"{plan.seed} faults")).run)
                 for person in people:
                     nursery.start_soon(person.run)
                 if market.hub and not market.hub.terms.vault:
@@ -170,9 +170,8 @@ def populate(market: Market, plan: Plan) -> list[Owner | Renter | Agent | PoolUs
             market.evidence.names[machine.key] += f" ({type(machine.conduct).__name__.lower()})"
         elif follows:
             honest.append(machine)
-    if (
-        number not in buying
-    ):  # No other learns the book from the last one. Its own is so small that it fills up.
+    # No other node learns the book from the last one, so that one's book can be small enough to fill up.
+    if number not in buying:
         machine.max_asks = _SMALL_BOOK
     return people
 

@@ -1,4 +1,4 @@
-"""What goes wrong in a run. Each fault mends itself, also when the run cuts it short."""
+"""What goes wrong in a run. Each fault undoes itself, also when the run cancels it."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -18,7 +18,7 @@ from sim.scenario import Faults
 _MOST_CUT_OFF = 25  # Machines on the small side of a partition.
 
 
-class Misfortune:
+class FaultInjector:
     def __init__(self, market: Market, rates: Faults, random: Random) -> None:
         self._market = market
         self._rates = rates

@@ -37,9 +37,8 @@ class Line:
     delay_ms: int = 0  # One way, to where all lines meet.
     up_bps: float = math.inf
     down_bps: float = math.inf
-    is_relayed: bool = (
-        False  # Its router lets no hole be punched, so it reaches another such through a relay.
-    )
+    # Its router lets no hole be punched, so it reaches another such through a relay.
+    is_relayed: bool = False
     sends_until_ms: float = 0
     receives_until_ms: float = 0
 
