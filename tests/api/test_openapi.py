@@ -56,6 +56,11 @@ def test_the_server_does_what_its_description_says(pair, described, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_no_two_shapes_share_a_name(described):
+    """Both would be named after their modules, and so would the classes of a generated client."""
+    assert [name for name in described["components"]["schemas"] if "__" in name] == []
+
+
 def test_every_stated_bound_is_the_real_one(pair, described):
     sound = {
         "/v1/search": {},

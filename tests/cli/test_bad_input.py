@@ -1,7 +1,11 @@
+import gzip
+
 import pytest
 
+from gpumarket.records.jsontext import dump_json
 from sim.market import offer
 from tests.support.records import SELLER, ask
+from tests.support.web import web_server
 
 
 def priced(**changes):
@@ -75,3 +79,32 @@ def test_verify_tells_a_valid_record_from_an_invalid_one_and_from_no_json(cli):
     assert verdict == {"id": record.id, "type": "gpumarket.ask", "signers": [SELLER.key]}
     assert cli("verify", "file.json", file={**record.to_json(), "seq": 9}).code == 1
     assert cli("verify", "file.json", file=b"\x00\x01junk").code == 2
+
+
+def test_a_secret_in_the_place_of_its_name_is_not_printed(cli):
+    done = cli("run", "--image", "python", "--secret", "sk-not-for-logs")
+    assert done.code == 2 and "NAME=VALUE" in done.err and "sk-not" not in done.err
+
+
+def test_a_files_name_may_begin_with_the_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert cli("verify", "~/file.json", file=ask().record.to_json()).code == 0
+
+
+@pytest.mark.parametrize(
+    "args", ["verify ~draft", "run --project ~draft", "--home ~draft status", "run --image x --in ~draft"]
+)
+def test_a_tilde_that_names_no_user_is_part_of_the_name(cli, args):
+    done = cli(*args.split())
+    assert done.code in (1, 2) and ("~draft" in done.err or "`gpumarket up`" in done.err)
+
+
+@pytest.mark.parametrize(("layers", "code"), [(1, 0), (2, 2)])
+def test_a_descriptor_is_unpacked_once_at_most(cli, layers, code):
+    """Each further layer would let a small answer take a thousand times as much memory."""
+    content = dump_json({"offers": [offer()]}).encode()
+    for _ in range(layers):
+        content = gzip.compress(content)
+    with web_server(lambda _: (200, {"content-encoding": ", ".join(["gzip"] * layers)}, content)) as (url, _):
+        done = cli("search", "--from", f"{url}/offers.json")
+    assert done.code == code and ("4090" in done.out if code == 0 else "gzip, gzip" in done.err)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import typer
 
-from gpumarket.cli.commands import job_access as reach_commands
+from gpumarket.cli.commands import job_access
 from gpumarket.cli.display.job import Output
 from gpumarket.jobs import log as log_module
 from gpumarket.jobs.log import STDOUT, Chunk, Log
@@ -55,9 +55,9 @@ def test_exec_leaves_a_terminal_in_its_own_colours(monkeypatch):
     client = SimpleNamespace(session=lambda *_: Session([b"\1\x1b[31mred", {"exit_code": 0}]))
     terminal = io.TextIOWrapper(io.BytesIO())
     terminal.isatty = lambda: True
-    monkeypatch.setattr(reach_commands, "client_of", lambda _: client)
-    monkeypatch.setattr("gpumarket.cli.actions.reaching._feed", lambda _: None)
+    monkeypatch.setattr(job_access, "client_of", lambda _: client)
+    monkeypatch.setattr("gpumarket.cli.actions.job_sessions._feed", lambda _: None)
     monkeypatch.setattr("sys.stdout", terminal)
     with pytest.raises(typer.Exit):
-        reach_commands.execute(None, "3f9a", ["ls"], terminal=False)
+        job_access.execute(None, "3f9a", ["ls"], terminal=False)
     assert terminal.buffer.getvalue() == b"\x1b[31mred\x1b[0m"

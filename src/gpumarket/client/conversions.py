@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NoReturn
 
+from gpumarket.client.home import typed_path
 from gpumarket.lease.jobs.mounts import split_data
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.money import format_usd, usd_of
@@ -60,7 +61,7 @@ def seconds(name: str, value: Duration) -> float:
 def location(value: object) -> str:
     if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)) or "\0" in text:
         _refuse(value, "a path")
-    return str(Path(text).expanduser().absolute())
+    return str(typed_path(text).absolute())
 
 
 def with_node_paths(order: Mapping[str, object]) -> dict[str, object]:

@@ -29,7 +29,7 @@ class Home:
     @classmethod
     def find(cls, given: str | Path | None = None) -> Self:
         if path := given or os.environ.get("GPUMARKET_HOME"):
-            return cls(Path(path).expanduser().absolute())
+            return cls(typed_path(path).absolute())
         return cls.usual()
 
     @classmethod
@@ -55,6 +55,11 @@ class Home:
         except OSError as error:
             cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise BadInput(f"{self.path} cannot be a home: {cause}. Choose another with --home.") from None
+
+
+def typed_path(text: str | Path) -> Path:
+    """As a shell reads it. `Path.expanduser` would raise for ~draft, which names no user."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def write_private(path: Path, data: bytes) -> None:

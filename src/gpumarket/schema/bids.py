@@ -6,7 +6,7 @@ from gpumarket.schema.fields import Instant, Usd
 from gpumarket.schema.orders import BidOrderJson
 
 
-class LinkJson(TypedDict):
+class RankLinkJson(TypedDict):
     ranks: list[int]  # Two, the lesser first.
     latency_ms: float | None  # Of a round trip. Null if their sellers could not reach each other.
     out_bps: int | None  # Bits a second from the first to the second. Null if this link was not sampled.
@@ -29,7 +29,7 @@ class PlacementJson(TypedDict):
     network: bool  # Its jobs have a private network.
     latency_ms: float | None  # The longest that was measured.
     bandwidth_bps: int | None  # The least that was measured.
-    links: list[LinkJson]
+    links: list[RankLinkJson]
     warnings: list[PlacementWarningJson]
     one_machine: OneMachineJson | None  # An ask that had as many cards as the whole group.
 

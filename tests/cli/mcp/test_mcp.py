@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
 
-from gpumarket.cli.mcp.strangers import CLOSING, OPENING, untrusted
+from gpumarket.cli.mcp.untrusted import CLOSING, OPENING, untrusted
 from gpumarket.records.errors import CannotDo
 from sim.market import offer
 from tests.support.agent import Agent, started

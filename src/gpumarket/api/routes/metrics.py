@@ -37,9 +37,8 @@ def metrics_router(node: Node) -> APIRouter:
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """The node in Prometheus's text format."""
-        registry = (
-            CollectorRegistry()
-        )  # Only here, so that a node that nobody scrapes never loads the library.
+        # Only here, so that a node that nobody scrapes never loads the library.
+        registry = CollectorRegistry()
         registry.register(_NodeCollector(node))
         ProcessCollector(registry=registry)
         return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")

@@ -8,7 +8,7 @@ from gpumarket.market.search.request import models_of
 from gpumarket.node.node import Node
 from gpumarket.records.money import format_usd
 from gpumarket.records.units import format_instant
-from gpumarket.schema.bids import BidJson, LinkJson, PlacementJson
+from gpumarket.schema.bids import BidJson, PlacementJson, RankLinkJson
 from gpumarket.schema.orders import BidOrderJson
 from gpumarket.schema.views import instant
 
@@ -59,7 +59,7 @@ def _placement_json(placement: Placement, nodes: int) -> PlacementJson:
     }
 
 
-def _link_json(link: RankLink) -> LinkJson:
+def _link_json(link: RankLink) -> RankLinkJson:
     return {
         "ranks": [link.one, link.other],
         "latency_ms": _in_ms(link.figures.latency_us),

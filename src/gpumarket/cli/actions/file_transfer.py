@@ -15,6 +15,7 @@ import typer
 from gpumarket.cli.display.job import Meter
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import job_at
+from gpumarket.client.home import typed_path
 from gpumarket.records.errors import BadInput, CannotDo
 from gpumarket.schema.fields import Json
 from gpumarket.schema.jobs import JobJson
@@ -32,7 +33,7 @@ _LOOK_EVERY_S = 0.5
 
 
 def ordered(client: "Client", order: Json, place: Callable[[Json, str], T]) -> T:
-    """Places the order of a job or a bid, as its node can take it, and shows how far the node has read its files."""
+    """Places an order, after uploading its files if the node is elsewhere. It shows how far the node has read them."""
     from gpumarket.client.transport.backend import blocking
     from gpumarket.client.transport.caller import new_key
 
@@ -59,7 +60,7 @@ def with_results_home(client: "Client", job: JobJson, folder: str | Path | None)
     if job["results"] != "staged" or not folder:
         return job
     try:
-        _copy(client, "jobs", job["id"], Path(folder).expanduser(), "/out", put=False)
+        _copy(client, "jobs", job["id"], typed_path(folder), "/out", put=False)
     except BaseException:
         advise(f"The job's /out waits on the node for a week: gpumarket cp {job['id'][:8]}:/out DIR")
         raise
@@ -81,7 +82,7 @@ def copy(
     if not (found := there[0] or there[1]) or all(there) or not (source and target):
         example = "a job, written like 3f9a:/out" if kind == "jobs" else "a volume, written like work:/"
         raise BadInput(f"one of the two must be in {example}, and the other on this machine.")
-    local = Path(source if there[1] else target).expanduser().absolute()
+    local = typed_path(source if there[1] else target).absolute()
     if there[0] and target.endswith(("/", os.sep)):
         local.mkdir(parents=True, exist_ok=True)
     remote = found[2] if found[2].startswith("/") else f"{'/in' * (kind == 'jobs')}/{found[2]}"

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, cast
 from gpumarket.cli.display.job import JobScreen
 from gpumarket.cli.display.output import advise, print_json, usd
 from gpumarket.records.errors import CannotDo
+from gpumarket.records.keys import short_id
 from gpumarket.records.units import format_bytes, format_duration
 from gpumarket.schema.jobs import JobJson
 
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
 
+NODE_IS_AWAY = ("no_node", "no_answer")
 NODE_BACK_WITHIN_S = 60
 _SELLER_BACK_WITHIN_S = 30
 
@@ -22,7 +24,7 @@ _SELLER_BACK_WITHIN_S = 30
 def follow_jobs(
     client: "Client", screens: Mapping[str, JobScreen], *, until_running: bool = False
 ) -> list[JobJson]:
-    """It outwaits a restart of the node, which takes the jobs up again."""
+    """It waits through a restart of the node, which then goes on with the jobs."""
     done = dict[str, JobJson]()
     heard_s = lively_s = time.monotonic()
     fine_s = dict.fromkeys(screens, heard_s)
@@ -34,8 +36,9 @@ def follow_jobs(
                 if not until_running or job.get("is_setting_up") or job["reason"] == "setup":
                     is_lively |= catch_up(client, job_id, screens[job_id])
             except CannotDo as error:
-                is_away = error.code in ("no_node", "no_answer")
-                if not is_away or time.monotonic() - heard_s > NODE_BACK_WITHIN_S:
+                if error.code not in NODE_IS_AWAY:
+                    raise
+                if time.monotonic() - heard_s > NODE_BACK_WITHIN_S:
                     advise(f"The job {job_id[:8]} goes on if the node is back within its credit window.")
                     raise
                 time.sleep(0.5)
@@ -66,7 +69,7 @@ def catch_up(
 ) -> bool:
     """Whether there was more output."""
     before = screen.cursor
-    for _ in range(64):  # All that is kept, and yet a job that never pauses does not hide its own state.
+    for _ in range(64):  # Enough for a whole log, but bounded so that endless output hides no state.
         log = client.log(job_id, screen.cursor, kind)
         if log["output"]:
             make_room()
@@ -100,16 +103,15 @@ def conclude(job: JobJson, as_json: bool, *, is_held: bool = False) -> None:
     why = f": {job['detail']}" if job["detail"] and job.get("rank") else "."
     why = f" ({job['reason']}): {job['detail']}" if job["reason"] else why
     advise(f"Job {name} {job['state']}{why}" + (f" Billed {bill}." if job["leases"] and not is_held else ""))
-    if job["leases"] and any(
-        (times := cast(dict[str, int], job.get("times_ms", {}))).values()
-    ):  # A node of 0.1.0 does not say.
+    times = cast(dict[str, int], job.get("times_ms", {}))  # A node of 0.1.0 does not say.
+    if job["leases"] and any(times.values()):
         spent = (f"{name} {format_duration(round(ms, -2))}" for name, ms in times.items() if ms > 50)
         advise(
             f"Time: {', '.join(spent)}."
             + f" Sent {format_bytes(job['sent_bytes'])}." * bool(job["sent_bytes"])
         )
     if is_held:
-        advise(f"Its lease goes on. To stop paying: gpumarket release {(job['lease'] or '')[7:15]}")
+        advise(f"Its lease goes on. To stop paying: gpumarket release {short_id(job['lease'] or '')}")
     if job["results"] == "left":
         span = "until the lease's next job" if is_held else "for a day"
         advise(f"Its /out waits at the seller {span}: gpumarket cp {name}:/out DIR")

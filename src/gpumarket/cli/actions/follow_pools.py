@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, TypeVar
 
-from gpumarket.cli.actions.follow_jobs import NODE_BACK_WITHIN_S, catch_up
+from gpumarket.cli.actions.follow_jobs import NODE_BACK_WITHIN_S, NODE_IS_AWAY, catch_up
 from gpumarket.cli.display.job import JobScreen, RankScreen, Transcript
 from gpumarket.cli.display.output import print_json
 from gpumarket.cli.display.pools import PoolScreen, conclude_batch
@@ -28,7 +28,7 @@ def follow_batch(client: "Client", batch_id: str, output: JobScreen | None = Non
         return batch
 
     with closing(PoolScreen()) as screen:
-        for batch in _looks(look):
+        for batch in _poll(look):
             screen.show(batch)
             if batch["finished"]:
                 break
@@ -39,7 +39,7 @@ def follow_batch(client: "Client", batch_id: str, output: JobScreen | None = Non
 def wait_until_served(client: "Client", served: EndpointJson) -> EndpointJson:
     """Or until it has ended, or its rollout has been given up."""
     screen, until_s = PoolScreen(served), float("inf")
-    for found in _looks(lambda: client.endpoint(served["id"])):
+    for found in _poll(lambda: client.endpoint(served["id"])):
         screen.show(found)
         if found["state"] == "serving":
             until_s = min(until_s, time.monotonic() + _OTHERS_WITHIN_S)
@@ -78,21 +78,21 @@ def show_endpoint_log(client: "Client", endpoint: EndpointJson, *, follow: bool,
     events, screens, cursors = PoolScreen(), dict[str, JobScreen](), dict[str, str]()
     transcript = Transcript() if as_json else None
     with ExitStack() as stack:
-        for found in _looks(look):
+        for found in _poll(look):
             if found["finished"] or not follow:
                 break
     if transcript:
         print_json({"id": endpoint["id"], **transcript.texts()})
 
 
-def _looks(look: Callable[[], T]) -> Iterator[T]:
-    """It outwaits a restart of the node."""
+def _poll(look: Callable[[], T]) -> Iterator[T]:
+    """Polls without end, and waits through a restart of the node."""
     began_s = heard_s = time.monotonic()
     while True:
         try:
             found, heard_s = look(), time.monotonic()
         except CannotDo as error:
-            if error.code not in ("no_node", "no_answer") or time.monotonic() - heard_s > NODE_BACK_WITHIN_S:
+            if error.code not in NODE_IS_AWAY or time.monotonic() - heard_s > NODE_BACK_WITHIN_S:
                 raise
         else:
             yield found

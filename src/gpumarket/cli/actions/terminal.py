@@ -27,7 +27,8 @@ if sys.platform == "win32":
             handle, mode = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)), ctypes.c_ulong()
             if kernel.GetConsoleMode(handle, ctypes.byref(mode)):
                 saved.append((handle, mode))
-                kernel.SetConsoleMode(handle, wanted | mode.value * descriptor)
+                # The output keeps its other modes. The input loses all, such as echo and line editing.
+                kernel.SetConsoleMode(handle, wanted | (mode.value if descriptor else 0))
         code_page = kernel.GetConsoleCP()
         kernel.SetConsoleCP(_UTF_8)
         threading.Thread(target=watch_size, daemon=True).start()

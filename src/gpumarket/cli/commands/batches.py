@@ -10,7 +10,8 @@ import typer
 
 from gpumarket.cli.actions.file_transfer import fetch_results, ordered
 from gpumarket.cli.actions.follow_pools import follow_batch
-from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.actions.no_match import explain_book
+from gpumarket.cli.display.job import command_in_short
 from gpumarket.cli.display.output import (
     advise,
     counted,
@@ -23,6 +24,7 @@ from gpumarket.cli.display.output import (
 from gpumarket.cli.display.pools import conclude_batch, print_workers, progress_of
 from gpumarket.cli.options.common import AsJson, Before, Newest, client_of, text_option
 from gpumarket.cli.options.order import takes_order
+from gpumarket.client.home import typed_path
 from gpumarket.records.errors import BadInput
 from gpumarket.schema.fields import Json
 from gpumarket.schema.pools import BatchJson, MapJson
@@ -100,7 +102,7 @@ def batches(
         )
     found = client.batch(batch)
     if out:
-        fetch_results(client, found["id"], Path(out).expanduser())
+        fetch_results(client, found["id"], typed_path(out))
     if as_json:
         return print_json(found)
     if found["finished"]:
@@ -116,7 +118,7 @@ def _print_batches(found: Iterable[BatchJson]) -> None:
             each["state"],
             f"{each['done']}/{each['total']}",
             each["failed"],
-            (" ".join(each["command"]).strip().partition("\n")[0] or each["image"])[:60],
+            command_in_short(each["command"], each["image"]),
             each["paid_usd"],
         )
         for each in found

@@ -6,8 +6,8 @@ from typing import Annotated, cast
 
 import typer
 
-from gpumarket.cli.commands.groups import place
-from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.actions.groups import place
+from gpumarket.cli.actions.no_match import explain_book
 from gpumarket.cli.display.output import (
     advise,
     counted,

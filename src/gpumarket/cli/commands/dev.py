@@ -11,8 +11,8 @@ import typer
 
 from gpumarket.cli.actions.file_transfer import ordered
 from gpumarket.cli.actions.follow_jobs import conclude, follow_jobs, stop_job
-from gpumarket.cli.actions.reaching import open_port, run_shell
-from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.actions.job_sessions import open_port, run_shell
+from gpumarket.cli.actions.no_match import explain_book
 from gpumarket.cli.display.job import JobScreen, Transcript
 from gpumarket.cli.display.output import advise, print_result, usd
 from gpumarket.cli.options.common import AsJson, client_of

@@ -7,7 +7,7 @@ import typer
 
 from gpumarket.cli.actions.file_transfer import ordered
 from gpumarket.cli.actions.follow_pools import wait_until_served
-from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.actions.no_match import explain_book
 from gpumarket.cli.display.output import advise, counted, print_json, print_pairs, print_result, usd
 from gpumarket.cli.display.pools import print_endpoint, print_endpoints, show_last_output
 from gpumarket.cli.options.common import AsJson, client_of
@@ -60,10 +60,14 @@ def serve(
         f"{counted(found['ready'], 'replica')} ready, at ${usd(found['usd_per_hour'])} an hour. "
         f"To stop paying: gpumarket unserve {name}"
     )
-    if not found["url"].startswith(
-        ("http://127.", "http://[::1]", "http://localhost:")
-    ) or "0.0.0.0" in order.get("listen", ""):
+    if is_beyond_loopback(found["url"], order.get("listen", "")):
         advise("It speaks plain HTTP, so whoever is on the way can read the key. Put TLS in front of it.")
+
+
+def is_beyond_loopback(url: str, listen: str) -> bool:
+    """An endpoint that listens on every interface has a loopback URL."""
+    is_everywhere = listen.strip().startswith(("0.0.0.0:", "[::]:"))
+    return is_everywhere or not url.startswith(("http://127.", "http://[::1]", "http://localhost:"))
 
 
 def endpoints(
@@ -88,13 +92,9 @@ def endpoints(
             found["output"] if (found["reason"] or found["rollback"]) and not as_json else None
         )
     listed = client.endpoints()
-    return (
-        print_json(listed)
-        if as_json
-        else print_endpoints(listed)
-        if listed
-        else advise("There are no endpoints.")
-    )
+    if as_json:
+        return print_json(listed)
+    return print_endpoints(listed) if listed else advise("There are no endpoints.")
 
 
 def unserve(

@@ -9,6 +9,7 @@ from gpumarket.cli.display.members import print_invites, print_invites_csv, whom
 from gpumarket.cli.display.output import advise, counted, print_json, print_result
 from gpumarket.cli.display.qr_codes import image_path, print_qr_code, save_qr_code
 from gpumarket.cli.options.common import AsJson, client_of, exact_usd, given, text_option, typed, wants_json
+from gpumarket.client.home import typed_path
 from gpumarket.records.errors import BadInput
 from gpumarket.records.units import typed_duration_ms
 from gpumarket.schema.members import EntranceJson, InviteListJson, InviteListOrderJson, InviteOrderJson
@@ -63,7 +64,7 @@ def invite(
             cast(InviteListOrderJson, {"names": read_name_list(names), **terms}),
             client_of(context),
         )
-        if folder := None if qr_file is None else Path(qr_file).expanduser():
+        if folder := None if qr_file is None else typed_path(qr_file):
             folder.mkdir(parents=True, exist_ok=True)
         return _show_list(client.invite_each(order), folder, as_json)
     image = typed("--qr-file", qr_file, image_path)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gpumarket.cli.actions.file_transfer import copy
-from gpumarket.cli.actions.reaching import run_shell, warn
+from gpumarket.cli.actions.job_sessions import run_shell, warn
 from gpumarket.cli.display.output import advise, counted, print_result, say
 from gpumarket.cli.options.common import AsJson, Job, Rank, client_of, job_at
 from gpumarket.records.errors import BadInput, quoted

@@ -10,9 +10,9 @@ import typer
 from gpumarket.cli.actions.file_transfer import ordered, with_results_home
 from gpumarket.cli.actions.follow_jobs import catch_up, conclude, exit_code_of, follow_jobs, stop_job
 from gpumarket.cli.actions.follow_pools import show_batch_log, show_endpoint_log
-from gpumarket.cli.commands.groups import run_group
-from gpumarket.cli.commands.search import explain_book
-from gpumarket.cli.display.job import JobScreen, Transcript
+from gpumarket.cli.actions.groups import run_group
+from gpumarket.cli.actions.no_match import explain_book
+from gpumarket.cli.display.job import JobScreen, Transcript, command_in_short
 from gpumarket.cli.display.output import advise, print_json, print_list, print_result, print_table
 from gpumarket.cli.display.pools import conclude_batch
 from gpumarket.cli.options.common import AsJson, Before, Job, Newest, Rank, client_of
@@ -189,6 +189,6 @@ def _print_jobs(found: Iterable[JobJson]) -> None:
 
 
 def _title(job: JobJson) -> str:
-    title = (" ".join(job["command"]).strip().partition("\n")[0] or job["image"])[:60]
+    title = command_in_short(job["command"], job["image"])
     title = title if job.get("rank") is None else f"rank {job['rank']}: {title}"
     return f"{title} (waits for {job['waiting']})" if job.get("waiting") else title

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from gpumarket.cli.commands.groups import advise_a_look, place_now, show_placement, undo
-from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.actions.groups import advise_to_check, place_now, show_placement, undo
+from gpumarket.cli.actions.no_match import explain_book
 from gpumarket.cli.display.output import advise, hanging, print_json, print_list, print_result
 from gpumarket.cli.display.proofs import proof_in_words
 from gpumarket.cli.display.tables import print_leases
@@ -21,6 +21,8 @@ from gpumarket.schema.orders import GroupJson, LimitsJson, MachineJson, RentJson
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
 
+
+_Lease = Annotated[str, typer.Argument(help="Its id, or the start of it.", show_default=False)]
 
 _WHAT_NEXT = {
     "job_running": "Wait for it, or end it with `gpumarket stop JOB`. `run --verified` asks for a proof first.",
@@ -59,7 +61,7 @@ def rent(context: typer.Context, order: Json, as_json: AsJson = False) -> None:
         if error.code == "no_match":
             explain_book(client, order)
         elif error.code == "no_answer":
-            advise_a_look("leases")
+            advise_to_check("leases")
         raise
     _show(lease, as_json)
     if lease["state"] != "ended":
@@ -81,11 +83,7 @@ def leases(
     print_list(client_of(context).each("leases", limit=limit, before=before), print_leases, "lease", as_json)
 
 
-def release(
-    context: typer.Context,
-    lease: Annotated[str, typer.Argument(help="Its id, or the start of it.", show_default=False)],
-    as_json: AsJson = False,
-) -> None:
+def release(context: typer.Context, lease: _Lease, as_json: AsJson = False) -> None:
     """End a lease. A buyer stops paying, and a seller takes its cards back.
 
     Example: gpumarket release 3f9a
@@ -101,11 +99,7 @@ def release(
         )
 
 
-def prove(
-    context: typer.Context,
-    lease: Annotated[str, typer.Argument(help="Its id, or the start of it.", show_default=False)],
-    as_json: AsJson = False,
-) -> None:
+def prove(context: typer.Context, lease: _Lease, as_json: AsJson = False) -> None:
     """Challenge a running lease's cards to show a floor of the speed and memory that their seller claims.
 
     It takes a few seconds, and needs the cards to itself. It exits with 1 unless they pass.

@@ -97,7 +97,7 @@ def start(
 
 
 def _first_invite(client: "Client", terms: InviteOrderJson) -> InviteJson | None:
-    """A market that has had invites gets no further one unasked, and one that was closed stays closed."""
+    """A market that has had invites gets a new one only if asked. A revoked or expired one is not opened again."""
     invites = client.invites()
     if first := next((each for each in invites if each["name"] == _FIRST_INVITE), None):
         if first["state"] in ("revoked", "expired") or (first["state"] == "used" and not terms):

@@ -2,12 +2,12 @@
 
 import re
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gpumarket.cli.options.common import text_option, typed
+from gpumarket.client.home import typed_path
 from gpumarket.records.errors import BadInput, CannotDo, quoted
 from gpumarket.records.money import typed_usd
 from gpumarket.records.units import typed_duration_ms
@@ -49,7 +49,7 @@ def mcp(
         raise BadInput("--max-term must be from 1s to 3650d.")
     if name is not None and not re.fullmatch(TOKEN_NAME, name):
         raise BadInput(f"--name: {quoted(name)} is not a token's name: up to 64 letters, digits and '.-_'.")
-    shared = None if folder is None else Path(folder).expanduser().resolve()
+    shared = None if folder is None else typed_path(folder).resolve()
     if shared and not (folder and shared.is_dir()):
         raise BadInput(f"--folder: {quoted(folder)} is not a folder.")
     if not find_spec("mcp"):

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from gpumarket.cli.actions.no_match import explain_book, print_misses, tell_what_is_not_followed
+from gpumarket.cli.display.matches import print_matches
 from gpumarket.cli.display.output import advise, counted, print_json
-from gpumarket.cli.display.tables import print_matches, print_prices
+from gpumarket.cli.display.tables import print_prices
 from gpumarket.cli.options.common import AsJson, client_of, given, limit_option, text_option, typed
-from gpumarket.cli.options.order import check_here, request_of, takes_order
+from gpumarket.cli.options.order import check_here, takes_order
 from gpumarket.records.errors import BadInput
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
 from gpumarket.records.units import typed_duration_ms
 from gpumarket.schema.fields import Json
-from gpumarket.schema.market import MatchJson, MissesJson
+from gpumarket.schema.market import MatchJson
 from gpumarket.schema.orders import (
     MachineJson,
     RequestJson,
@@ -26,7 +28,6 @@ from gpumarket.schema.orders import (
 if TYPE_CHECKING:
     from gpumarket.client.client import Client
     from gpumarket.market.offers.catalog import Catalog
-    from gpumarket.schema.status import StatusJson
 
 _TABLE_ROWS = 50
 _SELLERS_NAMED = 5
@@ -106,7 +107,7 @@ def search(
     if is_spread and has_more:
         _tell_what_is_left_out(matches, cheapest[: len(matches)])
     if matches and client:
-        _tell_what_is_not_followed(client.status(), order.get("gpu"))
+        tell_what_is_not_followed(client.status(), order.get("gpu"))
     if not matches and client:
         explain_book(client, order)
     if not matches and catalogs:
@@ -116,7 +117,7 @@ def search(
         from gpumarket.schema.views import misses_json
 
         offers = [(offer, None) for catalog in catalogs for offer in catalog.offers]
-        _print_misses(misses_json(finish(explain(offers, Request.of(order)))), ", ".join(sources or ()))
+        print_misses(misses_json(finish(explain(offers, Request.of(order)))), ", ".join(sources or ()))
     return None
 
 
@@ -127,7 +128,7 @@ def _search_by_cost(client: "Client", order: Json, limit: int | None, as_json: b
     elif matches:
         print_matches(matches)
     if matches:
-        _tell_what_is_not_followed(client.status(), order.get("gpu"))
+        tell_what_is_not_followed(client.status(), order.get("gpu"))
     else:
         explain_book(client, order)
 
@@ -163,35 +164,12 @@ def prices(
     elif rows:
         print_prices(rows, with_history=bool(history))
     node = None if sources else client_of(context).status()
-    if node and _tell_what_is_not_followed(node, gpu):
+    if node and tell_what_is_not_followed(node, gpu):
         return
     if not rows:
         if node and node["clock_warning"]:
             advise(f"Check the time: {node['clock_warning']}")
         advise("No such card is on sale." if gpu else "Nothing is on sale.")
-
-
-def explain_book(client: "Client", order: Json) -> None:
-    misses = client.explain(request_of(order))
-    if (node := client.status())["clock_warning"]:
-        advise(f"Check the time: {node['clock_warning']}")
-    if misses["considered"]:
-        _print_misses(misses, "the book")
-    elif not (_tell_what_is_not_followed(node, order.get("gpu")) and node["peers"]):
-        join = "" if node["peers"] else " Join one: `gpumarket up --join INVITE`."
-        advise(
-            f"The book is empty, with {counted(node['peers'], 'peer')} in the market {node['market']}.{join}"
-        )
-
-
-def _tell_what_is_not_followed(node: "StatusJson", models: list[str] | None) -> bool:
-    if (follows := node.get("follows")) is None:
-        return False
-    from gpumarket.market.interest import Interest
-
-    if caveat := Interest(tuple(follows)).caveat(models or ()):
-        advise(caveat)
-    return bool(caveat)
 
 
 def _tell_what_is_left_out(page: list[MatchJson], cheapest: list[MatchJson]) -> None:
@@ -205,15 +183,6 @@ def _tell_what_is_left_out(page: list[MatchJson], cheapest: list[MatchJson]) -> 
     for seller, count in (+more).most_common(_SELLERS_NAMED):
         advise(f"  {seller} has {counted(count, 'more offer')}: --seller {seller}")
     return advise("--limit N shows the cheapest N, whoever sells them.")
-
-
-def _print_misses(misses: MissesJson, where: str) -> None:
-    if misses["removed"] or not misses["considered"]:
-        advise(f"Nothing matches, of {counted(misses['considered'], 'offer')} in {where}.")
-    for step in misses["removed"]:
-        advise(f"  {step['rule']} removed {step['count']}")
-    for sentence in (*misses["suggestions"], *misses["nearest"]):
-        advise(sentence)
 
 
 def _catalogs(sources: list[str] | None) -> list["Catalog"]:

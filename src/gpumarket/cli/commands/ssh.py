@@ -76,7 +76,7 @@ def _host(job_id: str) -> str:
 
 
 def _settings(context: typer.Context, job_id: str) -> dict[str, str]:
-    """The server is a child of ssh itself, with a new key each time, so there is no host to be sure of."""
+    """The server is a child of ssh itself, with a new key each time, so there is no host key to check."""
     address = client_of(context).caller.address
     node = ("--home", str(address.home)) if address.home else ("--url", address.url)
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join

@@ -60,7 +60,7 @@ def list_tokens(context: typer.Context, as_json: AsJson = False) -> None:
         if error.code != "forbidden":
             raise
         found = [client.own_token()]
-    if wants_json(context, as_json) if context.info_name == "list" else as_json:
+    if wants_json(context, as_json):
         print_json(found)
     elif found:
         headings = ("NAME", "SCOPES", ">BUDGET", ">SPENT", ">LEFT", ">CARDS", ">MAX")
@@ -138,7 +138,7 @@ def _split(scopes: list[str] | None) -> list[str]:
 
 
 def _limits(budget: str | None, max_cards: str | None, max_priority: str | None) -> dict[str, object]:
-    """Only the word `none` lifts one. An empty text is a variable that was never set."""
+    """Only the word `none` removes a limit. An empty text is refused, since it may be an unset shell variable."""
     typed_ones = (
         ("budget", "--budget", budget, exact_usd),
         ("max_cards", "--max-cards", max_cards, _cards),

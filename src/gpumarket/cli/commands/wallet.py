@@ -3,7 +3,6 @@
 import time
 import uuid
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,12 +10,13 @@ import typer
 from gpumarket.cli.display.money import print_wallet, print_withdrawals
 from gpumarket.cli.display.output import advise, print_json, usd
 from gpumarket.cli.options.common import AsJson, Ref, client_of, exact_usd, text_option, typed, wants_json
+from gpumarket.client.home import typed_path
 from gpumarket.records.errors import CannotDo, within
 from gpumarket.records.money import read_usd
 
 wallet = typer.Typer()
 
-_SENT_WITHIN_S = 30
+_WAIT_S = {"waiting": 3, "sending": 30}  # For a withdrawal in each state.
 
 
 @wallet.callback(invoke_without_command=True)
@@ -55,7 +55,7 @@ def fund(
     exact, client = exact_usd(amount), client_of(context)
     signed = client.order_pass(exact)
     with within("--key-file"):
-        account = load_account(Path(key_file).expanduser())
+        account = load_account(typed_path(key_file))
     vault = Vault(**signed["vault"])
     advise(f"Paying {usd(exact)} of the token {vault.token} on {vault.network}, from {account.address}.")
     order = Order(
@@ -108,10 +108,8 @@ def withdraw(
             advise(f"It may have been taken. With `--ref {ref}` it is safe to repeat.")
         raise
     began = time.monotonic()
-    # One that is still waiting after a moment waits for its address or for the operator, and so for long.
-    while not is_credit and time.monotonic() - began < {"waiting": 3, "sending": _SENT_WITHIN_S}.get(
-        sent["state"], 0
-    ):
+    # One that is still waiting after a moment is held up by a new address or the operator, which takes long.
+    while not is_credit and time.monotonic() - began < _WAIT_S.get(sent["state"], 0):
         time.sleep(0.25)
         with suppress(CannotDo):
             sent = next((each for each in client.wallet()["withdrawals"] if each["ref"] == ref), sent)

@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
+from gpumarket.cli.display.matches import print_matches
 from gpumarket.cli.display.output import say
-from gpumarket.cli.display.tables import print_leases, print_matches
+from gpumarket.cli.display.tables import print_leases
 from gpumarket.schema.market import LeaseJson, MatchJson
 
 

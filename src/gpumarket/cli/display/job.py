@@ -5,6 +5,7 @@ import codecs
 import re
 import sys
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from gpumarket.cli.display.output import advise
@@ -17,6 +18,11 @@ _COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _LINE_EVERY_S = 5
 _LONGEST_LINE = 65_536
+
+
+def command_in_short(command: Sequence[str], image: str) -> str:
+    """For a table."""
+    return (" ".join(command).strip().partition("\n")[0] or image)[:60]
 
 
 class Output:
@@ -100,7 +106,7 @@ class JobScreen:
                 advise("[Some output is missing here: only the newest 8 to 16 MiB are kept.]")
 
     def show_job(self, job: JobJson) -> None:
-        """All but its last word, which comes after its output."""
+        """All its events but the one that ends it, which is shown after its output."""
         for event in job["events"][self.events_shown :]:
             if event["detail"] and event["detail"] != job["detail"]:
                 self._meter.close()

@@ -2,8 +2,7 @@
 
 from datetime import UTC, datetime
 
-from gpumarket.cli.display.output import counted, print_pairs, print_table, say
-from gpumarket.cli.display.tables import MONEY
+from gpumarket.cli.display.output import MONEY, counted, print_pairs, print_table, say
 from gpumarket.records.keys import short_id
 from gpumarket.records.money import read_usd
 from gpumarket.records.units import format_duration

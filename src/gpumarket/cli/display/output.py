@@ -16,6 +16,8 @@ from gpumarket.records.money import read_usd, short_usd
 
 T = TypeVar("T")
 
+MONEY = {"usdc": "USDC", "credit": "credit", "iou": "IOUs"}
+
 _MOST_LAID_OUT = 500
 
 
@@ -116,6 +118,13 @@ def hanging(head: str, text: str) -> str:
 
 def usd(amount: str | None) -> str:
     return "-" if amount is None else short_usd(read_usd(amount))
+
+
+def rounded_usd(amount: str | None) -> str:
+    """To a tenth of a cent, or a cent from ten dollars up. A ~ in front shows that digits were dropped."""
+    exact = usd(amount)
+    short = exact[: exact.index(".") + (4 if len(amount) <= 8 else 3)] if amount else exact
+    return exact if short == exact else f"~{short}"
 
 
 def age(age_s: int) -> str:

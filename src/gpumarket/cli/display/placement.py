@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpumarket.cli.display.output import counted
 from gpumarket.lease.links import format_latency
 from gpumarket.records.units import format_bandwidth
-from gpumarket.schema.bids import BidJson, LinkJson, PlacementJson
+from gpumarket.schema.bids import BidJson, PlacementJson, RankLinkJson
 
 _MOST_LINKS = 6
 
@@ -42,12 +42,12 @@ def placement_in_short(bid: BidJson, placement: PlacementJson) -> str:
     )
 
 
-def _slowest_first(link: LinkJson) -> tuple[bool, float, float]:
+def _slowest_first(link: RankLinkJson) -> tuple[bool, float, float]:
     slower_bps = min(link["out_bps"] or float("inf"), link["back_bps"] or float("inf"))
     return link["latency_ms"] is not None, slower_bps, -(link["latency_ms"] or 0)
 
 
-def _link_in_words(link: LinkJson) -> str:
+def _link_in_words(link: RankLinkJson) -> str:
     head = "rank{} to rank{}".format(*link["ranks"])
     if link["latency_ms"] is None:
         return f"{head}: unreachable"

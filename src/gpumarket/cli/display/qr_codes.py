@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from gpumarket.cli.display.output import advise
-from gpumarket.client.home import write_private
+from gpumarket.client.home import typed_path, write_private
 from gpumarket.records.errors import BadInput, quoted
 
 _KINDS = (".png", ".svg")
@@ -26,7 +26,7 @@ def print_qr_code(link: str) -> None:
 
 
 def image_path(text: str) -> Path:
-    if (path := Path(text).expanduser()).suffix.lower() not in _KINDS:
+    if (path := typed_path(text)).suffix.lower() not in _KINDS:
         raise BadInput(f"{quoted(text)} must end in {' or '.join(_KINDS)}.")
     if not path.parent.is_dir():
         raise BadInput(f"there is no folder {path.parent}.")

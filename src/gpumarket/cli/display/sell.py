@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from gpumarket.cli.display.cards import tell_why_off_sale
-from gpumarket.cli.display.output import advise, counted, hanging, usd
-from gpumarket.cli.display.tables import MONEY
+from gpumarket.cli.display.output import MONEY, advise, counted, hanging, usd
 from gpumarket.records.errors import quoted
 from gpumarket.records.keys import short_id
 from gpumarket.records.units import format_duration

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpumarket.cli.display.output import counted, print_pairs
-from gpumarket.cli.display.tables import MONEY
+from gpumarket.cli.display.output import MONEY, counted, print_pairs
 from gpumarket.records.keys import short_id
 from gpumarket.schema.members import MembershipJson
 from gpumarket.schema.status import StatusJson

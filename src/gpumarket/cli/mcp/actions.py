@@ -1,7 +1,7 @@
 """What each tool does, through the agent's own token."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import partial
 from typing import TypeVar
@@ -12,7 +12,7 @@ from gpumarket.cli.mcp import results
 from gpumarket.cli.mcp.account import AgentMarket
 from gpumarket.cli.mcp.arguments import LONGEST_WAIT_S, MOST_LOG_CHARS, MOST_ROWS
 from gpumarket.cli.mcp.grant import Grant
-from gpumarket.cli.mcp.strangers import untrusted
+from gpumarket.cli.mcp.untrusted import untrusted
 from gpumarket.client import keywords
 from gpumarket.client.files import preview_of
 from gpumarket.client.values import Job
@@ -135,13 +135,11 @@ class Actions:
     async def download(self, given: Fields) -> Json:
         local, remote = self._grant.path(given, "to"), given.text("from", 4096)
         is_a_job = _one_of(given, "job", "volume") == "job"
-        try:
+        with _errors_untrusted():
             if is_a_job:
                 await self._market.download(given.text("job"), remote, local, rank=_rank(given))
             else:
                 await self._market.download_from_volume(given.text("volume"), remote, local)
-        except BadInput as error:  # It may name one of the seller's files.
-            raise CannotDo(error.code, str(error)) from None
         return {"copied": str(local)}
 
     async def volumes(self, given: Fields) -> Json:
@@ -169,10 +167,8 @@ class Actions:
         if job.results not in ("staged", "left") or not job.finished:
             cause = "has no results that wait to be fetched" if job.finished else "has not finished"
             raise BadInput(f"the job {cause}.")
-        try:
+        with _errors_untrusted():
             await self._market.download(job, "/out", folder)
-        except BadInput as error:  # It may name one of the seller's files.
-            raise CannotDo(error.code, str(error)) from None
         return {"folder": str(folder), "files": await trio.to_thread.run_sync(results.files_json, folder)}
 
     async def serve(self, given: Fields) -> Json:
@@ -213,10 +209,8 @@ class Actions:
 
     async def fetch_batch(self, given: Fields) -> Json:
         folder, batch = self._grant.path(given, "to"), await self._market.batch(given.text("batch"))
-        try:
+        with _errors_untrusted():
             await self._market.download_results(batch, folder)
-        except BadInput as error:  # It may name one of a seller's files.
-            raise CannotDo(error.code, str(error)) from None
         return {"folder": str(folder), "done": batch.done, "total": batch.total}
 
     async def _job(self, given: Fields) -> Job:
@@ -236,8 +230,17 @@ class Actions:
         return order
 
 
+@contextmanager
+def _errors_untrusted() -> Iterator[None]:
+    """A download's error may name one of a seller's files. A `BadInput` would reach the model unmarked."""
+    try:
+        yield
+    except BadInput as error:
+        raise CannotDo(error.code, str(error)) from None
+
+
 async def _about_inputs(order: Json, shape: type) -> Json:
-    """The client logs this, where no agent reads it."""
+    """The client only logs these warnings, and no agent reads its log."""
     with suppress(BadInput):  # The agent must learn of its job, even if the folder has changed since.
         if found := await trio.to_thread.run_sync(preview_of, keywords.order_of(order, shape)):
             return results.preview_json(found)
@@ -281,7 +284,7 @@ def _rows(name: str, found: Sequence[T], show: Callable[[T], Json], limit: int) 
 
 
 async def _until(look: Callable[[], Awaitable[T]], is_there: Callable[[T], bool], wait_s: int) -> T:
-    """When the time is up, how it stands is the answer, and no error."""
+    """When the time is up, it returns the last state that it saw, and raises no error."""
     until_s = trio.current_time() + wait_s
     while not is_there(found := await look()) and trio.current_time() < until_s:
         await trio.sleep(_LOOK_EVERY_S)

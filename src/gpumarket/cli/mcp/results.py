@@ -5,7 +5,7 @@ from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
-from gpumarket.cli.mcp.strangers import untrusted, word
+from gpumarket.cli.mcp.untrusted import untrusted, word
 from gpumarket.client.values import Batch, Bid, Endpoint, Job, Lease, Match, Price, Proof, Result, Volume
 from gpumarket.jobs.preview import Preview
 from gpumarket.lease.end import Reason
@@ -36,25 +36,12 @@ _ADVICE = {
     "forbidden": "The user has not allowed this.",
 }
 _NO_CAPABILITIES = "Its seller gives jobs no capabilities, so chown, su and apt install fail."
+# The codes that are shown as they are. Any other is marked as untrusted.
 _CODES = {
     *(*_ADVICE, *Reason, *Cause, *Obstacle),
     *("cancelled", "expired", "yielding", "too_many", "ambiguous_id", "idempotency_mismatch"),
-    *(
-        "input",
-        "no_room",
-        "in_use",
-        "idle",
-        "secrets",
-        "checkpoint",
-        "no_checkpoint",
-        "not_running",
-        "no_rank",
-        "not_finished",
-        "hub_unreachable",
-        "unreachable",
-        "storage",
-        "internal",
-    ),
+    *("input", "no_room", "in_use", "idle", "secrets", "checkpoint", "no_checkpoint", "not_running"),
+    *("no_rank", "not_finished", "hub_unreachable", "unreachable", "storage", "internal", "not_followed"),
 }
 
 

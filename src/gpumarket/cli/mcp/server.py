@@ -16,9 +16,9 @@ from gpumarket.cli.mcp.account import AgentMarket, open_account
 from gpumarket.cli.mcp.actions import Actions
 from gpumarket.cli.mcp.grant import Grant
 from gpumarket.cli.mcp.results import error_json
-from gpumarket.cli.mcp.strangers import NOTICE, OPENING
 from gpumarket.cli.mcp.tool import Effect, Tool
 from gpumarket.cli.mcp.tools import tools_for
+from gpumarket.cli.mcp.untrusted import NOTICE, OPENING
 from gpumarket.records.errors import BadInput, CannotDo, quoted, suggestion
 from gpumarket.records.fields import Fields
 from gpumarket.schema.fields import Json

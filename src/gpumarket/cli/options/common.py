@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from gpumarket.cli.display.output import advise
-from gpumarket.client.home import Home, require_linux
+from gpumarket.client.home import Home, require_linux, typed_path
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.jsontext import MAX_VALUES, decode_text, load_json
 from gpumarket.records.money import format_usd, typed_usd
@@ -118,7 +118,7 @@ def removable(**values: object) -> dict[str, object]:
 
 def absolute(path: str | None) -> str | None:
     """For a daemon, which runs in another folder."""
-    return str(Path(path).expanduser().absolute()) if path and path != "none" else path
+    return str(typed_path(path).absolute()) if path and path != "none" else path
 
 
 def split_pair(option: str, pair: str) -> tuple[str, str]:
@@ -132,20 +132,25 @@ def exact_usd(text: str) -> str:
     return format_usd(typed_usd(text))
 
 
-def read_json_file(
-    name: str, max_bytes: int, *, forgiving: bool = False, max_values: int = MAX_VALUES
-) -> object:
-    """`-` is standard input. The caller puts the file's name in front of any complaint."""
+def read_file(name: str | Path, max_bytes: int) -> bytes:
+    """The text `-` is standard input. The caller puts the file's name in front of any complaint."""
     try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+        with sys.stdin.buffer if name == "-" else typed_path(name).open("rb") as file:
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise BadInput(f"it cannot be read: {(error.strerror or '').lower()}.") from None
     if len(data) > max_bytes:
-        raise BadInput(f"it is larger than {max_bytes // 2**20} MiB.")
-    return load_json(decode_text(data), forgiving=forgiving, max_values=max_values)
+        most = f"{max_bytes // 2**20} MiB" if max_bytes >= 2**20 else f"{max_bytes // 1024} KiB"
+        raise BadInput(f"it is larger than {most}.")
+    return data
+
+
+def read_json_file(
+    name: str, max_bytes: int, *, forgiving: bool = False, max_values: int = MAX_VALUES
+) -> object:
+    return load_json(decode_text(read_file(name, max_bytes)), forgiving=forgiving, max_values=max_values)
 
 
 def wants_json(context: typer.Context, as_json: bool) -> bool:
     """For a command of a group that takes --json itself."""
-    return as_json or bool(context.parent and context.parent.params["as_json"])
+    return as_json or bool(context.parent and context.parent.params.get("as_json"))

@@ -2,10 +2,9 @@
 
 import csv
 import io
-import sys
-from pathlib import Path
 
 from gpumarket.cli.display.output import advise, counted
+from gpumarket.cli.options.common import read_file
 from gpumarket.market.names import read_member_name
 from gpumarket.records.errors import BadInput, quoted, within
 from gpumarket.records.jsontext import decode_text
@@ -22,12 +21,7 @@ _Rows = list[tuple[int, list[str]]]  # With the numbers of their lines.
 def read_name_list(file: str) -> list[str]:
     """`-` is standard input. Empty lines and those that start with # are skipped, and a name counts once."""
     with within(file):
-        try:
-            with sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb") as opened:
-                data = opened.read(_MAX_BYTES + 1)
-        except OSError as error:
-            raise BadInput(f"it cannot be read: {(error.strerror or '').lower()}.") from None
-        if len(data) > _MAX_BYTES or data.startswith(b"PK\x03\x04"):
+        if (data := read_file(file, _MAX_BYTES)).startswith(b"PK\x03\x04"):  # A spreadsheet's own format.
             raise BadInput("it is not a list of names. Save one as text or CSV, of up to 1 MiB.")
         names: dict[str, str] = {}
         for line, cell in _cells(decode_text(data)):

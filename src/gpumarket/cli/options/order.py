@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import wraps
-from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
@@ -16,11 +15,12 @@ from typer.core import TyperCommand
 from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import address_of, given, split_pair, text_option
 from gpumarket.client.conversions import converted, unit_example, with_node_paths
+from gpumarket.client.home import typed_path
 from gpumarket.records.bounds import MAX_TERM_MS, NEED_TREES, OVERRIDES
 from gpumarket.records.errors import BadInput, CannotDo, printable, quoted, suggestion, within
 from gpumarket.records.units import format_bandwidth, format_duration
 from gpumarket.schema.fields import Field, Json, fields_of, keyword_of
-from gpumarket.schema.orders import GroupJson, MachineJson, RequestJson, RunJson, WorkJson
+from gpumarket.schema.orders import VARIABLE, GroupJson, MachineJson, RequestJson, RunJson, WorkJson
 
 Command = Callable[..., None]
 
@@ -70,7 +70,8 @@ def takes_order(
                         check_here(shape, order)  # Before any file is sent.
                     command(context, order, **values)
                 except (BadInput, CannotDo) as error:
-                    # A bad order is bad input even with no node, and a node names no field in text that is no JSON.
+                    # A bad order exits with 2 even with no node. And for a body that it cannot parse,
+                    # a node names no field.
                     if error.code == "no_node" or str(error).startswith("the body:"):
                         check_here(shape, order)
                     raise
@@ -90,7 +91,7 @@ def takes_order(
 
 def _fill_from_project(chosen: str | None, typed: Json, order: Json) -> None:
     """What is typed replaces what the file says, but variables add up. A resumed job has its own options."""
-    path = Path(chosen or _PROJECT_FILE).expanduser()
+    path = typed_path(chosen or _PROJECT_FILE)
     if chosen == "none" or (chosen is None and (typed.get("resume") or not path.exists())):
         return
     from gpumarket.cli.options.project import Option, read_project
@@ -170,7 +171,7 @@ def _flag(name: str, field: Field) -> str:
 
 
 def _has_opposite(field: Field) -> bool:
-    """A switch for which off differs from not given."""
+    """Whether it is a switch with a --no- form, for which off differs from not given."""
     return "/" in field.flag
 
 
@@ -219,6 +220,8 @@ def _variable(text: str) -> tuple[str, str]:
     """K alone passes on your own."""
     name, is_set, value = text.partition("=")
     if not is_set and name not in os.environ:
+        if not re.fullmatch(VARIABLE, name):  # It may be a secret in the wrong place, so it is not quoted.
+            raise BadInput("one is not a variable's name. Write it like NAME=VALUE.")
         raise BadInput(f"{name} has no value, and is not set here. Write it like {name}=VALUE.")
     return name, value if is_set else os.environ[name]
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpumarket.cli.options.common import read_file
+from gpumarket.client.home import typed_path
 from gpumarket.lease.jobs.mounts import split_data
 from gpumarket.records.errors import BadInput, quoted, suggestion, within
 from gpumarket.records.jsontext import decode_text
@@ -42,13 +44,7 @@ def read_project(path: Path, options: Mapping[str, Option]) -> dict[str, Any]:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"it cannot be read: {(error.strerror or '').lower()}.") from None
-    if len(data) > _MAX_BYTES:
-        raise BadInput(f"it is larger than {_MAX_BYTES // 1024} KiB.")
+    data = read_file(path, _MAX_BYTES)
     try:
         return tomllib.loads(decode_text(data), parse_float=str)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -91,4 +87,4 @@ def _command(value: object) -> list[str]:
 def _beside(path: Path, text: str) -> str:
     if not text:
         raise BadInput('it is empty. For the folder of this file, write ".".')
-    return str(path.parent / Path(text).expanduser())
+    return str(path.parent / typed_path(text))

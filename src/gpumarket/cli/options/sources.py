@@ -6,7 +6,7 @@ from gpumarket.cli.display.output import advise
 from gpumarket.cli.options.common import read_json_file
 from gpumarket.market.offers.catalog import Catalog
 from gpumarket.market.offers.descriptor import MAX_FILE_BYTES, MAX_FILE_VALUES
-from gpumarket.records.errors import BadInput, CannotDo, within
+from gpumarket.records.errors import BadInput, CannotDo, quoted, within
 from gpumarket.records.jsontext import decode_text, load_json
 
 _FETCH_WITHIN_S = 30
@@ -48,6 +48,7 @@ def _fetch(source: str) -> object:
                     if response.next_request:
                         tries.insert(0, response.next_request.url)
                     elif response.status_code == 200:
+                        _require_bounded(response.headers.get("content-encoding", ""))
                         data = bytearray()
                         for chunk in response.iter_bytes():
                             data += chunk
@@ -63,5 +64,11 @@ def _fetch(source: str) -> object:
         raise BadInput(f"it is not a URL that can be fetched: {error}") from None
     except httpx.HTTPError as error:
         raise CannotDo(
-            "unreachable", f"{source} could not be fetched: {error or 'it did not answer'}."
+            "unreachable", f"{source} could not be fetched: {str(error) or 'it did not answer'}."
         ) from None
+
+
+def _require_bounded(encoding: str) -> None:
+    """Some servers compress all the same. One layer of these grows a chunk by at most a thousand times."""
+    if encoding.strip().lower() not in ("", "identity", "gzip", "deflate"):
+        raise BadInput(f"it is compressed as {quoted(encoding)}, and only gzip or deflate is read.")

@@ -5,7 +5,7 @@ import errno
 import os
 import secrets
 
-from gpumarket.cli.ssh.line import Line, OpenSession
+from gpumarket.cli.ssh.async_session import AsyncSession, OpenSession
 from gpumarket.records.errors import BadInput, CannotDo
 
 # `read` takes no byte past its line, so what follows is left for the command.
@@ -30,15 +30,15 @@ def quote(text: bytes) -> bytes:
 class RemoteShell:
     def __init__(self, open_session: OpenSession) -> None:
         self._open_session = open_session
-        self._line: Line | None = None
+        self._session: AsyncSession | None = None
         self._mark = secrets.token_hex(16).encode()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def run(self, script: bytes, data: bytes = b"") -> bytes:
         """What it printed. If it fails, this raises the `OSError` that its message names."""
         if data:  # All of it is read, whatever the script does, or the rest would be taken for commands.
             script = b"head -c %d | { %b; code=$?; cat >/dev/null; exit $code; }" % (len(data), script)
-        async with self._turn:
+        async with self._lock:
             try:
                 output, ending = await self._exchange(script + b"\n" + data)
             except (BadInput, CannotDo) as error:
@@ -52,20 +52,20 @@ class RemoteShell:
         return output
 
     async def close(self) -> None:
-        if self._line:
-            await self._line.send(b"")
-            await self._line.close()
+        if self._session:
+            await self._session.send(b"")
+            await self._session.close()
 
     async def _exchange(self, request: bytes) -> tuple[bytes, bytes]:
-        if self._line is None:
+        if self._session is None:
             order = {"command": ["sh", "-c", _LOOP, self._mark.decode()]}
-            self._line = Line(await asyncio.to_thread(self._open_session, "exec", order))
+            self._session = AsyncSession(await asyncio.to_thread(self._open_session, "exec", order))
         for at in range(0, len(request), _FRAME_BYTES):
-            await self._line.send(request[at : at + _FRAME_BYTES])
+            await self._session.send(request[at : at + _FRAME_BYTES])
         answer = bytearray()
         while not (answer.endswith(self._mark) and answer.count(self._mark) == 2):
             if (
-                not isinstance(message := await self._line.receive(), bytes)
+                not isinstance(message := await self._session.receive(), bytes)
                 or len(answer) > _MAX_ANSWER_BYTES
             ):
                 raise CannotDo("no_answer", "the job has stopped, or its image has no sh.")

@@ -12,7 +12,7 @@ from typing import Any
 
 import asyncssh
 
-from gpumarket.cli.ssh.line import Line, OpenSession, open_line
+from gpumarket.cli.ssh.async_session import AsyncSession, OpenSession, async_session
 from gpumarket.cli.ssh.sftp import ShellFiles
 from gpumarket.records.errors import BadInput, CannotDo
 
@@ -26,8 +26,8 @@ _ENDED = (asyncssh.Error, OSError)
 
 def serve_on_stdio(open_session: OpenSession) -> None:
     ours, theirs = socket.socketpair()
-    threading.Thread(target=_pour, args=[partial(os.read, 0), theirs.send, theirs], daemon=True).start()
-    threading.Thread(target=_pour, args=[theirs.recv, partial(os.write, 1), theirs], daemon=True).start()
+    threading.Thread(target=_copy, args=[partial(os.read, 0), theirs.send, theirs], daemon=True).start()
+    threading.Thread(target=_copy, args=[theirs.recv, partial(os.write, 1), theirs], daemon=True).start()
     asyncio.run(_serve(ours, open_session))
 
 
@@ -50,8 +50,8 @@ async def _serve(end: socket.socket, open_session: OpenSession) -> None:
         await connection.wait_closed()
 
 
-def _pour(read: Callable[[int], bytes], write: Callable[[bytes], int], end: socket.socket) -> None:
-    """On Windows a socket is no file."""
+def _copy(read: Callable[[int], bytes], write: Callable[[bytes], int], end: socket.socket) -> None:
+    """It takes functions, since on Windows `os.read` and `os.write` do not work on a socket."""
     with suppress(OSError):
         while data := read(_READ_BYTES):
             while data:
@@ -91,10 +91,10 @@ async def _run(open_session: OpenSession, process: "asyncssh.SSHServerProcess[by
     )
     code = 255
     try:
-        async with open_line(open_session, "exec", {"command": words, **size}) as line:
-            feeding = asyncio.create_task(_feed(process.stdin, line))
+        async with async_session(open_session, "exec", {"command": words, **size}) as session:
+            feeding = asyncio.create_task(_feed(process.stdin, session))
             try:
-                while isinstance(message := await line.receive(), bytes):
+                while isinstance(message := await session.receive(), bytes):
                     (output := process.stderr if message[:1] == b"\2" else process.stdout).write(message[1:])
                     await output.drain()
             finally:
@@ -108,17 +108,17 @@ async def _run(open_session: OpenSession, process: "asyncssh.SSHServerProcess[by
     return process.exit(code)
 
 
-async def _feed(reader: "asyncssh.SSHReader[bytes]", line: Line) -> None:
+async def _feed(reader: "asyncssh.SSHReader[bytes]", session: AsyncSession) -> None:
     data: bytes | None = None
     while data != b"":
         try:
-            await line.send(data := await reader.read(_READ_BYTES))
+            await session.send(data := await reader.read(_READ_BYTES))
         except asyncssh.TerminalSizeChanged as size:
-            await line.send({"rows": min(size.height, 9999), "columns": min(size.width, 9999)})
+            await session.send({"rows": min(size.height, 9999), "columns": min(size.width, 9999)})
         except (asyncssh.BreakReceived, asyncssh.SignalReceived):
             pass
         except _ENDED:
-            return await line.close()
+            return await session.close()
     return None
 
 
@@ -129,10 +129,10 @@ async def _forward(
     writer: "asyncssh.SSHWriter[bytes]",
 ) -> None:
     with suppress(BadInput, CannotDo, *_ENDED):
-        async with open_line(open_session, "connect", {"port": port}) as line:
-            feeding = asyncio.create_task(_feed(reader, line))
+        async with async_session(open_session, "connect", {"port": port}) as session:
+            feeding = asyncio.create_task(_feed(reader, session))
             try:
-                while data := await line.receive():
+                while data := await session.receive():
                     writer.write(data)
                     await writer.drain()
                 if data is not None:

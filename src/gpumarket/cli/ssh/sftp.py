@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import asyncssh
 from asyncssh import SFTPAttrs, SFTPName
 
-from gpumarket.cli.ssh.line import OpenSession
+from gpumarket.cli.ssh.async_session import OpenSession
 from gpumarket.cli.ssh.remote_shell import RemoteShell, quote, word
 
 _BLOCK_BYTES = 4 * 2**20  # Read ahead and written behind, since each command costs a round trip.

@@ -10,7 +10,7 @@ from gpumarket.client.transport.websocket import Session
 OpenSession = Callable[[str, Mapping[str, object]], Session]
 
 
-class Line:
+class AsyncSession:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._messages = iter(session)
@@ -27,11 +27,11 @@ class Line:
 
 
 @asynccontextmanager
-async def open_line(
+async def async_session(
     open_session: OpenSession, action: str, order: Mapping[str, object]
-) -> AsyncIterator[Line]:
-    line = Line(await asyncio.to_thread(open_session, action, order))
+) -> AsyncIterator[AsyncSession]:
+    session = AsyncSession(await asyncio.to_thread(open_session, action, order))
     try:
-        yield line
+        yield session
     finally:
-        await line.close()
+        await session.close()

@@ -1,4 +1,4 @@
-"""`--nodes`: a group is a bid that is filled now or not at all."""
+"""Placing bids, and running a group. For `--nodes`, a group is a bid that is filled now or not at all."""
 
 import signal
 import sys
@@ -11,7 +11,7 @@ import typer
 
 from gpumarket.cli.actions.file_transfer import ordered, with_results_home
 from gpumarket.cli.actions.follow_jobs import conclude, exit_code_of, follow_jobs, stop_job
-from gpumarket.cli.commands.search import explain_book
+from gpumarket.cli.actions.no_match import explain_book
 from gpumarket.cli.display.job import RankScreen
 from gpumarket.cli.display.output import advise, print_json, print_result
 from gpumarket.cli.display.placement import placement_lines
@@ -50,7 +50,7 @@ def place_now(context: typer.Context, order: Json, *, is_attended: bool) -> tupl
         if error.code == "no_match" and not client.search(request_of(order)):
             explain_book(client, order)
         elif error.code == "no_answer":
-            advise_a_look("bids")
+            advise_to_check("bids")
         raise
 
 
@@ -75,16 +75,16 @@ class _GroupScreen(RankScreen):
 
 
 def undo(end: Callable[[], object], command: str) -> None:
-    """After Ctrl-C. The node buys nothing more by itself, but its answer may have been on the way."""
+    """After Ctrl-C. The node buys nothing more, but it may have bought already, with its answer still on the way."""
     try:
         end()
     except (KeyboardInterrupt, CannotDo) as error:
         if getattr(error, "code", None) != "not_found":
-            return advise_a_look(command)
+            return advise_to_check(command)
     return advise("Interrupted. Nothing is left running.")
 
 
-def advise_a_look(command: str) -> None:
+def advise_to_check(command: str) -> None:
     advise(f"The node may have rented all the same. Look at `gpumarket {command}` before renting again.")
 
 

@@ -44,7 +44,7 @@ def run_shell(client: "Client", job: str, command: Sequence[str] | None, *, term
 
 
 def open_port(client: "Client", job: str, port: int, local_port: int) -> AbstractContextManager[int]:
-    """In silence, since a shell has the terminal."""
+    """It prints no warnings, since a shell has the terminal."""
     from gpumarket.client.transport.forwarding import forwarding
 
     return forwarding(local_port, partial(client.session, job, "connect", {"port": port}), lambda _: None)
