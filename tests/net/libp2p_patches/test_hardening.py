@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 import trio
+import trio.testing
 from libp2p import new_host
 from libp2p.crypto import ed25519, secp256k1
 from libp2p.peer.peerinfo import info_from_p2p_addr
@@ -14,8 +15,10 @@ from libp2p.stream_muxer.yamux.yamux import FLAG_SYN, TYPE_DATA, TYPE_WINDOW_UPD
 from libp2p.utils.varint import encode_varint_prefixed
 from multiaddr import Multiaddr
 
+from gpumarket.market.interest import EVERYTHING
 from gpumarket.net.addresses import Endpoint, peer_id_of
 from gpumarket.net.libp2p_patches import connection, gossip, host, router, swarm
+from gpumarket.net.network import short_topic_of
 from gpumarket.net.transport import streams
 from gpumarket.ports.network import MAX_FRAME_BYTES, NoAnswer
 from gpumarket.records.errors import CannotDo
@@ -326,3 +329,39 @@ async def test_a_stream_that_was_reset_leaves_nothing_behind(nursery, monkeypatc
         await stream.read(2)
         await stream.reset()
     await until(lambda: len(muxed(target, caller).stream_events) < 10)
+
+
+async def test_a_subscription_that_is_read_after_its_peer_has_gone_is_not_kept(pair):
+    target, sender = pair
+    pubsub, gone = target.network.gossip, trio.Event()
+    pubsub.subscribe_short(target.judge, EVERYTHING)
+    pubsub.make_room_for_short = lambda *_: gone.wait()
+    topics = (f"{short_topic_of('test')}/T4", pubsub.topic)
+    rpcs = (
+        rpc_pb2.RPC(publish=[rpc_pb2.Message(data=b"x", topicIDs=[short_topic_of("test")])]),
+        rpc_pb2.RPC(subscriptions=[rpc_pb2.RPC.SubOpts(subscribe=True, topicid=each) for each in topics]),
+    )
+    stream = await raw_stream(sender, target)
+    await stream.write(b"".join(encode_varint_prefixed(rpc.SerializeToString()) for rpc in rpcs))
+    await until(lambda: target.heard)
+    await sender.stop()
+    await until(lambda: not target.network.peers())
+    gone.set()
+    await trio.testing.wait_all_tasks_blocked()
+    assert not pubsub._short.interests and not pubsub.peer_topics.get(pubsub.topic)
+
+
+async def test_two_peers_with_full_queues_for_each_other_go_on_reading(pair, monkeypatch):
+    monkeypatch.setattr(gossip, "QUEUE_MESSAGES", 2)
+
+    async def flood(sender, receiver):
+        await until(sender.network.subscribers)
+        for _ in range(60):
+            sender.network.tell(receiver.key, bytes(60_000))
+        await until(lambda: len(receiver.heard) == 60 or sender.counts["slow_peers_dropped"])
+
+    async with trio.open_nursery() as nursery:
+        for one, other in (pair, pair[::-1]):
+            one.network.subscribe_short(one.judge, EVERYTHING)
+            nursery.start_soon(flood, one, other)
+    assert not any(each.counts["slow_peers_dropped"] for each in pair)

@@ -102,8 +102,9 @@ class Gossip(Pubsub):
         if peer_id := self._subscribers.get(key):
             self.router.send_rpc(peer_id, self._short.rpc(data))
 
-    async def make_room_for_short(self) -> None:
-        await self._make_room([*self._subscribers.values()])
+    async def make_room_for_short(self, reading: ID | None = None) -> None:
+        """A peer's reader never waits for that peer, whose own reader may be waiting for this node."""
+        await self._make_room([peer_id for peer_id in self._subscribers.values() if peer_id != reading])
 
     def greet(self, peer_id: ID) -> None:
         if self.manager.is_running:
@@ -124,6 +125,10 @@ class Gossip(Pubsub):
         try:
             while True:
                 rpc = rpc_pb2.RPC.FromString(await frames.read())
+                if (
+                    stream.muxed_conn.is_closed
+                ):  # Its last asks still count, but nothing would forget the rest.
+                    rpc = rpc_pb2.RPC(publish=rpc.publish)
                 for subscription in rpc.subscriptions[:100]:
                     if not self._short.note(peer_id, subscription):
                         self.handle_subscription(peer_id, subscription)
@@ -153,7 +158,7 @@ class Gossip(Pubsub):
             if verdict is Verdict.REJECT:
                 self.strike(msg_forwarder)
             await trio.lowlevel.checkpoint()
-            await self.make_room_for_short()
+            await self.make_room_for_short(msg_forwarder)
             if verdict is not Verdict.ACCEPT:
                 return
         self._mark_msg_seen(msg)
@@ -166,7 +171,7 @@ class Gossip(Pubsub):
             if len(data) > MAX_GOSSIP_BYTES or self._judged(judge, peer_id, data) is Verdict.REJECT:
                 self.strike(peer_id)
             await trio.lowlevel.checkpoint()
-            await self.make_room_for_short()
+            await self.make_room_for_short(peer_id)
 
     def _verdict(self, forwarder: ID, msg: rpc_pb2.Message) -> Verdict:
         if list(msg.topicIDs) != [self.topic] or self.topic not in self.topic_ids or not self.judge:
