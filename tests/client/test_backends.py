@@ -47,6 +47,10 @@ class Handler(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
+    def do_PUT(self):
+        self.server.seen.append(self.rfile.read(int(self.headers["content-length"])))
+        self.wfile.write(ANSWERS["whole"])
+
     def finish(self):
         self.server.ended.put(self.client_address)
 
@@ -74,6 +78,16 @@ def caller(request, server):
 def test_calls_share_a_connection_and_carry_the_token_and_the_urls_path(caller, server):
     assert [blocking(caller.call("GET", "/whole")) for _ in range(2)] == [[], []]
     assert server.seen == [(server.seen[0][0], "/behind/a/proxy/whole", "Bearer secret")] * 2
+
+
+def test_a_long_body_arrives_whole_and_no_write_has_much_of_it(caller, server, monkeypatch):
+    """A socket's timeout is for all of one `sendall`, which a slow line would not finish."""
+    sizes, sendall = [], socket.socket.sendall
+    monkeypatch.setattr(
+        socket.socket, "sendall", lambda it, data: (sizes.append(len(data)), sendall(it, data))
+    )
+    assert blocking(caller.call("PUT", "/whole", "x" * 200_000)) == []
+    assert server.seen == [b'"%b"' % (b"x" * 200_000)] and max(sizes) <= 2**16
 
 
 def test_a_kept_connection_that_the_daemon_has_closed_fails_no_call(caller, server):

@@ -78,8 +78,12 @@ class StdlibBackend(BlockingBackend):
     def _send(self, connection: HTTPConnection, request: Request) -> HTTPResponse:
         connection.sock.settimeout(request.timeout_s)
         headers = {**self._address.headers, **request.headers}
+        pieces = None
+        if content := request.content:  # The timeout is for each `sendall`, and a long body may take longer.
+            headers["content-length"] = str(len(content))
+            pieces = [content[at : at + _CHUNK_BYTES] for at in range(0, len(content), _CHUNK_BYTES)]
         with suppress(ConnectionError, ssl.SSLEOFError):  # It may have refused a long body, and said why.
-            connection.request(request.method, self._url.path + request.path, request.content, headers)
+            connection.request(request.method, self._url.path + request.path, pieces, headers)
         return connection.getresponse()
 
     @contextmanager
