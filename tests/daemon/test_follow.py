@@ -27,3 +27,14 @@ def test_a_node_that_follows_one_card_says_so_wherever_more_is_asked_of_it(daemo
     assert "not a card" in buyer.run("up", "--follow", "?", code=2).stderr
     assert buyer.up("--follow", "all").status["follows"] is None
     wait_for(lambda: buyer.client.bid(bid["id"])["leases"])
+
+
+def test_a_member_that_follows_nothing_sells_and_counts_as_connected(daemon):
+    operator = daemon("operator").up("--private", "--market", "club")
+    member = daemon("member").up("--join", operator.json("invite", "alice")["invite"], "--follow", "none")
+    member.sell(offer("T4"))
+    wait_for(lambda: operator.client.search({}))
+    assert operator.client.rent({"gpu": ["T4"]})["state"] == "running"
+    with operator.http() as http:
+        assert "gpumarket_peers 1.0" in http.get("/metrics").text
+    assert [each["online"] for each in operator.json("members") if each["name"] == "alice"] == [True]

@@ -52,10 +52,11 @@ class _NodeCollector:
 
     def collect(self) -> Iterator[Metric]:
         node, context = self._node, self._node.context
+        network = context.network
         node.book.expire(context.clock.now_ms())
         sold, bought = map(node.history.ledger.totals, (Role.SELLER, Role.BUYER))
         for name, about, value in (
-            ("peers", "Connected peers of its market.", len(context.network.peers())),
+            ("peers", "Connected peers of its market.", len({*network.peers(), *network.subscribers()})),
             ("asks", "Asks in the book that have a free card.", node.book.on_sale),
             ("paused", "Whether selling is paused.", node.availability.is_paused),
             (

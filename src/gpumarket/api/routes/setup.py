@@ -46,7 +46,8 @@ class DaemonControl(Protocol):
 def has_market(node: Node, control: DaemonControl) -> bool:
     """The first node of a market has no setting that names it, so peers or leases count too."""
     has_traded = any(map(node.history.has_leases, Role))
-    return bool(node.context.network.peers()) or has_traded or control.names_a_market()
+    network = node.context.network
+    return bool(network.peers() or network.subscribers()) or has_traded or control.names_a_market()
 
 
 def add_join_routes(router: APIRouter, node: Node, control: DaemonControl) -> None:

@@ -88,7 +88,7 @@ class MemberGate:
         return self._members[peer].max_cards if peer in self._members else None
 
     def connected(self) -> set[str]:
-        return {*self._network.peers(), *self._network.quiet_peers()}
+        return {*self._network.peers(), *self._network.subscribers(), *self._network.quiet_peers()}
 
     def warning(self) -> str | None:
         """That its membership is running out, or has, since the operator does not answer."""
