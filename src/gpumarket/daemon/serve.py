@@ -202,7 +202,7 @@ async def _serve_once(
                 log.info("stopping")
                 node.notices.watchers.clear()
                 next_generation(home, store)
-                with trio.move_on_after(2):
+                with trio.move_on_after(4):
                     await node.wind_down()
                 nursery.cancel_scope.cancel()
 

@@ -28,6 +28,8 @@ from gpumarket.records.keys import KEY_PREFIX
 
 log = logging.getLogger(__name__)
 
+_REDEEM_WITHIN_MS = 2000  # As it stops.
+
 
 class Node:
     """Builds each role after those that it uses, starts their tasks, and names the parts that the API calls."""
@@ -126,10 +128,11 @@ class Node:
         return found.pop() if found else start
 
     async def wind_down(self) -> None:
-        """Withdraw the asks and save the meters. Leases stay open, to go on when the node is back."""
+        """Withdraw the asks, save the meters and redeem. Leases stay open, to go on when the node is back."""
         self.live_leases.tick()
         self.track_records.save()
         self.listings.close()
+        await self.redeemer.flush(_REDEEM_WITHIN_MS)
         await self.feed.flush(self.light_mode.publish)
 
 

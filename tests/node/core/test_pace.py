@@ -49,3 +49,14 @@ async def test_a_short_hold_is_redeemed_sooner_so_money_that_comes_late_saves_th
     await hub.fund(buyer.key, "1")
     await trio.sleep(120)
     assert not seller.lease(lease).ended
+
+
+async def test_a_seller_that_is_shut_down_first_redeems_what_it_has_let_wait(market, hub, seller, buyer):
+    """It may stay off until its hold has lapsed, and then only the buyer's goodwill would pay it."""
+    await hub.fund(buyer.key, "10")
+    lease = await buyer.rent()
+    await trio.sleep(285)
+    buyer.crash()
+    paid = seller.lease(lease).paid
+    await seller.stop()
+    assert hub.balance(seller.key)[0] == paid > 270_000

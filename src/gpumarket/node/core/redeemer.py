@@ -101,6 +101,18 @@ class Redeemer:
                 return
             await clock.sleep(until_ms - clock.steady_ms(), self._heard)
 
+    async def flush(self, within_ms: int) -> None:
+        """Redeem the vouchers that only wait for their turn. The node may stay off until their holds have lapsed."""
+        hub, clock, covers = self._hub, self._clock, self._store.covers
+        until_ms = clock.steady_ms() + within_ms
+        while hub and not self._failures and clock.steady_ms() < until_ms:
+            if not (due := [key for key in covers.due(hub.key) if key not in self._refusals]):
+                return
+            for lease_id in due:
+                self._resting_until_ms.pop(lease_id, None)
+            self._alarm.ring()
+            await clock.sleep(until_ms - clock.steady_ms(), self._heard)
+
     async def run(self) -> None:
         hub, clock = self._hub, self._clock
         while hub:
