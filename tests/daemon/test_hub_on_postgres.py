@@ -127,6 +127,8 @@ def test_a_hub_moves_to_postgres_and_back_by_a_backup_and_its_old_file_is_never_
     assert hub.json("hub", "move", "--database", url)["leases"] == 1
     (hub.home.path / "hub.toml").write_text(settings)  # As if it had been cut off after its commit.
     assert "were moved" in " ".join(hub.run("hub", "up", code=2).stderr.split())
+    elsewhere = hub.run("hub", "move", "--database", postgres.new_database(), code=2)
+    assert "were moved" in " ".join(elsewhere.stderr.split())
     hub.run("hub", "move", "--database", url)
     assert hub.json("hub", "audit") == before and (hub.home.path / "hub.db").read_bytes() == old
     assert beside(hub, daemon("other")).hub_up("--database", url).hub["fee_bps"] == 250
@@ -141,6 +143,14 @@ def test_a_hub_moves_to_postgres_and_back_by_a_backup_and_its_old_file_is_never_
     assert "never replaced" in " ".join(copy.run("hub", "move", "--database", url, code=1).stderr.split())
     assert copy.hub_up().hub["database"] is None
     assert copy.json("hub", "collect", seller.key)["usd"] == "0.000200"
+
+
+def test_a_file_that_the_url_names_is_found_from_where_it_was_typed(daemon, postgres, tmp_path):
+    (tmp_path / "my pass").write_text(f"*:*:*:hub:{PASSWORD}\n")
+    (tmp_path / "my pass").chmod(0o600)
+    hub, url = daemon(), without_password(postgres.new_database())
+    hub.run("hub", "up", "--database", f"{url}?passfile=my%20pass", cwd=tmp_path)
+    assert hub.json("hub", "audit")["balanced"]
 
 
 def test_doctor_looks_at_the_database_and_a_home_that_is_handed_on_keeps_using_it(daemon, postgres):

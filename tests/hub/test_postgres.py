@@ -71,6 +71,11 @@ def holding(desk, **more):
         ("postgresql://me:a%2Fb@c@db:5/x?sslmode=require", "postgresql://me@db:5/x?sslmode=require", "a/b@c"),
         ("postgres:///x?host=/run/pg&password=a:b#c", "postgres:///x?host=/run/pg", "a:b#c"),
         ("postgresql://one,[::1]:5/x", "postgresql://one,[::1]:5/x", None),
+        (
+            "postgresql://me@lab:a@[::1]?require_auth=password",
+            "postgresql://me%40lab@[::1]?require_auth=password",
+            "a",
+        ),
     ],
 )
 def test_a_url_is_parted_from_its_password(text, url, password):
@@ -87,6 +92,11 @@ def test_a_url_is_parted_from_its_password(text, url, password):
         "postgresql://me:a?hush@db/x",
         "postgresql://db/x?password=a&hush",
         "postgresql://db/x?sslpassword=hush",
+        "postgresql://db/x?Password=hush",
+        "postgresql://db/x&password=hush",
+        "postgresql://db/x?user=me;pwd=hush",
+        "postgresql://me:hush/x",
+        "postgresql://me:hush%00@db/x",
     ],
 )
 def test_a_url_whose_password_cannot_be_told_apart_is_refused_and_not_quoted(text):
@@ -208,6 +218,17 @@ def test_a_commit_whose_answer_is_lost_is_harmless_to_repeat(empty_postgres, mon
         answer = call()
     assert answer["receipt"]["total"]["ms"] == 5000
     assert (desk.has(BUYER), desk.has(SELLER)) == ((6_395_000, 3_600_000), (5000, 0))
+
+
+def test_a_stranger_cannot_make_a_statement_fail_in_a_database_with_no_encoding(postgres):
+    """`initdb` makes such a one where no language is set, as in many containers."""
+    postgres.ask("CREATE DATABASE plain OWNER hub ENCODING 'SQL_ASCII' TEMPLATE template0")
+    with closing(Postgres(DatabaseUrl.read(postgres.new_database().rpartition("/")[0] + "/plain"))) as sql:
+        with sql.locking(HUB):
+            schema.migrate(sql)
+        desk = Desk(sql)
+        asked = {"payee": SELLER.key, "leases": [(lease := desk.open()).id, "é"]}
+        assert desk.hub.answer(Call.EARNINGS, asked)["paidUsd"] == {lease.id: "0.000000"}
 
 
 def test_every_process_dates_its_records_by_the_databases_clock(empty_postgres):

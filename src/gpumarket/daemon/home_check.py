@@ -55,7 +55,7 @@ def require_current_ledger(home: Home) -> None:
         raise BadInput(
             f"the books in {home.path / 'hub.db'} were moved to {mark.read_text(encoding='utf-8').strip()}, and two "
             "ledgers would pay one balance twice. Use `gpumarket hub up --database URL`, or if `hub move` was cut "
-            f"off, run it again. If the hub has never run there, you may delete {mark.name}.",
+            f"off, run it again with that URL. If the hub has never run there, you may delete {mark.name}.",
             "moved",
         )
 

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 
 from gpumarket.client.home import Home, command_for, write_private
 from gpumarket.daemon import hub_database
-from gpumarket.daemon.home_check import is_lost, moved_ledger, open_read_only, require_whole, saved_database
+from gpumarket.daemon.home_check import (
+    is_lost,
+    moved_ledger,
+    open_read_only,
+    require_current_ledger,
+    require_whole,
+    saved_database,
+)
 from gpumarket.daemon.hub_settings import HubSettings
 from gpumarket.daemon.lock import holder, holding
 from gpumarket.hub.audit import Audit, audit_rows
@@ -24,7 +31,13 @@ def move(home: Home, changes: Mapping[str, object]) -> tuple[Audit, list[str]]:
     if (where := hub_database.database_of(home, changes)) is None:
         raise BadInput("--database must name a PostgreSQL database.")
     if saved_database(home):
-        raise CannotDo("moved", "this hub keeps its books in PostgreSQL already.")
+        raise CannotDo(
+            "moved",
+            "this hub keeps its books in PostgreSQL already. To take them to another database, stop all of its "
+            "processes, run `gpumarket hub backup DIR`, and restore and move that copy, as docs/postgres.md says.",
+        )
+    if (mark := moved_ledger(home)).exists() and mark.read_text(encoding="utf-8").strip() != where.url:
+        require_current_ledger(home)  # Only the same move may be repeated, since hub.db may be out of date.
     if is_lost(home.path / "hub.db"):
         raise CannotDo(
             "no_hub", f"there is no hub in {home.path}. Start one with {command_for('hub', 'up')}."

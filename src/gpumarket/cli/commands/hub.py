@@ -118,8 +118,7 @@ def up(
 
     Example: gpumarket hub up --api 0.0.0.0:7402 --url http://lab.example:7402
     """
-    if database:
-        _hide_password(database)
+    database = database and _typed_database(database)
     changes = given(
         api=api, name=name, fee_bps=fee_bps, hold=hold, confirmations=confirmations, min_transfer=min_transfer
     )
@@ -153,14 +152,15 @@ def _has_url(context: typer.Context) -> bool:
     return bool(HubSettings.load(home_of(context), {}).terms.base)
 
 
-def _hide_password(database: str) -> None:
-    """Every user can read a process's arguments, so it starts again with it in its environment."""
-    from gpumarket.hub.postgres.url import DatabaseUrl
+def _typed_database(database: str) -> str:
+    """Every user can read a process's arguments, so it starts again with any password in its environment."""
+    from gpumarket.hub.postgres.url import DatabaseUrl, with_absolute_paths
 
     with suppress(BadInput):  # The daemon says what is wrong with it.
         if (named := DatabaseUrl.read(database)).password and any(database in word for word in sys.orig_argv):
             words = [word.replace(database, named.url) for word in sys.orig_argv[1:]]
             os.execve(sys.executable, [sys.executable, *words], {**os.environ, "PGPASSWORD": named.password})
+    return with_absolute_paths(database)
 
 
 @hub.command()
@@ -281,8 +281,7 @@ def move(
     from gpumarket.daemon import hub_move
     from gpumarket.daemon.home_check import saved_database
 
-    _hide_password(database)
-    found, warnings = hub_move.move(home := home_of(context), {"database": database})
+    found, warnings = hub_move.move(home := home_of(context), {"database": _typed_database(database)})
     counts = {name: found.counts[name] for name in ("accounts", "leases", "transfers")}
     what = ", ".join(counted(count, name.removesuffix("s")) for name, count in counts.items())
     print_result(

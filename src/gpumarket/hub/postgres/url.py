@@ -1,12 +1,17 @@
 """Where a database is. Its password is kept apart, so that the rest can be shown and saved."""
 
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from gpumarket.records.errors import BadInput
 
 _SCHEMES = ("postgresql", "postgres")
+_HOST = re.compile(r"(\[[^]]*\]|[^:]*)(:[0-9]*)?")
+_SECRET = re.compile(r"(password|pwd|secret\w*)\s*=", re.IGNORECASE)
+_FILE = re.compile(r"([?&](?:passfile|sslcert|sslcrl|sslcrldir|sslkey|sslrootcert(?!=system\b))=)([^&]+)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,12 @@ class DatabaseUrl:
         if "@" in name + query:
             raise BadInput("in a user's name or a password, write / as %2F, ? as %3F and @ as %40.")
         login, _, hosts = place.rpartition("@")
+        if not all(map(_HOST.fullmatch, hosts.split(","))):
+            raise BadInput(
+                "its port is not a number. It must be such as postgresql://USER@HOST:5432/DATABASE."
+            )
         user, _, password = login.partition(":")
+        user = user.replace("@", "%40")  # libpq would take the rest for the host.
         options = []
         for option in filter(None, query.split("&")):
             key, has_value, value = option.partition("=")
@@ -33,11 +43,20 @@ class DatabaseUrl:
                 raise BadInput("each option must be NAME=VALUE. In a password, write & as %26.")
             if unquote(key) == "password":
                 password = value
-            elif "password" in unquote(key) or "secret" in unquote(key):
-                raise BadInput("it may hold no secret but the password. Put any other in a service file.")
             else:
                 options.append(option)
         url = (
             f"{scheme}://{user}{'@' * bool(user)}{hosts}{slash}{name}{'?' * bool(options)}{'&'.join(options)}"
         )
+        if _SECRET.search(unquote(url)):
+            raise BadInput(
+                "give the password as USER:PASSWORD@HOST, or in PGPASSWORD. Put any other secret in a service file."
+            )
         return cls(url, unquote(password) or None)
+
+
+def with_absolute_paths(text: str) -> str:
+    """Of the files that a URL names. It is saved, and a daemon runs in another folder."""
+    return _FILE.sub(
+        lambda found: found[1] + quote(str(Path(unquote(found[2])).expanduser().absolute())), text
+    )
