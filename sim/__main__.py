@@ -151,7 +151,8 @@ def swarm(
         report,
         html,
         as_json,
-        f"python -m sim swarm --seed {seed} --nodes {nodes} --minutes {minutes:g}",
+        f"python -m sim swarm --seed {seed} --nodes {nodes} --minutes {minutes:g}"
+        + " --no-faults" * (not faults),
     )
 
 

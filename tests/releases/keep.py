@@ -1,4 +1,4 @@
-"""Keeps what this release writes, for later ones to open: `python -m tests.releases.keep`, as root, with podman and PoCL.
+"""Keeps what this release writes, for later ones to open: `python -m tests.releases.keep`, as in CONTRIBUTING.md.
 
 Real daemons trade, and are killed during a lease. The buyer's home also holds the hub and runs a private market.
 """
