@@ -233,7 +233,7 @@ def bench(
         Bench.STALLS: (stalls.measure_stalls, None, (300, 4), (100_000, 45)),
         Bench.MATCHING: (matching.measure_matching, None, (1000, 10), (100_000, 500)),
         Bench.REDEMPTION: (redemption.measure_redemption, None, (10, 2), (200, 25)),
-        Bench.HUB_CAPACITY: (hub_capacity.measure_hub_capacity, no_postgres, (100, 14), (50_000, 2800)),
+        Bench.HUB_CAPACITY: (hub_capacity.measure_hub_capacity, no_postgres, (100, 14), (50_000, 2100)),
         Bench.BIDS: (bids.measure_bids, None, (10, 1), (1000, 30)),
         Bench.JOBS: (jobs.measure_jobs, no_jobs, (4, 1, 8), (128, 5, 1024)),
         Bench.RERUNS: (reruns.measure_reruns, no_tools, (20, 1, 1), (10_000, 350, 9)),
