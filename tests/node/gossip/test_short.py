@@ -10,10 +10,11 @@ from gpumarket.market.prices import rate_per_card
 from gpumarket.market.refresh import REFRESH_BYTES, shortened
 from gpumarket.node.gossip import feed
 from gpumarket.node.gossip.fetcher import FETCH_PROTOCOL
-from gpumarket.ports.network import Verdict
+from gpumarket.ports.network import NoAnswer, Verdict
 from gpumarket.rate_limits import RateLimit
 from gpumarket.records.keys import Identity
 from gpumarket.records.packing import join_list, pack, unpack
+from sim.actors.members import Club
 from sim.hosts.conduct import Honest
 from sim.market import offer
 from tests.support.records import STRANGER, ask
@@ -230,3 +231,15 @@ async def test_an_automatic_price_starts_from_sellers_that_the_node_does_not_fol
     if is_amended:
         await gamer.node.amending.amend(gamer.node.listings.listed()[0].id, {"price": "auto"})
     assert rate_per_card(gamer.node.listings.listed()[0], None) == 300_000
+
+
+async def test_an_outsider_of_a_private_market_is_told_nothing_and_can_fetch_nothing(market):
+    await market.add_hub()
+    await (club := Club(market)).machine.start()
+    seller = await club.add(sells=offer())
+    outsider = await add(market, seller, follow="4090")
+    await trio.sleep(100)
+    request = pack({"market": "sim", "tags": seller.node.listings.asks()[0].tag})
+    with pytest.raises(NoAnswer):
+        await outsider.network.request(seller.key, FETCH_PROTOCOL, request, timeout_ms=5000)
+    assert not (outsider.conduct.short or outsider.conduct.whole or models(outsider))
