@@ -26,7 +26,7 @@ from gpumarket.records.signatures import Signed, check_here
 log = logging.getLogger(__name__)
 
 LEAST_BATCH = 16
-START_AFTER = 2000  # Signatures in such batches. A small market never has the child.
+START_AFTER = 500  # Signatures in such batches, which a small market seldom has.
 IDLE_S = 120.0
 
 _MOST_BATCH = 2048
