@@ -3,8 +3,9 @@
 import subprocess
 from pathlib import Path
 
+from gpumarket.machine.keeping import write_deadline
 from gpumarket.records.money import read_usd
-from tests.support.daemons import wait_for
+from tests.support.daemons import frozen, wait_for
 from tests.support.forked import SLOWNESS
 
 COUNT = """trap 'echo got TERM; exit' TERM; n=$(cat /checkpoint/n || echo 0); echo from $n on $(ls /dev/stand-ins-*)
@@ -64,6 +65,21 @@ def test_a_job_dies_at_its_deadline_when_the_sellers_daemon_is_killed(new_pair):
     pair.seller.up()
     assert pair.finished(job)["reason"] == "lost"
     wait_for(lambda: not pair.containers("--all"))
+
+
+def test_a_notice_that_began_while_the_daemon_slept_is_not_cut_short(new_pair):
+    pair = new_pair()
+    job = pair.detach(f"trap 'touch /out/warned' TERM; {UNTIL_TOLD}; sleep 0.5; echo saved")
+    wait_for(lambda: pair.output(job))
+    (folder,) = (path.parent for path in pair.seller.home.path.glob("sandbox/*/deadline"))
+    with frozen(pair.seller):
+        write_deadline(folder, 0, 600_000)
+        wait_for((folder / "out/warned").exists)
+        write_deadline(folder, 2**60, 0)  # As for an endpoint's replica, whose SIGTERM is held back.
+        (folder / "in/go").touch()
+        wait_for(lambda: not pair.containers())
+    pair.finished(job)
+    assert pair.output(job).endswith("saved\n")
 
 
 def test_a_job_outlives_both_daemons_and_an_orphan_does_not(new_pair, rig, tmp_path):

@@ -71,10 +71,13 @@ class Keeper:
 
     def _wait(self, child: "subprocess.Popen[bytes]") -> None:
         warned_ms: int | None = None
+        notice_ms = 0
         exited = pidfd_open(child.pid)
         with (self._folder / "deadline").open("rb") as file:
             while child.poll() is None:
-                deadline_ms, notice_ms = DEADLINE.unpack(os.pread(file.fileno(), DEADLINE.size, 0))
+                deadline_ms, new_notice_ms = DEADLINE.unpack(os.pread(file.fileno(), DEADLINE.size, 0))
+                if warned_ms is None or (deadline_ms, new_notice_ms) == (0, 0):
+                    notice_ms = new_notice_ms
                 now_ms = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
                 if warned_ms is None and now_ms >= deadline_ms:
                     warned_ms = now_ms

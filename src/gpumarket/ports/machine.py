@@ -149,7 +149,9 @@ class Sandbox(Protocol):
         """Does whatever would make a start on these devices slow."""
 
     def set_deadline(self, job: str, steady_ms: int, notice_ms: int) -> None:
-        """When its processes get SIGTERM, and how much later they are killed, even if this process has died."""
+        """When its processes get SIGTERM, and how much later they are killed, even if this process has died.
+
+        A notice that has begun stands, since the caller may have slept through its start. Only (0, 0) cuts it."""
 
     async def start(
         self, job: str, image_id: str, spec: JobSpec, allotment: Allotment, values: Mapping[str, str]
