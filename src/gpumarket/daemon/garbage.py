@@ -1,6 +1,6 @@
 """Keeps Python's garbage collector from walking a large book for nothing.
 
-A full collection stops the node for about 4 ms for each 1,000 asks. Python starts one when many objects have been
+A full collection stops the node for about 5 ms for each 1,000 asks. Python starts one when many objects have been
 made since the last, and a book that is being refreshed makes many, though none that only the collector could free."""
 
 import gc
@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 
-_BLOCKS_FOR_AN_ASK = 32  # Of Python's allocator, with its offer and its places in the indexes.
-_GROWTH = 1.25
+_BLOCKS_FOR_AN_ASK = 56  # Of Python's allocator: 35 with its offer and indexes, and 47 while it changes.
+_GROWTH = 1.5
 _NEVER = 2**30
 
 
