@@ -269,6 +269,23 @@ async def test_a_disk_that_fills_while_starting_fails_the_rent_and_costs_nothing
     assert (await agreed(market, buyer, seller, buyer.leases()[0]))[1:] == (0, 0)
 
 
+async def test_an_end_that_a_full_disk_kept_from_being_saved_is_not_announced(market, seller, buyer):
+    def fill_once_proposed(moment):
+        if moment == "after" and buyer.leases():
+            buyer.store.at_commit = lambda _: None
+            buyer.set_disk_full(True)
+
+    buyer.store.at_commit = fill_once_proposed
+    seller.sleep()
+    with pytest.raises(CannotDo):
+        await buyer.rent(leave_after_ms=200)
+    seller.wake()
+    await trio.sleep(5)
+    assert seller.leases()[0].state == "reserved"
+    buyer.set_disk_full(False)
+    await market.until(lambda: buyer.leases()[0].ended and seller.leases()[0].ended)
+
+
 async def test_a_buyer_restored_from_a_backup_goes_on_paying(market, seller, buyer):
     lease = await buyer.rent(term_ms=900_000)
     await trio.sleep(1)

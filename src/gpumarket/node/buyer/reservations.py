@@ -128,6 +128,8 @@ class Reservations:
         self._close(refused, None)
 
     async def tell_end(self, abandoned: Lease) -> None:
+        if any(proposal.id == abandoned.id for proposal, _ in self._unsaved):
+            return  # Only what is committed is announced.
         with suppress(Refusal, NoAnswer):
             await self._client.call(abandoned, update_message(abandoned))
 
