@@ -24,7 +24,8 @@ from sim.stand_ins import stand_ins
 
 _SETTLES_IN_S = 20
 _NOTICE_MS = 1000
-_IGNORES_ITS_NOTICE = ["sleep", "98765"]  # A container's first process has no default action for SIGTERM.
+_SLEEPER = ["sleep", "98765"]
+_IGNORES_ITS_NOTICE = ["sh", "-c", f"trap '' TERM; exec {' '.join(_SLEEPER)}"]
 
 
 def measure_idle(seconds: float) -> Json:
@@ -117,6 +118,4 @@ def _processor_s(processes: list[psutil.Process]) -> float:
 
 
 def _job_process() -> psutil.Process | None:
-    return next(
-        (p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == _IGNORES_ITS_NOTICE), None
-    )
+    return next((p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == _SLEEPER), None)
