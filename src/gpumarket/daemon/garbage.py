@@ -11,6 +11,7 @@ from contextlib import contextmanager
 _BLOCKS_FOR_AN_ASK = 56  # Of Python's allocator: 35 with its offer and indexes, and 47 while it changes.
 _GROWTH = 1.5
 _NEVER = 2**30
+_MIDDLE = 2  # Young collections for each of the middle generation, which would otherwise grow large too.
 
 
 @contextmanager
@@ -25,7 +26,7 @@ def sparing(book: Sized) -> Iterator[None]:
             beside_the_book = sys.getallocatedblocks() - _BLOCKS_FOR_AN_ASK * len(book)
             if info["generation"] == 2:
                 usual = max(usual, beside_the_book)
-            gc.set_threshold(young, middle, full if beside_the_book > _GROWTH * usual else _NEVER)
+            gc.set_threshold(young, _MIDDLE, full if beside_the_book > _GROWTH * usual else _NEVER)
 
     gc.callbacks.append(review)
     try:
