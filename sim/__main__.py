@@ -268,11 +268,12 @@ def bench(
         print_json(found)
         return
     for title, figures in found.items():
-        rows = [(kind, *each.values()) for kind, each in figures.pop("kinds", {}).items()]
+        kinds = figures.pop("kinds", {})
         say(f"\n{title}")
         print_pairs((name, _in_words(value)) for name, value in figures.items())
-        if rows:
-            print_table(("MICROSECONDS", ">BOOK MEAN", ">SQLITE", ">RATIO", ">BOOK MEDIAN", ">SQLITE"), rows)
+        if kinds:
+            headings = (f">{name.replace('_', ' ').upper()}" for name in next(iter(kinds.values())))
+            print_table(("KIND", *headings), [(kind, *each.values()) for kind, each in kinds.items()])
 
 
 def _in_words(figure: object) -> object:

@@ -49,7 +49,7 @@ def measure_stalls(sellers: int, last_life_s: int) -> Json:
         changes = [each.say(1000 * last_life_s).whole for each in crowd]
         during("every price changes", lambda: fill_book(node, changes) and node.search({"limit": 10}))
         during("every ask expires", lambda: until(lambda: len(node.search({"limit": 2})) == 1, 1))
-        return {"sellers": sellers, "while": found}
+        return {"sellers": sellers, "kinds": found}
 
 
 def _reads(node: Client, sellers: int) -> dict[str, Callable[[], object]]:

@@ -34,7 +34,7 @@ def test_a_node_with_ten_times_the_rows_answers_every_call():
 
 
 def test_a_node_answers_during_all_that_reads_or_changes_its_whole_book():
-    assert len(measure_stalls(100, 4)["while"]) == 13
+    assert len(measure_stalls(100, 4)["kinds"]) == 13
 
 
 def test_a_bid_is_filled_in_each_round():
