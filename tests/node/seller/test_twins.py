@@ -2,6 +2,8 @@ import pytest
 import trio
 
 from gpumarket.records.errors import CannotDo
+from gpumarket.records.packing import pack, unpack
+from sim.hosts.machine import MARKET
 from sim.market import offer
 from tests.support.records import ask
 
@@ -37,3 +39,10 @@ async def test_its_own_asks_from_before_a_restart_or_a_jump_of_the_clock_are_no_
         assert not seller.node.listings.twins.has_twin
         seller.crash()
         await seller.start()
+
+
+async def test_a_sync_gives_a_node_its_own_asks_whole(seller, buyer):
+    request = pack({"market": MARKET, "digest": bytes(2048), "short": True})
+    own, others = [unpack(await buyer.node.sync.answer(key, request)) for key in (seller.key, buyer.key)]
+    assert [ask["seller"] for ask in own[1:]] == [seller.key]
+    assert others[0]["refreshes"] and not others[1:]

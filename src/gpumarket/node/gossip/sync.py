@@ -182,7 +182,9 @@ class Sync:
             for ask in asks:
                 if after and bucket == after.bucket and ask.key <= after[1:]:
                     continue
-                data = (short := shortened(ask) if is_short else None) or ask.packed
+                # The peer's own go whole, since it must read even an old one to notice a twin.
+                short = shortened(ask) if is_short and ask.key[0] != peer else None
+                data = short or ask.packed
                 if ((room := room - len(data)) < 0 or len(listed) == MAX_PAGE_ASKS) and last:
                     return listed, Cursor(last.bucket, *last.key)
                 listed.append((data, bool(short)))
