@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -38,3 +39,9 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("GPUMARKET_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = 1
+
+
+def pytest_collection_finish():
+    """Or each full collection walks all that was imported and collected, and simulated markets cause many."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -3,7 +3,10 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Literal
+
+from sqlite_utils import Migrations
 
 from gpumarket.hub.database import Sqlite, Unavailable
 from gpumarket.store.database import Contain, Parameters, Sql, StoreError
@@ -14,8 +17,17 @@ from sim.hub_evidence import HOLD_QUERY, HubEvidence
 Moment = Literal["before", "after"]
 
 
+@cache
+def _migrated(migrations: Migrations) -> Sql:
+    """To be copied, which is much faster than migrating each machine's."""
+    return Sql(None, migrations)
+
+
 class SimSql(Sql):
     """It outlives its daemon's crashes, and shows the observer each row of one table as it is committed."""
+
+    def _migrate(self, migrations: Migrations) -> None:
+        _migrated(migrations).connection.backup(self.connection)
 
     def watch(self, table: str, column: str, show: Callable[[object], None]) -> None:
         self.dead = self.is_full = False
