@@ -94,7 +94,7 @@ def test_work_that_is_done_only_once_it_is_opened_is_not_what_was_committed(monk
             super()._commit(marks)
             return Tree(bytes(len(marks))).root if len(self._trees) == 1 else self._trees[-1].root
 
-    monkeypatch.setattr(responder, "CardProof", Late)
+    monkeypatch.setattr("sim.fakes.responder.CardProof", Late)
     assert challenge(seller()) == Failed("wrong_answer", "what it opened is not what it had committed to.")
 
 

@@ -14,6 +14,7 @@ from gpumarket.market import book as book_module
 from gpumarket.market.book import Book
 from gpumarket.market.offers.pricing import Pricing
 from gpumarket.node.buyer.payer import Payer
+from gpumarket.node.buyer.shortlist import Shortlist
 from gpumarket.node.core import journal
 from gpumarket.node.gossip.feed import Feed
 from gpumarket.node.seller import live_leases as live_leases
@@ -105,7 +106,7 @@ def ignores_the_card_that_was_asked_for(patch):
     def best(original, self, request, *args, **more):
         return original(self, replace(request, models=()), *args, **more)
 
-    wrap(patch, Book, "best", best)
+    wrap(patch, Shortlist, "best", best)
 
 
 def believes_the_sellers_total(patch):

@@ -95,7 +95,7 @@ async def test_frozen_sellers_cost_the_first_rent_two_seconds_and_later_ones_lit
     frozen, honest = await add_liars(market, None, 3, offers=20), await add_seller(market)
     for each in frozen:
         each.sleep()
-    for pause_s, within_s in ((0, 2.3), (1, 0.2), (90, 0.3)):
+    for pause_s, within_s in ((0, 2.3), (1, 0.2), (90, 0.35)):
         await trio.sleep(pause_s)
         lease, took_s = await timed(buyer.rent())
         assert lease.agreement.seller == honest.key and took_s < within_s

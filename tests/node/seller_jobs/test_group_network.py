@@ -196,7 +196,7 @@ async def test_what_a_job_wrote_last_is_carried_after_its_exit_for_a_while(marke
 async def test_a_card_that_is_taken_back_takes_the_uplink_with_it(market, ranks):
     await trio.sleep(5)
     await ranks[0].seller.release(ranks[0].seller.leases()[0])
-    await market.until(lambda: not ranks[0].seller.store.hosted.all()[0].occupying)
+    await market.until(lambda: not any(job.occupying for job in ranks[0].seller.store.hosted.all()))
     with pytest.raises(CannotDo):
         async with ranks[0].called_by(ranks[1].seller, 1, ranks[1].member.lease):
             pass
