@@ -73,8 +73,8 @@ def catch_up(
         log = client.log(job_id, screen.cursor, kind)
         if log["output"]:
             make_room()
+        screen.cursor = log["next"]  # First, or after a Ctrl-C it would be shown again.
         screen.show_output(log)
-        screen.cursor = log["next"]
         if not log["output"]:
             break
     return screen.cursor != before

@@ -5,11 +5,12 @@ import codecs
 import re
 import sys
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from gpumarket.cli.display.output import advise
-from gpumarket.schema.jobs import JobJson, LogJson, ProgressJson
+from gpumarket.schema.jobs import JobJson, LogJson, OutputJson, ProgressJson
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -91,14 +92,17 @@ class JobScreen:
         self._outputs = {1: Output(sys.stderr if all_to_stderr else sys.stdout), 2: Output(sys.stderr)}
         self._meter = Meter()
         self.events_shown = 0
-        self.cursor = "0.0"  # How far its output has been shown.
+        self.cursor = "0.0"  # How far its output has been fetched.
+        self._unshown = deque[OutputJson]()  # What a Ctrl-C has interrupted.
         self._trouble: str | None = None
         self._waiting: str | None = None
         self._told_waiting: str | None = None
         self._head = ""
 
     def show_output(self, log: LogJson) -> None:
-        for piece in log["output"]:
+        self._unshown += log["output"]
+        while self._unshown:
+            piece = self._unshown.popleft()
             self._meter.close()
             if piece["channel"]:
                 self._write(piece["channel"], base64.b64decode(piece["base64"]))
