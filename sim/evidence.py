@@ -108,14 +108,16 @@ class Container:
 
     def stop_at(self, deadline_ms: int, notice_ms: int, now_ms: int) -> None:
         """As a keeper does. It ignores SIGTERM, and a notice that has begun stands."""
-        has_begun = self.warned_ms is not None and self.warned_ms <= now_ms
-        if self.end_ms > now_ms and not (has_begun and (notice_ms or deadline_ms > now_ms)):
-            if not notice_ms and deadline_ms > now_ms:
-                self.unwanted_ms = self.unwanted_ms or now_ms
-            if self.warned_ms is None or not has_begun:
-                self.warned_ms = deadline_ms
-            self.end_ms = min(self.done_ms, max(now_ms, self.warned_ms + notice_ms))
-            self.cause = "stopped" if self.warned_ms < self.done_ms else None
+        if self.end_ms <= now_ms:
+            return
+        if self.warned_ms is None or self.warned_ms > now_ms:
+            self.warned_ms = deadline_ms
+        elif notice_ms or deadline_ms > now_ms:
+            return
+        if not notice_ms and deadline_ms > now_ms:
+            self.unwanted_ms = self.unwanted_ms or now_ms
+        self.end_ms = min(self.done_ms, max(now_ms, self.warned_ms + notice_ms))
+        self.cause = "stopped" if self.warned_ms < self.done_ms else None
 
 
 @dataclass
