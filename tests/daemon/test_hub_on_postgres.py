@@ -46,6 +46,11 @@ def status(hub):
     return HubClient.of(hub.home).status()
 
 
+def stop_all(postgres, last):
+    last.kill()
+    wait_for(lambda: not postgres.ask("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"))
+
+
 def post(hub, path, body):
     return httpx.post(hub.hub["url"] + path, json=body, trust_env=False, timeout=60)
 
@@ -72,8 +77,7 @@ def test_processes_share_a_key_and_settings_and_one_that_differs_is_refused(daem
         assert hub.json("hub", "credit", BUYER.key, "5", "--ref", "once")["balance_usd"] == "5.000000"
     first.kill()
     wait_for(lambda: status(second)["database"]["leads"])
-    second.kill()
-    wait_for(lambda: not postgres.ask("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"))
+    stop_all(postgres, second)
     assert second.hub_up("--fee-bps", 100).hub["fee_bps"] == 100
     second.kill()
     assert first.hub_up().hub["fee_bps"] == 100  # Whichever starts first, the change stays.
@@ -254,3 +258,29 @@ def test_under_load_a_killed_process_and_a_crashed_database_end_no_lease_and_spe
         wait_for(lambda: second.json("hub", "audit")["held_usd"] == "0.000000")
     books = second.json("hub", "audit")
     assert (books["balanced"], books["redeemed_usd"]) == (True, f"{spent / 10**6:.6f}")
+
+
+def test_a_process_that_starts_alone_changes_the_webhooks_secret_only_when_told_to(daemon, postgres):
+    url = postgres.new_database()
+    with web_server(lambda _: (204, {}, b"")) as (webhook, _):
+        first = daemon("first").hub_up("--database", url, "--webhook", webhook)
+        second = beside(first, daemon("second"))
+        stop_all(postgres, first)
+        refused = second.run("hub", "up", "--database", url, code=2).stderr
+        assert "Copy hub-webhook.secret" in " ".join(refused.split())
+        assert not (second.home.path / "hub-webhook.secret").exists()
+        stop_all(postgres, second.hub_up("--database", url, "--webhook", webhook))
+        first.run("hub", "up", code=2)
+        shutil.copy(second.home.path / "hub-webhook.secret", first.home.path)
+        first.hub_up()
+
+
+def test_a_start_that_is_refused_for_its_kind_of_money_changes_no_setting(daemon, postgres):
+    hub = daemon().hub_up("--database", postgres.new_database(), "--fee-bps", 250)
+    stop_all(postgres, hub)
+    with hub_database.opened(hub_database.database_of(hub.home, {})) as sql:
+        with sql.atomic():
+            sql.write("UPDATE facts SET value = 'USDC (a token)' WHERE name = 'money'")
+        refused = hub.run("hub", "up", "--fee-bps", 1, code=2).stderr
+        assert "Give the --rpc, --token and --gas-key" in " ".join(refused.split())
+        assert hub_database.agreed_settings(hub_database.facts_in(sql))["fee_bps"] == 250

@@ -141,6 +141,8 @@ def prepare(
         HubSettings.load(home, changes),
         HubSettings.load(home, {**agreed_settings(facts), **changes}),
     )
+    if "webhook" not in changes:
+        _require_same_secret(home, settings, facts)
     if (taken := own.differences(settings)) and read_generation(home, "hub"):
         warnings.append(f"The database's settings replace those in hub.toml: {', '.join(taken)}.")
     return settings, warnings
@@ -150,14 +152,11 @@ def join(home: Home, sql: "Postgres", settings: HubSettings, is_starting: bool) 
     """A process that starts alone may migrate the database and change its settings. Any other must fit them."""
     from gpumarket.hub.postgres.team import enlist, members
 
-    secret = (home.path / "hub-webhook.secret").read_bytes().strip() if settings.webhook else b""
-    own = {**settings.shared(), "webhook_secret": hashlib.sha256(secret).hexdigest()}
     with sql.locking(HUB):
         facts, may_change = facts_in(sql), is_starting and not members(sql)
-        agreed = json.loads(facts.get("settings", "{}"))
         if may_change:
             schema.migrate(sql)
-            publish(sql, own)
+            publish(sql, {**settings.shared(), "webhook_secret": _secret_digest(home, settings)})
         elif not facts:
             raise CannotDo("database", f"the database {sql.where.url} holds this hub no more. Restore it.")
         elif schema.version(sql) < len(schema.MIGRATIONS):
@@ -170,10 +169,23 @@ def join(home: Home, sql: "Postgres", settings: HubSettings, is_starting: bool) 
                 f"{'that option' if len(differing) == 1 else 'those options'}, or stop them all first.",
                 "conflict",
             )
-        elif agreed.get("webhook_secret", own["webhook_secret"]) != own["webhook_secret"]:
-            raise BadInput(
-                "the other processes of this hub sign webhooks with another secret. "
-                f"Copy their hub-webhook.secret into {home.path}.",
-                "conflict",
-            )
+        else:
+            _require_same_secret(home, settings, facts)
         enlist(sql)
+
+
+def _require_same_secret(home: Home, settings: HubSettings, facts: Mapping[str, str]) -> None:
+    own = _secret_digest(home, settings)
+    if json.loads(facts.get("settings", "{}")).get("webhook_secret", own) != own:
+        raise BadInput(
+            f"this hub signs webhooks with a secret that {home.path} does not have. Copy hub-webhook.secret from "
+            "another of its homes. To change the secret, stop all processes and start this one with --webhook URL.",
+            "conflict",
+        )
+
+
+def _secret_digest(home: Home, settings: HubSettings) -> str:
+    path = home.path / "hub-webhook.secret"
+    return hashlib.sha256(
+        path.read_bytes().strip() if settings.webhook and path.exists() else b""
+    ).hexdigest()

@@ -27,7 +27,7 @@ from gpumarket.daemon.hub_settings import HubSettings
 from gpumarket.daemon.keyfiles import load_identity, load_token, load_webhook_secret
 from gpumarket.daemon.start import Start
 from gpumarket.hub.address_limits import AddressLimits, key_limit
-from gpumarket.hub.books import HOOK, Books
+from gpumarket.hub.books import HOOK, Books, require_same_money
 from gpumarket.hub.database import Sqlite
 from gpumarket.hub.hub import Hub
 from gpumarket.hub.routes import operator_app, public_app
@@ -89,6 +89,7 @@ async def _serve(
     clock: Clock = SystemClock()
     tls = load_certificate(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
     chain, token = await _chain(settings, changes, start)
+    vault = chain.vault if chain else None
     identity, operator_token = load_identity(home.path / "hub.key"), load_token(home.path / "hub.token")
     hook = None
     if settings.webhook:
@@ -105,12 +106,14 @@ async def _serve(
         if shared:
             from gpumarket.hub.postgres.team import Team
 
+            # Before its settings can replace the database's.
+            require_same_money(hub_database.facts_in(shared).get("money"), vault)
             team = stack.enter_context(
                 closing(Team(shared, clock, partial(hub_database.join, home, shared, settings)))
             )
             clock = team.clock
         url = settings.terms.base or url_of(public, "https" if tls else "http")
-        terms = replace(settings.terms, base=url, vault=chain.vault if chain else None)
+        terms = replace(settings.terms, base=url, vault=vault)
         OutboxRows(sql).renew(HOOK, None if "webhook" in changes else settings.webhook)
         hub = Hub(Books(sql, identity, clock, terms, hook, key_limit(settings.rate_limit)), chain)
         limits = AddressLimits(clock, settings.rate_limit, settings.proxies)

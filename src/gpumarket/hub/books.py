@@ -8,7 +8,7 @@ from gpumarket.hub.database import HUB, Database
 from gpumarket.lease.agreement import small_record
 from gpumarket.lease.events import write_event
 from gpumarket.lease.hub.account import Summary
-from gpumarket.lease.hub.hub_record import HubTerms
+from gpumarket.lease.hub.hub_record import HubTerms, Vault
 from gpumarket.ports.clock import Clock
 from gpumarket.ports.settlement import Hook
 from gpumarket.rate_limits import RateLimit, RateLimiter
@@ -41,10 +41,8 @@ UNCHECKED = "the books have not been compared with the chain yet"  # Why payouts
 FEES = Account("", Pocket.FEES)
 HOOK = "webhook"
 
-_INTO_AN_OPEN_ACCOUNT = (
-    "rent",
-    "release",
-)  # `add_earned` opens a seller's, and a hold came out of a buyer's.
+# `add_earned` opens a seller's, and a hold came out of a buyer's.
+_INTO_AN_OPEN_ACCOUNT = ("rent", "release")
 _NUMBER = "(SELECT number FROM accounts WHERE owner = ? AND pocket = ?)"
 # One statement, so that its sums are of one moment.
 _SUMMARY = """
@@ -167,20 +165,30 @@ class Books:
         )
 
     def _stay_the_same_hub(self) -> None:
-        """Credit must never turn into tokens, nor tokens into others."""
-        vault = self.terms.vault
-        money = f"USDC ({vault.token} on {vault.network}, at {vault.address})" if vault else "credit"
         with self.sql.locking(HUB):
             if (key := self.fact("key")) is None:
                 self.set_fact("key", key := self.key)
-                self.set_fact("money", money)
+                self.set_fact("money", _money_of(self.terms.vault))
         if key != self.key:
             raise BadInput(
                 f"this ledger belongs to the key {short_id(key)}. Restore its hub.key.", "wrong_hub"
             )
-        if self.fact("money") != money:
-            raise BadInput(
-                f"this hub keeps {self.fact('money')}, and cannot change to {money}. "
-                "Start another hub in another --home.",
-                "wrong_kind",
-            )
+        require_same_money(self.fact("money"), self.terms.vault)
+
+
+def require_same_money(kept: str | None, vault: Vault | None) -> None:
+    """Credit must never turn into tokens, nor tokens into others."""
+    if kept not in (None, money := _money_of(vault)):
+        mend = (
+            "Leave out --rpc, --token and --gas-key"
+            if kept == _money_of(None)
+            else "Give the --rpc, --token and --gas-key for that"
+        )
+        raise BadInput(
+            f"this hub keeps {kept}, and cannot change to {money}. {mend}, or start another hub in another --home.",
+            "wrong_kind",
+        )
+
+
+def _money_of(vault: Vault | None) -> str:
+    return f"USDC ({vault.token} on {vault.network}, at {vault.address})" if vault else "credit"
