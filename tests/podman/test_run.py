@@ -48,6 +48,7 @@ def test_one_command_brings_back_a_jobs_output_files_and_exit_code(pair, tmp_pat
     assert (ours["reason"], ours["settled"], ours["paid_usd"]) == ("completed", True, theirs["paid_usd"])
     wait_for(lambda: not (pair.seller.home.path / "sandbox" / job["lease"][7:39]).exists())
     assert pair.buyer.json("logs", job["id"]) == {
+        "has_gap": False,
         "id": job["id"],
         "stdout": "me in /in\n",
         "stderr": "warned\n",

@@ -57,7 +57,7 @@ def show_batch_log(client: "Client", batch: BatchJson, *, follow: bool, as_json:
         else:
             catch_up(client, batch["id"], screen, "batches")
     if isinstance(screen, Transcript):
-        print_json({"id": batch["id"], **screen.texts()})
+        print_json({"id": batch["id"], **screen.to_json()})
 
 
 def show_endpoint_log(client: "Client", endpoint: EndpointJson, *, follow: bool, as_json: bool) -> None:
@@ -82,7 +82,7 @@ def show_endpoint_log(client: "Client", endpoint: EndpointJson, *, follow: bool,
             if found["finished"] or not follow:
                 break
     if transcript:
-        print_json({"id": endpoint["id"], **transcript.texts()})
+        print_json({"id": endpoint["id"], **transcript.to_json()})
 
 
 def _poll(look: Callable[[], T]) -> Iterator[T]:

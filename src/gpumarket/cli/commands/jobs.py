@@ -130,7 +130,7 @@ def logs(
         else:
             catch_up(client, found["id"], screen)
     if isinstance(screen, Transcript):
-        print_json({"id": found["id"], **screen.texts()})
+        print_json({"id": found["id"], **screen.to_json()})
     return None
 
 

@@ -160,14 +160,19 @@ class Transcript(JobScreen):
 
     def __init__(self) -> None:
         super().__init__()
-        self._data = [bytearray() for _ in range(3)]
+        self._data = {1: bytearray(), 2: bytearray()}
+        self._has_gap = False
 
     def show_output(self, log: LogJson) -> None:
         for piece in log["output"]:
-            self._data[piece["channel"]] += base64.b64decode(piece["base64"])
+            if piece["channel"]:
+                self._data[piece["channel"]] += base64.b64decode(piece["base64"])
+            else:
+                self._has_gap = True
 
-    def texts(self) -> dict[str, str]:
+    def to_json(self) -> dict[str, object]:
         return {
             "stdout": self._data[1].decode(errors="replace"),
             "stderr": self._data[2].decode(errors="replace"),
+            "has_gap": self._has_gap,
         }
