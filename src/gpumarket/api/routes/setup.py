@@ -8,7 +8,6 @@ from gpumarket.api.idempotency import Repeat, on_repeat
 from gpumarket.api.views.earnings import utc_offset_s
 from gpumarket.lease.lease import Role
 from gpumarket.market.invite import Invite
-from gpumarket.node.core.pacing import paced
 from gpumarket.node.node import Node
 from gpumarket.node.owner.detected import by_model, gpu_of
 from gpumarket.ports.rig import Card, Host
@@ -102,8 +101,7 @@ def add_setup_routes(router: APIRouter, node: Node, control: DaemonControl) -> N
 
     async def found(offer_id: str, cards: list[Card], host: Host) -> FoundCardsJson:
         gpu = gpu_of(offer_id, cards, host)
-        await node.pricer.inquire(gpu)
-        going = (await paced(node.pricer.going(gpu))).usual
+        going = await node.pricer.usual_rate(gpu)
         return {
             "gpu": gpu.title,
             "cards": len(cards),

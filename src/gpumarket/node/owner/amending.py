@@ -40,7 +40,7 @@ class Amending:
         return offer.jobs or (self._written(offer.id).jobs if self._listings.devices(offer.id) else None)
 
     async def amend(self, offer_id: str, change: Json) -> None:
-        card_ids, cards = self._listings.rules(offer_id).cards.values(), []
+        card_ids, cards, usual = self._listings.rules(offer_id).cards.values(), [], None
         has_new_cost = "max_power_w" in change and self._listings.rules(offer_id).electricity
         bears_on_price = has_new_cost or _PRICE_KEYS & change.keys()
         if cap_w := change.get("max_power_w"):
@@ -48,14 +48,14 @@ class Amending:
         if self._rig and bears_on_price:
             cards = [card for card in (await self._rig.survey()).cards if card.id in card_ids]
             for gpu in [offer.gpu for offer in self._listings.listed() if offer.id == offer_id]:
-                await self._pricer.inquire(gpu)
+                usual = await self._pricer.usual_rate(gpu)
 
         if offer_id not in [offer.id for offer in self._listings.listed()]:
             raise CannotDo("not_found", "the offer has been withdrawn.")
         offer, backing = self._written(offer_id), self._listings.backing(offer_id)
         rules = _with_rules(backing.rules, change)
         if bears_on_price:
-            offer, rules = self._with_price(offer, rules, change, cards)
+            offer, rules = self._with_price(offer, rules, change, cards, usual)
         offer = _with_job_terms(offer, change)
         with_reclaim_terms(offer, self._clock.now_ms())  # There must be room for them.
         self._listings.sell([offer], {offer_id: backing._replace(rules=rules)})
@@ -66,7 +66,7 @@ class Amending:
         return parse_offer(next(row.text for row in self._store.offers.all() if row.id == offer_id))
 
     def _with_price(
-        self, offer: Offer, rules: OwnerRules, change: Json, cards: list[Card]
+        self, offer: Offer, rules: OwnerRules, change: Json, cards: list[Card], usual: int | None
     ) -> tuple[Offer, OwnerRules]:
         if not offer.is_detected:
             raise BadInput("a declared offer states its own price. Change its file, and sell that again.")
@@ -81,7 +81,7 @@ class Amending:
             order = order._replace(floor=rules.own_floor if rules.electricity else rules.floor)
         if not cards:
             raise CannotDo("no_gpu", "this offer's cards were not found, so its price stays as it is.")
-        price = self._pricer.first_price(order._replace(cap_w=rules.max_power_w), offer.gpu, cards)
+        price = self._pricer.first_price(order._replace(cap_w=rules.max_power_w), offer.gpu, cards, usual)
         offer = with_auto_price(with_rate(offer, price.rate, self._clock.now_ms()), price.floor is not None)
         return offer, replace(
             rules,

@@ -13,7 +13,7 @@ from gpumarket.market.book import Book, is_on_sale
 from gpumarket.market.offers.gpu import Gpu
 from gpumarket.market.offers.offer import Offer
 from gpumarket.market.prices import rate_per_card
-from gpumarket.market.steps import Steps, finish
+from gpumarket.market.steps import Steps
 from gpumarket.node.core.pacing import paced
 from gpumarket.node.core.standings import Standings
 from gpumarket.node.seller.listings import Listings
@@ -81,7 +81,7 @@ class Pricer:
     _book: Book
     _standings: Standings
     _listings: Listings
-    inquire: Callable[[Gpu], Awaitable[None]]  # Before a first price, since the book may leave that card out.
+    _inquire: Callable[[Gpu], Awaitable[None]]
 
     def __attrs_post_init__(self) -> None:
         # They are stored, so that a restart loosens none.
@@ -89,13 +89,19 @@ class Pricer:
         # The rate and the going rate, of offers that stay far from it.
         self.held: dict[str, tuple[int, int]] = {}
 
-    def first_price(self, order: PriceOrder, gpu: Gpu, cards: Sequence[Card]) -> FirstPrice:
+    async def usual_rate(self, gpu: Gpu) -> int | None:
+        """What others ask for this card. Peers are asked first, since the book may leave it out."""
+        await self._inquire(gpu)
+        return (await paced(self._going(gpu))).usual
+
+    def first_price(
+        self, order: PriceOrder, gpu: Gpu, cards: Sequence[Card], usual: int | None
+    ) -> FirstPrice:
         floor, source = _floor(order, cards)
         if order.fixed is not None:
             if order.fixed < (floor or 0):
                 raise BadInput(f"the price of {short_usd(order.fixed)} is under {source}.")
             return FirstPrice(order.fixed, None, "fixed")
-        usual = finish(self.going(gpu)).usual
         if usual is None and not floor:
             raise BadInput(
                 f"nobody else sells a {gpu.model} here, so there is no price to follow. Give --price USD for one "
@@ -123,14 +129,14 @@ class Pricer:
             following = [offer for offer in self._listings.listed() if offer.has_auto_price]
             self.held = {offer.id: self.held[offer.id] for offer in following if offer.id in self.held}
             for offer in following:
-                going = await paced(self.going(offer.gpu))
+                going = await paced(self._going(offer.gpu))
                 try:
                     if offer in self._listings.listed():  # Its owner may have changed it meanwhile.
                         self._follow(offer, going)
                 except (StoreError, BadInput) as error:
                     log.warning("the offer %r keeps its price: %s", offer.id, error)
 
-    def going(self, gpu: Gpu) -> Steps[Going]:
+    def _going(self, gpu: Gpu) -> Steps[Going]:
         """Among other sellers who are paid in the same money, and are not blocked."""
         ignored = {self._identity.key, *self._standings.blocked}
 

@@ -73,10 +73,10 @@ class SellPlanner:
                 for card in survey.cards
             )
             survey = survey._replace(cards=tuple(seen))
-        if survey and order.document is None and order.price.fixed is None:
-            for offer_id, cards in by_model(survey.cards).items():
-                await self._pricer.inquire(gpu_of(offer_id, cards, survey.host))
-        items = self._detected(order, survey) if order.document is None else self._declared(order, survey)
+        if order.document is None:
+            items = self._detected(order, survey, await self._usual_rates(order, survey))
+        else:
+            items = self._declared(order, survey)
         if survey and go_together(survey.cards) and order.document is None:
             survey = survey._replace(problems=(*survey.problems, *_left_over(survey.cards, items[0])))
         if backed := _devices_of(items):
@@ -133,7 +133,18 @@ class SellPlanner:
             items.append(self._backed(order, offer, share, devices, cards))
         return items
 
-    def _detected(self, order: SellOrder, survey: Survey | None) -> list[Planned]:
+    async def _usual_rates(self, order: SellOrder, survey: Survey | None) -> dict[str, int | None]:
+        """By offer, for an automatic price."""
+        if survey is None or order.price.fixed is not None:
+            return {}
+        return {
+            offer_id: await self._pricer.usual_rate(gpu_of(offer_id, cards, survey.host))
+            for offer_id, cards in by_model(survey.cards).items()
+        }
+
+    def _detected(
+        self, order: SellOrder, survey: Survey | None, usual_rates: dict[str, int | None]
+    ) -> list[Planned]:
         if not (survey and survey.cards):
             why = "".join(
                 f" {problem[0].upper()}{problem[1:]}" for problem in (survey.problems if survey else ())
@@ -154,7 +165,7 @@ class SellPlanner:
                 card.accepts(gpu.card, gpu.vram_mb) for card in order.only.cards
             ):
                 continue
-            price = self._pricer.first_price(order.price, gpu, cards)
+            price = self._pricer.first_price(order.price, gpu, cards, usual_rates.get(offer_id))
             choices = replace(order.choices, source="detected", has_auto_price=price.floor is not None)
             (offer,) = offers_to_sell(
                 written_offer(offer_id, cards, survey.host, share, price.rate), choices, now_ms
