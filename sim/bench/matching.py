@@ -12,6 +12,7 @@ from gpumarket.market.ask import Ask, write_ask
 from gpumarket.market.book import Book
 from gpumarket.market.offers.names import parse_name
 from gpumarket.market.offers.pricing import Size
+from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request
 from gpumarket.market.steps import finish
 from gpumarket.records.errors import CannotDo
@@ -47,12 +48,16 @@ _Plan = tuple[int | None, bool]  # The index, or SQLite's own choice; and whethe
 
 def measure_matching(asks: int, requests: int) -> Json:
     """`requests` of each kind."""
+
+    def best(request: Request) -> list[Match]:
+        return finish(book.search(request, 0, 10))
+
     random, book, table = Random(0), Book(), _Table()
     held = [_ask(number, 1, random) for number in range(asks)]
     for ask in held:
         book.add(ask, 0, own=True)
         table.insert(ask)
-    book_built_us = _timed(lambda: book.best(Request(), 0, 1))[1]
+    book_built_us = _timed(partial(best, Request()))[1]
     table_built_us = _timed(table.index)[1]
     plans = {
         kind: table.best_plan([Request.of(_requests(random)[kind]) for _ in range(_TRIALS)])
@@ -72,7 +77,7 @@ def measure_matching(asks: int, requests: int) -> Json:
             changed = _timed(partial(change, new))[1], _timed(table.updating(new))[1]
             request = Request.of(asked := _requests(random)[kind])
             sides: list[Callable[[], Any]] = [
-                partial(book.best, request, 0, 10),
+                partial(best, request),
                 table.query(request, plans[kind]),
             ]
             step = 1 if turn % 2 else -1  # Each goes first as often as the other.

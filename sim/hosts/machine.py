@@ -21,6 +21,7 @@ from gpumarket.market.interest import EVERYTHING
 from gpumarket.market.listing import Choices, offers_to_sell
 from gpumarket.market.search.index import Match
 from gpumarket.market.search.request import Request
+from gpumarket.market.steps import finish
 from gpumarket.node.context import Context
 from gpumarket.node.core.faults import Faults
 from gpumarket.node.node import Node, open_node
@@ -209,7 +210,7 @@ class Machine(Host):
         self.node.listings.unsell([offer.id for offer in self.node.listings.listed()])
 
     def search(self, **request: Any) -> list[Match]:
-        return self.node.book.best(Request.of(request), self.clock.now_ms())
+        return finish(self.node.book.search(Request.of(request), self.clock.now_ms()))
 
     async def rent(
         self,

@@ -8,11 +8,11 @@ from gpumarket.market.search.request import Request
 from gpumarket.records.packing import pack
 from gpumarket.records.record import Record
 from sim.market import offer
-from tests.support.records import NOW, SELLER, STRANGER, ask
+from tests.support.records import NOW, SELLER, STRANGER, ask, best
 
 
 def listed(book, now=NOW):
-    return [match.ask.seq for match in book.best(Request(), now)]
+    return [match.ask.seq for match in best(book, Request(), now)]
 
 
 def rewritten(signer=SELLER, **changes):
@@ -113,4 +113,4 @@ def test_one_seller_and_the_whole_book_have_a_limit_that_spares_updates():
 def test_sizes_above_what_is_free_are_dropped():
     book = Book()
     book.add(ask(offer(usd="1", cards=8), free=3), NOW)
-    assert [[m.rate for m in book.best(Request(count=n), NOW)] for n in (3, 4)] == [[3_000_000], []]
+    assert [[m.rate for m in best(book, Request(count=n), NOW)] for n in (3, 4)] == [[3_000_000], []]

@@ -6,7 +6,7 @@ from gpumarket.market.search.matching import match
 from gpumarket.market.search.request import Request
 from gpumarket.market.steps import finish
 from sim.market import offer
-from tests.support.records import BUYER, NOW, SELLER, STRANGER, ask
+from tests.support.records import BUYER, NOW, SELLER, STRANGER, ask, best
 
 
 def some(*values):
@@ -82,12 +82,12 @@ def test_the_book_answers_as_a_plain_scan_of_all_that_it_heard(steps):
         for request in (Request.of(asked), Request.of(dict(list(asked.items())[-1:]))):
             quotes = [(match(each.offer, each.free, request), each) for each in current]
             expected = sorted((quote.rate, each.key, quote.size) for quote, each in quotes if quote)
-            assert rows(book.best(request, now, limit)) == expected[:limit]
+            assert rows(best(book, request, now, limit)) == expected[:limit]
             for most in (1, 2):
                 shared = [row for at, row in enumerate(expected) if rank_in_seller(expected, at) < most]
-                assert rows(book.best(request, now, limit, per_seller=most)) == shared[:limit]
+                assert rows(best(book, request, now, limit, per_seller=most)) == shared[:limit]
             of_two = [row for row in expected if row[1][0] != STRANGER.key]
-            assert rows(book.best(request, now, limit, sellers=[SELLER.key, BUYER.key])) == of_two[:limit]
+            assert rows(best(book, request, now, limit, sellers=[SELLER.key, BUYER.key])) == of_two[:limit]
 
         fresh = Book()
         for each in current:

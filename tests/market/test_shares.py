@@ -20,7 +20,7 @@ from gpumarket.records.jsontext import load_json
 from gpumarket.records.keys import Identity
 from gpumarket.records.units import DAY_MS, HOUR_MS
 from sim.market import offer
-from tests.support.records import NOW, ask, parsed
+from tests.support.records import NOW, ask, best, parsed
 
 
 class Market:
@@ -45,11 +45,11 @@ class Market:
 
     async def page(self, limit):
         async def find(limit, skip=None, **among):
-            return self.book.best(Request(), NOW, limit, skip, **among)
+            return best(self.book, Request(), NOW, limit, skip, **among)
 
         page = await spread(find, limit, self.book.seniority())
         rates = [match.rate for match in page.matches]
-        assert rates == sorted(rates) and rates[0] == self.book.best(Request(), NOW, 1)[0].rate
+        assert rates == sorted(rates) and rates[0] == best(self.book, Request(), NOW, 1)[0].rate
         return Counter(match.ask.seller for match in page.matches), page.left_out
 
 

@@ -15,7 +15,7 @@ from gpumarket.market.steps import ASKS_AT_ONCE, finish, in_order
 from gpumarket.node.core.pacing import paced
 from gpumarket.records.keys import Identity
 from sim.market import offer
-from tests.support.records import NOW, ask
+from tests.support.records import NOW, ask, best
 
 MANY = 2 * ASKS_AT_ONCE + 100
 
@@ -69,9 +69,9 @@ def test_a_miss_and_the_descriptor_count_every_ask_in_steps(book):
 
 
 def test_no_search_finds_an_ask_of_a_book_that_expired_all_at_once(book):
-    assert book.best(Request(), NOW, 1)
+    assert best(book, Request(), NOW, 1)
     assert book.expire(NOW + 180_000) and book.on_sale == MANY - ASKS_AT_ONCE
-    assert book.best(Request(), NOW + 180_000, 1) == [] and book.on_sale == 0
+    assert best(book, Request(), NOW + 180_000, 1) == [] and book.on_sale == 0
     assert book.forget(120_000 + REMEMBER_MS) and len(book)
     finish(book.sweep(NOW + 180_000))
     assert len(book) == 0
@@ -85,7 +85,7 @@ def test_prices_wait_until_all_who_came_of_age_are_ranked(book):
 
 
 def test_a_group_is_found_at_the_far_end_of_a_long_ranking(book, asks):
-    few = finish(contenders(book.best(Request(), NOW), 2, ["rack"], []))
+    few = finish(contenders(best(book, Request(), NOW), 2, ["rack"], []))
     group = choose_close_group(few, 2, ["rack"], [], lambda *_: 0)
     assert len(few) < ASKS_AT_ONCE and [each.ask for each in group] == asks[-2:]
 

@@ -4,6 +4,7 @@ from gpumarket.lease.agreement import Agreement, Limits
 from gpumarket.market.ask import write_ask
 from gpumarket.market.offers.offer import parse_offer
 from gpumarket.market.search.index import Match
+from gpumarket.market.steps import finish
 from gpumarket.records.jsontext import dump_json
 from gpumarket.records.keys import Identity
 from sim.market import offer
@@ -38,3 +39,7 @@ def agreement(
     size = chosen.offer.pricing.stated
     match = Match(chosen.offer.pricing.rate(size), size, chosen)
     return Agreement.propose(BUYER, match, Limits(term_ms, budget, for_job), now, nonce, hub)
+
+
+def best(book, *arguments, **keywords):
+    return finish(book.search(*arguments, **keywords))

@@ -13,7 +13,7 @@ from gpumarket.market.search.backlog import Backlog
 from gpumarket.market.search.index import Index, Match
 from gpumarket.market.search.request import Request
 from gpumarket.market.seniority import Seniority
-from gpumarket.market.steps import ASKS_AT_ONCE, Steps, finish
+from gpumarket.market.steps import ASKS_AT_ONCE, Steps
 
 BUCKETS = 256
 MAX_ASKS = 125_000
@@ -178,36 +178,6 @@ class Book:
                 self._seniority.leave(key[0])
         return True
 
-    def best(
-        self,
-        request: Request,
-        now_ms: int,
-        limit: int | None = None,
-        skip: Callable[[Ask], bool] | None = None,
-        *,
-        per_seller: int | None = None,
-        sellers: Collection[str] | None = None,
-    ) -> list[Match]:
-        """Matching asks, cheapest first, and by seller and offer where prices are equal.
-
-        `per_seller` keeps only so many of each seller's cheapest. `sellers` looks at those keys' asks alone."""
-        found = self.at_once(request, now_ms, limit, skip) if sellers is None and per_seller is None else None
-        return (
-            finish(self.search(request, now_ms, limit, skip, per_seller, sellers)) if found is None else found
-        )
-
-    def at_once(
-        self, request: Request, now_ms: int, limit: int | None, skip: Callable[[Ask], bool] | None
-    ) -> list[Match] | None:
-        """`best`, if one look at the index settles it."""
-        if (
-            self._index is None
-            or not limit
-            or (self._due and self._due[0][0] <= now_ms and self.expire(now_ms))
-        ):
-            return None
-        return self._index.at_once(request, limit, skip)
-
     def search(
         self,
         request: Request,
@@ -217,11 +187,17 @@ class Book:
         per_seller: int | None = None,
         sellers: Collection[str] | None = None,
     ) -> Steps[list[Match]]:
-        """`best`, in steps."""
-        yield from self.sweep(now_ms)
+        """Matching asks, cheapest first, and by seller and offer where prices are equal.
+
+        `per_seller` keeps only so many of each seller's cheapest. `sellers` looks at those keys' asks alone."""
+        if self._due and self._due[0][0] <= now_ms:
+            yield from self.sweep(now_ms)
         if self._index is None:  # A node that only sells never searches, and is spared the work and memory.
             self._index = Index(self._entries, self.get)
             self._follow(self._index.backlog)
+        is_plain = per_seller is None and sellers is None
+        if limit and is_plain and (found := self._index.at_once(request, limit, skip)) is not None:
+            return found
         return (yield from self._index.search(request, limit, skip, per_seller, sellers))
 
     def offers(self, now_ms: int) -> Iterator[tuple[Offer, Size]]:

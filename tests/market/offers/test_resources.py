@@ -9,7 +9,7 @@ from gpumarket.market.search.request import Request
 from gpumarket.market.steps import finish
 from gpumarket.schema.views import quote_json
 from sim.market import offer
-from tests.support.records import NOW, ask, parsed
+from tests.support.records import NOW, ask, best, parsed
 
 TERMS = {"vcpuEach": 4, "ramMbEach": 16_384, "diskMb": 20_480, "noticeMs": 0}
 UNSTATED = {**offer(cards=3), "gpumarket": {"jobs": TERMS}}
@@ -35,7 +35,7 @@ DETECTED = {**STATED, "gpumarket": {"jobs": TERMS, "source": "detected"}}
 )
 def test_a_request_gets_what_a_job_would(written, asked, gets):
     (book := Book()).add(ask(written), NOW)
-    matches = book.best(Request.of(asked), NOW)
+    matches = best(book, Request.of(asked), NOW)
     rows = [quote_json(each.offer, Quote(each.size, each.rate), NOW) for each in matches]
     assert [(row["count"], row["vcpu"], row["ram_mb"]) for row in rows] == ([gets] if gets else [])
     assert all(each.offer.pricing.sells(each.size) for each in matches)

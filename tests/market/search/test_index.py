@@ -12,7 +12,7 @@ from gpumarket.market.search.request import Request
 from gpumarket.market.steps import finish
 from gpumarket.records.keys import Identity
 from sim.market import offer
-from tests.support.records import NOW, ask
+from tests.support.records import NOW, ask, best
 
 SELLERS = [Identity(number.to_bytes(32)) for number in range(90)]
 CARDS = [("RTX 4090", 24), ("GeForce RTX 4090", 48), ("RTX 3060", 12), ("H100 SXM", 80), ("RTX 7090", 64)]
@@ -124,14 +124,16 @@ def test_every_search_of_a_moving_book_gives_what_a_scan_does(seed):
         expected = crowd.scan(request)
         matching += bool(expected)
         for most in (None, limit, limit):  # The later ones find it caught up, and its sieve made.
-            assert rows(book.best(request, NOW, most)) == expected[:most]
+            assert rows(best(book, request, NOW, most)) == expected[:most]
         some = {seller.key for seller in random.sample(SELLERS, random.choice([3, 60]))}
         theirs = [row for row in expected if row[1][0] in some][:limit]
-        assert rows(book.best(request, NOW, limit, sellers=some)) == theirs
-        assert rows(book.best(request, NOW, limit, lambda each, some=some: each.seller not in some)) == theirs
+        assert rows(best(book, request, NOW, limit, sellers=some)) == theirs
+        assert (
+            rows(best(book, request, NOW, limit, lambda each, some=some: each.seller not in some)) == theirs
+        )
         seen = Counter()
         firsts = [row for row in expected if not seen.update([row[1][0]]) and seen[row[1][0]] == 1]
-        assert rows(book.best(request, NOW, limit, per_seller=1)) == firsts[:limit]
+        assert rows(best(book, request, NOW, limit, per_seller=1)) == firsts[:limit]
     assert matching > 200
 
 
@@ -160,18 +162,18 @@ def test_a_search_is_exact_for_all_asks_that_stay_as_they_are_between_its_steps(
 
 def test_a_book_that_empties_and_fills_again_is_found_whole():
     crowd = Crowd(3)
-    assert crowd.book.best(Request(), NOW, 3)
+    assert best(crowd.book, Request(), NOW, 3)
     asks, later = list(crowd.book), NOW + 180_000
-    assert crowd.book.best(Request(), later, 3) == []
+    assert best(crowd.book, Request(), later, 3) == []
     for each in asks[:50]:
         crowd.book.add(ask(offer(), seller=SELLERS[each.seq % 90], seq=each.seq + 1000, now=later), later)
-    assert rows(crowd.book.best(Request(), later, 20)) == crowd.scan(Request())[:20]
+    assert rows(best(crowd.book, Request(), later, 20)) == crowd.scan(Request())[:20]
 
 
 def test_a_refresh_leaves_the_index_no_work_and_a_search_gives_the_newest_ask():
     book, asks = Book(), [ask(offer(), seq=seq) for seq in (1, 2)]
     book.add(asks[0], NOW)
-    assert [each.ask for each in book.best(Request(), NOW, 1)] == asks[:1]
+    assert [each.ask for each in best(book, Request(), NOW, 1)] == asks[:1]
     book.add(asks[1], NOW)
     assert not book._index.backlog.waiting
-    assert [each.ask for each in book.best(Request(), NOW, 1)] == asks[1:]
+    assert [each.ask for each in best(book, Request(), NOW, 1)] == asks[1:]

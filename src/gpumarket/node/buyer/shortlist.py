@@ -67,9 +67,6 @@ class Shortlist:
         if sellers is None and request.sellers:
             sellers = request.sellers
         now_ms, is_picky = self._clock.now_ms(), request.min_reliability is not None
-        is_plain = sellers is None and per_seller is None and not is_picky
-        if is_plain and (found := self._book.at_once(request, now_ms, limit, is_out)) is not None:
-            return found
         search = self._book.search(request, now_ms, None if is_picky else limit, is_out, per_seller, sellers)
         matches, found = await paced(search), list[Match]()
         if not is_picky:
