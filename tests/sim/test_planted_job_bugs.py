@@ -3,7 +3,7 @@
 import trio
 
 from gpumarket.lease.lease import Lease
-from gpumarket.node.buyer_jobs.runner import Runner
+from gpumarket.node.buyer_jobs.collector import Collector
 from gpumarket.node.seller.live_leases import LiveLeases
 from gpumarket.node.seller_jobs.hosted_job import HostedJob
 from gpumarket.store.leases import LeaseRows
@@ -68,7 +68,7 @@ def kills_a_stopped_job_at_once(patch):
 
 
 def never_fetches_results(patch):
-    patch.setattr(Runner, "_collect", lambda _: trio.sleep_forever())
+    patch.setattr(Collector, "collect", lambda *_: trio.sleep_forever())
 
 
 BUGS = {

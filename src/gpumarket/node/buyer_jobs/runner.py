@@ -18,8 +18,6 @@ from gpumarket.lease.end import Reason
 from gpumarket.lease.intent import job_intent
 from gpumarket.lease.jobs.job import (
     IMAGE,
-    KEEP_RESULTS_MS,
-    RAN_ITS_COURSE,
     Cause,
     JobState,
     JobStatus,
@@ -27,12 +25,12 @@ from gpumarket.lease.jobs.job import (
 )
 from gpumarket.lease.jobs.order import Run
 from gpumarket.lease.jobs.retries import UNCHECKED, left_for_a_retry, may_fall_back
-from gpumarket.lease.jobs.trees import KEPT_CHECKPOINTS
 from gpumarket.lease.lease import Lease
 from gpumarket.node.buyer.buyer import Buyer
 from gpumarket.node.buyer_jobs.attempt import RETRY_MS, Attempt
 from gpumarket.node.buyer_jobs.bid_link import BidLink
 from gpumarket.node.buyer_jobs.blame import JobBlame
+from gpumarket.node.buyer_jobs.collector import Collector
 from gpumarket.node.buyer_jobs.job_client import NewJobClient
 from gpumarket.node.buyer_jobs.job_files import JobFiles
 from gpumarket.node.buyer_jobs.job_history import JobHistory
@@ -48,7 +46,6 @@ log = logging.getLogger(__name__)
 
 _PATIENCE_MS = 30_000
 _BRIEFLY_S = 5
-_CHECKPOINTED = (None, Cause.EXIT, Cause.PREEMPTED, Reason.LOST, Reason.TERM, Reason.BUDGET, Reason.UNPAID)
 
 
 @define(eq=False, slots=False)
@@ -73,6 +70,7 @@ class Runner:
         self._alarm = Alarm(self._clock)
         self._has_failed = False
         self._save, self._tell, self._end = self.record.save, self.record.tell, self.record.end
+        self._collector = Collector(self._clock, self._files, self.record)
         self.renter = Renter(
             self._clock,
             self._store,
@@ -115,11 +113,12 @@ class Runner:
                     self._give_up()
                 elif self.run.state.is_final:
                     self.record.timeline.enter("results", self._clock.steady_ms())
-                    await self._collect()
+                    has_run = self._lease(self.run.leases[-1]).started_ms is not None
+                    await self._collector.collect(self.attempt or self._attempt(), has_run)
                 elif self.run.allowance:
                     self.record.timeline.enter("finding", self._clock.steady_ms())
                     if status := await self.renter.step():
-                        await self._tidy()
+                        await self._collector.tidy()
                         self._end(status, finished=True)
                 else:
                     await self._try()
@@ -156,7 +155,7 @@ class Runner:
         if is_empty:
             self._save(has_unsaved_volumes=False)
         elif told:
-            await self._copy_what_it_saved(attempt, told, patience_ms)
+            await self._collector.copy_what_it_saved(attempt, told, patience_ms)
         if told or not never_ran:
             await self._settle()
         reason = Reason.RELEASED if self.run.cancelled else reason
@@ -168,13 +167,13 @@ class Runner:
         self._blame.note_try(self.run, leases[-1], status, had_notice=had_notice)
         allowance = await (self._bid_retries(status) if self.run.bid else self._retries(status, leases))
         if not allowance:
-            await self._tidy()  # Whoever sees it end may look into its checkpoint's folder.
+            await self._collector.tidy()  # Whoever sees it end may look into its checkpoint's folder.
             status = self._bid_link.final_status(self.run, status) if self.run.bid else status
             return self._end(status, results="waiting")
         results = "lost" if self._lease(lease_id).started_ms is not None else None
         if told:
             with suppress(CannotDo):  # What it had got to. The next try writes over it.
-                results = None if is_empty else await self._fetch(attempt, patience_ms)
+                results = None if is_empty else await self._collector.fetch(attempt, patience_ms)
                 await attempt.retry(
                     partial(attempt.client.call, "done", untilFree=status.cause == Cause.EXIT), 0
                 )
@@ -208,15 +207,6 @@ class Runner:
                 )
         else:
             await self._buyer.release(lease)
-
-    async def _copy_what_it_saved(self, attempt: Attempt, told: JobStatus, patience_ms: int) -> None:
-        with suppress(CannotDo):
-            await attempt.retry(attempt.copy_log, patience_ms)
-            if told.cause in _CHECKPOINTED and not self.run.order.is_pooled:
-                await attempt.move(
-                    "checkpoint", partial(self._files.copy_checkpoint, attempt.client), patience_ms
-                )
-        await self._save_volumes(attempt, patience_ms)
 
     def _note_retry(
         self, status: JobStatus, lease: Lease, results: str | None, allowance: tuple[int | None, int | None]
@@ -270,17 +260,6 @@ class Runner:
         has_image = lease.started_ms is not None and attempt.status.cause not in (Cause.SETUP, Cause.SANDBOX)
         if has_image and not self.run.order.spec.no_cache:
             self._history.note_image(self.run, lease.agreement.seller, attempt.image_ms)
-
-    async def _save_volumes(self, attempt: Attempt, patience_ms: int) -> None:
-        """The job has stopped, so this copy is the last."""
-        if self.run.has_unsaved_volumes:
-            try:
-                await attempt.move("volume", partial(self._files.copy_volumes, attempt.client), patience_ms)
-                self._save(has_unsaved_volumes=False)
-            except StoreError:
-                raise
-            except CannotDo as error:
-                self._tell(f"its last changes to its volumes have not come home: {error}")
 
     def _goes_on(self, status: JobStatus) -> bool:
         payer, lease = self._buyer.payer(self.run.leases[-1]), self._lease(self.run.leases[-1])
@@ -336,52 +315,6 @@ class Runner:
             if self.run.cancelled:
                 self._bid_link.report(self.run, status)
         return (None, None) if again else None
-
-    async def _collect(self) -> None:
-        """For as long as the seller keeps the results."""
-        attempt = self.attempt or self._attempt()
-        patience_ms = KEEP_RESULTS_MS - max(0, self._clock.now_ms() - self.run.events[-1].at_ms)
-        try:
-            told = await attempt.retry(partial(attempt.client.call, "status"), patience_ms)
-            ran_its_course = told.state is JobState.COMPLETED or told.cause in RAN_ITS_COURSE
-            was_out_of_reach = self.run.status.cause in (Reason.LOST, Reason.UNPAID)
-            if ran_its_course and was_out_of_reach:
-                self._end(told)
-            await attempt.retry(attempt.copy_log, patience_ms)
-            if told.state.is_final:
-                await self._save_volumes(attempt, patience_ms)
-            if self.run.results == "waiting":
-                self._save(results=await self._fetch(attempt, patience_ms))
-            is_wanted = self.run.results == "left" or self.run.has_unsaved_volumes
-            last, patience_ms = ("status", 0) if is_wanted else ("done", patience_ms)
-            # Its user's next job may want the same cards.
-            await attempt.retry(partial(attempt.client.call, last, untilFree=True), patience_ms)
-        except StoreError:
-            raise
-        except CannotDo as error:
-            is_gone = error.code in ("no_answer", "unknown_job", "deleted")
-            if (
-                self.run.results == "waiting"
-                and is_gone
-                and self._lease(self.run.leases[-1]).started_ms is None
-            ):
-                self._save(results=None)
-            elif self.run.results == "waiting":
-                self._save(f"the results were not fetched: {error}", results="lost" if is_gone else "left")
-        await self._tidy()
-        self._save(finished=True)
-
-    async def _tidy(self) -> None:
-        with suppress(CannotDo):
-            await self._files.tidy(keeping=1 if self.run.state is JobState.COMPLETED else KEPT_CHECKPOINTS)
-
-    async def _fetch(self, attempt: Attempt, patience_ms: int) -> str | None:
-        if self.run.order.is_pooled:
-            return None
-        if outputs := self.run.order.outputs:
-            await attempt.move("results", partial(attempt.client.get, "out", Path(outputs)), patience_ms)
-            return "fetched"
-        return "left" if await attempt.retry(attempt.client.has_results, patience_ms) else None
 
     def _attempt(self) -> Attempt:
         run = self.run
