@@ -108,6 +108,10 @@ class Settings:
             written=fields.raw,
         )
 
+    @property
+    def keeps_the_book_for_others(self) -> bool:
+        return bool(self.relay or self.private or self.publish)
+
     def save(self, home: Home, ports: Mapping[str, int], **learned: str) -> None:
         _file(home).save({**self.written, **learned, "ports": dict(ports)})
 
