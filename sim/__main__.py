@@ -255,7 +255,7 @@ def bench(
         Bench.LIARS: (liars.measure_liars, None, (1, 1, 0, 10, 1), (4, 3, 2, 100, 10)),
         Bench.LYING_MARKET: (lying_market.measure_lying_market, None, (1, 1, 1), (3, 8, 60)),
         Bench.FUZZ: (fuzz.measure_fuzz, None, (2000,), (100_000,)),
-        Bench.JOB_FUZZ: (job_fuzz.measure_job_fuzz, no_link or proofs.what_is_missing(), (20,), (300,)),
+        Bench.JOB_FUZZ: (job_fuzz.measure_job_fuzz, no_link or proofs.what_is_missing(), (20,), (600,)),
     }
     found: Json = {}
     for name in [only] if only else Bench:

@@ -21,6 +21,9 @@ SWITCH, TALLY = "garble", "garbled.txt"
 
 # Of frames. They are low enough that most exchanges get some way before they are spoiled.
 _SHARE_IN_STREAMS = 0.12
+_SHARE_IN_RARE_STREAMS = dict.fromkeys(
+    ("proof", "job-stream tasks", "job-stream give", "job-stream take"), 0.3
+)
 _SHARE_OF_CALLS = {JOB_PROTOCOL: 0.1, LEASE_PROTOCOL: 0.03}
 
 _random = Random(0)
@@ -51,7 +54,7 @@ class _GarblingStream:
 
     async def send(self, data: bytes) -> None:
         frames = [self._noted(data)]
-        if _is_due(_SHARE_IN_STREAMS, self._name):
+        if _is_due(_SHARE_IN_RARE_STREAMS.get(self._name, _SHARE_IN_STREAMS), self._name):
             spoiled = [data[:1] + _spoiled(data[1:])]
             frames = _random.choices([spoiled, [], [data, data], [_damage.garbled(data)]], [12, 1, 2, 1])[0]
         for frame in frames:

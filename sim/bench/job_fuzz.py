@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 from random import Random
@@ -66,9 +67,13 @@ def measure_job_fuzz(frames: int) -> Json:
         async def exercise_both() -> None:
             async with trio.open_nursery() as nursery:
                 for home, seller in (("buyer", garblers["seller"]), ("garbling-buyer", honest["seller"])):
-                    user = _User(folder / home, seller.status()["key"], rig.image, folder / "in")
+                    user = _User(folder / home, seller.status()["key"], rig.image, folder / "in", "during")
                     nursery.start_soon(user.run, is_enough)
 
+        user = partial(_User, folder / "buyer", honest["seller"].status()["key"], rig.image, folder / "in")
+        trio.run(
+            user("before").do_each_once
+        )  # So that what a node loads on first use is not taken for growth.
         began, before_mb = time.monotonic(), _sizes_mb(honest)
         for role in garblers:
             (folder / f"garbling-{role}" / SWITCH).touch()
@@ -76,13 +81,13 @@ def measure_job_fuzz(frames: int) -> Json:
         for role in garblers:
             (folder / f"garbling-{role}" / SWITCH).unlink()
         until(lambda: all(_end_all(node) for node in (*buyers, *sellers)))
-        user = _User(folder / "buyer", honest["seller"].status()["key"], rig.image, folder / "in")
+        afterwards = trio.run(user("after").project)
         logs = "".join(path.read_text() for role in honest for path in (folder / role).glob("*.log"))
         return {
             "seconds": round(time.monotonic() - began),
             **{f"damaged_by_the_{role}": dict(sorted(tally(role).items())) for role in garblers},
             "errors": _errors_in(logs),
-            "honest_job_afterwards": trio.run(user.project),
+            "honest_job_afterwards": afterwards,
             "mb_before": before_mb,
             "mb_after": _sizes_mb(honest),
         }
@@ -91,18 +96,24 @@ def measure_job_fuzz(frames: int) -> Json:
 class _User:
     """Does at one seller, in turn, everything that takes a stream. What fails is only tried again."""
 
-    def __init__(self, home: Path, seller: str, image: str, inputs: Path) -> None:
+    def __init__(self, home: Path, seller: str, image: str, inputs: Path, name: str) -> None:
         self._market, self._inputs = AsyncMarket(home=home), inputs
         self._seller, self._image = seller, image
-        self._folders = (home.with_name(f"{home.name}-{seller[-8:]}-out-{n}") for n in count())
+        self._folders = (home.with_name(f"{home.name}-{name}-{n}") for n in count())
 
     async def run(self, is_enough: Callable[[], bool]) -> None:
-        exercises = cycle(
-            [self._visits, self.project, self._batch, self._endpoint, self._proofs, self._group]
-        )
+        exercises = cycle(self._exercises())
         async with self._market:
             while not is_enough():
                 await _attempt(next(exercises), _EXERCISE_S)
+
+    async def do_each_once(self) -> None:
+        async with self._market:
+            for exercise in self._exercises():
+                await exercise()
+
+    def _exercises(self) -> list[Callable[[], Awaitable[object]]]:
+        return [self._visits, self.project, self._batch, self._endpoint, self._proofs, self._group]
 
     async def project(self) -> str:
         (self._inputs / "edited").write_text(str(outputs := next(self._folders)))
