@@ -146,9 +146,8 @@ def _flood(pair: RankPair, seconds: int) -> Iterator[None]:
         _serving(*pair.inside(1), _IPERF, "--server", "--one-off", "--forceflush"),
         subprocess.Popen([*pair.inside(0), *client], stdout=subprocess.PIPE, text=True) as sender,
     ):
-        assert sender.stdout and any(
-            "bits/sec" in line for line in sender.stdout
-        )  # Its first second is over.
+        # Its first second is over.
+        assert sender.stdout and any("bits/sec" in line for line in sender.stdout)
         yield
         sender.communicate()
 

@@ -127,9 +127,8 @@ def measure_hub_capacity(leases: int, signed: int) -> Json:
             return _timed(server, hubs, requests, per_s)
 
         found = {"holds": timed([sellers.hold() for _ in range(signed)])}
-        timed(
-            [sellers.redemption() for _ in range(signed)]
-        )  # A lease's first adds rows, and the rest change them.
+        # A lease's first adds rows, and the rest change them.
+        timed([sellers.redemption() for _ in range(signed)])
         script = _pgbench_script(own, sellers, leases - signed)
         _fill(sql, leases - signed)
         aim_per_s = leases * _REQUESTS / _LASTS_S

@@ -75,9 +75,8 @@ async def _sell(addrs: list[str], numbers: range, parent: int) -> None:
         identity, clock = Identity(number.to_bytes(32)), SystemClock()
         with closing(Store(None)) as store:
             async with joined(identity, addrs) as network:
-                network.host.remove_stream_handler(
-                    TProtocol(PUNCH_PROTOCOL)
-                )  # On loopback a punch always works.
+                # On loopback a punch always works.
+                network.host.remove_stream_handler(TProtocol(PUNCH_PROTOCOL))
                 await network.settled()
                 async with open_node(
                     Context(identity, MARKET, clock, Random(number), network, store)

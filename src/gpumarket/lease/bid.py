@@ -172,9 +172,8 @@ class Bid:
         if self.ends_ms is not None:
             return self
         may_go_on = rank > 0 and self.state is BidState.FILLED and self.fills < MAX_JOB_FILLS
-        is_sellers_doing = (
-            ending.reason in _SELLERS_DOING or ending.reason in UNCHECKED
-        )  # It has run elsewhere.
+        # It has run elsewhere.
+        is_sellers_doing = ending.reason in _SELLERS_DOING or ending.reason in UNCHECKED
         if not (self.order.replace_ms and may_go_on and is_sellers_doing):
             return replace(self, ending=ending)
         until_ms = next(

@@ -34,9 +34,8 @@ class OneMachine(NamedTuple):
 
 class Placement(NamedTuple):
     has_network: bool = False
-    without_network: tuple[
-        int, ...
-    ] = ()  # The ranks whose sellers are why it has none, though it wanted one.
+    # The ranks whose sellers are why it has none, though it wanted one.
+    without_network: tuple[int, ...] = ()
     unmeasured: tuple[int, ...] = ()  # The ranks whose sellers took no part in measuring.
     links: tuple[RankLink, ...] = ()
     one_machine: OneMachine | None = None

@@ -10,7 +10,7 @@ from gpumarket.lease.pool import Failure, Pool, PoolKind, Revision, Tally
 from gpumarket.lease.token import Token
 from gpumarket.records.fields import Fields
 from gpumarket.records.jsontext import dump_json, load_json
-from gpumarket.store.database import Row, Sql
+from gpumarket.store.database import Row, Sql, first
 from gpumarket.store.jobs import stored_trees
 from gpumarket.store.pages import ON_PAGE, Listing, page_numbers
 from gpumarket.store.tokens import reached_by
@@ -37,7 +37,7 @@ class PoolRows:
         return self._list("NOT finished ORDER BY number")
 
     def get(self, pool_id: str) -> Pool | None:
-        return next(iter(self._list("id = ?", pool_id)), None)
+        return first(self._list("id = ?", pool_id))
 
     def endpoints(self, token: Token | None) -> list[Pool]:
         own, names = reached_by(token)

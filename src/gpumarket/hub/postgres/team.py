@@ -125,9 +125,8 @@ class Team:
         self._put("unfreeze", _ASKED)
         while (answer := books.fact("unfreeze")) == _ASKED:
             if self.clock.steady_ms() > until_ms:
-                self._put(
-                    "unfreeze", ""
-                )  # Or a later surplus, which the operator has not seen, would be accepted.
+                # Or a later surplus, which the operator has not seen, would be accepted.
+                self._put("unfreeze", "")
                 raise CannotDo("busy", "the process that leads did not answer. Try again.")
             await self.clock.sleep(LOOK_EVERY_MS / 5)
         if answer:

@@ -5,9 +5,8 @@ from gpumarket.records.units import HOUR_MS
 
 MAX_PACE_MS = HOUR_MS
 PAUSES_IN_A_HOLD = 4  # At least, so that the rest of a hold is left for an outage.
-PACES_BETWEEN_CHECKS = (
-    6  # Of the hub and its books. Made more often, they would cost it more than redemptions do.
-)
+# Of the hub and its books. Made more often, they would cost it more than redemptions do.
+PACES_BETWEEN_CHECKS = 6
 
 
 def read_pace(fields: Fields) -> int:

@@ -22,9 +22,8 @@ STREAM_PROTOCOL = "/gpumarket/job-stream/1.0.0"
 FOLDERS = ("in", "out", "checkpoint")
 INPUTS = "/in"
 CHECKPOINT, IMAGE = "checkpoint", "image"  # With "in" and its mounts, the names of a job's trees.
-START_WITHIN_MS = (
-    30 * 60_000
-)  # For the image and the inputs to arrive, while nothing is billed. See `Pace` too.
+# For the image and the inputs to arrive, while nothing is billed. See `Pace` too.
+START_WITHIN_MS = 30 * 60_000
 KEEP_RESULTS_MS = DAY_MS
 MAX_SPEC_BYTES = 65_536
 NO_JOBS = "the offer runs no jobs, or only for buyers who pay through its hub or whom it allows."

@@ -12,9 +12,8 @@ MAX_LEASES = 20  # That ran.
 MAX_FALSE_STARTS, FEW_FALSE_STARTS = 32, 3
 # A seller can make these up, for nothing. So a few more are asked, unless it has served this buyer before.
 UNCHECKED, MAX_OPINIONS = (Cause.IMAGE, Cause.COMMAND), 5
-AT_ONCE_MS = (
-    180_000  # A resumed job that fails within this, and has saved nothing, may have a bad checkpoint.
-)
+# A resumed job that fails within this, and has saved nothing, may have a bad checkpoint.
+AT_ONCE_MS = 180_000
 
 _QUICK_MS = 30_000  # A failure that took longer has fetched an image, which each further seller would too.
 _SELLERS_DOING = (Cause.PREEMPTED, Cause.STALLED, Cause.SANDBOX, Reason.LOST)

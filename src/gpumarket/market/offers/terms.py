@@ -58,9 +58,8 @@ class JobTerms:
     # The node adds these four when it publishes the offer, since they describe it and its machine.
     overrides: bool = False  # It follows a job's workdir, entrypoint and user.
     capabilities: bool = False  # Root in a job may change owners and users, as under Docker.
-    trees: bool = (
-        False  # It takes files as trees, and knows mounts, secrets, set-up commands and sent images.
-    )
+    # It takes files as trees, and knows mounts, secrets, set-up commands and sent images.
+    trees: bool = False
     network: bool = False  # It gives a group a private network, and takes `regroup`.
 
     @classmethod

@@ -15,9 +15,8 @@ _MAX_UNIONS = 256
 
 T = TypeVar("T")
 Number = int | Decimal
-Cut = tuple[
-    dict[int, Number], Callable[[Number, Number], bool], Number
-]  # Slots' numbers, a test and its bound.
+# Slots' numbers, a test and its bound.
+Cut = tuple[dict[int, Number], Callable[[Number, Number], bool], Number]
 
 
 def step_of(number: Number) -> int:

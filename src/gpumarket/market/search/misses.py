@@ -20,9 +20,8 @@ from gpumarket.records.errors import quoted, suggestion
 from gpumarket.records.money import short_usd
 
 _KNOWN_CHIPS = [chip for chips in SIZES_GB.values() for chip in chips]
-_MAX_SUGGESTED_FROM = (
-    2000  # The first that are seen. In alphabetical order, one seller could supply them all.
-)
+# The first that are seen. In alphabetical order, one seller could supply them all.
+_MAX_SUGGESTED_FROM = 2000
 
 
 @dataclass(frozen=True)

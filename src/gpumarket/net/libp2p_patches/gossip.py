@@ -30,9 +30,8 @@ log = logging.getLogger(__name__)
 
 QUEUE_MESSAGES = 128  # For each peer. The default of 32 drops the rest of a burst.
 SLOW_PEER_S = 5.0
-HEAD_START_S = (
-    0.05  # For the request that a connection was made for, over the streams and the sync of gossip.
-)
+# For the request that a connection was made for, over the streams and the sync of gossip.
+HEAD_START_S = 0.05
 MAX_RPC_BYTES = 2**20
 WINDOW_BYTES = 2**20
 MAX_SEEN = 200_000

@@ -14,9 +14,8 @@ class ShortTopic:
     """Owns what each peer has said that it follows. A subscription names that after the topic and a slash."""
 
     name: str
-    judge: Judge | None = (
-        None  # Until this node subscribes, it treats every peer as one that takes whole asks.
-    )
+    # Until this node subscribes, it treats every peer as one that takes whole asks.
+    judge: Judge | None = None
     interest: Interest = EVERYTHING  # This node's.
     interests: dict[ID, Interest] = field(factory=dict)
 

@@ -28,9 +28,8 @@ log = logging.getLogger(__name__)
 # From the first start in a group to the last. Until then its sellers serve unpaid.
 GATE_MS = 15_000
 JOB_GATE_MS = 60_000
-SELLERS_END_WITHIN_MS = (
-    5000  # For the sellers of a group whose job has failed to say whether they dropped it.
-)
+# For the sellers of a group whose job has failed to say whether they dropped it.
+SELLERS_END_WITHIN_MS = 5000
 
 
 @define(eq=False, slots=False)

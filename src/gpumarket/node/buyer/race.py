@@ -247,9 +247,8 @@ class Race:
             self._let_go(entry)
             if isinstance(error, OwnTrouble) and not self._has_had_rivals and not self._excused:
                 self._excused.add(seller)
-                self._next = (
-                    self._next or entry.match
-                )  # It is drafted again, and this time the hub is asked first.
+                # It is drafted again, and this time the hub is asked first.
+                self._next = self._next or entry.match
                 continue
             is_short = isinstance(error, Refusal) and error.code in (Code.UNFUNDED, Code.OVER_SHARE)
             if is_short and self._has_had_rivals and seller not in self._excused:

@@ -28,9 +28,8 @@ from gpumarket.records.errors import BadInput
 from gpumarket.records.packing import split_list, unpack
 from gpumarket.records.signatures import Check
 
-MAX_PASSED_ON = (
-    512  # Whole asks from a sync that wait to be published. More wait for their sellers' next refresh.
-)
+# Whole asks from a sync that wait to be published. More wait for their sellers' next refresh.
+MAX_PASSED_ON = 512
 MAX_CARRIED = 8192  # The same, of those that were handed over or came in short lists.
 MAX_UNHELD = 8192  # Asks that were passed on in the last minute although the book did not take them.
 BATCH_MS = 1000  # How long a refresh that was handed over waits for others.
@@ -82,9 +81,8 @@ class Feed:
         self._alarm = Alarm(self._clock)
         self._flush_ms = self._wake_ms = float("inf")
         self.is_following = True
-        self.own_watchers: list[
-            Callable[[Ask], None]
-        ] = []  # Told of each ask that arrives under its own key.
+        # Told of each ask that arrives under its own key.
+        self.own_watchers: list[Callable[[Ask], None]] = []
         self.on_lacking: Callable[[str, list[Refresh]], None] = lambda *_: None
 
     def judge(self, peer: str, data: bytes) -> Verdict:

@@ -19,9 +19,8 @@ from gpumarket.ports.clock import Clock
 from gpumarket.records.errors import BadInput, CannotDo
 
 Listener = trio.abc.Listener[trio.abc.HalfCloseableStream]
-Listen = Callable[
-    [str, int], Awaitable[tuple[Listener, int]]
-]  # From a host and port to the port that it got.
+# From a host and port to the port that it got.
+Listen = Callable[[str, int], Awaitable[tuple[Listener, int]]]
 
 HEALTHY_AFTER_MS = 300_000  # A replica that has been ready so long clears the count of crashes before it.
 
