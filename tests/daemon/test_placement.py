@@ -2,6 +2,7 @@
 
 from sim.market import offer
 from tests.support.daemons import wait_for
+from tests.support.released import only_0_1_0
 
 
 def test_a_seller_whose_router_lets_no_hole_be_punched_is_swapped_out(internet, node_at):
@@ -27,6 +28,7 @@ def test_a_seller_whose_router_lets_no_hole_be_punched_is_swapped_out(internet, 
     assert {lease["billed_ms"] for lease in leases if lease["seller"] == keys[1]} == {0}
 
 
+@only_0_1_0
 def test_a_seller_of_a_release_joins_a_group_unless_it_limits_its_links(released, daemon):
     buyer = daemon("buyer").up()
     for name, env in (("old", released), ("new", {})):

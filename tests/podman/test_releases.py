@@ -5,11 +5,12 @@ import os
 import pytest
 
 from tests.podman.conftest import Pair
+from tests.support.released import only_0_1_0
 
 
 @pytest.mark.parametrize("old", ["buyer", "seller"])
-def test_a_job_takes_inputs_and_gives_results(rig, released, daemon, tmp_path, old):
-    if old == "seller" and os.geteuid():
+def test_a_job_takes_inputs_and_gives_results(rig, released, released_version, daemon, tmp_path, old):
+    if (old, released_version) == ("seller", "0.1.0") and os.geteuid():
         pytest.skip("0.1.0 runs jobs only as root")
     pair = Pair(lambda name: daemon(name, released if name == old else {}), rig)
     (tmp_path / "in").mkdir()
@@ -22,6 +23,7 @@ def test_a_job_takes_inputs_and_gives_results(rig, released, daemon, tmp_path, o
     )
 
 
+@only_0_1_0
 def test_a_group_with_an_old_seller_runs_on_its_declared_ports(rig, released, daemon):
     if os.geteuid():
         pytest.skip("0.1.0 runs jobs only as root")

@@ -9,6 +9,7 @@ import pytest
 from gpumarket.machine.podman import over_all_users
 from tests.podman.conftest import Pair
 from tests.support.daemons import wait_for
+from tests.support.released import only_0_1_0
 
 
 @pytest.fixture
@@ -192,6 +193,7 @@ def test_a_secret_reaches_the_job_and_is_stored_and_shown_nowhere(new_pair, tmp_
     assert subprocess.run(["grep", "-rlas", "-D", "skip", needle, *places], capture_output=True).stdout == b""
 
 
+@only_0_1_0
 def test_an_old_seller_gets_the_snapshot_and_no_job_that_it_would_misread(rig, released, daemon, project):
     if os.geteuid():
         pytest.skip("0.1.0 runs jobs only as root")

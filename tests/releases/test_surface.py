@@ -92,15 +92,16 @@ def test_python_names_commands_and_flags_are_kept(released):
     assert list(lost(old, surface({}))) == []
 
 
-async def test_routes_their_json_and_the_mcp_tools_are_kept(released, daemon, tmp_path):
+async def test_routes_their_json_and_the_mcp_tools_are_kept(released, released_version, daemon, tmp_path):
     described = []
     (folder := tmp_path / "shared").mkdir()
-    for node in (daemon("old", released).up(), daemon("new").up()):
+    old = daemon("old", released).up()
+    assert old.status["version"] == released_version
+    for node in (old, daemon("new").up()):
         with node.http() as http:
             whole = http.get("/openapi.json").json()
         described.append({"api": plain(whole, whole), "mcp": await tools(node, folder)})
     assert "max_price" in described[0]["mcp"]["rent"]["properties"]
-    assert described[0] != described[1], "the release did not run"
     assert not (missing := list(lost(*described))), "\n".join(missing)
 
 

@@ -10,6 +10,7 @@ import pytest
 from sim.bench.traffic import measure_traffic
 from sim.market import offer
 from tests.support.daemons import wait_for
+from tests.support.released import only_0_1_0
 
 PROGRAM = """
 import sys
@@ -51,6 +52,7 @@ def test_a_release_and_todays_node_trade_through_a_hub_in_a_private_market(relea
     assert seller.client.wallet()["balance_usd"] == buyer.client.ledger()["spent_usd"] != "0.000000"
 
 
+@only_0_1_0
 def test_asks_cross_a_release_in_the_middle_both_ways_and_it_gets_them_whole(released, daemon):
     """Those that listen nowhere can meet only through those that they name. An ask of 3 s that stays was refreshed."""
     middle = daemon("middle", released).up("--ask-ttl", "3s")
@@ -65,6 +67,7 @@ def test_asks_cross_a_release_in_the_middle_both_ways_and_it_gets_them_whole(rel
         assert not [name for name in node.client.status()["counts"] if "rejected" in name or "bad" in name]
 
 
+@only_0_1_0
 def test_a_releases_refreshes_go_on_short_and_short_ones_reach_it_whole(released, daemon):
     bridge = daemon("bridge").up("--relay")
     old = daemon("old", released).up("--listen", "none", "--ask-ttl", "3s", peer=bridge)
@@ -93,6 +96,7 @@ def test_a_releases_client_and_command_drive_todays_node(released, daemon):
 
 
 @pytest.mark.usefixtures("released")
+@only_0_1_0
 def test_the_benchmark_counts_the_bytes_of_both_versions_while_their_books_are_whole():
     found = measure_traffic(20, 1, 1)
     assert found["release_0_1_0"]["book"] == found["today"]["book"] == 20

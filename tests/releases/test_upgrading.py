@@ -11,6 +11,7 @@ from gpumarket.store.store import Store
 from sim.market import offer
 from tests.releases.keep import RELEASES, restore
 from tests.support.daemons import wait_for
+from tests.support.released import only_0_1_0
 
 RENTS = {
     "bare": {},
@@ -47,7 +48,7 @@ def test_a_key_that_was_used_before_gives_the_same_lease_bid_and_job(released, d
         new.client.rent({**RENTS["all"], "budget": "5.6"}, "all")
 
 
-@pytest.mark.parametrize("released", ["0.1.0"], indirect=True)
+@only_0_1_0
 def test_a_home_that_one_order_had_killed_for_good_opens(released, daemon):
     seller = daemon("seller").up()
     old = daemon("buyer", released).up(peer=seller)

@@ -8,15 +8,24 @@ import pytest
 
 WHEELS = {path.name.split("-")[1]: path for path in Path(__file__).parents[1].glob("releases/wheels/*.whl")}
 
+# For a test of what that release lacks.
+only_0_1_0 = pytest.mark.parametrize("released_version", ["0.1.0"], indirect=True)
+
 
 @pytest.fixture(scope="session", params=sorted(WHEELS))
-def released(request, tmp_path_factory):
+def released_version(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def released(released_version, tmp_path_factory):
     """The variables with which Python runs a release in place of this checkout."""
     try:
         dns.resolver.Resolver()
     except dns.resolver.NoResolverConfiguration:
-        pytest.skip("0.1.0 cannot start on a machine with no name server")
+        if released_version == "0.1.0":
+            pytest.skip("0.1.0 cannot start on a machine with no name server")
     folder = tmp_path_factory.mktemp("release")
-    with zipfile.ZipFile(WHEELS[request.param]) as wheel:
+    with zipfile.ZipFile(WHEELS[released_version]) as wheel:
         wheel.extractall(folder)
     return {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
