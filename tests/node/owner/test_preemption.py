@@ -5,6 +5,8 @@ from unittest.mock import patch
 
 import pytest
 import trio
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from gpumarket.node.owner.card_watch import CardWatch
 from gpumarket.node.seller.owner_rules import OwnerRules
@@ -83,6 +85,17 @@ def test_two_spikes_are_no_game_though_a_lease_ends_in_one_and_begins_in_the_oth
     watch = CardWatch()
     for at_ms, load in ((0, 90), (40, 90), (1040, 0), (2040, 0), (3040, 90), (3140, 90)):
         watch.take(Reading(users=(User("thumbnailer", load),)), at_ms, OwnerRules(), False)
+    assert watch.hindrance is None
+
+
+@given(st.sets(st.integers(-5, 26).map(lambda step: 50 * step), min_size=4))
+@example({-150, 0, 250, 500, 750, 1100})
+def test_a_spike_is_no_game_whenever_the_looks_come(times_ms):
+    watch = CardWatch()
+    for at_ms in sorted(times_ms):
+        watch.take(
+            Reading(users=(User("thumbnailer", 90 * (0 <= at_ms <= 1200)),)), at_ms, OwnerRules(), False
+        )
     assert watch.hindrance is None
 
 

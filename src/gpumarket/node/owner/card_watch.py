@@ -132,11 +132,13 @@ class CardWatch:
         self.shows_users = reading.users is not None
         user = user_of(reading, has_job, self._user is not None)
         self._looks = [look for look in self._looks if self._now_ms - look[0] <= USE_WINDOW_MS]
-        if self._looks and self._now_ms - self._looks[-1][0] < _SAME_LOOK_MS:
-            at_ms, was_used = self._looks.pop()
-            self._looks.append((at_ms, was_used or user is not None))
-        else:
+        if not self._looks or self._now_ms - self._looks[-1][0] >= _SAME_LOOK_MS:
             self._looks.append((self._now_ms, user is not None))
+        elif user is not None and not self._looks[-1][1]:
+            self._looks[-1] = (
+                self._now_ms,
+                True,
+            )  # Not the earlier time, which would make a spike look longer.
         if user is None:
             self.is_known = True
             if self._now_ms - self._used_ms >= rules.quiet_ms:
