@@ -365,7 +365,11 @@ class Machine(Host):
             await self._network.follow(self._node.feed.is_following)
             self._network.plug_in()
             on_ready()
-            await self.conduct.misbehave()
+            try:
+                await self.conduct.misbehave()
+            except CannotDo:
+                if self.is_up:  # Otherwise it woke in the very turn in which its machine crashed.
+                    raise
             await trio.sleep_forever()
 
     def _unplug(self) -> None:
