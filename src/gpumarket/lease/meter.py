@@ -15,6 +15,7 @@ class Meter:
         self.served_ms = served_ms
         self.provisional_ms = 0
         self.in_doubt = in_doubt
+        self.is_paused = False
         self._read_ms = steady_ms
 
     @property
@@ -26,7 +27,7 @@ class Meter:
         if gap_ms > STALL_MS:
             self.in_doubt = True
             return
-        gap_ms = max(0, min(gap_ms, limit_ms - self.total_ms))
+        gap_ms = 0 if self.is_paused else max(0, min(gap_ms, limit_ms - self.total_ms))
         if self.in_doubt:
             self.provisional_ms += gap_ms
         else:

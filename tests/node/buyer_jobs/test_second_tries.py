@@ -85,6 +85,17 @@ async def test_a_sellers_crash_around_a_set_up_never_leaves_the_job_undone(
     assert market.evidence.containers[-1].done_ms - market.evidence.containers[-1].start_ms >= 3000
 
 
+async def test_a_wait_for_room_on_the_sellers_disk_after_a_set_up_is_not_billed(market, buyer, add_seller):
+    seller = await add_seller()
+    run = buyer.run_job(3000, setup="5000")
+    await market.until(lambda: buyer.job(run).state == "running")
+    seller.set_disk_full(True)
+    await trio.sleep(40)
+    seller.set_disk_full(False)
+    assert (await finished(market, buyer, run)).state == "completed"
+    assert 7800 < paid(buyer) < 9500
+
+
 async def test_a_job_is_said_to_be_setting_up_until_its_command_has_started(market, buyer, add_seller):
     async def slowly(*arguments):
         await trio.sleep(5)

@@ -168,6 +168,12 @@ class LiveLeases:
         if (live := self._live.get(lease_id)) and live.lease.state is State.STARTING:
             self._run(live, live.lease)
 
+    def pause_billing(self, lease_id: str, is_paused: bool) -> None:
+        """While this machine keeps the job of a lease that was rented for it from running."""
+        if (live := self._live.get(lease_id)) and live.lease.agreement.limits.for_job:
+            live.advance(self._clock.steady_ms())
+            live.meter.is_paused = is_paused
+
     def finish(self, lease_id: str, reason: Reason, why: Why | None = None) -> bool:
         """Its job is over, or must be. The bill is fixed at once, even if the end cannot be saved yet.
 

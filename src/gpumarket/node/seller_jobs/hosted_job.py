@@ -281,11 +281,22 @@ class HostedJob:
             detail = f"its set-up command exited with {exited.code}."
             return JobStatus(JobState.FAILED, Cause.SETUP, detail, exited.code)
         keep_image = partial(self.image.keep_set_up, self.job.image_id or "", self._allotment().devices)
-        self.change(image_id=await self._while_running(keep_image), is_setting_up=False)
+        await self._save_set_up(await self._while_running(keep_image))
         if self._is_unwanted:
             return self._stopped(None)
         await self._start()
         return None
+
+    async def _save_set_up(self, image_id: str) -> None:
+        """Its command may start only once this is saved, or a restart would take that for its set-up."""
+        while self.job.is_setting_up:
+            try:
+                self.change(image_id=image_id, is_setting_up=False)
+            except StoreError as error:
+                log.warning("a job waits unbilled, since its set-up cannot be saved: %s", error)
+                self._live_leases.pause_billing(self.lease.id, True)
+                await self._clock.sleep(TICK_MS)
+        self._live_leases.pause_billing(self.lease.id, False)
 
     async def _prepare(self) -> None:
         self._preparing = trio.CancelScope()
