@@ -109,7 +109,7 @@ def test_a_dev_box_gives_a_shell_in_its_volume_and_jupyters_url(pair, tmp_path):
     with subprocess.Popen(pair.buyer.command("dev"), stdin=inside, stdout=inside, stderr=inside) as second:
         os.close(inside)
         said = b""
-        while b"/work # " not in said:
+        while not re.search(rb"(/work|~) # ", said):  # podman 5 makes it the home of a user that has none.
             said += os.read(terminal, 4096)
         url, token = re.search(r"(http://127.0.0.1:\d+/\?token=(\w+))", said.decode()).groups()
         assert (
