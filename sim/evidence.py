@@ -321,9 +321,10 @@ class Evidence:
                 yield history[-1]
 
     def claim(self, node: str, lease: str, served_ms: int, signed_ms: int, ended: bool) -> None:
-        self.claims.append(
-            Claim(self.now_ms(), node, lease, served_ms, signed_ms, ended, self.latest(node, lease))
-        )
+        held, history = self.latest(node, lease), self.histories.get((node, lease))
+        if held is None and history and history[-1].state == "ended":
+            held = history[-1]  # It was committed, and has been pruned before a late answer drew this.
+        self.claims.append(Claim(self.now_ms(), node, lease, served_ms, signed_ms, ended, held))
 
     def see(self, node: str, row: sqlite3.Row) -> None:
         """Take a row of `LEDGER_QUERY`."""

@@ -134,7 +134,7 @@ def _disagreements(evidence: Evidence) -> Iterator[Finding]:
         other = evidence.latest(record["seller" if last.role == "buyer" else "buyer"], last.lease)
         if last.open:
             yield Finding(evidence.now_ms(), last.node, last.lease, f"it is still open, and {last.state}")
-        elif last.started and other is None and (last.signed_ms or not _was_pruned(evidence, last)):
+        elif last.started and other is None and (last.paid or not _was_pruned(evidence, last)):
             yield Finding(evidence.now_ms(), last.node, last.lease, "the other side does not know it")
         elif other and last.started:
             ours, theirs = ((s.state, s.reason, s.billed_ms, s.paid, s.signed_ms) for s in (last, other))
