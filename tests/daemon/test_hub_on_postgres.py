@@ -27,6 +27,7 @@ from sim.market import offer
 from sim.postgres import PASSWORD
 from tests.support.daemons import wait_for
 from tests.support.records import BUYER
+from tests.support.released import after_0_1_0
 from tests.support.web import web_server
 
 SPELLINGS = (PASSWORD, quote(PASSWORD, safe=""), "7f3a")
@@ -284,3 +285,19 @@ def test_a_start_that_is_refused_for_its_kind_of_money_changes_no_setting(daemon
         refused = hub.run("hub", "up", "--fee-bps", 1, code=2).stderr
         assert "Give the --rpc, --token and --gas-key" in " ".join(refused.split())
         assert hub_database.agreed_settings(hub_database.facts_in(sql))["fee_bps"] == 250
+
+
+@after_0_1_0
+def test_the_books_that_a_release_kept_open_whole_and_its_lease_goes_on(released, daemon, postgres):
+    old = daemon("hub", released).hub_up("--database", postgres.new_database(), "--fee-bps", 250)
+    buyer, lease = signed_lease(0, old.hub["key"])
+    old.run("hub", "credit", buyer.key, "10")
+    assert post(old, "/holds", lease.record.to_json()).is_success
+    assert post(old, "/vouchers", Voucher.write(buyer, lease, 4000, 0).record.to_json()).is_success
+    before = old.json("hub", "audit")
+    stop_all(postgres, old)
+    new = daemon("hub").hub_up()
+    assert before.items() <= new.json("hub", "audit").items()
+    assert post(new, "/vouchers", Voucher.write(buyer, lease, 8000, 0).record.to_json()).is_success
+    after = new.json("hub", "audit")
+    assert (after["balanced"], after["fees_usd"]) == (True, "0.000200")

@@ -1,5 +1,6 @@
 """Real daemons, whose seller proves its cards through OpenCL on the processor."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from sim.market import offer
 from tests.support.agent import started
 from tests.support.daemons import wait_for
 from tests.support.provers import modest, on_the_processor
+from tests.support.released import after_0_1_0
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +101,13 @@ def test_a_release_rents_an_offer_that_promises_proofs(nodes, buyer, released, d
     lease = old.client.rent({"gpu": ["Test card"]})["id"]
     wait_for(lambda: nodes.seller.client.lease(lease)["receipt"])
     assert old.client.release(lease)["reason"] == "released"
+
+
+@after_0_1_0
+def test_a_release_and_todays_node_prove_their_cards_to_each_other(released, daemon):
+    old = daemon("old", released | on_the_processor()).up()
+    new = daemon("new", on_the_processor()).up(peer=old)
+    for seller, buyer in ((old, new), (new, old)):
+        seller.sell(modest("3.6"))
+        wait_for(partial(buyer.client.search, {"seller": [seller.status["key"]]}))
+        assert buyer.client.rent({"verified": True})["evidence"] == "proved"

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.podman.conftest import Pair
-from tests.support.released import only_0_1_0
+from tests.support.released import after_0_1_0, only_0_1_0
 
 
 @pytest.mark.parametrize("old", ["buyer", "seller"])
@@ -35,3 +35,19 @@ def test_a_group_with_an_old_seller_runs_on_its_declared_ports(rig, released, da
     """
     done = pair.buyer.run(*pair.order(script, "--nodes", 2, "--port", 8000))
     assert sorted(done.stdout.splitlines()) == ["0| job 1", "1| job 0"]
+
+
+@after_0_1_0
+def test_a_releases_seller_runs_a_batch_and_joins_a_groups_network(rig, released, daemon, tmp_path):
+    pair, old = Pair(daemon, rig), daemon("old", released)
+    pair.sell(old.up(peer=pair.buyer), "7.2", rig.devices[2:3])
+    script = """
+        hostname >/out/page; nc -l -p 8000 -e cat /out/page &
+        until nc rank$((1 - GPUMARKET_RANK)) 8000 -e sh -c 'cat >/out/got'; do sleep 0.1; done; wait; cat /out/got
+    """
+    done = pair.buyer.run(*pair.order(script, "--nodes", 2, "--network"))
+    assert sorted(done.stdout.splitlines()) == ["0| rank1", "1| rank0"]
+    (tmp_path / "list").write_text("one\n")
+    batch = ("--seller", old.status["key"], "--each", tmp_path / "list", "--out", tmp_path / "out")
+    pair.buyer.run("map", "--image", rig.image, *batch, "--", "sh", "-c", 'echo $0 >"$GPUMARKET_OUT/item"')
+    assert (tmp_path / "out/0/item").read_text() == "one\n"

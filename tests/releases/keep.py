@@ -17,6 +17,8 @@ import httpx
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from gpumarket.market.ask import read_ask
+from gpumarket.market.refresh import shortened
 from gpumarket.records.packing import pack
 from sim.market import offer
 from sim.stand_ins import stand_ins, what_is_missing
@@ -188,7 +190,8 @@ def keep(target):
         wire["pass"] = _cell(folder / "buyer/hub.db", "SELECT record FROM passes")
     lease = answers["seller"]["leases"][0]
     wire |= {name: lease[name] for name in ("record", "voucher", "end", "hold", "receipt")}
-    wire["ask"] = pack(lease["record"]["ask"]).hex()
+    ask = pack(lease["record"]["ask"])
+    wire |= {"ask": ask.hex(), "refresh": shortened(read_ask(ask)).hex()}
     for name, value in {"answers": answers, "wire": wire}.items():
         (target / f"{name}.json").write_text(json.dumps(value, indent=1).replace(str(folder), _PLACE) + "\n")
 

@@ -2,6 +2,9 @@
 
 import ast
 import json
+import os
+import subprocess
+import sys
 import tomllib
 from decimal import Decimal
 from pathlib import Path
@@ -9,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from gpumarket.hub import schema as hub_schema
+from gpumarket.hub.postgres.schema import MIGRATIONS
 from gpumarket.lease.agreement import Agreement
 from gpumarket.lease.end import End
 from gpumarket.lease.hub.hold import Hold
@@ -18,10 +22,12 @@ from gpumarket.lease.voucher import Voucher
 from gpumarket.market.ask import read_ask
 from gpumarket.market.invite import Invite
 from gpumarket.market.membership import Membership, Revocations
+from gpumarket.market.refresh import expand, read_refreshes
 from gpumarket.records.record import Record
 from gpumarket.store import migrations as node_schema
 from tests.releases.keep import RELEASES, restore
 from tests.support.daemons import wait_for
+from tests.support.released import after_0_1_0
 
 KEPT = sorted(path.parent for path in RELEASES.glob("*/answers.json"))
 every_release = pytest.mark.parametrize("release", KEPT, ids=lambda path: path.name)
@@ -97,6 +103,9 @@ def test_its_wire_records_are_read_and_verify(release):
     assert Membership.verified(wire["membership"], invite.operator, invite.market).member == ask.seller
     assert Revocations.verified(wire["revocations"], invite.operator, invite.market).seq > 0
     assert [*Record.read(wire["pass"]).signers()] == [hub_key]
+    if "refresh" in wire:
+        (refresh,) = read_refreshes(bytes.fromhex(wire["refresh"]), 1)
+        assert [each.id for each in expand([(ask, refresh)])] == [ask.id]
 
     agreement = Agreement.read(Record.read(wire["record"]))
     agreement.record.require_signers(invite.operator, ask.seller)
@@ -115,3 +124,13 @@ def test_no_released_migration_is_edited(released, module):
 
     old = migrations(Path(released["PYTHONPATH"], *module.__name__.split(".")).with_suffix(".py"))
     assert old and migrations(Path(module.__file__))[: len(old)] == old
+
+
+@after_0_1_0
+def test_no_released_migration_of_postgres_is_edited(released):
+    program = "from gpumarket.hub.postgres.schema import MIGRATIONS; print(MIGRATIONS)"
+    said = subprocess.check_output(
+        [sys.executable, "-P", "-c", program], env=os.environ | released, text=True
+    )
+    old = ast.literal_eval(said)
+    assert old and MIGRATIONS[: len(old)] == old

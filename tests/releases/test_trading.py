@@ -67,7 +67,6 @@ def test_asks_cross_a_release_in_the_middle_both_ways_and_it_gets_them_whole(rel
         assert not [name for name in node.client.status()["counts"] if "rejected" in name or "bad" in name]
 
 
-@only_0_1_0
 def test_a_releases_refreshes_go_on_short_and_short_ones_reach_it_whole(released, daemon):
     bridge = daemon("bridge").up("--relay")
     old = daemon("old", released).up("--listen", "none", "--ask-ttl", "3s", peer=bridge)

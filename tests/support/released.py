@@ -8,8 +8,9 @@ import pytest
 
 WHEELS = {path.name.split("-")[1]: path for path in Path(__file__).parents[1].glob("releases/wheels/*.whl")}
 
-# For a test of what that release lacks.
+# For tests of what that release lacks.
 only_0_1_0 = pytest.mark.parametrize("released_version", ["0.1.0"], indirect=True)
+after_0_1_0 = pytest.mark.parametrize("released_version", sorted(WHEELS.keys() - {"0.1.0"}), indirect=True)
 
 
 @pytest.fixture(scope="session", params=sorted(WHEELS))
