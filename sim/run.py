@@ -208,9 +208,10 @@ def note_prices(machine: Machine) -> None:
 def measure(machine: Machine) -> None:
     """Against the bounds of protocol/05-transport.md, as this machine has them."""
     book, note = machine.node.book, partial(machine.evidence.measure, machine.key)
-    own = len(machine.store.offers.all())
-    note("keys in its book", len(book), machine.max_asks * 12 // 10 + own)
     sellers = Counter(ask.seller for ask in book)
+    # Its own asks always get in. After a jump of its clock, a withdrawal can outlast its offer's row.
+    own = max(len(machine.store.offers.all()), sellers[machine.key])
+    note("keys in its book", len(book), machine.max_asks * 12 // 10 + own)
     note("offers of one seller in its book", max(sellers.values(), default=0), 256)
     # It prunes as it takes a lease, so those that were live or had a job then come on top.
     idle = machine.store.value(
@@ -253,6 +254,7 @@ async def calm_down(market: Market) -> None:
             and not any(m.store.outbox.counts() or m.store.covers.due_counts() for m in honest)
             and not _open_jobs(evidence, honest)
             and not _open_bids(honest)
+            and not _still_capped(honest)
             and not any(machine.store.pools.unfinished() for machine in honest)
             and not (market.hub and market.hub.is_busy)
             and _books_agree(evidence, honest)
@@ -262,9 +264,7 @@ async def calm_down(market: Market) -> None:
         _books_agree(evidence, honest)
     evidence.open_jobs, evidence.open_bids = _open_jobs(evidence, honest), _open_bids(honest)
     evidence.open_pools = [(m.key, pool.id) for m in honest for pool in m.store.pools.unfinished()]
-    evidence.still_capped = [
-        (m.key, card) for m in honest for card in m.power.capped() if not m.node.live_leases.holders()
-    ]
+    evidence.still_capped = _still_capped(honest)
     evidence.unsettled = [
         (machine.key, lease.id)
         for machine in honest
@@ -273,6 +273,10 @@ async def calm_down(market: Market) -> None:
     ]
     if market.hub:
         market.hub.close_the_books()
+
+
+def _still_capped(honest: list[Machine]) -> list[tuple[str, str]]:
+    return [(m.key, card) for m in honest for card in m.power.capped() if not m.node.live_leases.holders()]
 
 
 def _open_jobs(evidence: Evidence, honest: list[Machine]) -> list[tuple[str, str]]:
