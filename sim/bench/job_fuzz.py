@@ -71,9 +71,8 @@ def measure_job_fuzz(frames: int) -> Json:
                     nursery.start_soon(user.run, is_enough)
 
         user = partial(_User, folder / "buyer", honest["seller"].status()["key"], rig.image, folder / "in")
-        trio.run(
-            user("before").do_each_once
-        )  # So that what a node loads on first use is not taken for growth.
+        # So that what a node loads on first use is not taken for growth.
+        trio.run(user("before").do_each_once)
         began, before_mb = time.monotonic(), _sizes_mb(honest)
         for role in garblers:
             (folder / f"garbling-{role}" / SWITCH).touch()
